@@ -1,0 +1,51 @@
+# make compare [GPU=h100] [SCENARIO=name] [ARGS="more options"] [PYTHON=python3]
+# make test [ARGS="pytest options"] [PYTHON=python3]
+#
+# With PYTHON=... nothing is installed. Without it, .venv is made from BOOTSTRAP and filled for the device that is here.
+
+BOOTSTRAP ?= python3
+VENV := .venv
+SOURCE := PYTHONPATH="$(CURDIR)/harness$${PYTHONPATH:+:$$PYTHONPATH}"
+
+ifeq ($(origin PYTHON),command line)
+RUN := $(SOURCE) "$(PYTHON)"
+else
+RUN := $(VENV)/bin/python
+SETUP := setup
+DEV_SETUP := $(VENV)/.dev
+endif
+
+.PHONY: compare test lint setup flash-attn
+
+compare: $(SETUP)
+	@$(RUN) -m attnbench compare $(if $(SCENARIO),"$(SCENARIO)") $(if $(GPU),--gpu "$(GPU)") $(ARGS)
+
+test: $(DEV_SETUP)
+	$(RUN) -m pytest -n 2 $(ARGS)
+
+lint: $(DEV_SETUP)
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy
+
+# The wrong card is refused here, before gigabytes are downloaded for it.
+setup:
+	@"$(BOOTSTRAP)" -c 'import sys; sys.version_info >= (3, 11) or sys.exit("error: attnbench needs Python 3.11 or newer. Name one with BOOTSTRAP=python3.12.")'
+	@kind=$$($(SOURCE) "$(BOOTSTRAP)" -m attnbench.devices "$(GPU)") && $(MAKE) -s $(VENV)/.$$kind
+
+flash-attn: setup
+	$(VENV)/bin/pip install ninja wheel
+	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" $(VENV)/bin/pip install flash-attn==2.8.3.post2 --no-build-isolation
+
+$(VENV)/bin/pip:
+	"$(BOOTSTRAP)" -m venv $(VENV)
+
+$(VENV)/.cpu $(VENV)/.cuda: $(VENV)/.%: pyproject.toml | $(VENV)/bin/pip
+	@echo "Installing attnbench, PyTorch and JAX for $* into $(VENV). This takes a few minutes, once." >&2
+	rm -f $(VENV)/.cpu $(VENV)/.cuda
+	$(VENV)/bin/pip install --quiet --editable ".[$*]" >&2
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | setup
+	$(VENV)/bin/pip install --quiet --editable ".[dev]"
+	touch $@

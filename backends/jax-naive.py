@@ -1,0 +1,41 @@
+"""Plain attention in JAX: two einsums and a softmax, in the inputs' dtype."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+import attnbench
+
+FRAMEWORK = "jax"
+LAYOUT = "BSHD"
+FEATURES = ("scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient")
+INSTALL = "pip install jax (on a GPU, 'jax[cuda13]')"
+
+
+@attnbench.split_at_stop_gradient(LAYOUT)
+def prepare(case: attnbench.Case) -> Callable[..., Any]:
+    masked = not case.mask.same_as("none")
+    has_empty_rows = masked and not jax.jit(lambda: attnbench.dense_mask(case).any(-1).all())()
+
+    def run(q: Any, k: Any, v: Any) -> Any:
+        k, v = jnp.repeat(k, case.group, 2), jnp.repeat(v, case.group, 2)
+        scores = jnp.einsum("bihd,bjhd->bhij", q, k) * case.scale
+        if case.softcap:
+            scores = jnp.tanh(scores / case.softcap) * case.softcap
+        if case.alibi:
+            scores += attnbench.alibi_bias(case).astype(scores.dtype)
+        if masked:
+            seen = attnbench.dense_mask(case)
+            empty = ~seen.any(-1, keepdims=True)
+            # A softmax over nothing is NaN: let those rows see everything, and blank them afterwards.
+            scores = jnp.where(seen | empty if has_empty_rows else seen, scores, -jnp.inf)
+        weights = jax.nn.softmax(scores)
+        out = jnp.einsum("bhij,bjhd->bihd", jnp.where(empty, 0, weights) if has_empty_rows else weights, v)
+        if not case.lse:
+            return out
+        lse = jax.nn.logsumexp(scores.astype(jnp.float32), -1)
+        return out, jnp.where(empty[..., 0], -jnp.inf, lse) if has_empty_rows else lse
+
+    return run

@@ -1,0 +1,35 @@
+"""JAX's Pallas attention kernel for Hopper, compiled through Mosaic GPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.experimental.pallas.ops.gpu.attention_mgpu import TuningConfig, attention
+
+import attnbench
+
+FRAMEWORK = "jax"
+LAYOUT = "BSHD"
+DEVICES = ("cuda",)
+FEATURES = ("scale",)
+REFUSALS = ("must be a multiple of", "must be divisible by", "exceeds available shared memory")
+INSTALL = "pip install 'jax[cuda13]' absl-py"
+
+
+def prepare(case: attnbench.Case, block_q: int = 64, block_kv: int | None = None, steps: int = 2) -> Callable[..., Any]:
+    if jax.devices()[0].compute_capability != "9.0":
+        raise attnbench.Unsupported("it needs a Hopper card")
+    causal = not case.mask.same_as("none")
+    if causal and not (case.mask.same_as("causal-top-left") and case.seq <= case.kv_seq):
+        raise attnbench.Unsupported(f"it has no flag for mask {case.mask}, and takes no dense mask")
+    attnbench.note(mask_path="native", detail="q pre-scaled")
+    backward_blocks = dict.fromkeys(("block_q_dkv", "block_kv_dkv", "block_q_dq", "block_kv_dq"), 64)
+    config = TuningConfig(
+        block_q=block_q,
+        block_kv=block_kv or (128 if case.head_dim <= 128 else 64),  # wider rows overflow shared memory
+        max_concurrent_steps=steps,
+        causal=causal,
+        compute_wgs_bwd=2,
+        **backward_blocks,
+    )
+    return lambda q, k, v: attention(q * case.scale, k, v, config)  # the kernel has no scale

@@ -1,0 +1,41 @@
+"""JAX's Pallas kernel `mha`, compiled through Triton."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+from jax.experimental.pallas.ops.gpu.attention import BlockSizes, mha
+
+import attnbench
+
+FRAMEWORK = "jax"
+LAYOUT = "BSHD"
+DEVICES = ("cuda",)
+EMULATED_ON = ("cpu",)
+FEATURES = ("scale",)
+REFUSALS = ("must be a multiple of", "Shared memory size limit", "power of 2", "same number of blocks", "must be >= 16")
+INSTALL = "pip install 'jax[cuda13]<0.12'"
+
+
+def prepare(
+    case: attnbench.Case,
+    block_q: int | None = None,
+    block_k: int | None = None,
+    num_warps: int | None = None,
+    num_stages: int = 2,
+) -> Callable[..., Any]:
+    causal = not case.mask.same_as("none")
+    if causal and not (case.mask.same_as("causal-top-left") and case.seq <= case.kv_seq):
+        raise attnbench.Unsupported(f"it has no flag for mask {case.mask}, and takes no dense mask")
+    attnbench.note(mask_path="native", detail="K/V repeated" if case.group > 1 else None)
+    # The library's blocks of 128 overflow shared memory once a row is wider than 256 bytes.
+    usual = 64 if case.head_dim * jnp.dtype(case.dtype).itemsize > 256 else 128
+    blocks = replace(BlockSizes.get_default(), block_q=block_q or usual, block_k=block_k or usual)
+    options = {"block_sizes": blocks, "num_warps": num_warps, "num_stages": num_stages}
+
+    def run(q: Any, k: Any, v: Any) -> Any:
+        k, v = jnp.repeat(k, case.group, 2), jnp.repeat(v, case.group, 2)
+        return mha(q, k, v, None, sm_scale=case.scale, causal=causal, interpret=attnbench.device() == "cpu", **options)
+
+    return run

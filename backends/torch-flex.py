@@ -1,0 +1,76 @@
+"""PyTorch's FlexAttention, compiled."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+from torch.nn.attention.flex_attention import AuxRequest, create_block_mask, flex_attention
+
+import attnbench
+
+FRAMEWORK = "torch"
+LAYOUT = "BHSD"
+FEATURES = ("scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient")
+REFUSALS = ("must be divisible by", "out of resource", "NYI", "NotImplementedError", "C++ compiler")
+INSTALL = "pip install torch"
+
+
+@attnbench.split_at_stop_gradient(LAYOUT)
+def prepare(
+    case: attnbench.Case,
+    compile: Literal["off", "default", "max-autotune-no-cudagraphs"] = "default",
+    block_q: int = 128,
+    block_kv: int = 128,
+    kernel_options: dict[str, Any] | None = None,
+) -> Callable[..., Any]:
+    if compile == "off":
+        attnbench.note(
+            warning="not compiled: Flex then builds the whole score matrix; use torch.compile(flex_attention)"
+        )
+        attention = flex_attention
+    else:
+        attention = torch.compile(flex_attention, mode=compile, dynamic=False, fullgraph=True)
+    run = functools.partial(
+        attention,
+        score_mod=_score_mod(case),
+        block_mask=_block_mask(case, block_q, block_kv),
+        scale=case.scale,
+        enable_gqa=case.group > 1,
+        kernel_options=kernel_options,
+    )
+    if not case.lse:
+        return run
+
+    def run_with_lse(q: Any, k: Any, v: Any) -> tuple[Any, Any]:
+        out, extras = run(q, k, v, return_aux=AuxRequest(lse=True))
+        return out, extras.lse
+
+    return run_with_lse
+
+
+def _block_mask(case: attnbench.Case, block_q: int, block_kv: int) -> Any:
+    mask = case.mask
+    if mask.same_as("none"):
+        attnbench.note(mask_path="native")
+        return None
+    attnbench.note(mask_path="block")
+    batch, heads = case.batch if mask.per_batch else None, case.heads if mask.per_head else None
+    return create_block_mask(
+        lambda b, h, i, j: mask.visible(b, h, i, j),
+        *(batch, heads, case.seq, case.kv_seq),
+        device=attnbench.device(),
+        BLOCK_SIZE=(block_q, block_kv),
+    )
+
+
+def _score_mod(case: attnbench.Case) -> Callable[..., Any] | None:
+    softcap, mask = case.softcap, case.mask
+    slopes = torch.tensor(case.alibi_slopes, device=attnbench.device()) if case.alibi else None
+
+    def change(score: Any, b: Any, h: Any, i: Any, j: Any) -> Any:
+        if softcap:
+            score = torch.tanh(score / softcap) * softcap
+        return score if slopes is None else score - slopes[h] * (mask.position(i) - j).abs()
+
+    return change if softcap or case.alibi else None

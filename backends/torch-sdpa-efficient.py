@@ -1,0 +1,19 @@
+"""PyTorch's scaled_dot_product_attention, pinned to its memory-efficient kernel."""
+
+from collections.abc import Callable
+from typing import Any
+
+import attnbench
+from _sdpa import sdpa
+
+FRAMEWORK = "torch"
+LAYOUT = "BHSD"
+DEVICES = ("cuda",)
+FEATURES = ("scale", "value_dim", "alibi", "stop_gradient")
+REFUSALS = ("No available kernel", "No viable backend")
+INSTALL = "pip install torch"
+
+
+@attnbench.split_at_stop_gradient(LAYOUT)
+def prepare(case: attnbench.Case, repeat_kv: bool = False) -> Callable[..., Any]:
+    return sdpa(case, "efficient", repeat_kv)

@@ -1,0 +1,24 @@
+"""PyTorch's scaled_dot_product_attention, with whichever kernel it picks."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+
+import attnbench
+from _sdpa import sdpa
+
+FRAMEWORK = "torch"
+LAYOUT = "BHSD"
+FEATURES = ("scale", "value_dim", "alibi", "stop_gradient")
+INSTALL = "pip install torch"
+
+
+@attnbench.split_at_stop_gradient(LAYOUT)
+def prepare(
+    case: attnbench.Case,
+    repeat_kv: bool = False,
+    compile: Literal["off", "default", "max-autotune-no-cudagraphs"] = "off",
+) -> Callable[..., Any]:
+    run = sdpa(case, None, repeat_kv)
+    return run if compile == "off" else torch.compile(run, mode=compile, dynamic=False, fullgraph=True)

@@ -1,0 +1,1 @@
+"""Schedules and supervises the workers, and makes rows. It imports no framework."""

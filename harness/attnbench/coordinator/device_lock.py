@@ -1,0 +1,29 @@
+"""Two runs on one device take turns."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from attnbench.devices.base import Device
+
+
+@contextlib.contextmanager
+def exclusive(device: Device, warn: Callable[[str], None]) -> Iterator[None]:
+    # Not TMPDIR, which schedulers set for each job. Read-only, so that every user can open the same file.
+    path = Path(os.environ.get("ATTNBENCH_LOCK_DIR", "/tmp")) / f"attnbench-{device.unique_name}.lock"
+    with contextlib.ExitStack() as stack:
+        try:
+            with contextlib.suppress(FileExistsError):
+                path.touch(exist_ok=False)
+                path.chmod(0o444)
+            lock = stack.enter_context(path.open("rb"))
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                warn(f"another attnbench run is using {device}; waiting for it to finish")
+                fcntl.flock(lock, fcntl.LOCK_EX)
+        except OSError as error:
+            warn(f"cannot lock {path} ({error.strerror}), so runs will not take turns; set ATTNBENCH_LOCK_DIR")
+        yield

@@ -1,0 +1,50 @@
+"""Finishing a file. Rows of one backend must stay comparable, so a changed card, library or plugin is refused."""
+
+from attnbench.coordinator.rows import identity, version_list
+from attnbench.coordinator.settings import Settings
+from attnbench.coordinator.workers import Loaded
+from attnbench.errors import InputError
+from attnbench.planning.backends import Backend
+from attnbench.planning.plan import Job
+from attnbench.results.cells import to_cell
+from attnbench.results.columns import Row, key_of
+from attnbench.results.store import Store
+
+
+def missing_jobs(jobs: list[Job], store: Store, settings: Settings) -> list[Job]:
+    device, kept = settings.device, _kept(store)
+    _require(store, kept, {"device": device.name, "driver": device.driver, "seed": settings.seed})
+    for backend in dict.fromkeys(job.backend for job in jobs):
+        _require(store, _of(backend, kept), {"plugin_digest": backend.digest}, f"the plugin {backend.name} was edited")
+    missing = []
+    for job in jobs:
+        row = store.rows.get(key_of(identity(job, settings)))
+        if row is None or row["status"] == "unavailable":
+            missing.append(job)
+        else:
+            _require(store, [row], {"options": job.contender.variant.options_text}, f"{job.contender} has changed")
+    return missing
+
+
+def require_same_libraries(store: Store, loaded: dict[Backend, Loaded]) -> None:
+    for backend, found in loaded.items():
+        rows = [row for row in _of(backend, _kept(store)) if row["versions"]]
+        _require(store, rows, {"versions": version_list(found)}, f"a library of {backend.name} has changed")
+
+
+def _kept(store: Store) -> list[Row]:
+    return [row for row in store.rows.values() if row["status"] != "unavailable"]
+
+
+def _of(backend: Backend, rows: list[Row]) -> list[Row]:
+    return [row for row in rows if row["backend"] == backend.name]
+
+
+def _require(store: Store, rows: list[Row], now: Row, what: str = "it is from another set-up") -> None:
+    for row in rows:
+        for column, value in now.items():
+            if to_cell(column, row[column]) != to_cell(column, value):
+                raise InputError(
+                    f"cannot resume {store.path}: {what} ({column} was {row[column]}, and is now {value}). "
+                    "Go back to that, or start a new file with --out."
+                )

@@ -1,0 +1,125 @@
+"""The first half of a round: import and compile on all cores. Nothing is timed until all of it is over."""
+
+import collections
+import contextlib
+import statistics
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import psutil
+
+from attnbench.coordinator.process import Failure, Process
+from attnbench.coordinator.workers import Workers, request_for
+from attnbench.devices.cpu import usable_cores
+from attnbench.planning.backends import Backend
+from attnbench.planning.plan import Job
+from attnbench.tensors import shared_bytes
+
+_TICK_S = 0.02
+_BYTES_FOR_EACH_WORKER = 2.5 * 2**30
+
+
+@dataclass(frozen=True)
+class Warm:
+    """A job whose compiled code waits in this worker."""
+
+    lane: Process
+    setup_s: float
+
+
+def warm_up_one(workers: Workers, job: Job, lane: Process | None = None) -> Warm:
+    if not (lane and lane.alive):
+        lane = next(iter(workers.lanes(job.backend)), None) or workers.start(job.backend)
+    settings = workers.settings
+    try:
+        lane.call("warm_up", settings.timeout_s, job=request_for(job), card_lock=str(settings.log_folder / ".turn"))
+    except Failure as failure:
+        raise workers.explained(failure, job.backend, lane) from None
+    return Warm(lane, lane.request_s)
+
+
+class WarmUp:
+    """One thread drives each worker. A backend with a backlog gets more workers while there are idle cores."""
+
+    def __init__(self, workers: Workers, jobs: list[Job], on_done: Callable[[Job, Warm | Failure], None]) -> None:
+        self._workers, self._on_done = workers, on_done
+        self._queues: dict[Backend, collections.deque[Job]] = collections.defaultdict(collections.deque)
+        for job in jobs:
+            self._queues[job.backend].append(job)
+        self._finished: collections.deque[tuple[Job, Warm | Failure]] = collections.deque()
+        self._durations: dict[Backend, list[float]] = {backend: [] for backend in self._queues}
+        self._threads: list[tuple[Backend | None, threading.Thread]] = []
+        self._spare = {backend: workers.lanes(backend) for backend in self._queues}
+        self._memory = workers.settings.device.memory_bytes
+        largest = max(shared_bytes(job.case) for job in jobs)
+        self._slot_count = max(1, min(usable_cores(), self._memory // (2 * largest)))
+        self._slots = threading.Semaphore(self._slot_count)
+
+    def run(self) -> None:
+        try:
+            self._launch(None, self._start_reference)
+            for backend in self._queues:
+                self._add_lane(backend)
+            while (busy := self._busy()) or self._finished:
+                while self._finished:
+                    self._on_done(*self._finished.popleft())
+                if len(busy) < self._slot_count and (backend := self._most_behind(busy)):
+                    self._add_lane(backend)
+                time.sleep(_TICK_S)
+        except BaseException:
+            self._workers.kill_all()
+            for queue in self._queues.values():
+                queue.clear()
+            for _, thread in self._threads:
+                thread.join()
+            raise
+
+    def _busy(self) -> list[Backend | None]:
+        return [backend for backend, thread in self._threads if thread.is_alive()]
+
+    def _launch(self, backend: Backend | None, work: Callable[[], None]) -> None:
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        self._threads.append((backend, thread))
+
+    def _start_reference(self) -> None:
+        with contextlib.suppress(Failure):  # it is tried again, and reported, when a case needs it
+            self._workers.ask_reference("close")
+
+    def _add_lane(self, backend: Backend) -> None:
+        lane = self._spare[backend].pop(0) if self._spare[backend] else None
+        self._launch(backend, lambda: self._drain(backend, lane))
+
+    def _drain(self, backend: Backend, lane: Process | None) -> None:
+        while True:
+            with self._slots:
+                try:
+                    job = self._queues[backend].popleft()
+                except IndexError:
+                    return
+                try:
+                    lane = lane if lane and lane.alive else self._workers.start(backend)
+                    warm = warm_up_one(self._workers, job, lane)
+                    self._durations[backend].append(warm.setup_s)
+                    self._finished.append((job, warm))
+                except Failure as failure:
+                    self._finished.append((job, failure))
+
+    def _most_behind(self, busy: list[Backend | None]) -> Backend | None:
+        """The backend that another worker would help most, if it would repay that worker's start."""
+        crowded = (
+            max(self._workers.count(), len(busy)) >= min(2 * usable_cores(), self._memory / _BYTES_FOR_EACH_WORKER)
+            or psutil.virtual_memory().available < (len(busy) + 1) * _BYTES_FOR_EACH_WORKER
+        )
+        gains = {}
+        for backend, queue in self._queues.items():
+            spare = self._spare[backend]
+            if queue and backend in self._workers.loaded and (spare or not crowded):
+                # Until a job has finished, the one in hand is the only evidence.
+                durations = self._durations[backend] or [lane.request_s for lane in self._workers.lanes(backend)[:1]]
+                backlog_s = len(queue) * statistics.median(durations or [0.0]) / max(1, busy.count(backend))
+                gains[backend] = backlog_s - (0.0 if spare else self._workers.loaded[backend].seconds)
+        best = max(gains, key=lambda backend: gains[backend], default=None)
+        return best if best and gains[best] > 0 else None

@@ -1,0 +1,158 @@
+"""The processes of a run: starting them, and making sure that none is left."""
+
+import collections
+import os
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from attnbench.case import properties
+from attnbench.coordinator.process import Failure, Process
+from attnbench.coordinator.settings import Settings
+from attnbench.frameworks import worker_environment
+from attnbench.planning.backends import Backend
+from attnbench.planning.plan import Job
+
+_LEAST_PATIENCE_S = 600  # for the harness's own work: importing a framework, computing a reference
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What a worker says once it has imported its plugin."""
+
+    framework: str
+    layout: str
+    versions: dict[str, str]
+    timer_warning: str | None
+    seconds: float
+
+
+class Workers:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.patience_s = max(_LEAST_PATIENCE_S, settings.timeout_s)
+        self.loaded: dict[Backend, Loaded] = {}
+        self.broken: dict[Backend, Failure] = {}
+        self._lanes: dict[Backend, list[Process]] = collections.defaultdict(list)
+        self._reference: Process | None = None
+        self._reference_ready = False
+        self.reference_warning: str | None = None
+        self.reference_failures = 0
+        self._spawning = threading.Lock()
+        self._closed = False
+        self._log_names: collections.Counter[str] = collections.Counter()
+        # Nameless, so it needs no /dev/shm and nothing can be left behind.
+        if hasattr(os, "memfd_create"):
+            self._shared = os.fdopen(os.memfd_create("attnbench"), "rb")
+        else:
+            self._shared = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def lanes(self, backend: Backend) -> list[Process]:
+        """The backend's live workers. It has several only when compiling on one core would be slow."""
+        return [lane for lane in self._lanes[backend] if lane.alive]
+
+    def count(self) -> int:
+        return sum(process.alive for process in self._all())
+
+    def start(self, backend: Backend) -> Process:
+        if backend in self.broken:
+            raise self.broken[backend]
+        began = time.monotonic()
+        lane = None
+        try:
+            with self._spawning:
+                lane = self._spawn(backend.name, backend.python, "attnbench.worker.backend", backend.import_path)
+                self._lanes[backend].append(lane)
+            hint = backend.declared("FRAMEWORK")
+            lane.call("start", self.patience_s, device=self.settings.device.kind, framework=hint)
+            found = lane.call("load", self.settings.timeout_s, path=str(backend.path), libraries=backend.libraries)
+        except Failure as failure:
+            explained = self.explained(failure, backend, lane)
+            if lane:
+                lane.stop()
+            if backend not in self.loaded and failure.status != "oom":  # it would only fail again
+                self.broken[backend] = explained
+            raise explained from None
+        self.loaded.setdefault(backend, Loaded(**found, seconds=time.monotonic() - began))
+        return lane
+
+    def explained(self, failure: Failure, backend: Backend | None, process: Process | None) -> Failure:
+        """The failure, with how to get a missing library or where to read more."""
+        reason = failure.reason.rstrip(".")
+        if failure.status == "unavailable" and backend:
+            reason += f". To get it: {backend.declared('INSTALL') or 'install it, or see --python and --import-path'}"
+        if failure.status not in ("unsupported", "wrong") and process:
+            reason += f". Log: {process.log.parent.name}/{process.log.name}"
+        return Failure(failure.status, reason)
+
+    def ask_reference(self, method: str, **arguments: Any) -> dict[str, Any]:
+        try:
+            if not (self._reference and self._reference.alive and self._reference_ready):
+                self._start_reference()
+            assert self._reference
+            return self._reference.call(method, self.patience_s, **arguments)
+        except Failure as failure:
+            self.reference_failures += 1
+            failure = self.explained(failure, None, self._reference)
+            raise ReferenceFailure(failure.status, f"the reference failed: {failure.reason}") from None
+
+    def stop_lanes(self, sparing: Backend | None = None) -> None:
+        stopping = [lane for backend, lanes in self._lanes.items() if backend is not sparing for lane in lanes]
+        _stop(stopping)
+
+    def kill_all(self) -> None:
+        """Safe while other threads are still talking to workers."""
+        with self._spawning:
+            self._closed = True
+        for process in self._all():
+            process.kill()
+
+    def close(self) -> None:
+        self.kill_all()
+        _stop(self._all())
+        self._shared.close()
+
+    def _all(self) -> list[Process]:
+        lanes = [lane for lanes in list(self._lanes.values()) for lane in lanes]
+        return [*lanes, self._reference] if self._reference else lanes
+
+    def _start_reference(self) -> None:
+        if self._reference:
+            self._reference.stop()
+        self._reference_ready = False
+        with self._spawning:
+            self._reference = self._spawn("_reference", sys.executable, "attnbench.reference.server", [])
+        arguments = {"device": self.settings.device.kind, "descriptor": self._shared.fileno()}
+        self.reference_warning = self._reference.call("start", self.patience_s, **arguments)["warning"]
+        self._reference_ready = True
+
+    def _spawn(self, name: str, python: str, server: str, import_path: list[str]) -> Process:
+        if self._closed:
+            raise Failure("crashed", "the run was stopped")
+        device = self.settings.device
+        environment = worker_environment(device.kind) | dict(os.environ) | device.environment()
+        if import_path:
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, [*import_path, environment.get("PYTHONPATH")]))
+        self._log_names[name] += 1
+        number = f".{self._log_names[name]}" if self._log_names[name] > 1 else ""
+        log = self.settings.log_folder / f"{name}{number}.log"
+        return Process(python, server, environment, log, keep=[self._shared.fileno()])
+
+
+class ReferenceFailure(Failure):
+    """No fault of the backend's."""
+
+
+def request_for(job: Job) -> dict[str, Any]:
+    variant = job.contender.variant
+    return {"key": f"{job.case.id} {variant.name}", "case": properties(job.case), "options": variant.options}
+
+
+def _stop(processes: list[Process]) -> None:
+    for process in processes:  # all at once: a GPU process takes a while to die
+        process.kill()
+    for process in processes:
+        process.stop()

@@ -1,0 +1,123 @@
+"""What the harness needs from a kind of device."""
+
+import contextlib
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+
+@dataclass
+class Health:
+    """What a device's sensors showed while it was timed."""
+
+    clocks_mhz: list[int] = field(default_factory=list)
+    throttling: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    """A device as the coordinator sees it: nothing here creates a context on it."""
+
+    kind: ClassVar[str]
+    default_dtype: ClassVar[str]
+    default_cache: ClassVar[str]
+
+    index: int
+    unique_name: str
+    name: str
+    vendor: str
+    memory_bytes: int
+    form_factor: str = ""
+    driver: str = ""
+    peak_tflops: float | None = None
+    peak_gbps: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.index}"
+
+    @abstractmethod
+    def environment(self) -> dict[str, str]:
+        """Variables under which a worker sees this device alone."""
+
+    def process_count(self) -> int:
+        """How many processes hold the device, as far as it can tell."""
+        return 0
+
+    @contextlib.contextmanager
+    def watch(self) -> Iterator[Health]:
+        yield Health()
+
+
+@dataclass(frozen=True)
+class Sample:
+    milliseconds: float
+    kernels: tuple[tuple[str, float], ...] = ()  # name and milliseconds, in launch order
+    computed: bool = True  # false when the device ran nothing but copies
+
+
+class HostTimer:
+    """Times whatever stands between `begin` and `end`. The device is idle at both."""
+
+    name = "host"
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[list[Sample]]:
+        """Yields a list that holds the samples once the block has ended."""
+        self._samples: list[Sample] = []
+        yield self._samples
+
+    def begin(self) -> None:
+        self._began = time.perf_counter()
+
+    def end(self, rest: Callable[[], None] = lambda: None) -> None:
+        self._samples.append(Sample((time.perf_counter() - self._began) * 1e3))
+        rest()
+
+
+class Runtime(ABC):
+    """A device as a worker drives it. Memory is named by address, so every framework takes the same path."""
+
+    sampling_budget_s: ClassVar[float]
+
+    @abstractmethod
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        """Copy between any two addresses, and wait for it."""
+
+    @abstractmethod
+    def flush_cache(self) -> None: ...
+
+    @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for all work of this process, on every stream. Raises once a fault has ruined the context."""
+
+    def rest(self, busy_s: float) -> None:  # noqa: B027
+        """Idle for long enough, after this much work, to stay off the power limit."""
+
+    def release_memory(self) -> None:  # noqa: B027
+        """Return what the driver pools for this process."""
+
+    def timer(self) -> tuple[HostTimer, str | None]:
+        """The best timer, and a warning if the device has a better one that cannot be used."""
+        return HostTimer(), None
+
+    def share(self, nbytes: int) -> tuple[int, str] | None:
+        """Allocate memory that other processes can `attach`: its address and handle. None if the device cannot."""
+        return None
+
+    def unshare(self, address: int) -> None:
+        raise NotImplementedError
+
+    def attach(self, handle: str) -> int:
+        raise NotImplementedError
+
+    def detach(self, address: int) -> None:
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def taking_turns(self, lock_path: str, on_wait: Callable[[bool], None]) -> Iterator[None]:
+        """Within the block, work on the device only while no other worker does."""
+        yield

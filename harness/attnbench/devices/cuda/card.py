@@ -1,0 +1,123 @@
+"""Which cards there are, and what their sensors say."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import threading
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from attnbench.devices.base import Device, Health
+from attnbench.devices.cuda import driver
+
+# Dense 16-bit tensor-core FLOPs for each SM and clock, by compute capability.
+_FLOPS_PER_CLOCK = {(7, 0): 1024, (7, 5): 1024, (8, 0): 2048, (8, 6): 1024, (8, 9): 1024, (9, 0): 4096, (10, 0): 8192}
+# Bits of NVML's clock event reasons.
+_THROTTLING = {0x4: "power limit", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+_WATCH_PERIOD_S = 0.01
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card(Device):
+    kind = "cuda"
+    default_dtype = "bfloat16"
+    default_cache = "cold"
+
+    bus_id: str
+
+    def environment(self) -> dict[str, str]:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        return {"CUDA_VISIBLE_DEVICES": visible.split(",")[self.index].strip() if visible else str(self.index)}
+
+    def process_count(self) -> int:
+        return len(self._sense("nvmlDeviceGetComputeRunningProcesses") or ())
+
+    @contextlib.contextmanager
+    def watch(self) -> Iterator[Health]:
+        health, done = Health(), threading.Event()
+
+        def poll() -> None:
+            while True:
+                finished = done.wait(_WATCH_PERIOD_S)
+                if clock := self._sense("nvmlDeviceGetClockInfo", 1):  # 1 is the SM clock
+                    health.clocks_mhz.append(clock)
+                reasons = self._sense("nvmlDeviceGetCurrentClocksEventReasons") or 0
+                health.throttling.update(name for bit, name in _THROTTLING.items() if reasons & bit)
+                if finished:
+                    return
+
+        thread = threading.Thread(target=poll, daemon=True)
+        thread.start()
+        try:
+            yield health
+        finally:
+            done.set()
+            thread.join()
+
+    def _sense(self, function: str, *arguments: Any) -> Any:
+        # By bus address, because NVML numbers cards differently from CUDA.
+        handle = _nvml_handle(self.bus_id)
+        return None if handle is None else _nvml(function, handle, *arguments)
+
+
+def discover() -> list[Device]:
+    try:
+        driver.call("cuInit", 0)
+    except (OSError, driver.DriverError):
+        return []
+    return [_describe(index) for index in range(driver.fetch(ctypes.c_int, "cuDeviceGetCount").value)]
+
+
+def form_factor(name: str) -> str:
+    """The driver does not report it, but product names tell: the SXM H100 is named "H100 80GB HBM3"."""
+    words = name.upper()
+    if "PCIE" in words or "NVL" in words:
+        return "PCIe"
+    return "SXM" if any(mark in words for mark in ("SXM", "HBM3", " H200", " B200")) and "GH200" not in words else ""
+
+
+def _describe(index: int) -> Card:
+    def read(which: int) -> int:
+        return driver.attribute(which, index)
+
+    name = driver.fetch(ctypes.c_char * 256, "cuDeviceGetName", 256, index).value.decode()
+    rate = _FLOPS_PER_CLOCK.get((read(driver.CAPABILITY_MAJOR), read(driver.CAPABILITY_MINOR)))
+    return Card(
+        index=index,
+        unique_name=str(uuid.UUID(bytes=driver.fetch(ctypes.c_char * 16, "cuDeviceGetUuid_v2", index).raw)),
+        name=name,
+        vendor="nvidia",
+        form_factor=form_factor(name),
+        driver=_nvml("nvmlSystemGetDriverVersion") or "",
+        memory_bytes=driver.fetch(ctypes.c_size_t, "cuDeviceTotalMem_v2", index).value,
+        peak_tflops=rate and rate * read(driver.SM_COUNT) * read(driver.SM_CLOCK_KHZ) / 1e9,
+        peak_gbps=2 * read(driver.MEMORY_CLOCK_KHZ) * read(driver.MEMORY_BUS_BITS) / 8e6,
+        bus_id=driver.fetch(ctypes.c_char * 32, "cuDeviceGetPCIBusId", 32, index).value.decode(),
+    )
+
+
+@functools.cache
+def _nvml_handle(bus_id: str) -> Any:
+    return _nvml("nvmlDeviceGetHandleByPciBusId", bus_id)
+
+
+@functools.cache
+def _nvml_module() -> Any:
+    try:
+        import pynvml
+
+        pynvml.nvmlInit()
+    except Exception:  # not installed, or no management library in this container
+        return None
+    return pynvml
+
+
+def _nvml(function: str, *arguments: Any) -> Any:
+    """None where the figure is not to be had: sensors are never worth failing a run for."""
+    if pynvml := _nvml_module():
+        with contextlib.suppress(pynvml.NVMLError):
+            return getattr(pynvml, function)(*arguments)
+    return None

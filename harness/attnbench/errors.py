@@ -1,0 +1,30 @@
+"""The two exceptions that are part of normal operation."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class Unsupported(Exception):
+    """Raised by a plugin that cannot do a case. The message becomes the row's reason."""
+
+
+class InputError(Exception):
+    """Something the user can put right. The message names the cause and the remedy."""
+
+
+def unknown(what: str, given: object, valid: Iterable[str]) -> InputError:
+    choices = sorted(valid)
+    nearest = difflib.get_close_matches(str(given).lower(), choices, n=1, cutoff=0.5)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    listing = f"Choose from: {', '.join(choices)}." if choices else "There are none; remove it."
+    return InputError(f"unknown {what} {given!r}.{hint} {listing}")
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Say where an input error was found."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}" if place else str(error)) from None

@@ -1,0 +1,27 @@
+"""Array frameworks. Each is one module here, imported only by the workers that use it."""
+
+import importlib
+import os
+
+from attnbench.frameworks.base import Framework, Inputs, Kernel, Outputs, Program
+
+__all__ = ["FRAMEWORKS", "Framework", "Inputs", "Kernel", "Outputs", "Program", "open_framework", "worker_environment"]
+
+FRAMEWORKS = ("torch", "jax", "numpy")
+
+
+def open_framework(name: str, device: str) -> Framework:
+    return importlib.import_module(f"{__name__}.{name}").Adapter(device)
+
+
+def worker_environment(device: str) -> dict[str, str]:
+    """Settings that frameworks read on import. The user's own environment overrides them."""
+    return {
+        "JAX_PLATFORMS": device,
+        # Otherwise JAX takes 75% of the card at once, and never returns what its pool grew to.
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async",
+        "XLA_CLIENT_MEM_FRACTION": "0.95",
+        # Workers compile side by side, so each needs only a few helpers of its own.
+        "TORCHINDUCTOR_COMPILE_THREADS": str(max(1, min(4, (os.cpu_count() or 1) // 4))),
+    }

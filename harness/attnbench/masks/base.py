@@ -1,0 +1,91 @@
+"""What all masks share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+from attnbench.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """A mask, bound to its case's lengths. It equals its command-line spelling."""
+
+    kind: ClassVar[str]
+    _usage: ClassVar[str] = ""
+    _smallest: ClassVar[int] = 0
+
+    seq: int
+    kv_seq: int
+
+    def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
+        """Whether query i sees key j. The indices are arrays of any framework, and the result broadcasts over them.
+
+        Masks use operators alone, with no table look-up, so that compilers can trace them into a kernel.
+        """
+        raise NotImplementedError
+
+    def position(self, i: Any) -> Any:
+        """Where query i stands among the keys."""
+        return i + (self.kv_seq - self.seq)
+
+    def same_as(self, spelling: str) -> bool:
+        """Whether a kernel's flag for "none", "causal" or "causal-top-left" gives this mask at these lengths."""
+        return self == spelling
+
+    @property
+    def per_batch(self) -> bool:
+        """Whether the mask differs between batch elements."""
+        return False
+
+    @property
+    def per_head(self) -> bool:
+        """Whether the mask differs between heads."""
+        return False
+
+    def __str__(self) -> str:
+        return ":".join(map(str, [self.kind, *self._arguments()]))
+
+    def __repr__(self) -> str:
+        return repr(str(self))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, str | Mask) and str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def _arguments(self) -> list[Any]:
+        return [getattr(self, field.name) for field in fields(self)[2:]]
+
+    def _identity(self) -> str:
+        """What stands for the mask in a case's id."""
+        return str(self)
+
+    def _closed_prefix(self) -> int:
+        """The number of leading tokens that see only each other. A stop-gradient cuts there."""
+        return 0
+
+    @classmethod
+    def _parse(cls, arguments: list[str], seq: int, kv_seq: int) -> Mask:
+        if len(arguments) != len(fields(cls)) - 2:
+            raise cls._misspelt()
+        return cls(seq, kv_seq, *cls._integers(arguments, cls._smallest))
+
+    @classmethod
+    def _integers(cls, texts: list[str], smallest: int) -> tuple[int, ...]:
+        if not all(text.isdecimal() and len(text) < 10 and int(text) >= smallest for text in texts):
+            raise InputError(f"write it as {cls.kind}{cls._usage}, with whole numbers from {smallest} to 999999999.")
+        return tuple(map(int, texts))
+
+    @classmethod
+    def _misspelt(cls) -> InputError:
+        return InputError(f"write it as {cls.kind}{cls._usage}.")
+
+
+def pick(values: tuple[int, ...], index: Any) -> Any:
+    """values[index % len(values)], in arithmetic."""
+    if len(values) == 1:
+        return values[0]
+    return sum((index % len(values) == n) * value for n, value in enumerate(values))

@@ -1,0 +1,54 @@
+"""Masks that are a band along the diagonal."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from attnbench.masks.base import Mask
+
+
+class Causal(Mask):
+    kind = "causal"
+
+    def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
+        return j <= self.position(i)
+
+    def same_as(self, spelling: str) -> bool:
+        return {"none": self.seq == 1, "causal-top-left": self.seq == self.kv_seq}.get(spelling, self == spelling)
+
+
+class CausalTopLeft(Mask):
+    kind = "causal-top-left"
+
+    def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
+        return j <= i
+
+    def same_as(self, spelling: str) -> bool:
+        return self == spelling or (spelling == "causal" and self.seq == self.kv_seq)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Window(Mask):
+    """The last `window` keys, the query's own included."""
+
+    kind = "window"
+    _usage = ":KEYS"
+    _smallest = 1
+
+    window: int
+
+    def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
+        p = self.position(i)
+        return (j <= p) & (j > p - self.window)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gap(Mask):
+    """Only the keys more than `gap` behind the query."""
+
+    kind = "gap"
+    _usage = ":DISTANCE"
+
+    gap: int
+
+    def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
+        return j < self.position(i) - self.gap

@@ -1,0 +1,12 @@
+"""No mask."""
+
+from typing import Any
+
+from attnbench.masks.base import Mask
+
+
+class NoMask(Mask):
+    kind = "none"
+
+    def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
+        return j >= 0

@@ -1,0 +1,1 @@
+"""From options and scenario files to a list of jobs. Nothing here runs a plugin."""

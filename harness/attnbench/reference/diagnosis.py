@@ -1,0 +1,177 @@
+"""Naming the mistake behind a wrong output. A cause is named only if it reproduces the whole output."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from attnbench.dtypes import DTYPES, TF32
+from attnbench.reference import mistakes
+from attnbench.reference.attention import Tensors, attend
+from attnbench.reference.expectation import Expectation
+from attnbench.reference.location import describe_rows
+from attnbench.reference.mistakes import Mistake
+from attnbench.reference.tiles import Part
+from attnbench.tensors import GRADIENTS, output_names
+
+_SCREENED_ROWS = 64
+_VERIFIED = 3
+_BETTER_BY = 4  # a cause must fit this much better than the right answer does
+_LOWER_PRECISIONS = {10: "float16 or TF32", 7: "bfloat16", 3: "float8"}
+
+
+def diagnose(expectation: Expectation, outputs: Tensors) -> tuple[str | None, str]:
+    """The cause, if one fits, and where the error lies."""
+    diagnosis = _Diagnosis(expectation, outputs)
+    place = "; ".join(describe_rows(name, diagnosis.bad_rows[name], outputs[name]) for name in diagnosis.suspects)
+    return diagnosis.cause(), place
+
+
+class _Diagnosis:
+    def __init__(self, expectation: Expectation, outputs: Tensors) -> None:
+        self.right, self.arrays, self.xp = expectation, expectation.arrays, expectation.arrays.xp
+        self.got = {name: self.arrays.cast(value, "float64") for name, value in outputs.items()}
+        self.errors = {name: expectation.row_errors(name, value) for name, value in self.got.items()}
+        self.bad_rows = {name: errors > expectation.limit(name) for name, errors in self.errors.items()}
+        failed = [name for name in output_names(expectation.case) if self.bad_rows[name].any()]
+        # A wrong forward pass spoils the gradients too, so it is the one to explain.
+        self.suspects = failed if failed[0] in GRADIENTS else failed[:1]
+        self.case = expectation.case if failed[0] in GRADIENTS else replace(expectation.case, phase="fwd")
+
+    def cause(self) -> str | None:
+        if cause := self._empty_rows():
+            return cause
+        if not all(math.isfinite(float(self.errors[name].max())) for name in self.suspects):
+            return None
+        return self._swapped_gradients() or self._constant_factor() or self._other_attention() or self._precision()
+
+    def _fits(self, name: str, error: float, limit: float) -> bool:
+        return error <= limit and error * _BETTER_BY <= float(self.errors[name].max())
+
+    def _empty_rows(self) -> str | None:
+        name, empty = self.suspects[0], self.right.empty_rows
+        if name in ("dk", "dv") or (self.bad_rows[name] != empty).any():
+            return None
+        rows = self.got[name][empty]
+        if self.xp.isnan(rows).all():
+            return f"empty rows give NaN in {name}"
+        if name == "lse":
+            return f"empty rows give an lse of {float(rows[0]):.3g}, not -inf" if (rows == rows[0]).all() else None
+        if name == "out":
+            values = self.arrays.cast(self.right.inputs["v"], "float64").mean(2)
+            mean = values[:, self.arrays.arange(0, self.case.heads) // self.case.group, None]
+            if abs((self.got[name] - mean)[empty]).max() <= 4 * self.right.limit(name) * abs(mean).max():
+                return "empty rows give the mean of V"
+        return None
+
+    def _swapped_gradients(self) -> str | None:
+        if self.suspects != ["dk", "dv"] or self.case.head_dim != self.case.value_dim:
+            return None
+        pairs = (("dk", "dv"), ("dv", "dk"))
+        fits = all(self.right.error(name, self.got[other]) <= self.right.limit(name) for name, other in pairs)
+        return "dk and dv swapped" if fits else None
+
+    def _constant_factor(self) -> str | None:
+        causes = []
+        for name in self.suspects:
+            got, want = self.got[name], self.right.values[name]
+            if not (got != 0).any():
+                causes.append(f"{name} is all zeros")
+                continue
+            finite = self.xp.isfinite(want)
+            factor = float((got[finite] * want[finite]).sum() / (want[finite] ** 2).sum())
+            if not factor or not self._fits(name, self.right.error(name, got / factor), self.right.limit(name)):
+                return None
+            causes.append(self._named_factor(name, factor))
+        return "; ".join(causes)
+
+    def _named_factor(self, name: str, factor: float) -> str:
+        if name == "lse" and math.isclose(factor, 1 / math.log(2), rel_tol=0.005):
+            return "the other log base: lse is in base 2, not e"
+        readings = {}
+        if name in ("dq", "dk"):
+            readings["the scale is left out"] = 1 / self.case.scale
+        if name in ("dk", "dv") and self.case.group > 1:
+            readings["a group's heads are averaged, not summed"] = 1 / self.case.group
+        known = [f" ({text})" for text, value in readings.items() if math.isclose(factor, value, rel_tol=0.005)]
+        return f"{name} is {factor:.4g} times the right value{''.join(known[:1])}"
+
+    def _other_attention(self) -> str | None:
+        """Screen every mistake on a few rows around the worst, then verify the best at full size."""
+        # Rounded, so that of two mistakes that give the same output the earlier, plainer one wins.
+        screened = [(float(f"{self._misfit(mistake):.3g}"), mistake) for mistake in self._mistakes()]
+        honest = self._misfit(Mistake("", self.case))
+        for misfit, mistake in sorted(screened, key=lambda pair: pair[0])[:_VERIFIED]:
+            if misfit < honest and self._reproduces(mistake):
+                return mistake.cause + (" in the backward pass" if self.case.needs_gradients else "")
+        return None
+
+    def _mistakes(self) -> Iterator[Mistake]:
+        yield from mistakes.mask_mistakes(self.case)
+        yield from mistakes.score_mistakes(self.case)
+        yield self._best_scale()
+        if not self.case.needs_gradients:
+            yield from mistakes.indexing_mistakes(self.arrays, self.case)
+
+    def _best_scale(self) -> Mistake:
+        centre, step = self.case.scale, 2.0
+        for reach in (10, 4, 4, 4, 4, 4):
+            scales = [centre * step**n for n in range(-reach, reach + 1)]
+            centre = min(scales, key=lambda scale: self._misfit(mistakes.scale_mistake(self.case, scale)))
+            step **= 0.25
+        for name, scale in mistakes.usual_scales(self.case).items():
+            if math.isclose(centre, scale, rel_tol=0.01) and scale != self.case.scale:
+                return mistakes.scale_mistake(self.case, scale, name)
+        return mistakes.scale_mistake(self.case, centre)
+
+    def _misfit(self, mistake: Mistake) -> float:
+        name, case = self.suspects[0], mistake.case
+        _, heads, rows = self.errors[name].shape
+        b, flat = divmod(int(self.errors[name].argmax()), heads * rows)
+        h, i = divmod(flat, rows)[:: -1 if mistake.swaps_axes else 1]
+        kv_head = h if name in ("dk", "dv") else h // case.group
+        start = max(0, i - _SCREENED_ROWS // 2)
+        queries = range(case.seq) if name in ("dk", "dv") else range(start, min(case.seq, start + _SCREENED_ROWS))
+        part = Part(range(b, b + 1), range(kv_head, kv_head + 1), queries, case.group)
+        want = attend(self.arrays, case, mistake.inputs(self.right.inputs), part).values[name]
+        got = self._as_seen_by(mistake, name)[part.index(name)]
+        return float((self.xp.where(got == want, 0.0, got - want) ** 2).mean())
+
+    def _reproduces(self, mistake: Mistake) -> bool:
+        other = Expectation(self.arrays, mistake.case, mistake.inputs(self.right.inputs))
+        return all(
+            self._fits(name, other.error(name, self._as_seen_by(mistake, name)), other.limit(name))
+            for name in self.suspects
+        )
+
+    def _as_seen_by(self, mistake: Mistake, name: str) -> Any:
+        return self.got[name].swapaxes(1, 2) if mistake.swaps_axes else self.got[name]
+
+    def _precision(self) -> str | None:
+        """Rounding cannot be reproduced bit for bit. The error must be of its size, and carry its trace."""
+        declared = TF32 if self.case.precision == "tf32" else DTYPES[self.case.dtype]
+        name = self.suspects[0]
+        worst, typical = float(self.errors[name].max()), float(self.errors[name].mean())
+        for bits, label in _LOWER_PRECISIONS.items():
+            of_its_size = worst <= 16 * 2.0**-bits and typical >= 2.0**-bits / 16
+            if bits < declared.mantissa_bits and of_its_size and self._has_trace_of(name, bits):
+                return f"lower precision than declared: about {label}"
+        return None
+
+    def _has_trace_of(self, name: str, bits: int) -> bool:
+        def cut(x: Any, truncate: bool = False) -> Any:
+            return self.arrays.with_mantissa(self.arrays.cast(x, "float32"), bits, truncate)
+
+        if (cut(self.got[name]) == self.got[name]).all():
+            return True
+        want = self.right.values[name]
+        finite = self.xp.isfinite(want)
+        error = (self.got[name] - want)[finite]
+        for truncate in (False, True):
+            coarse = {key: cut(value, truncate) for key, value in self.right.inputs.items()}
+            trace = (attend(self.arrays, self.case, coarse).values[name] - want)[finite]
+            # Truncation also shrinks every value, which any slightly small output would correlate with.
+            trace = trace - want[finite] * ((trace * want[finite]).sum() / (want[finite] ** 2).sum())
+            if (error * trace).sum() > 0.3 * ((error**2).sum() * (trace**2).sum()) ** 0.5:
+                return True
+        return False

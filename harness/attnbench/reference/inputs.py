@@ -1,0 +1,46 @@
+"""The two input sets of a case."""
+
+from attnbench.case import Case
+from attnbench.reference.arrays import Arrays
+from attnbench.reference.attention import Tensors
+from attnbench.reference.tiles import Part, seen_keys, tiles
+from attnbench.tensors import bhsd_shape, input_names
+
+_NOISE_BESIDE_EDGES = 0.5
+
+
+def random_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
+    """Unit normal, but for q, which is sized so that the logits' deviation is `logit_gain` at any scale."""
+    arrays.seed(2 * seed)
+    return _draw(arrays, case, case.logit_gain)
+
+
+def edge_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
+    """Each query lines up with its first and last visible keys, and with the hidden ones just outside them.
+
+    Among random keys, one lost or leaked key is smaller than rounding. Here each of the four outweighs the crowd.
+    """
+    xp = arrays.xp
+    arrays.seed(2 * seed + 1)
+    inputs = _draw(arrays, case, _NOISE_BESIDE_EDGES)
+    for tile in tiles(arrays, case, Part.whole(case)):
+        b, h, _, j = indices = tile.indices(arrays, case.kv_seq)
+        seen = seen_keys(case, indices)
+        first, last = xp.amin(xp.where(seen, j, case.kv_seq), -1), xp.amax(xp.where(seen, j, -1), -1)
+        # Near the cap, so that leaving the cap out shows too.
+        logit = xp.log(arrays.cast(last - first, "float32").clip(1, None)) + max(1.0, 0.4 * min(case.softcap or 0, 50))
+        query = arrays.cast(inputs["q"][tile.index("q")], "float32")
+        for edge in (first - 1, first, xp.where(last > first, last, -1), last + 1):
+            exists = (edge >= 0) & (edge < case.kv_seq)
+            key = inputs["k"][b[..., 0], h[..., 0] // case.group, edge.clip(0, case.kv_seq - 1)]
+            query = query + arrays.cast(key, "float32") * (exists * logit / (case.scale * case.head_dim))[..., None]
+        inputs["q"][tile.index("q")] = arrays.held(query, case.dtype)
+    return inputs
+
+
+def _draw(arrays: Arrays, case: Case, logit_deviation: float) -> Tensors:
+    inputs = {name: arrays.normal(bhsd_shape(case, name), case.dtype) for name in input_names(case)}
+    gain = logit_deviation * case.head_dim**-0.5 / case.scale
+    if gain != 1:
+        inputs["q"] = arrays.held(arrays.cast(inputs["q"], "float32") * gain, case.dtype)
+    return inputs

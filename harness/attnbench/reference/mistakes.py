@@ -1,0 +1,137 @@
+"""The usual mistakes, each as the attention that it computes instead."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from attnbench.case import Case
+from attnbench.masks import Mask
+from attnbench.masks.causal import Causal, CausalTopLeft, Window
+from attnbench.masks.none import NoMask
+from attnbench.reference.arrays import Arrays
+from attnbench.reference.attention import Tensors
+
+TILE_SIZES = (16, 32, 64, 128, 256)
+_WINDOW_OFFSETS = (*range(1, 9), 16, 32, 64, 128)
+
+
+@dataclass(frozen=True)
+class Mistake:
+    cause: str
+    case: Case
+    inputs: Callable[[Tensors], Tensors] = lambda inputs: inputs
+    swaps_axes: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Rule(Mask):
+    kind = "rule"
+
+    rule: Callable[..., Any]
+
+    def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
+        return self.rule(b, h, i, j)
+
+
+def mask_mistakes(case: Case) -> Iterator[Mistake]:
+    mask, lengths = case.mask, (case.seq, case.kv_seq)
+    right, position = mask.visible, mask.position
+
+    def masked(cause: str, other: Mask | Callable[..., Any]) -> Mistake:
+        return Mistake(cause, replace(case, mask=other if isinstance(other, Mask) else _Rule(*lengths, other)))
+
+    def shifted(n: int) -> Callable[..., Any]:
+        return lambda b, h, i, j: right(b, h, i + n, j)
+
+    def before(end: int) -> Callable[..., Any]:
+        return lambda b, h, i, j: right(b, h, i, j) & (j < end)
+
+    yield masked("mask ignored", NoMask(*lengths))
+    if mask.kind == "causal":
+        yield masked("the other causal alignment: top-left, not bottom-right", CausalTopLeft(*lengths))
+    elif mask.kind == "causal-top-left":
+        yield masked("the other causal alignment: bottom-right, not top-left", Causal(*lengths))
+    else:
+        yield masked(f"a causal mask in place of {mask.kind}", Causal(*lengths))
+        yield masked(f"a top-left causal mask in place of {mask.kind}", CausalTopLeft(*lengths))
+        yield masked("the other causal alignment: top-left, not bottom-right", shifted(case.seq - case.kv_seq))
+    if isinstance(mask, Window):
+        for n in (sign * offset for offset in _WINDOW_OFFSETS for sign in (1, -1)):
+            if mask.window + n > 0:
+                yield masked(f"window off by {n:+}: {mask.window + n} keys", Window(*lengths, mask.window + n))
+    for n in (1, -1, 2, -2):
+        yield masked(f"mask diagonal off by {n:+}", shifted(n))
+    yield masked("mask inverted", lambda b, h, i, j: ~right(b, h, i, j))
+    yield masked("mask transposed", lambda b, h, i, j: right(b, h, j - position(0), position(i)))
+    yield masked("the first batch element's mask used for all", lambda b, h, i, j: right(b * 0, h, i, j))
+    yield masked("first key lost", lambda b, h, i, j: right(b, h, i, j) & (j > 0))
+    yield masked("last key lost", before(case.kv_seq - 1))
+    for end in sorted({case.kv_seq // tile * tile for tile in TILE_SIZES} - {0, case.kv_seq}):
+        yield masked(f"last partial tile of keys lost, from key {end}", before(end))
+
+
+def score_mistakes(case: Case) -> Iterator[Mistake]:
+    if case.softcap:
+        yield Mistake("softcap ignored", replace(case, softcap=None))
+    if case.alibi:
+        yield Mistake("ALiBi ignored", replace(case, alibi=False))
+    if case.stop_gradient:
+        yield Mistake("stop-gradient ignored", replace(case, stop_gradient=False))
+
+
+def usual_scales(case: Case) -> dict[str, float]:
+    return {
+        "no scale": 1.0,
+        "the default scale": case.head_dim**-0.5,
+        "1 / head_dim": 1 / case.head_dim,
+        "the scale applied twice": case.scale**2,
+        "the scale's inverse": 1 / case.scale,
+        "exp2 without log2(e)": case.scale * math.log(2),
+        "log2(e) without exp2": case.scale / math.log(2),
+    }
+
+
+def scale_mistake(case: Case, scale: float, name: str = "") -> Mistake:
+    known_as = f" ({name})" if name else ""
+    return Mistake(f"a different scale: {scale:.4g}{known_as}, not {case.scale:.4g}", replace(case, scale=scale))
+
+
+def indexing_mistakes(arrays: Arrays, case: Case) -> Iterator[Mistake]:
+    """These rearrange the inputs, so they explain the output alone, and no gradient."""
+
+    def keys_through(change: Callable[[Any], Any]) -> Callable[[Tensors], Tensors]:
+        return lambda inputs: inputs | {name: change(inputs[name]) for name in "kv"}
+
+    def padded(length: int) -> Callable[[Any], Any]:
+        def pad(x: Any) -> Any:
+            longer = arrays.zeros((*x.shape[:2], length, x.shape[3]), "float32")
+            longer[:, :, : case.kv_seq] = x
+            return longer
+
+        return pad
+
+    if case.seq % case.kv_seq == 0:
+        swapped = replace(case, heads=case.seq, kv_heads=case.kv_seq, seq=case.heads, kv_seq=case.kv_heads)
+        for mask in (NoMask, CausalTopLeft):
+            yield Mistake(
+                "heads and sequence swapped (check LAYOUT)",
+                replace(swapped, mask=mask(swapped.seq, swapped.kv_seq)),
+                lambda inputs: {name: x.swapaxes(1, 2) for name, x in inputs.items()},
+                swaps_axes=True,
+            )
+    if 1 < case.kv_heads < case.heads:
+        order = arrays.arange(0, case.heads) % case.kv_heads
+        ungrouped = replace(case, kv_heads=case.heads)
+        yield Mistake("grouped heads mapped round-robin", ungrouped, keys_through(lambda x: x[:, order]))
+    if case.kv_heads > 1:
+        single = replace(case, kv_heads=1)
+        yield Mistake("every head reads the first key/value head", single, keys_through(lambda x: x[:, :1]))
+    if case.batch > 1:
+        first = keys_through(lambda x: arrays.xp.broadcast_to(x[:1], x.shape))
+        yield Mistake("every batch element reads the first one's keys and values", case, first)
+    if case.head_dim == case.value_dim:
+        yield Mistake("k and v swapped", case, lambda inputs: inputs | {"k": inputs["v"], "v": inputs["k"]})
+    for length in sorted({-(-case.kv_seq // tile) * tile for tile in TILE_SIZES} - {case.kv_seq}):
+        longer = replace(case, kv_seq=length)
+        yield Mistake(f"keys padded to {length}, and the padding not masked", longer, keys_through(padded(length)))

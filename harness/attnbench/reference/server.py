@@ -1,0 +1,118 @@
+"""The requests that the reference answers."""
+
+import math
+from typing import Any
+
+from attnbench.case import build_case
+from attnbench.devices import open_runtime
+from attnbench.devices.base import Runtime
+from attnbench.dtypes import DTYPES
+from attnbench.reference.arrays import open_arrays
+from attnbench.reference.attention import Tensors
+from attnbench.reference.diagnosis import diagnose
+from attnbench.reference.expectation import Expectation
+from attnbench.reference.inputs import edge_inputs, random_inputs
+from attnbench.tensors import GRADIENTS, input_names, output_names, shared_bytes, slots
+from attnbench.worker.area import Area
+from attnbench.worker.serve import BaseServer, Reply
+
+_INPUT_SETS = {"random": random_inputs, "edges": edge_inputs}
+
+
+class Server(BaseServer):
+    runtime: Runtime
+    _area: Area | None = None
+
+    def start(self, device: str, descriptor: int) -> Reply:
+        self._arrays, warning = open_arrays(device)
+        self.runtime, self._descriptor = open_runtime(device), descriptor
+        return {"warning": warning}
+
+    def open(self, case: dict[str, Any], seed: int) -> Reply:
+        self.close()
+        self._case = build_case(case)
+        self._area = Area.create(self.runtime, shared_bytes(self._case), self._descriptor)
+        self._expectations = {
+            name: Expectation(self._arrays, self._case, make(self._arrays, self._case, seed))
+            for name, make in _INPUT_SETS.items()
+        }
+        # Plain attention too is computed now, while no backend holds memory.
+        plain_errors = {
+            name: max(map(found.plain_error, output_names(self._case))) for name, found in self._expectations.items()
+        }
+        expectation = self._expectations["random"]
+        largest = float(abs(expectation.values["out"]).max())
+        self._arrays.release_memory()
+        return {
+            "area": self._area.ticket,
+            "visible_pairs": expectation.visible_pairs,
+            "visible_keys": expectation.visible_keys,
+            "plain_error": plain_errors["random"],
+            "output_step": largest and DTYPES[self._case.dtype].epsilon * 2.0 ** math.floor(math.log2(largest)),
+        }
+
+    def offer(self, layout: str, input_set: str) -> None:
+        """Write the inputs afresh for every call, so that no backend can spoil them for the next."""
+        assert self._area
+        self._slots, self._current = slots(self._case, layout), self._expectations[input_set]
+        for name, value in self._current.inputs.items():
+            self._arrays.write(self.runtime, self._area.address, self._slots[name], value)
+        self._arrays.release_memory()
+
+    def judge(self) -> Reply:
+        expectation, names = self._current, output_names(self._case)
+        self._previous, self._outputs = self._outputs, self._read(names)
+        errors = {name: expectation.error(name, self._outputs[name]) for name in names}
+        worst = max(names, key=lambda name: errors[name] / expectation.limit(name))
+        changed = [name for name in input_names(self._case) if not _equal(self._read((name,)), expectation.inputs)]
+        return {
+            "error": errors[worst],
+            "error_limit": expectation.limit(worst),
+            "changed_inputs": changed,
+            "same_as_before": bool(self._previous) and _equal(self._outputs, self._previous),
+            "all_zero": not any(bool((value != 0).any()) for name, value in self._outputs.items() if name != "lse"),
+        }
+
+    def diagnose(self) -> Reply:
+        """Why the outputs just judged are wrong."""
+        cause, place = diagnose(self._current, self._outputs)
+        return {"cause": cause, "place": place}
+
+    def keep_as_baseline(self) -> None:
+        self._baseline = self._outputs
+
+    def baseline_differences(self) -> Reply:
+        if not self._baseline:
+            return {}
+        ours, theirs = (
+            {name: self._arrays.cast(value, "float32") for name, value in outputs.items()}
+            for outputs in (self._outputs, self._baseline)
+        )
+        found = {"output_diff": float(abs(ours["out"] - theirs["out"]).max())}
+        if self._case.needs_gradients:
+            gap = sum(float(((ours[name] - theirs[name]) ** 2).sum()) for name in GRADIENTS)
+            size = sum(float((theirs[name] ** 2).sum()) for name in GRADIENTS)
+            found["gradient_diff"] = math.sqrt(gap / size) if size else math.inf if gap else 0.0
+        return found
+
+    def end_job(self) -> None:
+        self._outputs: Tensors = {}
+        self._previous: Tensors = {}
+        self._arrays.release_memory()
+
+    def close(self) -> None:
+        self._expectations: dict[str, Expectation] = {}
+        self._baseline: Tensors = {}
+        vars(self).pop("_current", None)
+        if area := self._area:
+            self._area = None
+            area.close()
+        self.end_job()
+
+    def _read(self, names: tuple[str, ...]) -> Tensors:
+        assert self._area
+        return {name: self._arrays.read(self.runtime, self._area.address, self._slots[name]) for name in names}
+
+
+def _equal(these: Tensors, those: Tensors) -> bool:
+    return all(bool((value == those[name]).all()) for name, value in these.items())

@@ -1,0 +1,65 @@
+"""Cutting the score matrix into pieces, so that nothing is quadratic in memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from attnbench.case import Case
+from attnbench.reference.arrays import Arrays
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some batch elements, some key/value heads with their query heads, and some query rows."""
+
+    batch: range
+    kv_heads: range
+    rows: range
+    group: int
+
+    @classmethod
+    def whole(cls, case: Case) -> "Part":
+        return cls(range(case.batch), range(case.kv_heads), range(case.seq), case.group)
+
+    @property
+    def heads(self) -> range:
+        return range(self.kv_heads.start * self.group, self.kv_heads.stop * self.group)
+
+    def extent(self, name: str) -> tuple[range, ...]:
+        """The leading axes that this part spans in the named tensor."""
+        return (self.batch, self.kv_heads) if name in ("k", "v", "dk", "dv") else (self.batch, self.heads, self.rows)
+
+    def index(self, name: str, within: "Part | None" = None) -> tuple[slice, ...]:
+        """Where this part lies in the named tensor, or in the piece of it that covers `within`."""
+        own = self.extent(name)
+        starts = [axis.start for axis in within.extent(name)] if within else [0] * len(own)
+        return tuple(slice(axis.start - start, axis.stop - start) for axis, start in zip(own, starts, strict=True))
+
+    def indices(self, arrays: Arrays, kv_seq: int) -> list[Any]:
+        """b, h, i and j, each along its own axis."""
+        spans = (self.batch, self.heads, self.rows, range(kv_seq))
+        shapes = [[-1 if n == axis else 1 for n in range(4)] for axis in range(4)]
+        return [arrays.arange(span.start, span.stop).reshape(shape) for span, shape in zip(spans, shapes, strict=True)]
+
+
+def tiles(arrays: Arrays, case: Case, part: Part) -> Iterator[Part]:
+    room = max(1, arrays.tile_elements // case.kv_seq)
+    rows = max(1, min(len(part.rows), room // case.group))
+    slices = max(1, room // max(rows * case.group, case.head_dim, case.value_dim))
+    kv_heads = min(len(part.kv_heads), slices)
+    for pieces in product(_cut(part.batch, slices // kv_heads), _cut(part.kv_heads, kv_heads), _cut(part.rows, rows)):
+        yield Part(*pieces, case.group)
+
+
+def seen_keys(case: Case, indices: list[Any]) -> Any:
+    """The mask on a tile: full along queries and keys, and along batch and heads only where it varies."""
+    b, h, i, j = indices
+    seen = case.mask.visible(b, h, i, j)
+    if "bool" not in str(getattr(seen, "dtype", type(seen))):
+        raise TypeError(f"the mask {case.mask} must return booleans")
+    return seen & (i >= 0) & (j >= 0)
+
+
+def _cut(span: range, size: int) -> list[range]:
+    return [span[start : start + size] for start in range(0, len(span), size)]

@@ -1,0 +1,1 @@
+"""What people read. Everything here works from rows alone."""

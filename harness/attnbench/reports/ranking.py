@@ -1,0 +1,37 @@
+"""Who is fastest, who ties, and who ran the same kernel."""
+
+from attnbench.results.columns import Row, split_list
+
+_RUN_TO_RUN_NOISE = 0.01  # an interval from one run cannot see this
+_MAIN_KERNEL_SHARE = 0.1
+_TELLING_NAME = 48  # generated kernels with short names, such as "fusion", share the name and nothing else
+
+
+def ranked(rows: list[Row]) -> list[tuple[int, Row]]:
+    """Fastest first. A row shares the rank of the first row of its group, if it cannot be told from that row."""
+    ranks: list[tuple[int, Row]] = []
+    leader = 0
+    for position, row in enumerate(sorted(rows, key=lambda row: row["time_ms"])):
+        if ranks and not _ties(ranks[leader][1], row):
+            leader = position
+        ranks.append((leader + 1, row))
+    return ranks
+
+
+def same_kernel_as(row: Row, others: list[Row]) -> Row | None:
+    kernels = _main_kernels(row)
+    if not kernels or min(map(len, kernels)) < _TELLING_NAME:
+        return None
+    return next(
+        (other for other in others if other["backend"] != row["backend"] and _main_kernels(other) == kernels), None
+    )
+
+
+def _ties(faster: Row, slower: Row) -> bool:
+    overlap = slower["time_low_ms"] <= faster["time_high_ms"]
+    return overlap or slower["time_ms"] <= faster["time_ms"] * (1 + _RUN_TO_RUN_NOISE)
+
+
+def _main_kernels(row: Row) -> set[str]:
+    pairs = zip(split_list(row["kernels"]), split_list(row["kernel_ms"]), strict=False)
+    return {name for name, time in pairs if float(time) >= _MAIN_KERNEL_SHARE * row["time_ms"]}

@@ -1,0 +1,1 @@
+"""The result CSV: its columns, and the file."""

@@ -1,0 +1,156 @@
+"""The requests that a backend's worker answers, in the order in which they come."""
+
+import gc
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+from attnbench import authoring
+from attnbench.case import build_case
+from attnbench.devices import open_runtime
+from attnbench.devices.base import HostTimer, Runtime
+from attnbench.frameworks import FRAMEWORKS, Outputs, Program, open_framework
+from attnbench.worker.area import Area
+from attnbench.worker.job import Job, Malformed
+from attnbench.worker.plugin import Plugin, PluginError
+from attnbench.worker.serve import BaseServer, Reply, brief
+from attnbench.worker.timing import Timing
+
+_LATE_WORK_S = 0.3
+
+
+class Server(BaseServer):
+    runtime: Runtime
+    _path: Path | None = None
+    _plugin: Plugin | None = None
+    _job: Job | None = None
+    _area: Area | None = None
+    _outputs: Outputs | None = None
+    _timing: Timing | None = None
+
+    def start(self, device: str, framework: str | None) -> None:
+        """Import the framework ahead of the plugin, so that its time is not held against the plugin's timeout."""
+        self._device = device
+        self._compiled: dict[str, tuple[Program, dict[str, list[str]]]] = {}
+        if framework in FRAMEWORKS:
+            authoring.context.framework = open_framework(framework, device)
+
+    def load(self, path: str, libraries: list[str]) -> Reply:
+        self._path = Path(path)
+        self._plugin = Plugin(self._path)
+        self._framework = authoring.context.framework = open_framework(self._plugin.framework, self._device)
+        self.runtime = open_runtime(self._device)
+        self._timer, timer_warning = self.runtime.timer()
+        gc.freeze()  # later collections then skip the millions of objects that the imports made
+        imported = {name: getattr(sys.modules.get(name), "__version__", None) for name in libraries}
+        return {
+            "framework": self._plugin.framework,
+            "layout": self._plugin.layout,
+            "versions": self._framework.versions() | {name: str(found) for name, found in imported.items() if found},
+            "timer_warning": timer_warning,
+        }
+
+    def warm_up(self, job: dict[str, Any], card_lock: str) -> None:
+        """Compile and tune on stand-in inputs, while other workers do the same."""
+        with self.runtime.taking_turns(card_lock, lambda waiting: self._send({"waiting": waiting})):
+            self._build(job, area=None).call()
+            self.close()
+
+    def open(self, job: dict[str, Any], area: dict[str, Any]) -> None:
+        self._area = Area(self.runtime, area)
+        self._job = self._build(job, self._area)
+
+    def run(self) -> Reply:
+        """One call on the inputs that the reference has offered."""
+        assert self._job and self._area
+        self._outputs = None
+        self._job.load_inputs(self._area.address)
+        self._outputs = self._job.call()
+        self._job.store(self._outputs, self._area.address)
+        return {"notes": authoring.context.notes}
+
+    def hand_over_again(self) -> None:
+        """The last call's outputs once more: they differ if something was still writing them."""
+        assert self._job and self._area and self._outputs
+        if threading.active_count() > 1:
+            time.sleep(_LATE_WORK_S)
+        self._job.store(self._outputs, self._area.address)
+
+    def time_device(self, cold: bool, sustained: bool) -> Reply:
+        assert self._job and self._area
+        self._outputs = None
+        self._compilations = self._framework.compilations()
+        self._timing = Timing(self._job, self._area.address, cold, sustained)
+        figures = self._timing.device_figures(self._timer)
+        if not figures["computed"]:  # the work was done elsewhere, and only the host's clock saw it
+            figures = self._timing.device_figures(HostTimer()) | {"computed": False}
+        return figures
+
+    def time_host(self) -> Reply:
+        assert self._job and self._timing
+        return self._timing.host_figures() | {
+            "peak_bytes": self._framework.peak_bytes(self._job.program, self._job.inputs),
+            "compiled": self._framework.compilations() != self._compilations,
+        }
+
+    def close(self) -> None:
+        """Leave the device's memory to the next worker."""
+        self._job = self._outputs = self._timing = None
+        if area := self._area:
+            self._area = None
+            self.runtime.synchronize()
+            area.close()
+        gc.collect()
+        gc.freeze()
+        self._framework.release_memory()
+        self.runtime.release_memory()
+
+    def forget(self) -> None:
+        self._compiled.clear()
+        self._framework.forget_programs()
+        gc.unfreeze()
+        self.close()
+
+    def _build(self, request: dict[str, Any], area: Area | None) -> Job:
+        """`prepare` runs again before the measurement, since another case's may have changed the plugin's globals."""
+        assert self._plugin
+        case, key = build_case(request["case"]), request["key"]
+        authoring.context.notes = {}
+        self._framework.configure(case)
+        kernel = self._plugin.kernel(case, request["options"])
+        self._framework.configure(case)  # `prepare` may have imported a compiler
+        job = Job(self._framework, self.runtime, case, kernel, self._plugin.layout)
+        if area:
+            job.load_inputs(area.address)
+        else:
+            job.fill_with_noise()
+        if key in self._compiled:
+            job.program, authoring.context.notes = self._compiled[key]
+        else:
+            job.program = self._framework.program(kernel, case, job.inputs)
+            if self._framework.compiles_ahead:
+                self._compiled[key] = job.program, authoring.context.notes
+        return job
+
+    def _explain(self, error: BaseException) -> tuple[str, str]:
+        if isinstance(error, Malformed):
+            return "wrong", str(error)
+        if isinstance(error, PluginError):
+            return "error", str(error)
+        for line in str(error).splitlines():
+            if self._plugin and any(refusal in line for refusal in self._plugin.refusals):
+                return "unsupported", brief(line)
+        status, reason = super()._explain(error)
+        if status != "error":
+            return status, reason
+        if isinstance(error, NotImplementedError):
+            return "unsupported", reason
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if frame.filename == str(self._path)]
+        in_library_import = any(frame.name == "<module>" and frame not in own for frame in frames)
+        if isinstance(error, ImportError) or (self._plugin is None and in_library_import):
+            return "unavailable", reason
+        return status, f"{reason} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else reason

@@ -1,0 +1,73 @@
+"""Loading a plugin file, and holding it to the protocol."""
+
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+from attnbench.case import FEATURES, Case, features_needed
+from attnbench.errors import Unsupported
+from attnbench.frameworks import FRAMEWORKS, Kernel
+from attnbench.tensors import LAYOUTS, storage_layout
+
+
+class PluginError(Exception):
+    pass
+
+
+class Plugin:
+    def __init__(self, path: Path) -> None:
+        self._module = module = _execute(path)
+        self.framework = _declared(module, "FRAMEWORK", FRAMEWORKS)
+        self.layout = _declared(module, "LAYOUT", LAYOUTS)
+        self.features = _strings(module, "FEATURES")
+        self.refusals = _strings(module, "REFUSALS")
+        if strange := set(self.features) - set(FEATURES):
+            raise PluginError(f"FEATURES has {', '.join(sorted(strange))}; choose from {', '.join(FEATURES)}")
+        if not hasattr(module, "prepare") and not hasattr(module, "run"):
+            raise PluginError("define run(q, k, v) or prepare(case)")
+
+    def kernel(self, case: Case, options: dict[str, Any]) -> Kernel:
+        if missing := [feature for feature in features_needed(case) if feature not in self.features]:
+            raise Unsupported(f"its FEATURES lack {', '.join(missing)}")
+        made = self._module.prepare(case, **options) if hasattr(self._module, "prepare") else self._module.run
+        forward, backward = made if isinstance(made, tuple) else (made, getattr(self._module, "backward", None))
+        if not callable(forward):
+            raise PluginError(f"prepare must return a function of q, k and v, not {type(forward).__name__}")
+        return Kernel(forward, backward, transposed=storage_layout(case, self.layout) != self.layout)
+
+
+class _Siblings(importlib.abc.MetaPathFinder):
+    """Finds modules beside the plugin, after the installed ones, and never the plugin itself."""
+
+    def __init__(self, plugin: Path) -> None:
+        self._plugin = plugin
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        if path is not None or name == self._plugin.stem:
+            return None
+        return importlib.machinery.PathFinder.find_spec(name, [str(self._plugin.parent)])
+
+
+def _execute(path: Path) -> Any:
+    sys.meta_path.append(_Siblings(path))
+    spec = importlib.util.spec_from_file_location("_attnbench_plugin", path)
+    assert spec and spec.loader
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    # Not through the loader, whose bytecode cache misses an edit made within the same second.
+    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _declared(module: Any, name: str, choices: tuple[str, ...]) -> str:
+    value = getattr(module, name, None)
+    if value not in choices:
+        raise PluginError(f"set {name} to one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def _strings(module: Any, name: str) -> tuple[str, ...]:
+    value = getattr(module, name, ())
+    return (value,) if isinstance(value, str) else tuple(value)
