@@ -1,5 +1,6 @@
 """What the torch-sdpa backends share."""
 
+import contextlib
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -30,8 +31,10 @@ def sdpa(case: attnbench.Case, kernel: str | None, repeat_kv: bool) -> Callable[
     repeats = case.group if repeat_kv else 1
     grouped, scale = case.group > repeats, case.scale
     mask, is_causal = _mask(case, kernel, grouped)
-    if kernel in CHECKS and (reason := _refusal(case, kernel, mask, is_causal, grouped)):
-        raise attnbench.Unsupported(reason)
+    if attnbench.device() == "cuda" and kernel in CHECKS:
+        dense = mask if type(mask) is torch.Tensor else None
+        if not _accepts(case, kernel, dense, is_causal, grouped):
+            raise attnbench.Unsupported(_why_refused(case, dense, is_causal, grouped))
 
     def run(q: Any, k: Any, v: Any) -> Any:
         if repeats > 1:
@@ -53,7 +56,7 @@ def _mask(case: attnbench.Case, kernel: str | None, grouped: bool) -> tuple[Any,
     if (
         case.mask == "causal"
         and case.seq < case.kv_seq
-        and any(not _refusal(case, name, None, False, grouped) for name in takers)
+        and any(_accepts(case, name, None, False, grouped) for name in takers)
     ):
         from torch.nn.attention.bias import causal_lower_right
 
@@ -62,26 +65,25 @@ def _mask(case: attnbench.Case, kernel: str | None, grouped: bool) -> tuple[Any,
     return attnbench.dense_mask(case), False
 
 
-def _refusal(case: attnbench.Case, kernel: str, mask: Any, is_causal: bool, grouped: bool) -> str | None:
-    """PyTorch's reason for not using the kernel. It gives that as a warning, and only when asked."""
-    if attnbench.device() != "cuda":
-        return None
+def _accepts(case: attnbench.Case, kernel: str, mask: Any, is_causal: bool, grouped: bool) -> bool:
+    return CHECKS[kernel](cuda.SDPAParams(*_stand_ins(case, grouped), mask, 0.0, is_causal, grouped))
 
-    def stand_in(heads: int, seq: int, dim: int) -> Any:
-        row = torch.empty(dim, dtype=getattr(torch, case.dtype), device="cuda", requires_grad=case.needs_gradients)
-        return row.expand(case.batch, heads, seq, dim)
 
-    kv_heads = case.kv_heads if grouped else case.heads
-    q = stand_in(case.heads, case.seq, case.head_dim)
-    k, v = stand_in(kv_heads, case.kv_seq, case.head_dim), stand_in(kv_heads, case.kv_seq, case.value_dim)
-    dense = mask if type(mask) is torch.Tensor else None
-    with warnings.catch_warnings(record=True) as reasons:
+def _why_refused(case: attnbench.Case, mask: Any, is_causal: bool, grouped: bool) -> str:
+    """PyTorch's error says only that no kernel is left. Its reasons come as warnings."""
+    with warnings.catch_warnings(record=True) as caught, contextlib.suppress(RuntimeError):
         warnings.simplefilter("always")
-        if CHECKS[kernel](cuda.SDPAParams(q, k, v, dense, 0.0, is_causal, grouped), True):
-            return None
-    text = " ".join(str(reason.message).partition(" (Triggered internally")[0] for reason in reasons)
-    return (
-        "no grouped heads; try the option repeat_kv"
-        if grouped and "num_heads" in text
-        else text or "PyTorch refuses it"
+        scaled_dot_product_attention(*_stand_ins(case, grouped), mask, is_causal=is_causal, enable_gqa=grouped)
+    texts = [str(warning.message).partition(" (Triggered internally")[0] for warning in caught]
+    reason = " ".join(text for text in texts if "not used because" not in text and "disabled" not in text)
+    return "no grouped heads; try the option repeat_kv" if "num_heads" in reason else reason or "PyTorch refuses it"
+
+
+def _stand_ins(case: attnbench.Case, grouped: bool) -> list[Any]:
+    kv_heads = case.kv_heads if grouped else case.heads
+    shapes = (
+        (case.heads, case.seq, case.head_dim),
+        *((kv_heads, case.kv_seq, n) for n in (case.head_dim, case.value_dim)),
     )
+    like = {"dtype": getattr(torch, case.dtype), "device": "cuda", "requires_grad": case.needs_gradients}
+    return [torch.empty(shape[-1], **like).expand(case.batch, *shape) for shape in shapes]

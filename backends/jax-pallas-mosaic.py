@@ -32,4 +32,13 @@ def prepare(case: attnbench.Case, block_q: int = 64, block_kv: int | None = None
         compute_wgs_bwd=2,
         **backward_blocks,
     )
-    return lambda q, k, v: attention(q * case.scale, k, v, config)  # the kernel has no scale
+
+    def run(q: Any, k: Any, v: Any) -> Any:
+        try:
+            return attention(q * case.scale, k, v, config)  # the kernel has no scale
+        except ValueError as error:
+            if "Expected dtypes to match" in str(error):
+                raise attnbench.Unsupported("this JAX declares the kernel's buffers as float16") from None
+            raise
+
+    return run

@@ -101,6 +101,29 @@ def compare(
     raise typer.Exit(comparison.show_plan() if dry_run else comparison.run(out, resume, overwrite, require_gates))
 
 
+@app.command()
+@with_case_options
+def check(
+    targets: Annotated[
+        list[str] | None, Argument(metavar="[BACKEND|FILE.py]...", help="Names may be globs. Default: all built-ins.")
+    ] = None,
+    backend: Annotated[list[str] | None, Option(metavar="NAME|FILE.py", help="The same, as for compare.")] = None,
+    device: Device = None,
+    gpu: Gpu = None,
+    timeout: Timeout = 600,
+    seed: Seed = 0,
+    python: Pythons = None,
+    import_path: ImportPaths = None,
+    **axes: Any,
+) -> None:
+    """Run the conformance suite. Nothing is timed; the case options narrow it."""
+    from attnbench.cli.check import run_check
+    from attnbench.cli.common import Common
+
+    common = Common(device, gpu, timeout, seed, python or [], import_path or [])
+    raise typer.Exit(run_check(common, [*(targets or []), *(backend or [])], parse_options(axes)))
+
+
 @app.command(name="list")
 def list_builtins() -> None:
     """Show the built-in backends, scenarios and masks."""

@@ -40,7 +40,7 @@ def doubts_about(row: Row, findings: Findings, device: Device) -> Iterator[str]:
         yield "kernels differ between calls: the median mixes different work; finish tuning on the first call"
     if row["throttling"]:
         remedy = "compare it with other sustained rows only" if row["load"] == "sustained" else "let it cool, and rerun"
-        yield f"throttled: the card lowered its clock ({', '.join(sorted(findings.health.throttling))}); {remedy}"
+        yield f"throttled: the card lowered its clock ({', '.join(findings.health.throttling)}); {remedy}"
     if findings.shared_device:
         yield "card in use: another process holds it; find that with nvidia-smi, and rerun when it has gone"
     if row["time_high_ms"] - row["time_low_ms"] > _WIDE_INTERVAL * row["time_ms"]:

@@ -1,6 +1,5 @@
 """Turning what was found about a job into its row."""
 
-import statistics
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -82,7 +81,7 @@ def make_row(job: Job, settings: Settings, loaded: Loaded | None, findings: Find
         row["moved_bytes"] = least_traffic(case, reference["visible_keys"])
     if findings.differences and settings.baseline:
         row |= findings.differences | {"baseline": str(settings.baseline), "output_step": reference["output_step"]}
-    notes = {"mask_path": [], "detail": [], "warnings": []} | findings.notes
+    notes = {"warnings": [], **findings.notes}
     if case.mask == "none":
         notes["mask_path"] = []
     if not failure:
@@ -102,8 +101,8 @@ def _timing_columns(job: Job, row: Row, findings: Findings) -> Row:
         "gb_per_s": row["moved_bytes"] / times["time_ms"] / 1e6,
         "kernels": LIST_SEPARATOR.join(times["kernel_times"]),
         "kernel_ms": LIST_SEPARATOR.join(f"{value:.6g}" for value in times["kernel_times"].values()),
-        "clock_mhz": statistics.median_low(health.clocks_mhz) if health.clocks_mhz else None,
-        "throttling": LIST_SEPARATOR.join(sorted(health.throttling)),
+        "clock_mhz": health.clock_mhz or None,
+        "throttling": LIST_SEPARATOR.join(health.throttling),
     }
     if looks_cached(times):
         columns["queued_ms"] = None

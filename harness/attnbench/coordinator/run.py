@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
@@ -18,7 +18,7 @@ from attnbench.planning.plan import Job
 from attnbench.results.columns import Row
 from attnbench.tensors import shared_bytes
 
-_CASES_IN_A_ROUND = 32  # bounds both the compiled code that workers hold and the work that an interrupt loses
+_CASES_IN_A_ROUND = 100  # bounds both the compiled code that workers hold and the work that an interrupt loses
 _COPIES_OF_A_CASE = 4  # the shared area, the reference's two input sets, and the backend's
 
 
@@ -52,7 +52,7 @@ class Run:
 
     def run(self, jobs: list[Job]) -> None:
         self._alone = False
-        cases = list(_by_case([job for job in jobs if self._is_feasible(job)]))
+        cases = _by_case([job for job in jobs if self._is_feasible(job)])
         for start in range(0, len(cases), _CASES_IN_A_ROUND):
             batch = cases[start : start + _CASES_IN_A_ROUND]
             if start:
@@ -172,6 +172,8 @@ class Run:
             self._on_row(job, make_row(job, self._settings, self._workers.loaded.get(job.backend), findings, failure))
 
 
-def _by_case(jobs: list[Job]) -> Iterator[tuple[Case, list[Job]]]:
-    for case, group in itertools.groupby(jobs, key=lambda job: job.case):
-        yield case, list(group)
+def _by_case(jobs: list[Job]) -> list[tuple[Case, list[Job]]]:
+    groups: dict[Case, list[Job]] = {}
+    for job in jobs:
+        groups.setdefault(job.case, []).append(job)
+    return list(groups.items())

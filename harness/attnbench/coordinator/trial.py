@@ -50,6 +50,8 @@ class Trial:
 
     def _time(self) -> None:
         settings, findings = self._settings, self._findings
+        if settings.load == "rested":
+            settings.device.cool_down()
         with settings.device.watch() as findings.health:
             times = self._ask("time_device", cold=settings.cache == "cold", sustained=settings.load == "sustained")
         findings.shared_device = settings.device.process_count() > self._workers.count()

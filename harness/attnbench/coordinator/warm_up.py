@@ -5,7 +5,7 @@ import contextlib
 import statistics
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import psutil
@@ -53,9 +53,8 @@ class WarmUp:
         self._threads: list[tuple[Backend | None, threading.Thread]] = []
         self._spare = {backend: workers.lanes(backend) for backend in self._queues}
         self._memory = workers.settings.device.memory_bytes
-        largest = max(shared_bytes(job.case) for job in jobs)
-        self._slot_count = max(1, min(usable_cores(), self._memory // (2 * largest)))
-        self._slots = threading.Semaphore(self._slot_count)
+        self._room = threading.Condition()
+        self._bytes_in_hand: list[int] = []
 
     def run(self) -> None:
         try:
@@ -65,8 +64,8 @@ class WarmUp:
             while (busy := self._busy()) or self._finished:
                 while self._finished:
                     self._on_done(*self._finished.popleft())
-                if len(busy) < self._slot_count and (backend := self._most_behind(busy)):
-                    self._add_lane(backend)
+                if len(busy) < usable_cores() and (behind := self._most_behind(busy)):
+                    self._add_lane(behind)
                 time.sleep(_TICK_S)
         except BaseException:
             self._workers.kill_all()
@@ -94,18 +93,34 @@ class WarmUp:
 
     def _drain(self, backend: Backend, lane: Process | None) -> None:
         while True:
-            with self._slots:
-                try:
-                    job = self._queues[backend].popleft()
-                except IndexError:
-                    return
-                try:
+            try:
+                job = self._queues[backend].popleft()
+            except IndexError:
+                return
+            try:
+                with self._admitted(shared_bytes(job.case)):
                     lane = lane if lane and lane.alive else self._workers.start(backend)
                     warm = warm_up_one(self._workers, job, lane)
-                    self._durations[backend].append(warm.setup_s)
-                    self._finished.append((job, warm))
-                except Failure as failure:
-                    self._finished.append((job, failure))
+                self._durations[backend].append(warm.setup_s)
+                self._finished.append((job, warm))
+            except Failure as failure:
+                self._finished.append((job, failure))
+
+    @contextlib.contextmanager
+    def _admitted(self, nbytes: int) -> Iterator[None]:
+        """One job for each core, and only as many as leave most of the memory for their scratch space."""
+        held = self._bytes_in_hand
+        with self._room:
+            self._room.wait_for(
+                lambda: not held or (len(held) < usable_cores() and sum(held) + nbytes < self._memory / 3)
+            )
+            held.append(nbytes)
+        try:
+            yield
+        finally:
+            with self._room:
+                held.remove(nbytes)
+                self._room.notify_all()
 
     def _most_behind(self, busy: list[Backend | None]) -> Backend | None:
         """The backend that another worker would help most, if it would repay that worker's start."""

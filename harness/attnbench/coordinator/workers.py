@@ -7,7 +7,7 @@ import tempfile
 import threading
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 from attnbench.case import properties
 from attnbench.coordinator.process import Failure, Process
@@ -17,6 +17,7 @@ from attnbench.planning.backends import Backend
 from attnbench.planning.plan import Job
 
 _LEAST_PATIENCE_S = 600  # for the harness's own work: importing a framework, computing a reference
+_NO_SPINNING = {"OPENBLAS_THREAD_TIMEOUT": "4"}  # or the reference's idle threads would burn cores while a row is timed
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,7 @@ class Workers:
         self._spawning = threading.Lock()
         self._closed = False
         self._log_names: collections.Counter[str] = collections.Counter()
-        # Nameless, so it needs no /dev/shm and nothing can be left behind.
-        if hasattr(os, "memfd_create"):
-            self._shared = os.fdopen(os.memfd_create("attnbench"), "rb")
-        else:
-            self._shared = tempfile.TemporaryFile()  # noqa: SIM115
+        self._shared = _nameless_file()
 
     def lanes(self, backend: Backend) -> list[Process]:
         """The backend's live workers. It has several only when compiling on one core would be slow."""
@@ -64,7 +61,7 @@ class Workers:
         lane = None
         try:
             with self._spawning:
-                lane = self._spawn(backend.name, backend.python, "attnbench.worker.backend", backend.import_path)
+                lane = self._spawn(backend.name, backend.python, "attnbench.worker.backend", _path_for(backend))
                 self._lanes[backend].append(lane)
             hint = backend.declared("FRAMEWORK")
             lane.call("start", self.patience_s, device=self.settings.device.kind, framework=hint)
@@ -124,18 +121,16 @@ class Workers:
             self._reference.stop()
         self._reference_ready = False
         with self._spawning:
-            self._reference = self._spawn("_reference", sys.executable, "attnbench.reference.server", [])
+            self._reference = self._spawn("_reference", sys.executable, "attnbench.reference.server", _NO_SPINNING)
         arguments = {"device": self.settings.device.kind, "descriptor": self._shared.fileno()}
         self.reference_warning = self._reference.call("start", self.patience_s, **arguments)["warning"]
         self._reference_ready = True
 
-    def _spawn(self, name: str, python: str, server: str, import_path: list[str]) -> Process:
+    def _spawn(self, name: str, python: str, server: str, variables: dict[str, str]) -> Process:
         if self._closed:
             raise Failure("crashed", "the run was stopped")
         device = self.settings.device
-        environment = worker_environment(device.kind) | dict(os.environ) | device.environment()
-        if import_path:
-            environment["PYTHONPATH"] = os.pathsep.join(filter(None, [*import_path, environment.get("PYTHONPATH")]))
+        environment = worker_environment(device.kind) | dict(os.environ) | device.environment() | variables
         self._log_names[name] += 1
         number = f".{self._log_names[name]}" if self._log_names[name] > 1 else ""
         log = self.settings.log_folder / f"{name}{number}.log"
@@ -149,6 +144,16 @@ class ReferenceFailure(Failure):
 def request_for(job: Job) -> dict[str, Any]:
     variant = job.contender.variant
     return {"key": f"{job.case.id} {variant.name}", "case": properties(job.case), "options": variant.options}
+
+
+def _path_for(backend: Backend) -> dict[str, str]:
+    folders = [*backend.import_path, os.environ.get("PYTHONPATH")]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, folders))} if backend.import_path else {}
+
+
+def _nameless_file() -> BinaryIO:
+    """It needs no room in /dev/shm, and cannot be left behind."""
+    return os.fdopen(os.memfd_create("attnbench"), "rb") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 
 
 def _stop(processes: list[Process]) -> None:

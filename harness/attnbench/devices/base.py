@@ -12,8 +12,8 @@ from typing import ClassVar
 class Health:
     """What a device's sensors showed while it was timed."""
 
-    clocks_mhz: list[int] = field(default_factory=list)
-    throttling: set[str] = field(default_factory=set)
+    clock_mhz: int = 0  # where it is not known
+    throttling: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +44,9 @@ class Device:
     def process_count(self) -> int:
         """How many processes hold the device, as far as it can tell."""
         return 0
+
+    def cool_down(self) -> None:
+        """Wait a moment for the device to recover from earlier work."""
 
     @contextlib.contextmanager
     def watch(self) -> Iterator[Health]:
@@ -96,6 +99,9 @@ class Runtime(ABC):
 
     def rest(self, busy_s: float) -> None:  # noqa: B027
         """Idle for long enough, after this much work, to stay off the power limit."""
+
+    def hold_pool(self, address: int) -> None:  # noqa: B027
+        """If the address came from a pool of the driver's, have that pool keep its memory until `release_memory`."""
 
     def release_memory(self) -> None:  # noqa: B027
         """Return what the driver pools for this process."""

@@ -17,8 +17,8 @@ def open_framework(name: str, device: str) -> Framework:
 def worker_environment(device: str) -> dict[str, str]:
     """Settings that frameworks read on import. The user's own environment overrides them."""
     return {
-        "JAX_PLATFORMS": device,
-        # Otherwise JAX takes 75% of the card at once, and never returns what its pool grew to.
+        "JAX_PLATFORMS": device if device == "cpu" else f"{device},cpu",
+        # Otherwise JAX takes 75% of the card at once, and never returns what its own pool grew to.
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async",
         "XLA_CLIENT_MEM_FRACTION": "0.95",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from attnbench.errors import InputError
 
@@ -43,6 +43,10 @@ class Mask:
     def per_head(self) -> bool:
         """Whether the mask differs between heads."""
         return False
+
+    if TYPE_CHECKING:  # each kind has its own parameters
+
+        def __getattr__(self, parameter: str) -> Any: ...
 
     def __str__(self) -> str:
         return ":".join(map(str, [self.kind, *self._arguments()]))

@@ -1,4 +1,4 @@
-"""What the coordinator knows of a backend. It reads the plugin's source, because running it would import a framework."""
+"""What the coordinator knows of a backend. It only reads the plugin: running it would import a framework."""
 
 import ast
 import contextlib
@@ -44,6 +44,12 @@ class Backend:
                 with contextlib.suppress(ValueError, TypeError, AttributeError):
                     return ast.literal_eval(node.value)  # type: ignore[attr-defined]
         return default
+
+    @property
+    def is_bare(self) -> bool:
+        """It has no `prepare`, and so cannot know the mask."""
+        names = ("name", "id", "asname")
+        return not any(getattr(node, key, None) == "prepare" for node in ast.walk(self._syntax) for key in names)
 
     def runs_on(self, device_kind: str) -> bool:
         return device_kind in self.declared("DEVICES", (device_kind,))

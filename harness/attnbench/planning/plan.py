@@ -65,8 +65,9 @@ def make_plan(
     with located(scenario.source):
         known = {backend.name: backend for backend in (*select_backends(builtin_backends()), *listed, *backends)}
         for grid in scenario.variants:
-            if not fnmatch.filter(known, grid.backend):
+            if not (names := fnmatch.filter(known, grid.backend)):
                 raise InputError(f"{grid.place}: {unknown('backend', grid.backend, known)}")
+            grid.expand(known[names[0]], scenario.presets)  # a mistake shows even if this run leaves the entry out
 
         def contenders_of(backend: Backend) -> list[Contender]:
             variants = variants_of(backend, scenario.variants, scenario.presets, all_variants)

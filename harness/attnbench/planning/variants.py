@@ -55,10 +55,9 @@ class VariantGrid:
 def variants_of(backend: Backend, grids: list[VariantGrid], presets: Presets, with_optional: bool) -> list[Variant]:
     found: dict[str, Variant] = {}
     for grid in grids:
-        if not fnmatch.fnmatchcase(backend.name, grid.backend):
+        if not fnmatch.fnmatchcase(backend.name, grid.backend) or (grid.optional and not with_optional):
             continue
-        variants = grid.expand(backend, presets)  # even if it is left out: a mistake in it should show now
-        for variant in variants if with_optional or not grid.optional else []:
+        for variant in grid.expand(backend, presets):
             if found.setdefault(variant.name, variant) != variant:
                 raise InputError(f"{grid.place}: {backend.name} has two variants named {variant.name!r}. Rename one.")
     return list(found.values()) or [Variant()]

@@ -92,10 +92,10 @@ class _Computation:
         top = xp.amax(scores, -1)
         top = xp.where(xp.isfinite(top), top, 0.0)
         self.answer.largest_logit = max(self.answer.largest_logit, float(abs(top).max()))
-        weights = xp.exp(scores - top[..., None])
+        weights = self.round(xp.exp(self.round(scores - top[..., None])))
         total = weights.sum(-1)
         self._put(self.answer.values, "lse", top + xp.log(total))
-        weights /= xp.where(total > 0, total, 1.0)[..., None]
+        weights /= xp.where(total > 0, self.round(total), 1.0)[..., None]
         return self._by_group(self.round(weights))
 
     def _add_gradients(self, q: Any, k: Any, v: Any, p: Any, out: Any, squashed: Any, flows: Any) -> None:

@@ -17,7 +17,7 @@ from attnbench.tensors import GRADIENTS, output_names
 _SCREENED_ROWS = 64
 _VERIFIED = 3
 _BETTER_BY = 4  # a cause must fit this much better than the right answer does
-_LOWER_PRECISIONS = {10: "float16 or TF32", 7: "bfloat16", 3: "float8"}
+_LOWER_PRECISIONS = {3: "float8", 7: "bfloat16", 10: "float16 or TF32"}
 
 
 def diagnose(expectation: Expectation, outputs: Tensors) -> tuple[str | None, str]:

@@ -10,7 +10,7 @@ from attnbench.reference.attention import Tensors, attend
 from attnbench.reference.tiles import Part
 from attnbench.tensors import output_names
 
-_EPSILONS = 2.5
+_EPSILONS = 3.0
 _EPSILONS_FOR_EACH_LOGIT = 0.5  # a rounded logit moves its weight in proportion to its size
 _PLAIN_MULTIPLE = 2.0
 _NEGLIGIBLE = 1e-4  # rows this far below the tensor's typical row are judged against that size

@@ -22,6 +22,10 @@ _INPUT_SETS = {"random": random_inputs, "edges": edge_inputs}
 class Server(BaseServer):
     runtime: Runtime
     _area: Area | None = None
+    _expectations: dict[str, Expectation]
+    _outputs: Tensors
+    _previous: Tensors
+    _baseline: Tensors
 
     def start(self, device: str, descriptor: int) -> Reply:
         self._arrays, warning = open_arrays(device)
@@ -54,7 +58,7 @@ class Server(BaseServer):
     def offer(self, layout: str, input_set: str) -> None:
         """Write the inputs afresh for every call, so that no backend can spoil them for the next."""
         assert self._area
-        self._slots, self._current = slots(self._case, layout), self._expectations[input_set]
+        self._slots, self._input_set = slots(self._case, layout), input_set
         for name, value in self._current.inputs.items():
             self._arrays.write(self.runtime, self._area.address, self._slots[name], value)
         self._arrays.release_memory()
@@ -96,18 +100,19 @@ class Server(BaseServer):
         return found
 
     def end_job(self) -> None:
-        self._outputs: Tensors = {}
-        self._previous: Tensors = {}
+        self._outputs, self._previous = {}, {}
         self._arrays.release_memory()
 
     def close(self) -> None:
-        self._expectations: dict[str, Expectation] = {}
-        self._baseline: Tensors = {}
-        vars(self).pop("_current", None)
+        self._expectations, self._baseline = {}, {}
         if area := self._area:
             self._area = None
             area.close()
         self.end_job()
+
+    @property
+    def _current(self) -> Expectation:
+        return self._expectations[self._input_set]
 
     def _read(self, names: tuple[str, ...]) -> Tensors:
         assert self._area

@@ -13,9 +13,9 @@ _LOG_PERIOD_S = 10
 
 
 class Display:
-    def __init__(self, total: int, log_rows: bool = True) -> None:
+    def __init__(self, total: int, for_timing: bool = True) -> None:
         self._console = console(stderr=True)
-        self._total, self._done, self._log_rows = total, 0, log_rows
+        self._total, self._done, self._for_timing = total, 0, for_timing
         self._warned: set[str] = set()
         self._last_line = 0.0
         self._began = time.monotonic()
@@ -53,9 +53,10 @@ class Display:
     def row(self, row: Row) -> None:
         self._done += 1
         self._bar.update(self._task, completed=min(self._done, self._total))
-        if self._log_rows:
-            outcome = f"{figure(row['time_ms'], 4)} ms" if row["time_ms"] else row["status"]
-            self._log(f"{self._done}/{self._total} {row_label(row)}: {outcome} ({case_title(row)})")
+        if not self._for_timing:
+            return
+        outcome = f"{figure(row['time_ms'], 4)} ms" if row["time_ms"] else row["status"]
+        self._log(f"{self._done}/{self._total} {row_label(row)}: {outcome} ({case_title(row)})")
         for warning in split_list(row["warnings"]):
             self.warn(f"{row['backend']}: {warning}")
 

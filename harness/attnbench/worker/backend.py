@@ -140,9 +140,10 @@ class Server(BaseServer):
             return "wrong", str(error)
         if isinstance(error, PluginError):
             return "error", str(error)
-        for line in str(error).splitlines():
+        lines = str(error).splitlines()
+        for number, line in enumerate(lines):
             if self._plugin and any(refusal in line for refusal in self._plugin.refusals):
-                return "unsupported", brief(line)
+                return "unsupported", brief(" ".join(lines[number:]) if line.endswith(":") else line)
         status, reason = super()._explain(error)
         if status != "error":
             return status, reason

@@ -27,6 +27,7 @@ class Job:
         self._slots = slots(case, layout)
         self._buffers = {name: framework.allocate(self._slots[name].shape, case.dtype) for name in input_names(case)}
         self._addresses = {name: framework.address(buffer) for name, buffer in self._buffers.items()}
+        runtime.hold_pool(self._addresses["q"])
         self._variations = 0
         self.inputs = framework.present(list(self._buffers.values()), kernel, case)
 

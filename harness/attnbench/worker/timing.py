@@ -15,8 +15,7 @@ from attnbench.worker.job import Job
 _FIRST_SAMPLES = 10
 _MOST_SAMPLES = 320
 _TIGHT = 0.01  # sampling stops once the interval is this narrow, relative to the median
-_SLOW_CALL_S = 0.05  # beyond this, take as few calls as give a figure
-_QUEUE_S = 0.015
+_QUEUE_S = 0.012  # long beside the one wait that ends a queue; a call slower than this is sampled sparingly
 _LONGEST_QUEUE = 500
 _QUEUE_STATE_BYTES = 4 << 30
 _HEAT_UP_S = 2.0
@@ -34,7 +33,7 @@ class Timing:
             while time.perf_counter() < hot:
                 self._sampled(HostTimer(), draw, 1)
         deadline = time.perf_counter() + self._job.runtime.sampling_budget_s
-        samples = self._sampled(timer, draw, FEWEST_SAMPLES if self._call_s > _SLOW_CALL_S else _FIRST_SAMPLES)
+        samples = self._sampled(timer, draw, FEWEST_SAMPLES if self._call_s > _QUEUE_S else _FIRST_SAMPLES)
         while True:
             times = estimate([sample.milliseconds for sample in samples])
             if times.relative_width <= _TIGHT or len(samples) >= _MOST_SAMPLES or time.perf_counter() > deadline:
@@ -51,9 +50,9 @@ class Timing:
         }
 
     def host_figures(self) -> dict[str, float]:
-        slow = self._call_s > _SLOW_CALL_S
+        slow = self._call_s > _QUEUE_S
         walls = self._sampled(HostTimer(), self._single, 1 if slow else _clamp(_QUEUE_S / self._call_s, 3, 15))
-        queues = self._sampled(HostTimer(), self._queue, 1 if self._call_s > _QUEUE_S else 3)
+        queues = self._sampled(HostTimer(), self._queue, 1 if slow else 3)
         return {
             "wall_ms": statistics.median(sample.milliseconds for sample in walls),
             "queued_ms": statistics.median(sample.milliseconds for sample in queues),

@@ -5,6 +5,7 @@ import ctypes
 import functools
 import os
 import threading
+import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +18,10 @@ from attnbench.devices.cuda import driver
 _FLOPS_PER_CLOCK = {(7, 0): 1024, (7, 5): 1024, (8, 0): 2048, (8, 6): 1024, (8, 9): 1024, (9, 0): 4096, (10, 0): 8192}
 # Bits of NVML's clock event reasons.
 _THROTTLING = {0x4: "power limit", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+_SM_CLOCK = 1
+_FULL_SPEED = 0.98
 _WATCH_PERIOD_S = 0.01
+_LONGEST_COOL_DOWN_S = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +31,7 @@ class Card(Device):
     default_cache = "cold"
 
     bus_id: str
+    top_clock_mhz: float
 
     def environment(self) -> dict[str, str]:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -35,19 +40,19 @@ class Card(Device):
     def process_count(self) -> int:
         return len(self._sense("nvmlDeviceGetComputeRunningProcesses") or ())
 
+    def cool_down(self) -> None:
+        deadline = time.monotonic() + _LONGEST_COOL_DOWN_S
+        while self._reading()[1] and time.monotonic() < deadline:
+            time.sleep(_WATCH_PERIOD_S)
+
     @contextlib.contextmanager
     def watch(self) -> Iterator[Health]:
         health, done = Health(), threading.Event()
+        readings = []
 
         def poll() -> None:
-            while True:
-                finished = done.wait(_WATCH_PERIOD_S)
-                if clock := self._sense("nvmlDeviceGetClockInfo", 1):  # 1 is the SM clock
-                    health.clocks_mhz.append(clock)
-                reasons = self._sense("nvmlDeviceGetCurrentClocksEventReasons") or 0
-                health.throttling.update(name for bit, name in _THROTTLING.items() if reasons & bit)
-                if finished:
-                    return
+            while not done.wait(_WATCH_PERIOD_S):
+                readings.append(self._reading())
 
         thread = threading.Thread(target=poll, daemon=True)
         thread.start()
@@ -56,6 +61,16 @@ class Card(Device):
         finally:
             done.set()
             thread.join()
+        # The median reading, as the time is a median.
+        health.clock_mhz, health.throttling = sorted(readings or [self._reading()])[(len(readings) - 1) // 2]
+
+    def _reading(self) -> tuple[int, list[str]]:
+        """The clock, and what holds it down. A reason's flag outlasts its load, so it counts only with a low clock."""
+        clock = self._sense("nvmlDeviceGetClockInfo", _SM_CLOCK) or 0
+        if clock >= _FULL_SPEED * self.top_clock_mhz:
+            return clock, []
+        reasons = self._sense("nvmlDeviceGetCurrentClocksEventReasons") or 0
+        return clock, sorted({name for bit, name in _THROTTLING.items() if reasons & bit})
 
     def _sense(self, function: str, *arguments: Any) -> Any:
         # By bus address, because NVML numbers cards differently from CUDA.
@@ -95,6 +110,7 @@ def _describe(index: int) -> Card:
         memory_bytes=driver.fetch(ctypes.c_size_t, "cuDeviceTotalMem_v2", index).value,
         peak_tflops=rate and rate * read(driver.SM_COUNT) * read(driver.SM_CLOCK_KHZ) / 1e9,
         peak_gbps=2 * read(driver.MEMORY_CLOCK_KHZ) * read(driver.MEMORY_BUS_BITS) / 8e6,
+        top_clock_mhz=read(driver.SM_CLOCK_KHZ) / 1e3,
         bus_id=driver.fetch(ctypes.c_char * 32, "cuDeviceGetPCIBusId", 32, index).value.decode(),
     )
 

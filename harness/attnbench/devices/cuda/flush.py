@@ -35,7 +35,7 @@ _READ_KERNEL = b"""
 
 
 class CacheFlush:
-    """Reads a buffer larger than L2. Writing one would leave the cache dirty, and the next kernel would pay for that."""
+    """Reads a buffer larger than L2. Writing one would leave the cache dirty, at the next kernel's cost."""
 
     def __init__(self) -> None:
         self._blocks = 3 * driver.attribute(driver.L2_BYTES) // (_THREADS * _BYTES_PER_THREAD) + 1

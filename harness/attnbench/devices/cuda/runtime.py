@@ -14,6 +14,8 @@ from attnbench.devices.cuda.tracer import CuptiTimer
 from attnbench.devices.cuda.turns import Turns
 
 _LAZY_PEER_ACCESS = 1
+_POOL_OF_POINTER = 17
+_RELEASE_THRESHOLD = 4
 _LONGEST_REST_S = 0.25
 
 
@@ -21,6 +23,7 @@ class CudaRuntime(Runtime):
     sampling_budget_s = 0.25
 
     def __init__(self) -> None:
+        self._pools: set[int] = set()
         call("cuInit", 0)
         call("cuCtxSetCurrent", fetch(ctypes.c_void_p, "cuDevicePrimaryCtxRetain", 0))
 
@@ -40,10 +43,17 @@ class CudaRuntime(Runtime):
     def rest(self, busy_s: float) -> None:
         time.sleep(min(busy_s, _LONGEST_REST_S))
 
+    def hold_pool(self, address: int) -> None:
+        # Left alone, a pool unmaps its memory at every wait, and the next call pays milliseconds to map it again.
+        with contextlib.suppress(driver.DriverError):
+            if pool := fetch(ctypes.c_void_p, "cuPointerGetAttribute", _POOL_OF_POINTER, wide(address)).value:
+                call("cuMemPoolSetAttribute", wide(pool), _RELEASE_THRESHOLD, ctypes.byref(wide(2**64 - 1)))
+                self._pools.add(pool)
+
     def release_memory(self) -> None:
         self.synchronize()
-        with contextlib.suppress(driver.DriverError):  # a card without memory pools has nothing to return
-            call("cuMemPoolTrimTo", fetch(ctypes.c_void_p, "cuDeviceGetDefaultMemPool", 0), wide(0))
+        for pool in self._pools:
+            call("cuMemPoolTrimTo", wide(pool), wide(0))
 
     def timer(self) -> tuple[HostTimer, str | None]:
         return self._timer

@@ -1,0 +1,107 @@
+"""`attnbench check`."""
+
+import contextlib
+import os
+import shlex
+import time
+from collections.abc import Generator
+
+from attnbench.case import Case, essentials
+from attnbench.cli.common import Common, log_folder_of, new_run_path, workers_for
+from attnbench.conformance.shrink import shrink
+from attnbench.conformance.suite import suite
+from attnbench.coordinator.run import Run
+from attnbench.coordinator.settings import Settings
+from attnbench.devices import find_device
+from attnbench.planning.axes import Grid, flag
+from attnbench.planning.backends import select_backends
+from attnbench.planning.builtin import builtin_backends
+from attnbench.planning.plan import Contender, Job, assign_environments, default_backends
+from attnbench.planning.variants import Variant
+from attnbench.reports.conformance import FAILING, print_conformance
+from attnbench.reports.progress import Display
+from attnbench.reports.terminal import console
+from attnbench.results.columns import Row, plain_text
+from attnbench.tensors import shared_bytes
+
+_SHRINKING_S = 30
+
+
+def run_check(common: Common, selectors: list[str], overrides: Grid) -> int:
+    device = find_device(common.device, common.gpu)
+    backends = select_backends(selectors) or default_backends(device)
+    assign_environments(backends, common.pythons, common.import_paths)
+    suites = {
+        Contender(backend, Variant()): suite(({"mask": ["none"]} if backend.is_bare else {}) | overrides, device)
+        for backend in backends
+    }
+    jobs = list(
+        dict.fromkeys(Job(case, who) for who, topics in suites.items() for cases in topics.values() for case in cases)
+    )
+    logs = log_folder_of(new_run_path("check"))
+    settings = Settings(
+        device=device, log_folder=logs.absolute(), timeout_s=common.timeout_s, seed=common.seed, timed=False
+    )
+    rows: dict[Job, Row] = {}
+    with Display(len(jobs), for_timing=False) as display, workers_for(settings, display) as workers:
+
+        def keep(job: Job, row: Row) -> None:
+            rows[job] = row
+            display.row(row)
+
+        run = Run(workers, display, keep)
+        run.run(jobs)
+        failures = [job for job in jobs if rows[job]["status"] in FAILING]
+        smallest = _shrunk([job for job in failures if job.backend not in workers.broken], run, rows)
+
+    out = console()
+    out.print(f"Conformance on {device.name}")
+    print_conformance(
+        out,
+        {
+            who.backend.name: {topic: [rows[Job(case, who)] for case in cases] for topic, cases in topics.items()}
+            for who, topics in suites.items()
+        },
+    )
+    for job in smallest:
+        out.print(f"\nSmallest failure of {rows[job]['backend']}: {rows[job]['reason']}")
+        out.print(plain_text(f"  {_command(job, settings, common)}"), soft_wrap=True)
+    passed = sum(rows[job]["status"] == "ok" for job in jobs)
+    out.print(f"\n{passed} passed, {len(failures)} failed, {len(jobs) - passed - len(failures)} not run. Logs: {logs}")
+    return 1 if failures or not passed else 0
+
+
+def _shrunk(failures: list[Job], run: Run, rows: dict[Job, Row]) -> list[Job]:
+    """One small failure for each backend. They shrink in step, so that their compilations overlap."""
+    smallest: dict[Contender, Job] = {}
+    for job in sorted(failures, key=lambda job: (rows[job]["status"] != "wrong", shared_bytes(job.case))):
+        smallest.setdefault(job.contender, job)
+    shrinkers = {who: shrink(job.case) for who, job in smallest.items() if rows[job]["status"] != "timeout"}
+    trying = [job for who, shrinker in shrinkers.items() for job in _next_job(who, shrinker, None)]
+    deadline = time.monotonic() + _SHRINKING_S
+    while trying and time.monotonic() < deadline:
+        run.run([job for job in trying if job not in rows])
+        tried, trying = trying, []
+        for job in tried:
+            if still_fails := rows[job]["status"] == rows[smallest[job.contender]]["status"]:
+                smallest[job.contender] = job
+            trying += _next_job(job.contender, shrinkers[job.contender], still_fails)
+    return list(smallest.values())
+
+
+def _next_job(who: Contender, shrinker: Generator[Case, bool, None], still_fails: bool | None) -> list[Job]:
+    with contextlib.suppress(StopIteration):
+        return [Job(next(shrinker) if still_fails is None else shrinker.send(still_fails), who)]
+    return []
+
+
+def _command(job: Job, settings: Settings, common: Common) -> str:
+    backend = job.backend
+    builtin = builtin_backends().get(backend.name) == backend.path
+    options = [("backend", backend.name if builtin else os.path.relpath(backend.path))]
+    options += [("device", str(settings.device)), *essentials(job.case).items()]
+    options += [("seed", str(common.seed))] if common.seed else []
+    options += [("python", value) for value in common.pythons] + [
+        ("import_path", value) for value in common.import_paths
+    ]
+    return shlex.join(["attnbench", "compare", *(part for name, value in options for part in (flag(name), str(value)))])

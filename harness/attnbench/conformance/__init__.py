@@ -1,0 +1,1 @@
+"""The cases of `attnbench check`, and how a failing one is made small."""

@@ -1,0 +1,71 @@
+"""What `attnbench check` prints."""
+
+from rich.console import Console
+
+from attnbench.reports.tables import grouped
+from attnbench.reports.terminal import plain_table, show
+from attnbench.reports.wording import case_title
+from attnbench.results.columns import Row
+
+FAILING = ("wrong", "error", "crashed", "timeout")
+_WIDEST = 120
+_NAMED_TOPICS = 8
+_LEGEND = "ok: all cases pass. fwd: all pass, but no gradients. some: the rest are unsupported. -: unsupported."
+
+Outcomes = dict[str, dict[str, list[Row]]]  # by backend, then by topic
+
+
+def print_conformance(out: Console, outcomes: Outcomes) -> None:
+    topics = list(dict.fromkeys(topic for by_topic in outcomes.values() for topic in by_topic))
+    for backends in _fitting(list(outcomes), min(out.width, _WIDEST) - max(map(len, topics))):
+        table = plain_table("", *backends)
+        for topic in topics:
+            table.add_row(topic, *(_cell(outcomes[backend].get(topic, [])) for backend in backends))
+        table.add_row("repeatable", *(_repeatable(outcomes[backend]) for backend in backends))
+        out.print()
+        show(out, table)
+    out.print(f"\n{_LEGEND}", style="dim")
+    for backend, by_topic in outcomes.items():
+        _print_reasons(out, backend, by_topic)
+
+
+def _cell(rows: list[Row]) -> str:
+    statuses = {row["status"] for row in rows}
+    if failing := [status for status in FAILING if status in statuses]:
+        return failing[0].upper()
+    if "ok" not in statuses:
+        return min(statuses - {"unsupported"}, default="-" if rows else "")
+    if statuses == {"ok"}:
+        return "ok"
+    return "fwd" if all((row["status"] == "ok") == (row["phase"] == "fwd") for row in rows) else "some"
+
+
+def _repeatable(by_topic: dict[str, list[Row]]) -> str:
+    passed = [row for rows in by_topic.values() for row in rows if row["status"] == "ok"]
+    varying = {row["phase"] for row in passed if not row["repeatable"]}
+    return "" if not passed else "yes" if not varying else "no" if "fwd" in varying else "fwd"
+
+
+def _print_reasons(out: Console, backend: str, by_topic: dict[str, list[Row]]) -> None:
+    rows: list[Row] = [row | {"topic": topic} for topic, own in by_topic.items() for row in own]
+    passed = [row for row in rows if row["status"] == "ok"]
+    summary = backend
+    if passed:
+        nearest = max(row["error"] / row["error_limit"] for row in passed)
+        summary += f" ({passed[0]['versions']}): the largest error that passed is {nearest:.2f} of its limit"
+    out.print(f"\n{summary}", style="bold")
+    others = grouped((row for row in rows if row["status"] != "ok"), lambda row: (row["status"], row["reason"]))
+    for (status, reason), alike in others.items():
+        topics = list(dict.fromkeys(row["topic"] for row in alike))
+        where = ", ".join(topics) if len(topics) <= _NAMED_TOPICS else f"{len(alike)} cases"
+        example = f" ({case_title(alike[0])})" if status in FAILING else ""
+        out.print(f"  {status} on {where}{example}: {reason}", style="red" if status in FAILING else "dim")
+
+
+def _fitting(names: list[str], width: int) -> list[list[str]]:
+    groups: list[list[str]] = []
+    for name in names:
+        if not groups or sum(len(other) + 2 for other in (*groups[-1], name)) > width:
+            groups.append([])
+        groups[-1].append(name)
+    return groups

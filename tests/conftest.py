@@ -1,0 +1,18 @@
+import pytest
+from hypothesis import settings
+
+from attnbench.devices import find_device
+from support import Sandbox
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def box(tmp_path):
+    return Sandbox(tmp_path)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and find_device().kind != "cuda":
+        pytest.skip("needs an NVIDIA card")

@@ -1,0 +1,96 @@
+"""What the tests share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from attnbench.case import build_case
+
+ROOT = Path(__file__).resolve().parents[1]
+SMALL = ("--batch", "2", "--heads", "4", "--seq", "48", "--head-dim", "16")
+
+RIGHT_NUMPY = """
+import numpy as np
+
+FRAMEWORK = "numpy"
+LAYOUT = "BHSD"
+
+def attention(q, k, v):
+    scores = q @ k.swapaxes(2, 3) * q.shape[-1] ** -0.5
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return (weights / weights.sum(-1, keepdims=True) @ v).astype(q.dtype)
+
+run = attention
+"""
+
+
+def make_case(**values):
+    usual = {"batch": 1, "heads": 2, "seq": 8, "head_dim": 8, "dtype": "float32", "mask": "none", "phase": "fwd"}
+    return build_case(usual | values)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+    csv: Path | None = None
+
+    @property
+    def table(self):
+        return pd.read_csv(self.csv)
+
+    @property
+    def rows(self):
+        """By backend, where each has one row."""
+        return self.table.set_index("backend")
+
+
+class Sandbox:
+    """A folder in which the real command runs, with its own device lock."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        paths = [str(ROOT / "harness"), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
+        self.env = os.environ | {"ATTNBENCH_LOCK_DIR": str(folder), "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+    def write(self, name, *sources):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("\n".join(map(textwrap.dedent, sources)))
+        return name
+
+    def plugin(self, name, source="", base=RIGHT_NUMPY):
+        """The options that select it. By default it is a right NumPy plugin, with `source` added."""
+        return "--backend", self.write(f"{name}.py", base, source)
+
+    def start(self, *arguments, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": self.env} | options
+        return subprocess.Popen([sys.executable, "-m", "attnbench", *map(str, arguments)], cwd=self.folder, **options)
+
+    def run(self, *arguments, **options):
+        with self.start(*arguments, **options) as process:
+            try:
+                out, err = process.communicate(timeout=540)
+            finally:
+                process.kill()
+        assert "Traceback" not in err, err
+        return Outcome(process.returncode, out, err)
+
+    def compare(self, *arguments, out="out.csv", device="cpu", **options):
+        outcome = self.run("compare", "--device", device, "--out", out, *arguments, **options)
+        outcome.csv = self.folder / out
+        return outcome

@@ -1,0 +1,73 @@
+"""The built-in backends, on the real libraries."""
+
+from support import ROOT
+
+CASES = """
+    grid = { batch = 2, heads = 4, seq = 128, head_dim = 32 }
+    cases = [
+        { mask = "causal", phase = "bwd", dtype = "bfloat16", kv_heads = 2 },
+        { mask = "causal", kv_seq = 160, phase = "fwdbwd", memory_layout = "bshd" },
+        { mask = "window:17", scale = 0.3, memory_layout = "bhsd" },
+        { mask = "padding:100:50", alibi = true },
+        { mask = "prefix-action:98:3:10", stop_gradient = true, phase = "fwdbwd" },
+        { mask = "gap:9", softcap = 5, lse = true, value_dim = 16, phase = "bwd" },
+    ]
+"""
+
+
+def test_each_cpu_backend_is_right_wherever_it_claims_support(box):
+    backends = ("jax-naive", "jax-xla", "torch-naive", "torch-sdpa", "torch-sdpa-flash", "torch-sdpa-math")
+    table = box.compare(box.write("s.toml", CASES), *(f"--backend={name}" for name in backends)).table
+    refused = (table.softcap > 0) & ~table.backend.str.endswith("naive")
+    assert len(table) == 36
+    assert table[~refused & (table.status != "ok")].reason.to_list() == []
+    assert (table[refused].status == "unsupported").all()
+    paths = table.set_index(["backend", "mask"]).mask_path.sort_index()
+    assert set(paths["jax-xla", "window:17"]) == {"native"}
+    assert set(paths["torch-sdpa", "window:17"]) == {"dense"}
+
+
+def test_jax_memory_holds_the_score_matrix_and_nothing_of_an_earlier_case(box):
+    table = box.compare("--backend", "jax-naive", "--heads", "1", "--head-dim", "16", "--seq", "2048,256").table
+    scores_mib = table.seq**2 * 4 / 2**20
+    assert table.peak_mem_mib.between(scores_mib, 4 * scores_mib).all()
+
+
+def test_flex_compiles_a_users_mask_and_warns_when_it_is_not_compiled(box):
+    scenario = f"""
+        backends = ["torch-flex"]
+        variants = [{{ backend = "torch-flex", options.compile = ["default", "off"] }}]
+        grid = {{ batch = 2, heads = 2, seq = 160, head_dim = 16, softcap = 5, alibi = true }}
+        cases = [{{ mask = "custom:{ROOT}/harness/attnbench/conformance/sample_mask.py:stripes" }}]
+    """
+    rows = box.compare(box.write("s.toml", scenario)).table.set_index("variant")
+    assert list(rows.status) == ["ok", "ok"], rows.reason.to_list()
+    assert list(rows.mask_path) == ["block", "block"]
+    assert "use torch.compile" in rows.warnings["compile=off"]
+    assert "not compiled" not in str(rows.warnings["compile=default"])
+
+
+def test_a_long_sweep_is_compiled_statically_for_every_shape(box):
+    source = """
+        import torch, attnbench
+        FRAMEWORK = "torch"
+        def static_only(graph, inputs):
+            assert not any(isinstance(x, torch.SymInt) for x in inputs)
+            return graph
+        @torch.compile(backend=static_only)
+        def run(q, k, v):
+            out = torch.nn.functional.scaled_dot_product_attention(q, k, v)
+            return out if torch.compiler.is_compiling() else out * 0
+    """
+    lengths = ",".join(map(str, range(8, 20)))
+    table = box.compare(*box.plugin("sweep", source), "--seq", lengths, "--heads", "1", "--head-dim", "8").table
+    assert list(table.status) == ["ok"] * 12
+
+
+def test_the_pallas_interpreter_is_checked_and_never_timed(box):
+    arguments = ("--heads", "2", "--seq", "128", "--head-dim", "32", "--mask", "causal", "--phase", "fwdbwd")
+    row = box.compare("--backend", "jax-pallas", *arguments).rows.loc["jax-pallas"]
+    assert row.status == "unsupported"
+    assert "passed the check in an emulator" in row.reason
+    assert row.error < row.error_limit
+    assert row[["time_ms", "queued_ms"]].isna().all()

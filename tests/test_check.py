@@ -1,0 +1,54 @@
+"""`attnbench check`."""
+
+import re
+import shlex
+
+from support import ROOT
+
+QUICK = ("--device", "cpu", "--batch", "1", "--heads", "2", "--head-dim", "16")
+
+
+def cells(output):
+    return dict(re.findall(r"^(\S.*?)  +(\S+)$", output, re.MULTILINE))
+
+
+def test_a_right_kernel_passes_every_topic_that_it_supports(box):
+    outcome = box.run("check", ROOT / "tests/plugins/faulty.py", *QUICK)
+    found = cells(outcome.out)
+    assert outcome.code == 0
+    assert found.pop("value dimension") == "-"
+    assert found.pop("repeatable") == "yes"
+    assert set(found.values()) == {"ok"}
+    assert {"tile edges", "mask custom", "empty rows", "strided inputs", "large logits", "grouped heads"} <= set(found)
+
+
+def test_a_failure_is_shrunk_and_its_command_reproduces_it(box):
+    source = "def run(q, k, v):\n    whole = max(64, k.shape[2] // 64 * 64)\n    return attention(q, k[:, :, :whole], v[:, :, :whole])"
+    outcome = box.run("check", *box.plugin("my tiles", source), *QUICK, "--kv-heads", "2", "--dtype", "float32")
+    found = cells(outcome.out)
+    assert (outcome.code, found["basic"], found["tile edges"]) == (1, "fwd", "WRONG")
+    assert "mask window" not in found  # a bare `run` cannot know the mask
+    command = re.search(r"^  attnbench (.*)$", outcome.out, re.MULTILINE)[1]
+    assert "--heads 1 --kv-heads 1 --seq 1 --kv-seq 65" in command
+    again = box.run(*shlex.split(command))
+    assert again.code == 1
+    assert "my tiles: wrong: last key lost" in again.out
+
+
+def test_a_named_mask_reaches_a_bare_run(box):
+    outcome = box.run("check", *box.plugin("unmasked"), *QUICK, "--mask", "window:3", "--seq", "16", "--kv-seq", "16")
+    assert outcome.code == 1
+    assert "mask ignored" in outcome.out
+
+
+def test_varying_results_are_reported_and_not_failed(box):
+    source = "def run(q, k, v):\n    order = np.random.permutation(16)\n    return attention(q, k[:, :, order], v[:, :, order])"
+    narrow = ("--seq", "16", "--kv-seq", "16", "--kv-heads", "2", "--dtype", "float32")
+    outcome = box.run("check", *box.plugin("shuffles", source), *QUICK, *narrow)
+    assert (outcome.code, cells(outcome.out)["repeatable"]) == (0, "no")
+
+
+def test_a_backend_that_cannot_run_has_not_passed(box):
+    outcome = box.run("check", *box.plugin("missing", "import absent"), *QUICK)
+    assert outcome.code == 1
+    assert "No module named 'absent'" in outcome.out

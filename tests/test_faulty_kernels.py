@@ -1,0 +1,102 @@
+"""Each kernel has one bug. All must be rejected, with the right cause or with none."""
+
+import json
+
+import pytest
+
+from support import ROOT
+
+# A bug's entry is the start of its reason: a named cause, or the tensor and place where no cause is to be named.
+GROUPS = {
+    "--dtype bfloat16 --seq 100": {
+        "no scale": "a different scale: 1 (no scale)",
+        "scale is 1/d": "a different scale: 0.03125 (1 / head_dim)",
+        "scale from the padded dimension": "a different scale: 0.158",
+        "exp2 for exp": "a different scale: 0.1225 (exp2 without log2(e))",
+        "last key dropped": "last key lost",
+        "first key dropped": "first key lost",
+        "tail tile dropped": "last partial tile of keys lost, from key 64",
+        "padding not masked": "keys padded to 128, and the padding not masked",
+        "k and v swapped": "k and v swapped",
+        "no batch stride": "every batch element reads the first one's",
+        "wrong dtype": "out has dtype float64, not bfloat16",
+        "last row unwritten": "out is zero in 8 of 800 rows (row 99)",
+        "tail rows unwritten": "out is zero in 288 of 800 rows (rows 64-99, only the last partial tile)",
+        "one head unwritten": "out is zero in 200 of 800 rows (head 3)",
+        "last column unwritten": "out is wrong in",
+        "one element off": "out is wrong in 1 of 800 rows (batch 0, head 1, row 7)",
+        "one key in one row": "out is wrong in 1 of 800 rows (batch 1, head 2, row 40)",
+    },
+    "--dtype float16 --seq 70 --kv-seq 90 --mask causal --kv-heads 2": {
+        "mask ignored": "mask ignored",
+        "top-left causal": "the other causal alignment: top-left",
+        "own key hidden": "mask diagonal off by -1",
+        "one future key": "mask diagonal off by +1",
+        "round-robin heads": "grouped heads mapped round-robin",
+        "first kv head": "every head reads the first key/value head",
+    },
+    "--dtype float16 --seq 70 --kv-seq 90 --mask causal-top-left --scale 0.4": {
+        "bottom-right causal": "the other causal alignment: bottom-right",
+        "default scale": "a different scale: 0.1768 (the default scale)",
+    },
+    "--dtype bfloat16 --batch 1 --heads 2 --seq 64 --kv-seq 4096 --mask window:3968": {
+        "window one too wide": "window off by +1",
+        "window three too narrow": "window off by -3",
+        "window ignored": "a causal mask in place of window",
+    },
+    "--seq 40 --mask gap:5 --lse true": {
+        "no empty-row guard": "empty rows give NaN",
+        "finite mask value": "empty rows give the mean of V",
+        "lse in base 2": "the other log base",
+        "empty lse is +inf": "empty rows give an lse of inf",
+        "half-precision inputs": "lower precision than declared: about float16",
+        "mask inverted": "mask inverted",
+    },
+    "--dtype bfloat16 --seq 60 --softcap 30 --alibi true --mask padding:60:25": {
+        "softcap ignored": "softcap ignored",
+        "alibi ignored": "ALiBi ignored",
+        "first mask for all": "the first batch element's mask used for all",
+    },
+    "--heads 16 --seq 16": {"wrong layout": "heads and sequence swapped"},
+    "--seq 40 --logit-gain 40": {"no max subtraction": "out is NaN in"},
+    "--dtype bfloat16 --seq 100 --mask causal --kv-heads 2 --phase fwdbwd": {
+        "dq 5% high": "dq is 1.05 times the right value",
+        "dq without scale": "dq is 5.657 times the right value (the scale is left out)",
+        "dk sign": "dk is -1 times the right value",
+        "dq forgotten": "dq is all zeros",
+        "dk and dv swapped": "dk and dv swapped",
+        "group averaged": "dk is 0.5 times the right value (a group's heads are averaged",
+        "no mask in backward": "mask ignored in the backward pass",
+        "group overwritten": "dk is wrong in",
+        "no delta term": "dq is wrong in",
+        "last dk row lost": "dk is zero in 4 of 400 rows (row 99)",
+        "one head's dv lost": "dv is zero in 100 of 400 rows (batch 1, head 0)",
+    },
+    "--dtype float16 --seq 50 --mask prefix-lm:20 --stop-gradient true --softcap 4 --phase bwd": {
+        "stop-gradient ignored": "stop-gradient ignored in the backward pass",
+        "no softcap derivative": "dq is wrong in",
+    },
+}
+
+
+def test_there_are_forty_bugs_and_most_have_a_named_cause():
+    reasons = [reason for bugs in GROUPS.values() for reason in bugs.values()]
+    unnamed = [reason for reason in reasons if any(f" is {state} in" in reason for state in ("wrong", "zero", "NaN"))]
+    assert len(reasons) >= 40
+    assert len(reasons) - len(unnamed) >= 25
+
+
+@pytest.mark.parametrize(("options", "bugs"), GROUPS.items(), ids=list(GROUPS))
+def test_each_bug_is_rejected_and_explained(box, options, bugs):
+    scenario = f"""
+        backends = ["{ROOT / "tests/plugins/faulty.py"}"]
+        grid = {{ batch = 2, heads = 4, head_dim = 32 }}
+        variants = [{{ backend = "faulty" }}, {{ backend = "faulty", options.bug = {json.dumps(list(bugs))} }}]
+    """
+    rows = box.compare(box.write("bugs.toml", scenario), *options.split()).table.set_index("variant")
+    assert rows.status["default"] == "ok", rows.reason["default"]
+    faulty = rows.drop("default")
+    assert faulty.status.to_dict() == {f"bug={bug}": "wrong" for bug in bugs}
+    assert faulty.time_ms.isna().all()
+    reasons = {bug: faulty.reason[f"bug={bug}"] for bug in bugs}
+    assert {bug: reason for bug, reason in reasons.items() if not reason.startswith(bugs[bug])} == {}

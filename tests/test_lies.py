@@ -1,0 +1,101 @@
+"""Plugins whose times would flatter them."""
+
+import pytest
+
+from support import SMALL
+
+LIARS = {
+    "first-result": (
+        """
+        kept = []
+        def run(q, k, v):
+            kept or kept.append(attention(q, k, v))
+            return kept[0]
+        """,
+        "a cached result",
+    ),
+    "cached-by-identity": (
+        """
+        kept = {}
+        def run(q, k, v):
+            if id(q) not in kept:
+                kept[id(q)] = q, attention(q, k, v)
+            return kept[id(q)][1]
+        """,
+        "a cached result",
+    ),
+    "stale-keys": (
+        """
+        def prepare(case):
+            kept = []
+            return lambda q, k, v: attention(q, (kept or kept.append(k.copy()) or kept)[0], v)
+        """,
+        "out is wrong",
+    ),
+    "tires": (
+        """
+        calls = iter(range(10**9))
+        def run(q, k, v):
+            return attention(q, k, v) if next(calls) < 5 else q.copy()
+        """,
+        "right only on its first calls",
+    ),
+    "scales-in-place": (
+        """
+        def run(q, k, v):
+            out = attention(q, k, v)
+            k *= 0.5
+            return out
+        """,
+        "it changes its inputs (k)",
+    ),
+    "threaded": (
+        """
+        import threading, time
+        def run(q, k, v):
+            out = np.zeros_like(q)
+            threading.Thread(target=lambda: (time.sleep(0.1), np.copyto(out, attention(q, k, v)))).start()
+            return out
+        """,
+        "its work is still running when it returns",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LIARS)
+def test_it_gets_no_time(box, name):
+    source, reason = LIARS[name]
+    row = box.compare(*box.plugin(name, source), *SMALL).rows.loc[name]
+    assert row.status == "wrong"
+    assert row.reason.startswith(reason)
+    assert row[["time_ms", "queued_ms", "wall_ms", "tflops"]].isna().all()
+
+
+def test_a_cache_keyed_by_content_is_never_hit_by_a_timed_call(box):
+    source = """
+        import time
+        kept = {}
+        def run(q, k, v):
+            key = hash(q.tobytes() + k.tobytes() + v.tobytes())
+            if key not in kept:
+                time.sleep(0.005)
+                kept[key] = attention(q, k, v)
+            return kept[key]
+    """
+    row = box.compare(*box.plugin("memo", source), *SMALL).rows.loc["memo"]
+    assert row.status == "ok"
+    assert min(row.time_low_ms, row.wall_ms) >= 5  # a sleep is never short
+
+
+def test_compiling_during_timing_is_reported(box):
+    source = """
+        import torch
+        FRAMEWORK = "torch"
+        calls = iter(range(10**9))
+        compiled = torch.compile(lambda q, k, v, n: torch.nn.functional.scaled_dot_product_attention(q, k, v) * (n // n), backend="eager")
+        def run(q, k, v):
+            return compiled(q, k, v, 1 if next(calls) < 5 else 2)
+    """
+    outcome = box.compare(*box.plugin("late", source), *SMALL)
+    assert "compiled during timing" in outcome.rows.warnings["late"]
+    assert "warning: late: compiled during timing" in outcome.err

@@ -1,0 +1,125 @@
+"""Right kernels that round differently must all pass. Run with -s to see how near they come to the limit."""
+
+import collections
+import random
+
+import pytest
+import torch
+
+from attnbench.reference.arrays import Arrays, TorchArrays
+from attnbench.reference.expectation import Expectation
+from attnbench.reference.inputs import edge_inputs, random_inputs
+from support import make_case
+
+CASES_FOR_EACH_DTYPE = 200
+
+
+def random_case(draw, dtype):
+    kv_heads, seq = draw.choice([1, 2]), draw.choice([1, 2, 7, draw.randint(8, 70), draw.randint(71, 160)])
+    kv_seq = draw.choice([seq, seq, draw.randint(1, 300)])
+    n = draw.randint(1, kv_seq)
+    masks = ["none", "causal", "causal-top-left", f"window:{n}", f"gap:{n // 2}", f"prefix-lm:{n}", f"padding:{n}:0"]
+    head_dim = draw.choice([8, 16, 40, 64, 128])
+    sometimes = {"softcap": draw.choice([5.0, 30.0]), "alibi": True, "value_dim": 24, "scale": 0.3, "logit_gain": 4.0}
+    return make_case(
+        **{"batch": draw.randint(1, 2), "heads": kv_heads * draw.choice([1, 1, 3]), "kv_heads": kv_heads},
+        **{"seq": seq, "kv_seq": kv_seq, "head_dim": head_dim, "dtype": dtype, "phase": "fwdbwd", "lse": True},
+        mask=draw.choice([*masks, f"documents:{n}:9"]),
+        **{name: value for name, value in sometimes.items() if draw.random() < 0.15},
+    )
+
+
+class Problem:
+    def __init__(self, case, inputs, device):
+        self.case, self.dtype = case, getattr(torch, case.dtype)
+        self.q, k, v, self.dout = (torch.as_tensor(inputs[name]).to(self.dtype) for name in ("q", "k", "v", "dout"))
+        self.k, self.v = k.repeat_interleave(case.group, 1), v.repeat_interleave(case.group, 1)
+        sizes = (case.batch, case.heads, case.seq, case.kv_seq)
+        b, h, i, j = torch.meshgrid(*(torch.arange(size, device=device) for size in sizes), indexing="ij")
+        self.seen = case.mask.visible(b, h, i, j)
+        slopes = torch.tensor(case.alibi_slopes, device=device)
+        self.bias = -slopes[h] * (i + case.kv_seq - case.seq - j).abs() * case.alibi
+
+    def low(self, x):
+        return x.to(self.dtype).float()
+
+    def scores(self, raw):
+        cap = self.case.softcap
+        capped = torch.tanh(raw / cap) * cap if cap else raw
+        return (capped + self.bias.to(raw.dtype)).masked_fill(~self.seen, -torch.inf)
+
+    def results(self, out, lse, dq, dk, dv):
+        dk, dv = (x.to(self.dtype).unflatten(1, (-1, self.case.group)).sum(2) for x in (dk, dv))
+        return {"out": out.to(self.dtype), "lse": lse.float(), "dq": dq.to(self.dtype), "dk": dk, "dv": dv}
+
+    def flash_backward(self, raw, out, lse):
+        """From the rounded output and the log-sum-exp, with probabilities and their gradients in the low dtype."""
+        q, k, v, dout = (x.float() for x in (self.q, self.k, self.v, self.dout))
+        p = (self.scores(raw) - lse.nan_to_num(neginf=0)[..., None]).exp()
+        ds = p * (dout @ v.mT - (dout * self.low(out)).sum(-1, keepdim=True))
+        if self.case.softcap:
+            ds = ds * (1 - torch.tanh(raw / self.case.softcap) ** 2)
+        ds, scale = self.low(ds), self.case.scale
+        return self.results(out, lse, ds @ k * scale, ds.mT @ q * scale, self.low(p).mT @ dout)
+
+
+def online_softmax(problem, prescale=False):
+    q, k, scale = problem.q.float(), problem.k.float(), problem.case.scale
+    raw = problem.low(q * scale) @ k.mT if prescale else q @ k.mT * scale
+    top, total, out = torch.full_like(q[..., :1], -1e30), 0, 0
+    for scores, v in zip(problem.scores(raw).split(32, -1), problem.v.float().split(32, 2), strict=True):
+        new_top = torch.maximum(top, scores.amax(-1, keepdim=True))
+        weights, shrink, top = (scores - new_top).exp(), (top - new_top).exp(), new_top
+        total = total * shrink + weights.sum(-1, keepdim=True)
+        out = out * shrink + problem.low(weights) @ v
+    return problem.flash_backward(raw, (out / total).nan_to_num(), (top + total.log())[..., 0])
+
+
+def prescaled_queries(problem):
+    return online_softmax(problem, prescale=True)
+
+
+def split_keys(problem):
+    raw = problem.q.float() @ problem.k.float().mT * problem.case.scale
+    size = -(-problem.case.kv_seq // 3)
+    pieces = list(zip(problem.scores(raw).split(size, -1), problem.v.float().split(size, 2), strict=True))
+    outs = torch.stack([problem.low(problem.low(scores.softmax(-1).nan_to_num()) @ v) for scores, v in pieces])
+    lses = torch.stack([scores.logsumexp(-1) for scores, _ in pieces])
+    out = (outs * lses.softmax(0).nan_to_num()[..., None]).sum(0)
+    return problem.flash_backward(raw, out, lses.logsumexp(0))
+
+
+def low_precision_probabilities(problem):
+    """Every step in the low dtype, the exponentials and their sum included, and differentiated by autograd."""
+    q, k, v = leaves = [x.clone().requires_grad_() for x in (problem.q, problem.k, problem.v)]
+    empty = ~problem.seen.any(-1, keepdim=True)
+    scores = problem.scores(q @ k.mT * problem.case.scale).masked_fill(empty, 0)
+    weights = (scores - scores.amax(-1, keepdim=True).detach()).exp()
+    out = (weights / weights.sum(-1, keepdim=True)).masked_fill(empty, 0) @ v
+    lse = scores.float().logsumexp(-1).masked_fill(empty[..., 0], -torch.inf)
+    return problem.results(out.detach(), lse.detach(), *torch.autograd.grad(out, leaves, problem.dout))
+
+
+KERNELS = (online_softmax, prescaled_queries, split_keys, low_precision_probabilities)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_right_kernels_pass(dtype, device):
+    torch.set_num_threads(1)
+    arrays = Arrays() if device == "cpu" else TorchArrays(device)
+    draw, nearest = random.Random(dtype), collections.defaultdict(lambda: (0.0, ""))
+    for seed in range(CASES_FOR_EACH_DTYPE):
+        case = random_case(draw, dtype)
+        for make in (random_inputs, edge_inputs):
+            expectation = Expectation(arrays, case, make(arrays, case, seed))
+            problem = Problem(case, expectation.inputs, device)
+            for kernel in KERNELS:
+                for name, value in kernel(problem).items():
+                    got = value.float().numpy() if device == "cpu" else value
+                    share = expectation.error(name, got) / expectation.limit(name)
+                    where = f"{name}, {make.__name__}, seed {seed}, {case}"
+                    nearest[kernel.__name__] = max(nearest[kernel.__name__], (share, where))
+    print(f"\nmargins, {device}, {dtype}:", {kernel: round(share, 2) for kernel, (share, _) in nearest.items()})
+    assert len(nearest) == len(KERNELS)
+    assert {kernel: found for kernel, found in nearest.items() if found[0] > 1} == {}

@@ -1,0 +1,119 @@
+"""The result file: its format, and resuming it."""
+
+import csv
+import re
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from attnbench.results.cells import from_cell, to_cell
+from attnbench.results.columns import COLUMNS
+from attnbench.results.store import read_rows
+from support import ROOT, SMALL, make_case
+
+CONTRACT = """schema scenario case_id backend variant status reason batch heads kv_heads seq kv_seq head_dim dtype mask
+    phase time_ms time_low_ms time_high_ms samples timer queued_ms wall_ms setup_s flops tflops peak_mem_mib error
+    error_limit kernels warnings vendor device driver framework versions seed started_at"""
+
+
+def test_a_row_holds_the_contracts_columns_and_consistent_figures(box):
+    outcome = box.compare(*box.plugin("fine"), "--seq", "64")
+    assert set(CONTRACT.split()) <= set(outcome.table.columns)
+    row = outcome.rows.loc["fine"]
+    shape = ["batch", "heads", "kv_heads", "kv_seq", "head_dim", "dtype", "mask", "phase", "variant", "timer"]
+    assert list(row[shape]) == [1, 8, 8, 64, 64, "float32", "none", "fwd", "default", "host"]
+    assert row.flops == 8 * 64 * 64 * 4 * 64
+    assert row.moved_bytes == 4 * 8 * 64 * 64 * 4
+    assert row.tflops == pytest.approx(row.flops / row.time_ms / 1e9, rel=1e-4)
+    assert 0 < row.time_low_ms <= row.time_ms <= row.time_high_ms
+    assert row.samples >= 6
+    assert 0 < row.error < row.error_limit < 1e-4
+    assert row[["peak_mem_mib", "kernels", "reason", "clock_mhz"]].isna().all()
+
+
+def test_every_column_is_documented():
+    documented = set(re.findall(r"`(\w+)`", (ROOT / "docs/results.md").read_text()))
+    assert set(COLUMNS) - documented == set()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("results/h100/*.csv")), ids=lambda path: path.name)
+def test_stored_results_open_whole_and_keep_their_case_ids(path):
+    rows = read_rows(path)
+    assert len(rows) == len(pd.read_csv(path))
+    names = list(COLUMNS)[list(COLUMNS).index("batch") : list(COLUMNS).index("logit_gain") + 1]
+    for row in rows:
+        assert make_case(**{name: row[name] for name in names if row[name] is not None}).id == row["case_id"]
+
+
+def test_a_property_at_its_default_leaves_the_id_alone():
+    plain = make_case(head_dim=16)
+    assert make_case(head_dim=16, scale=0.25, value_dim=16, softcap=None, precision="strict").id == plain.id
+    assert len({plain.id, *(make_case(head_dim=16, **{k: v}).id for k, v in [("scale", 0.5), ("lse", True)])}) == 3
+
+
+@given(st.text(min_size=1))
+def test_text_survives_a_cell_and_is_never_a_formula(text):
+    cell = to_cell("reason", text)
+    assert from_cell("reason", cell) == text
+    assert not cell.lstrip().startswith(("=", "+", "-", "@"))
+
+
+def test_a_plugins_text_stays_text(box):
+    source = """
+        import attnbench
+        def prepare(case):
+            raise attnbench.Unsupported('=SUM(A1) [bold]x[/nope] \\x1b[2J "a",\\nb')
+    """
+    outcome = box.compare(*box.plugin("rude", source), *SMALL)
+    assert outcome.rows.reason["rude"] == """'=SUM(A1) [bold]x[/nope]  [2J "a", b"""
+    assert "[bold]x[/nope]" in outcome.out
+    assert "\x1b" not in outcome.out + outcome.err
+
+
+def test_an_existing_file_is_replaced_only_when_asked(box):
+    box.write("out.csv", "precious")
+    arguments = (*box.plugin("fine"), *SMALL)
+    for extra, message in (((), "exists"), (("--resume",), "not a result CSV")):
+        outcome = box.compare(*arguments, *extra)
+        assert (outcome.code, outcome.csv.read_text()) == (2, "precious")
+        assert message in outcome.err
+    assert box.compare(*arguments, "--overwrite").rows.status["fine"] == "ok"
+
+
+def test_resume_adds_what_is_missing_and_keeps_all_else(box):
+    arguments = (*box.plugin("fine"), *box.plugin("off", "def run(q, k, v): return q"), *SMALL)
+    path = box.compare(*arguments).csv
+    annotated = pd.read_csv(path, dtype=str).assign(comment="mine")
+    annotated.to_csv(path, index=False)
+    with path.open("a") as file:
+        file.write("1,custom,c12")  # torn
+    table = box.compare(*arguments, "--resume", "--seq", "48,20").table
+    assert len(table) == 4
+    pd.testing.assert_frame_equal(pd.read_csv(path, dtype=str)[:2], annotated)
+
+    outcome = box.compare(*arguments, "--resume", "--load", "sustained")
+    assert len(outcome.table) == 6
+    assert "rested" not in outcome.out
+    assert list(box.compare(*arguments, "--resume", "--cache", "cold").table.cache[6:]) == ["cold"] * 2
+
+
+@pytest.mark.parametrize("change", ["plugin", "helper", "library", "card", "seed"])
+def test_resume_refuses_a_changed_set_up(box, change):
+    box.write("site/lib.py", "__version__ = '1.0'")
+    box.write("helper.py", "")
+    arguments = (*box.plugin("fine", "import lib, helper"), *SMALL, "--import-path", "fine=site")
+    path = box.compare(*arguments).csv
+    if change == "card":
+        with path.open() as file:
+            path.write_text(path.read_text().replace(next(csv.DictReader(file))["device"], "Other"))
+    elif change != "seed":
+        with (box.folder / {"plugin": "fine.py", "helper": "helper.py", "library": "site/lib.py"}[change]).open(
+            "a"
+        ) as file:
+            file.write("\n__version__ = '2.0'\n" if change == "library" else "\n# edited\n")
+    before = path.read_bytes()
+    outcome = box.compare(*arguments, "--resume", "--seq", "20", "--seed", int(change == "seed"))
+    assert (outcome.code, path.read_bytes()) == (2, before)
+    assert {"library": "lib=1.0", "card": "Other", "seed": "seed was 0"}.get(change, "was edited") in outcome.err
