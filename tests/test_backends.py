@@ -22,9 +22,9 @@ def test_each_cpu_backend_is_right_wherever_it_claims_support(box):
     assert len(table) == 36
     assert table[~refused & (table.status != "ok")].reason.to_list() == []
     assert (table[refused].status == "unsupported").all()
-    paths = table.set_index(["backend", "mask"]).mask_path.sort_index()
-    assert set(paths["jax-xla", "window:17"]) == {"native"}
-    assert set(paths["torch-sdpa", "window:17"]) == {"dense"}
+    paths = table.set_index(["backend", "mask"]).mask_path.to_dict()
+    assert paths["jax-xla", "window:17"] == "native"
+    assert paths["torch-sdpa", "window:17"] == "dense"
 
 
 def test_jax_memory_holds_the_score_matrix_and_nothing_of_an_earlier_case(box):

@@ -23,7 +23,11 @@ def test_a_right_kernel_passes_every_topic_that_it_supports(box):
 
 
 def test_a_failure_is_shrunk_and_its_command_reproduces_it(box):
-    source = "def run(q, k, v):\n    whole = max(64, k.shape[2] // 64 * 64)\n    return attention(q, k[:, :, :whole], v[:, :, :whole])"
+    source = """
+        def run(q, k, v):
+            whole = max(64, k.shape[2] // 64 * 64)
+            return attention(q, k[:, :, :whole], v[:, :, :whole])
+    """
     outcome = box.run("check", *box.plugin("my tiles", source), *QUICK, "--kv-heads", "2", "--dtype", "float32")
     found = cells(outcome.out)
     assert (outcome.code, found["basic"], found["tile edges"]) == (1, "fwd", "WRONG")
@@ -42,7 +46,11 @@ def test_a_named_mask_reaches_a_bare_run(box):
 
 
 def test_varying_results_are_reported_and_not_failed(box):
-    source = "def run(q, k, v):\n    order = np.random.permutation(16)\n    return attention(q, k[:, :, order], v[:, :, order])"
+    source = """
+        def run(q, k, v):
+            order = np.random.permutation(16)
+            return attention(q, k[:, :, order], v[:, :, order])
+    """
     narrow = ("--seq", "16", "--kv-seq", "16", "--kv-heads", "2", "--dtype", "float32")
     outcome = box.run("check", *box.plugin("shuffles", source), *QUICK, *narrow)
     assert (outcome.code, cells(outcome.out)["repeatable"]) == (0, "no")

@@ -52,7 +52,7 @@ GROUPS = {
         "half-precision inputs": "lower precision than declared: about float16",
         "mask inverted": "mask inverted",
     },
-    "--dtype bfloat16 --seq 60 --softcap 30 --alibi true --mask padding:60:25": {
+    "--dtype bfloat16 --seq 60 --softcap 30 --alibi true --mask padding:50:25": {
         "softcap ignored": "softcap ignored",
         "alibi ignored": "ALiBi ignored",
         "first mask for all": "the first batch element's mask used for all",

@@ -92,7 +92,8 @@ def test_compiling_during_timing_is_reported(box):
         import torch
         FRAMEWORK = "torch"
         calls = iter(range(10**9))
-        compiled = torch.compile(lambda q, k, v, n: torch.nn.functional.scaled_dot_product_attention(q, k, v) * (n // n), backend="eager")
+        sdpa = torch.nn.functional.scaled_dot_product_attention
+        compiled = torch.compile(lambda q, k, v, n: sdpa(q, k, v) * (n // n), backend="eager")
         def run(q, k, v):
             return compiled(q, k, v, 1 if next(calls) < 5 else 2)
     """

@@ -98,7 +98,7 @@ def test_a_failing_plugin_costs_only_its_own_row(box):
         "nothing": ("def run(q, k, v): pass", "wrong", "out is missing"),
         "short": ("def run(q, k, v): return q[:, :, 1:]", "wrong", "has shape"),
         "a-list": ("def run(q, k, v): return [1]", "wrong", "not a NumPy array"),
-        "nan": ("def run(q, k, v): return q * np.nan", "wrong", "NaN"),
+        "not-a-number": ("def run(q, k, v): return q * np.nan", "wrong", "NaN"),
     }
     box.write("explosive.py", "raise RuntimeError('bad ABI')")
     outcome = box.compare(

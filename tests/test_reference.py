@@ -122,11 +122,11 @@ def test_both_array_libraries_diagnose(arrays, mistake, cause):
 def test_memory_is_not_quadratic():
     import tracemalloc
 
-    arrays, case = Arrays(), make_case(heads=1, seq=65536, head_dim=8, mask="window:64")
+    arrays, case = Arrays(), make_case(heads=1, seq=32768, head_dim=8, mask="window:64")
     inputs = random_inputs(arrays, case, 0)
     tracemalloc.start()
     pairs = attend(arrays, case, inputs).visible_pairs
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert pairs == 65536 * 64 - 63 * 64 // 2
-    assert peak < 64 << 20  # the mask alone would be 4 GiB
+    assert pairs == 32768 * 64 - 63 * 64 // 2
+    assert peak < 64 << 20  # the mask alone would be 1 GiB

@@ -36,7 +36,7 @@ def prepare(case, bug=None):
             "last key dropped": right & (j < case.kv_seq - 1),
             "first key dropped": right & (j > 0),
             "tail tile dropped": right & (j < case.kv_seq // 64 * 64),
-            "one key in one row": right & ~((b == 1) & (h == 2) & (i == 40) & (j == p)),
+            "one key in one row": right & ~((b == 1) & (h == 2) & (i == 40) & (j == case.kv_seq - 1)),
         }.get(bug, right)
 
     def weights(q, k, seen):

@@ -139,9 +139,11 @@ class _Diagnosis:
 
     def _reproduces(self, mistake: Mistake) -> bool:
         other = Expectation(self.arrays, mistake.case, mistake.inputs(self.right.inputs))
-        return all(
-            self._fits(name, other.error(name, self._as_seen_by(mistake, name)), other.limit(name))
-            for name in self.suspects
+        # The gradients that passed are evidence too: the mistake must not have spoilt them.
+        names = GRADIENTS if self.case.needs_gradients else self.suspects
+        errors = {name: other.error(name, self._as_seen_by(mistake, name)) for name in names}
+        return all(error <= other.limit(name) for name, error in errors.items()) and all(
+            self._fits(name, errors[name], other.limit(name)) for name in self.suspects
         )
 
     def _as_seen_by(self, mistake: Mistake, name: str) -> Any:
@@ -167,11 +169,11 @@ class _Diagnosis:
         want = self.right.values[name]
         finite = self.xp.isfinite(want)
         error = (self.got[name] - want)[finite]
-        for truncate in (False, True):
+        for truncate in {False, bits == TF32.mantissa_bits}:
             coarse = {key: cut(value, truncate) for key, value in self.right.inputs.items()}
             trace = (attend(self.arrays, self.case, coarse).values[name] - want)[finite]
             # Truncation also shrinks every value, which any slightly small output would correlate with.
             trace = trace - want[finite] * ((trace * want[finite]).sum() / (want[finite] ** 2).sum())
-            if (error * trace).sum() > 0.3 * ((error**2).sum() * (trace**2).sum()) ** 0.5:
+            if (error * trace).sum() > (0.3 + 3 / len(error) ** 0.5) * ((error**2).sum() * (trace**2).sum()) ** 0.5:
                 return True
         return False

@@ -7,6 +7,7 @@ from attnbench.reference.tiles import Part, seen_keys, tiles
 from attnbench.tensors import bhsd_shape, input_names
 
 _NOISE_BESIDE_EDGES = 0.5
+_HIGHEST_LOGIT = 50
 
 
 def random_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
@@ -27,13 +28,17 @@ def edge_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
         b, h, _, j = indices = tile.indices(arrays, case.kv_seq)
         seen = seen_keys(case, indices)
         first, last = xp.amin(xp.where(seen, j, case.kv_seq), -1), xp.amax(xp.where(seen, j, -1), -1)
-        # Near the cap, so that leaving the cap out shows too.
-        logit = xp.log(arrays.cast(last - first, "float32").clip(1, None)) + max(1.0, 0.4 * min(case.softcap or 0, 50))
+        level = xp.log(arrays.cast(last - first, "float32").clip(1, None)) + 1
+        # A cap shows only where it squeezes large, unequal logits together.
+        level, spread = (level.clip(min(case.softcap, _HIGHEST_LOGIT), None), 3) if case.softcap else (level, 0)
         query = arrays.cast(inputs["q"][tile.index("q")], "float32")
-        for edge in (first - 1, first, xp.where(last > first, last, -1), last + 1):
+        # Each projection sets one key's logit and disturbs the others a little, so they are made twice over.
+        for edge, logit in ((first - 1, level), (last + 1, level), (first, level + spread), (last, level)) * 2:
             exists = (edge >= 0) & (edge < case.kv_seq)
             key = inputs["k"][b[..., 0], h[..., 0] // case.group, edge.clip(0, case.kv_seq - 1)]
-            query = query + arrays.cast(key, "float32") * (exists * logit / (case.scale * case.head_dim))[..., None]
+            key = arrays.cast(key, "float32")
+            step = (logit / case.scale - (query * key).sum(-1)) / (key * key).sum(-1).clip(case.head_dim / 2, None)
+            query = query + key * (exists * step)[..., None]
         inputs["q"][tile.index("q")] = arrays.held(query, case.dtype)
     return inputs
 

@@ -29,9 +29,13 @@ class _Rule(Mask):
     kind = "rule"
 
     rule: Callable[..., Any]
+    prefix: int  # the right mask's, so that a stop-gradient stays where it is
 
     def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
         return self.rule(b, h, i, j)
+
+    def _closed_prefix(self) -> int:
+        return self.prefix
 
 
 def mask_mistakes(case: Case) -> Iterator[Mistake]:
@@ -39,7 +43,8 @@ def mask_mistakes(case: Case) -> Iterator[Mistake]:
     right, position = mask.visible, mask.position
 
     def masked(cause: str, other: Mask | Callable[..., Any]) -> Mistake:
-        return Mistake(cause, replace(case, mask=other if isinstance(other, Mask) else _Rule(*lengths, other)))
+        rule = other.visible if isinstance(other, Mask) else other
+        return Mistake(cause, replace(case, mask=_Rule(*lengths, rule, mask._closed_prefix())))
 
     def shifted(n: int) -> Callable[..., Any]:
         return lambda b, h, i, j: right(b, h, i + n, j)
