@@ -12,7 +12,14 @@ import attnbench
 FRAMEWORK = "torch"
 LAYOUT = "BHSD"
 FEATURES = ("scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient")
-REFUSALS = ("must be divisible by", "out of resource", "NYI", "NotImplementedError", "C++ compiler")
+REFUSALS = (
+    "must be divisible by",  # the forward tile does not divide the mask's block
+    "No choices to select",  # nor the backward tile
+    "out of resource",  # the tile overflows shared memory
+    "NYI",
+    "NotImplementedError",
+    "C++ compiler",
+)
 INSTALL = "pip install torch"
 
 

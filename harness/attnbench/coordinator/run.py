@@ -18,7 +18,7 @@ from attnbench.planning.plan import Job
 from attnbench.results.columns import Row
 from attnbench.tensors import shared_bytes
 
-_CASES_IN_A_ROUND = 100  # bounds both the compiled code that workers hold and the work that an interrupt loses
+_CASES_IN_A_ROUND = 100  # bounds the compiled code that workers hold
 _COPIES_OF_A_CASE = 4  # the shared area, the reference's two input sets, and the backend's
 
 
@@ -52,14 +52,15 @@ class Run:
 
     def run(self, jobs: list[Job]) -> None:
         self._alone = False
-        cases = _by_case([job for job in jobs if self._is_feasible(job)])
-        for start in range(0, len(cases), _CASES_IN_A_ROUND):
-            batch = cases[start : start + _CASES_IN_A_ROUND]
-            if start:
-                self._forget_compiled_code()
-            self._warm_up([job for _, case_jobs in batch for job in case_jobs])
+        waiting = _by_case([job for job in jobs if self._is_feasible(job)])
+        while waiting:
+            batch, waiting = waiting[:_CASES_IN_A_ROUND], waiting[_CASES_IN_A_ROUND:]
+            postponed = set(self._warm_up([job for _, case_jobs in batch for job in case_jobs]))
             for case, case_jobs in batch:
                 self._try_case(case, [job for job in case_jobs if job in self._warm])
+            waiting[:0] = _by_case([job for _, case_jobs in batch for job in case_jobs if job in postponed])
+            if waiting:
+                self._forget_compiled_code()
         self._retry_alone()
 
     def _can_start(self, backend: Backend) -> bool:
@@ -76,7 +77,7 @@ class Run:
             return True
         return False
 
-    def _warm_up(self, jobs: list[Job]) -> None:
+    def _warm_up(self, jobs: list[Job]) -> list[Job]:
         crowded_out: list[Job] = []
         done = itertools.count(1)
 
@@ -90,11 +91,12 @@ class Run:
                 self._finish(job, Findings(), outcome)
 
         self._observer.activity(f"importing and compiling: 0 of {len(jobs)}")
-        WarmUp(self._workers, jobs, on_done).run()
+        postponed = WarmUp(self._workers, jobs, on_done).run()
         if self._workers.reference_warning:
             self._observer.warn(self._workers.reference_warning)
         for job in crowded_out:
             self._warm_up_now(job)
+        return postponed
 
     def _warm_up_now(self, job: Job) -> bool:
         self._observer.activity(f"compiling {job.contender}")
@@ -111,6 +113,8 @@ class Run:
         return warm_up_one(self._workers, job)
 
     def _try_case(self, case: Case, jobs: list[Job]) -> None:
+        if not jobs:
+            return
         reference: dict[str, Any] = {}
         for position, job in enumerate(jobs):
             self._observer.activity(f"{'timing' if self._settings.timed else 'checking'} {job.contender}")

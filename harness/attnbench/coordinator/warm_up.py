@@ -17,6 +17,7 @@ from attnbench.planning.backends import Backend
 from attnbench.planning.plan import Job
 from attnbench.tensors import shared_bytes
 
+_LONGEST_S = 120  # no row is saved before its round's warm-up ends, so this bounds what an interrupt loses
 _TICK_S = 0.02
 _BYTES_FOR_EACH_WORKER = 2.5 * 2**30
 
@@ -53,10 +54,14 @@ class WarmUp:
         self._threads: list[tuple[Backend | None, threading.Thread]] = []
         self._spare = {backend: workers.lanes(backend) for backend in self._queues}
         self._memory = workers.settings.device.memory_bytes
+        # With jobs enough to fill the cores, a compiler's helper processes would add nothing but their imports.
+        workers.compile_threads = 1 if len(jobs) >= 2 * usable_cores() else max(1, usable_cores() // 4)
+        self._deadline = time.monotonic() + _LONGEST_S
         self._room = threading.Condition()
         self._bytes_in_hand: list[int] = []
 
-    def run(self) -> None:
+    def run(self) -> list[Job]:
+        """Returns the jobs that are left for the next round."""
         try:
             self._launch(None, self._start_reference)
             for backend in self._queues:
@@ -74,6 +79,7 @@ class WarmUp:
             for _, thread in self._threads:
                 thread.join()
             raise
+        return [job for queue in self._queues.values() for job in queue]
 
     def _busy(self) -> list[Backend | None]:
         return [backend for backend, thread in self._threads if thread.is_alive()]
@@ -92,7 +98,7 @@ class WarmUp:
         self._launch(backend, lambda: self._drain(backend, lane))
 
     def _drain(self, backend: Backend, lane: Process | None) -> None:
-        while True:
+        while time.monotonic() < self._deadline:
             try:
                 job = self._queues[backend].popleft()
             except IndexError:
@@ -137,4 +143,4 @@ class WarmUp:
                 backlog_s = len(queue) * statistics.median(durations or [0.0]) / max(1, busy.count(backend))
                 gains[backend] = backlog_s - (0.0 if spare else self._workers.loaded[backend].seconds)
         best = max(gains, key=lambda backend: gains[backend], default=None)
-        return best if best and gains[best] > 0 else None
+        return best if best and gains[best] > 0 and time.monotonic() < self._deadline else None

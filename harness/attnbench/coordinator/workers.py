@@ -42,6 +42,7 @@ class Workers:
         self._reference_ready = False
         self.reference_warning: str | None = None
         self.reference_failures = 0
+        self.compile_threads = 1
         self._spawning = threading.Lock()
         self._closed = False
         self._log_names: collections.Counter[str] = collections.Counter()
@@ -130,7 +131,9 @@ class Workers:
         if self._closed:
             raise Failure("crashed", "the run was stopped")
         device = self.settings.device
-        environment = worker_environment(device.kind) | dict(os.environ) | device.environment() | variables
+        environment = (
+            worker_environment(device.kind, self.compile_threads) | dict(os.environ) | device.environment() | variables
+        )
         self._log_names[name] += 1
         number = f".{self._log_names[name]}" if self._log_names[name] > 1 else ""
         log = self.settings.log_folder / f"{name}{number}.log"

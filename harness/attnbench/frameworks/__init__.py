@@ -1,7 +1,6 @@
 """Array frameworks. Each is one module here, imported only by the workers that use it."""
 
 import importlib
-import os
 
 from attnbench.frameworks.base import Framework, Inputs, Kernel, Outputs, Program
 
@@ -14,7 +13,7 @@ def open_framework(name: str, device: str) -> Framework:
     return importlib.import_module(f"{__name__}.{name}").Adapter(device)
 
 
-def worker_environment(device: str) -> dict[str, str]:
+def worker_environment(device: str, compile_threads: int) -> dict[str, str]:
     """Settings that frameworks read on import. The user's own environment overrides them."""
     return {
         "JAX_PLATFORMS": device if device == "cpu" else f"{device},cpu",
@@ -22,6 +21,5 @@ def worker_environment(device: str) -> dict[str, str]:
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async",
         "XLA_CLIENT_MEM_FRACTION": "0.95",
-        # Workers compile side by side, so each needs only a few helpers of its own.
-        "TORCHINDUCTOR_COMPILE_THREADS": str(max(1, min(4, (os.cpu_count() or 1) // 4))),
+        "TORCHINDUCTOR_COMPILE_THREADS": str(compile_threads),
     }

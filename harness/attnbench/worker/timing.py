@@ -16,7 +16,8 @@ _FIRST_SAMPLES = 10
 _MOST_SAMPLES = 320
 _TIGHT = 0.01  # sampling stops once the interval is this narrow, relative to the median
 _QUEUE_S = 0.012  # long beside the one wait that ends a queue; a call slower than this is sampled sparingly
-_LONGEST_QUEUE = 500
+_SHORTEST_QUEUE = 5
+_LONGEST_QUEUE = 1000
 _QUEUE_STATE_BYTES = 4 << 30
 _HEAT_UP_S = 2.0
 
@@ -25,13 +26,14 @@ class Timing:
     def __init__(self, job: Job, area: int, cold: bool, sustained: bool) -> None:
         self._job, self._area, self._cold, self._sustained = job, area, cold, sustained
         self._call_s = self._sampled(HostTimer(), self._single, 1)[0].milliseconds / 1e3
+        self._queue_length = _queue_length(self._call_s)
 
     def device_figures(self, timer: HostTimer) -> dict[str, Any]:
         draw = self._queue if self._sustained else self._single
         if self._sustained:
             hot = time.perf_counter() + _HEAT_UP_S
             while time.perf_counter() < hot:
-                self._sampled(HostTimer(), draw, 1)
+                self._fit_queue()
         deadline = time.perf_counter() + self._job.runtime.sampling_budget_s
         samples = self._sampled(timer, draw, FEWEST_SAMPLES if self._call_s > _QUEUE_S else _FIRST_SAMPLES)
         while True:
@@ -50,13 +52,24 @@ class Timing:
         }
 
     def host_figures(self) -> dict[str, float]:
-        slow = self._call_s > _QUEUE_S
+        slow = self._call_s * _SHORTEST_QUEUE > _QUEUE_S  # the host's jitter is then nothing beside one call
         walls = self._sampled(HostTimer(), self._single, 1 if slow else _clamp(_QUEUE_S / self._call_s, 3, 15))
+        grew = not slow
+        while grew:
+            grew = self._fit_queue()
         queues = self._sampled(HostTimer(), self._queue, 1 if slow else 3)
         return {
             "wall_ms": statistics.median(sample.milliseconds for sample in walls),
             "queued_ms": statistics.median(sample.milliseconds for sample in queues),
         }
+
+    def _fit_queue(self) -> bool:
+        """Lengthen the queue if it ends too soon: a lone call, by which it was sized, is slower than a queued one."""
+        before = self._queue_length
+        self._queue_length = max(
+            before, _queue_length(self._sampled(HostTimer(), self._queue, 1)[0].milliseconds / 1e3)
+        )
+        return self._queue_length > 1.5 * before
 
     def _sampled(self, timer: HostTimer, draw: Callable[[HostTimer], int], count: int) -> list[Sample]:
         with _no_garbage_collection(), timer.recording() as samples:
@@ -73,7 +86,7 @@ class Timing:
         job, states = self._job, []
         job.vary_inputs(self._area)
         free = job.runtime.free_bytes()
-        for _ in range(_clamp(_QUEUE_S / self._call_s, 2, _LONGEST_QUEUE)):
+        for _ in range(self._queue_length):
             states.append(job.program.untimed(job.inputs))
             if states[-1] is not None and free - job.runtime.free_bytes() > min(_QUEUE_STATE_BYTES, free // 4):
                 break
@@ -111,6 +124,10 @@ def _kernel_figures(samples: list[Sample]) -> dict[str, Any]:
         "kernel_times": {name: statistics.median(total.get(name, 0.0) for total in totals) for name in names},
         "kernels_differ": len({tuple(sorted(name for name, _ in sample.kernels)) for sample in samples}) > 1,
     }
+
+
+def _queue_length(call_s: float) -> int:
+    return _clamp(_QUEUE_S / call_s, _SHORTEST_QUEUE if call_s < _QUEUE_S else 2, _LONGEST_QUEUE)
 
 
 def _clamp(value: float, low: int, high: int) -> int:
