@@ -62,7 +62,7 @@ def _bias(case: attnbench.Case, ops: tuple[Any, ...]) -> Any:
         attnbench.note(mask_path="native")
         return flags[0]
     if any(torch.Tensor not in op.SUPPORTED_ATTN_BIAS_TYPES for op in ops):
-        raise attnbench.Unsupported(f"it has no flag for mask {mask}, and takes no dense bias")
+        raise attnbench.Unsupported("it has no flag for this mask at these lengths, and takes no dense one")
     dense = torch.where(attnbench.dense_mask(case), attnbench.alibi_bias(case) if case.alibi else 0.0, -torch.inf)
     aligned = torch.nn.functional.pad(dense.to(getattr(torch, case.dtype)), (0, -case.kv_seq % 8))  # rows of 16 bytes
     return aligned[..., : case.kv_seq].expand(case.batch, case.heads, -1, -1)

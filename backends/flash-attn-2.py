@@ -25,7 +25,7 @@ def prepare(case: attnbench.Case) -> Callable[..., Any]:
     mask = case.mask
     causal = not mask.same_as("none")
     if causal and not mask.same_as("causal") and mask.kind != "window":  # its causal flag is bottom-right
-        raise attnbench.Unsupported(f"it has no flag for mask {mask}, and takes no dense mask")
+        raise attnbench.Unsupported("it has no flag for this mask at these lengths, and takes no dense one")
     if case.lse and case.alibi and causal:
         raise attnbench.Unsupported("with a causal mask, its ALiBi shifts each row's scores, and so the log-sum-exp")
     attnbench.note(mask_path="native")

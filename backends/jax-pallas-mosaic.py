@@ -21,7 +21,7 @@ def prepare(case: attnbench.Case, block_q: int = 64, block_kv: int | None = None
         raise attnbench.Unsupported("it needs a Hopper card")
     causal = not case.mask.same_as("none")
     if causal and not (case.mask.same_as("causal-top-left") and case.seq <= case.kv_seq):
-        raise attnbench.Unsupported(f"it has no flag for mask {case.mask}, and takes no dense mask")
+        raise attnbench.Unsupported("it has no flag for this mask at these lengths, and takes no dense one")
     attnbench.note(mask_path="native", detail="q pre-scaled")
     backward_blocks = dict.fromkeys(("block_q_dkv", "block_kv_dkv", "block_q_dq", "block_kv_dq"), 64)
     config = TuningConfig(

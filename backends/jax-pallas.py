@@ -27,7 +27,9 @@ def prepare(
 ) -> Callable[..., Any]:
     causal = not case.mask.same_as("none")
     if causal and not (case.mask.same_as("causal-top-left") and case.seq <= case.kv_seq):
-        raise attnbench.Unsupported(f"it has no flag for mask {case.mask}, and takes no dense mask")
+        raise attnbench.Unsupported("it has no flag for this mask at these lengths, and takes no dense one")
+    if case.needs_gradients and any(length > 32 and length % 32 for length in (case.seq, case.kv_seq)):
+        raise attnbench.Unsupported("its backward pass reads whole blocks of 32, and would run past the end unchecked")
     attnbench.note(mask_path="native", detail="K/V repeated" if case.group > 1 else None)
     # The library's blocks of 128 overflow shared memory once a row is wider than 256 bytes.
     usual = 64 if case.head_dim * jnp.dtype(case.dtype).itemsize > 256 else 128

@@ -7,6 +7,7 @@ import time
 from collections.abc import Generator
 
 from attnbench.case import Case, essentials
+from attnbench.cli import INTERRUPTED
 from attnbench.cli.common import Common, log_folder_of, new_run_path, workers_for
 from attnbench.conformance.shrink import shrink
 from attnbench.conformance.suite import suite
@@ -43,32 +44,40 @@ def run_check(common: Common, selectors: list[str], overrides: Grid) -> int:
         device=device, log_folder=logs.absolute(), timeout_s=common.timeout_s, seed=common.seed, timed=False
     )
     rows: dict[Job, Row] = {}
-    with Display(len(jobs), for_timing=False) as display, workers_for(settings, display) as workers:
+    smallest: list[Job] = []
+    interrupted = False
+    try:
+        with Display(len(jobs), for_timing=False) as display, workers_for(settings, display) as workers:
 
-        def keep(job: Job, row: Row) -> None:
-            rows[job] = row
-            display.row(row)
+            def keep(job: Job, row: Row) -> None:
+                rows[job] = row
+                display.row(row)
 
-        run = Run(workers, display, keep)
-        run.run(jobs)
-        failures = [job for job in jobs if rows[job]["status"] in FAILING]
-        smallest = _shrunk([job for job in failures if job.backend not in workers.broken], run, rows)
+            run = Run(workers, display, keep)
+            run.run(jobs)
+            smallest = _shrunk([job for job in _failures(jobs, rows) if job.backend not in workers.broken], run, rows)
+    except KeyboardInterrupt:
+        interrupted = True
 
     out = console()
-    out.print(f"Conformance on {device.name}")
-    print_conformance(
-        out,
-        {
-            who.backend.name: {topic: [rows[Job(case, who)] for case in cases] for topic, cases in topics.items()}
-            for who, topics in suites.items()
-        },
-    )
+    out.print(f"Conformance on {device.name}{', interrupted: it shows only what had finished' if interrupted else ''}")
+    outcomes = {
+        who.backend.name: {
+            topic: [rows[job] for case in cases if (job := Job(case, who)) in rows] for topic, cases in topics.items()
+        }
+        for who, topics in suites.items()
+    }
+    print_conformance(out, outcomes)
     for job in smallest:
         out.print(f"\nSmallest failure of {rows[job]['backend']}: {rows[job]['reason']}")
         out.print(plain_text(f"  {_command(job, settings, common)}"), soft_wrap=True)
-    passed = sum(rows[job]["status"] == "ok" for job in jobs)
+    passed, failures = sum(rows[job]["status"] == "ok" for job in jobs if job in rows), _failures(jobs, rows)
     out.print(f"\n{passed} passed, {len(failures)} failed, {len(jobs) - passed - len(failures)} not run. Logs: {logs}")
-    return 1 if failures or not passed else 0
+    return INTERRUPTED if interrupted else 1 if failures or not passed else 0
+
+
+def _failures(jobs: list[Job], rows: dict[Job, Row]) -> list[Job]:
+    return [job for job in jobs if job in rows and rows[job]["status"] in FAILING]
 
 
 def _shrunk(failures: list[Job], run: Run, rows: dict[Job, Row]) -> list[Job]:

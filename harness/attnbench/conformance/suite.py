@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,7 @@ TOPICS = (
     _mask("documents:100:30"),
     _mask("padding:256:100"),
     _mask("prefix-action:196:3:20"),
-    _mask(f"custom:{Path(__file__).with_name('sample_mask.py')}:stripes"),
+    _mask(f"custom:{os.path.relpath(Path(__file__).with_name('sample_mask.py'))}:stripes"),
     Topic("empty rows", {"seq": [256], "kv_seq": [128], "mask": ["causal"]}),
     _mask("gap:64", "empty rows"),
     _mask("padding:256:0", "empty rows"),

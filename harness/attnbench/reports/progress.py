@@ -43,7 +43,7 @@ class Display:
     def activity(self, text: str) -> None:
         self._bar.update(self._task, description=plain_text(text))
         if time.monotonic() - self._last_line > _LOG_PERIOD_S:
-            self._log(text)
+            self._log(f"{self._done}/{self._total} {text}" if self._done else text)
 
     def warn(self, text: str) -> None:
         if text not in self._warned:
