@@ -7,27 +7,29 @@ from typing import Any
 
 import torch
 from torch.backends import cuda
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 import attnbench
 
-SWITCHES = {
-    "flash": cuda.enable_flash_sdp,
-    "efficient": cuda.enable_mem_efficient_sdp,
-    "cudnn": cuda.enable_cudnn_sdp,
-    "math": cuda.enable_math_sdp,
+KERNELS = {
+    "flash": SDPBackend.FLASH_ATTENTION,
+    "efficient": SDPBackend.EFFICIENT_ATTENTION,
+    "cudnn": SDPBackend.CUDNN_ATTENTION,
+    "math": SDPBackend.MATH,
 }
 CHECKS = {
     "flash": cuda.can_use_flash_attention,
     "efficient": cuda.can_use_efficient_attention,
     "cudnn": cuda.can_use_cudnn_attention,
 }
+_pin = contextlib.ExitStack()
 
 
 def sdpa(case: attnbench.Case, kernel: str | None, repeat_kv: bool) -> Callable[..., Any]:
-    # The process is this backend's alone. `sdpa_kernel` sets the same switches, but on every call, at a cost.
-    for name, switch in SWITCHES.items():
-        switch(kernel in (name, None))
+    if kernel:  # pinned until the next case, since entering the context on every call would be timed
+        _pin.close()
+        _pin.enter_context(sdpa_kernel(KERNELS[kernel]))
     repeats = case.group if repeat_kv else 1
     grouped, scale = case.group > repeats, case.scale
     mask, is_causal = _mask(case, kernel, grouped)

@@ -47,6 +47,7 @@ GROUPS = {
     "--seq 40 --mask gap:5 --lse true": {
         "no empty-row guard": "empty rows give NaN",
         "finite mask value": "empty rows give the mean of V",
+        "empty rows unmasked": "empty rows attend to every key",
         "lse in base 2": "the other log base",
         "empty lse is +inf": "empty rows give an lse of inf",
         "half-precision inputs": "lower precision than declared: about float16",

@@ -29,6 +29,7 @@ def prepare(case, bug=None):
             "own key hidden": j < p,
             "one future key": j <= p + 1,
             "mask inverted": ~right,
+            "empty rows unmasked": right | ~right.any(-1, keepdims=True),
             "window one too wide": (j <= p) & (j >= p - width),
             "window three too narrow": (j <= p) & (j > p - width + 3),
             "window ignored": j <= p,

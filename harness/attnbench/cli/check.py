@@ -1,6 +1,7 @@
 """`attnbench check`."""
 
 import contextlib
+import fnmatch
 import os
 import shlex
 import time
@@ -110,7 +111,6 @@ def _command(job: Job, settings: Settings, common: Common) -> str:
     options = [("backend", backend.name if builtin else os.path.relpath(backend.path))]
     options += [("device", str(settings.device)), *essentials(job.case).items()]
     options += [("seed", str(common.seed))] if common.seed else []
-    options += [("python", value) for value in common.pythons] + [
-        ("import_path", value) for value in common.import_paths
-    ]
+    for name, given in (("python", common.pythons), ("import_path", common.import_paths)):
+        options += [(name, value) for value in given if fnmatch.fnmatchcase(backend.name, value.partition("=")[0])]
     return shlex.join(["attnbench", "compare", *(part for name, value in options for part in (flag(name), str(value)))])

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from attnbench.dtypes import DTYPES, TF32
+from attnbench.masks.none import NoMask
 from attnbench.reference import mistakes
 from attnbench.reference.attention import Tensors, attend
 from attnbench.reference.expectation import Expectation
@@ -62,6 +63,10 @@ class _Diagnosis:
             mean = values[:, self.arrays.arange(0, self.case.heads) // self.case.group, None]
             if abs((self.got[name] - mean)[empty]).max() <= 4 * self.right.limit(name) * abs(mean).max():
                 return "empty rows give the mean of V"
+            unmasked = replace(self.case, mask=NoMask(self.case.seq, self.case.kv_seq))
+            other = Expectation(self.arrays, unmasked, self.right.inputs)
+            if other.row_errors(name, self.got[name])[empty].max() <= other.limit(name):
+                return "empty rows attend to every key"
         return None
 
     def _swapped_gradients(self) -> str | None:

@@ -10,7 +10,10 @@ from attnbench.results.columns import Row
 FAILING = ("wrong", "error", "crashed", "timeout")
 _WIDEST = 120
 _NAMED_TOPICS = 8
-_LEGEND = "ok: all cases pass. fwd: all pass, but no gradients. some: the rest are unsupported. -: unsupported."
+_LEGEND = (
+    "ok: all cases pass. fwd: inference passes, and gradients are unsupported. some: the rest are unsupported. "
+    "-: unsupported.\nrepeatable: whether two calls give the same bits; fwd means that only inference does."
+)
 
 Outcomes = dict[str, dict[str, list[Row]]]  # by backend, then by topic
 
@@ -51,8 +54,9 @@ def _print_reasons(out: Console, backend: str, by_topic: dict[str, list[Row]]) -
     passed = [row for row in rows if row["status"] == "ok"]
     summary = backend
     if passed:
-        nearest = max(row["error"] / row["error_limit"] for row in passed)
-        summary += f" ({passed[0]['versions']}): the largest error that passed is {nearest:.2f} of its limit"
+        nearest = max(passed, key=lambda row: row["error"] / row["error_limit"])
+        share = nearest["error"] / nearest["error_limit"]
+        summary += f" ({nearest['versions']}): passed with errors up to {share:.2f} of the limit, on {nearest['topic']}"
     out.print(f"\n{summary}", style="bold")
     others = grouped((row for row in rows if row["status"] != "ok"), lambda row: (row["status"], row["reason"]))
     for (status, reason), alike in others.items():

@@ -52,7 +52,8 @@ class Display:
 
     def row(self, row: Row) -> None:
         self._done += 1
-        self._bar.update(self._task, completed=min(self._done, self._total))
+        self._total = max(self._total, self._done)  # shrinking a failure adds cases
+        self._bar.update(self._task, completed=self._done, total=self._total)
         if not self._for_timing:
             return
         outcome = f"{figure(row['time_ms'], 4)} ms" if row["time_ms"] else row["status"]
