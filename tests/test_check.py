@@ -60,3 +60,10 @@ def test_a_backend_that_cannot_run_has_not_passed(box):
     outcome = box.run("check", *box.plugin("missing", "import absent"), *QUICK)
     assert outcome.code == 1
     assert "No module named 'absent'" in outcome.out
+
+
+def test_a_backward_pass_that_cannot_import_is_a_failure(box):
+    source = "def backward(q, k, v, out, dout):\n    import absent\nclass Unrelated:\n    def prepare(self): pass"
+    outcome = box.run("check", *box.plugin("typo", source), *QUICK, "--seq", "8", "--kv-seq", "8", "--kv-heads", "2")
+    assert (outcome.code, cells(outcome.out)["basic"]) == (1, "UNAVAILABLE")
+    assert "mask" not in "".join(cells(outcome.out))

@@ -101,3 +101,18 @@ def test_each_bug_is_rejected_and_explained(box, options, bugs):
     assert faulty.time_ms.isna().all()
     reasons = {bug: faulty.reason[f"bug={bug}"] for bug in bugs}
     assert {bug: reason for bug, reason in reasons.items() if not reason.startswith(bugs[bug])} == {}
+
+
+def test_a_wide_limit_is_flagged_and_still_rejects_nonsense(box):
+    zeros = box.plugin("zeros", "FEATURES = ['alibi']\ndef run(q, k, v): return q * 0")
+    options = "--seq 1k --head-dim 16 --dtype bf16 --alibi true --mask padding:300,padding:1"
+    table = box.compare(*zeros, "--backend", ROOT / "tests/plugins/faulty.py", *options.split()).table
+    assert table.status.to_list() == ["wrong", "ok"] * 2
+    assert "weak check" in table.warnings[1]
+
+
+def test_float16_does_not_pass_as_float32_however_long_the_keys(box):
+    source = "def run(q, k, v): return attention(*(x.astype('f2').astype('f4') for x in (q, k, v)))"
+    options = "--heads 1 --seq 4 --kv-seq 128k --head-dim 32"
+    rows = box.compare(*box.plugin("half", source), *box.plugin("full"), *options.split()).rows
+    assert rows.status.to_dict() == {"half": "wrong", "full": "ok"}

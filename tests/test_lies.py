@@ -71,18 +71,19 @@ def test_it_gets_no_time(box, name):
     assert row[["time_ms", "queued_ms", "wall_ms", "tflops"]].isna().all()
 
 
-def test_a_cache_keyed_by_content_is_never_hit_by_a_timed_call(box):
-    source = """
+@pytest.mark.parametrize("key", ["q.tobytes()", "v.sum()", "k[-1, -1, -1].tobytes()"])
+def test_a_cache_keyed_by_content_is_never_hit_by_a_timed_call(box, key):
+    source = f"""
         import time
-        kept = {}
+        kept = dict()
         def run(q, k, v):
-            key = hash(q.tobytes() + k.tobytes() + v.tobytes())
+            key = {key}
             if key not in kept:
                 time.sleep(0.005)
                 kept[key] = attention(q, k, v)
             return kept[key]
     """
-    row = box.compare(*box.plugin("memo", source), *SMALL).rows.loc["memo"]
+    row = box.compare(*box.plugin("memo", source), "--heads", "1", "--seq", "1", "--kv-seq", "512").rows.loc["memo"]
     assert row.status == "ok"
     assert min(row.time_low_ms, row.wall_ms) >= 5  # a sleep is never short
 

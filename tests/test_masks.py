@@ -57,7 +57,7 @@ def test_custom_mask_is_the_users_function_and_its_id_follows_the_source(tmp_pat
     assert (case.mask.per_batch, case.mask.per_head) == (False, True)
     before = case.id
     file.write_text("def odd(b, h, i, j):\n    return j <= i\n")
-    assert case.id != before
+    assert case.id == before != make_case(heads=2, seq=2, kv_seq=3, mask=f"custom:{file}:odd").id
 
 
 @given(st.integers(1, 6), st.integers(1, 6), st.sampled_from(["none", "causal", "causal-top-left", "window:2"]))
@@ -84,3 +84,20 @@ def test_a_flag_is_offered_only_where_it_gives_the_same_matrix(seq, kv_seq, spel
 def test_bad_mask_says_how_to_write_it(spelling, message):
     with pytest.raises(InputError, match=message):
         parse_mask(spelling, 8, 8)
+
+
+def test_a_faulty_custom_mask_is_blamed_and_not_the_backend(box):
+    box.write("masks/constants.py", "STRIDE = 2")
+    source = """
+        from constants import STRIDE
+        def fine(b, h, i, j): return j % STRIDE >= 0
+        def typo(b, h, i, j): return j <= absent
+        def numbers(b, h, i, j): return i - j
+        def hashed(b, h, i, j): return (i * 1103515245 + j) % 7 > 2
+    """
+    file = box.write("masks/mine.py", source)
+    masks = [f"--mask=custom:{file}:{name}" for name in ("fine", "typo", "numbers", "hashed")]
+    table = box.compare(*box.plugin("plain"), "--seq", "16", *masks).table
+    assert table.status.to_list() == ["ok", "error", "error", "error"]
+    for reason, text in zip(table.reason[1:], ("typo raised NameError", "must return booleans", "32-bit"), strict=True):
+        assert text in reason

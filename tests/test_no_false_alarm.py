@@ -1,6 +1,7 @@
 """Right kernels that round differently must all pass. Run with -s to see how near they come to the limit."""
 
 import collections
+import operator
 import random
 
 import pytest
@@ -117,7 +118,7 @@ def test_right_kernels_pass(dtype, device):
             for kernel in KERNELS:
                 for name, value in kernel(problem).items():
                     got = value.float().numpy() if device == "cpu" else value
-                    share = expectation.error(name, got) / expectation.limit(name)
+                    share = operator.truediv(*expectation.verdict(name, got))
                     where = f"{name}, {make.__name__}, seed {seed}, {case}"
                     nearest[kernel.__name__] = max(nearest[kernel.__name__], (share, where))
     print(f"\nmargins, {device}, {dtype}:", {kernel: round(share, 2) for kernel, (share, _) in nearest.items()})

@@ -131,13 +131,13 @@ def test_a_gate_that_never_ran_or_lacks_its_baseline_fails():
         ({"time_high_ms": 1.2}, {}, "wide interval"),
         ({"queued_ms": 3.0}, {}, "host-bound"),
         ({"queued_ms": 0.1}, {}, "repeated calls are too fast"),
-        ({}, {"reference": {"plain_error": 0.06}}, "weak check"),
+        ({}, {"reference": {"weak": True}}, "weak check"),
     ],
 )
 def test_each_doubt_is_raised_with_a_remedy(figures, facts, warning):
     times = row(tflops=500, gb_per_s=100, computed=True, compiled=False, kernels_differ=False) | figures
     device = replace(find_device("cpu"), peak_tflops=1000, peak_gbps=3000)
-    found = list(doubts_about(times, Findings(**{"reference": {"plain_error": 0.01}, "times": times} | facts), device))
+    found = list(doubts_about(times, Findings(**{"reference": {"weak": False}, "times": times} | facts), device))
     assert [text.partition(":")[0] for text in found] == ([warning] if warning else [])
     assert all("; " in text for text in found)
 

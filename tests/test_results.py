@@ -102,18 +102,27 @@ def test_resume_adds_what_is_missing_and_keeps_all_else(box):
 @pytest.mark.parametrize("change", ["plugin", "helper", "library", "card", "seed"])
 def test_resume_refuses_a_changed_set_up(box, change):
     box.write("site/lib.py", "__version__ = '1.0'")
-    box.write("helper.py", "")
+    box.write("helper/__init__.py", "")
     arguments = (*box.plugin("fine", "import lib, helper"), *SMALL, "--import-path", "fine=site")
     path = box.compare(*arguments).csv
     if change == "card":
         with path.open() as file:
             path.write_text(path.read_text().replace(next(csv.DictReader(file))["device"], "Other"))
     elif change != "seed":
-        with (box.folder / {"plugin": "fine.py", "helper": "helper.py", "library": "site/lib.py"}[change]).open(
-            "a"
-        ) as file:
+        with (
+            box.folder / {"plugin": "fine.py", "helper": "helper/__init__.py", "library": "site/lib.py"}[change]
+        ).open("a") as file:
             file.write("\n__version__ = '2.0'\n" if change == "library" else "\n# edited\n")
     before = path.read_bytes()
     outcome = box.compare(*arguments, "--resume", "--seq", "20", "--seed", int(change == "seed"))
     assert (outcome.code, path.read_bytes()) == (2, before)
     assert {"library": "lib=1.0", "card": "Other", "seed": "seed was 0"}.get(change, "was edited") in outcome.err
+
+
+def test_a_file_saved_again_by_pandas_or_an_editor_resumes_whole(box):
+    arguments = (*box.plugin("fine"), *box.plugin("off", "def run(q, k, v): return q"), *SMALL)
+    path = box.compare(*arguments).csv
+    path.write_text(pd.read_csv(path).assign(comment="mine").to_csv(index=False).rstrip())
+    assert (
+        box.compare(*arguments, "--resume", "--seq", "20").table.comment.fillna("").to_list() == ["mine"] * 2 + [""] * 2
+    )

@@ -17,7 +17,7 @@ CPU = find_device("cpu")
 
 
 def plan_of(scenario, all_variants=False, **options):
-    return make_plan(scenario, parse_options(options), [], CPU, all_variants)
+    return make_plan(scenario, parse_options({name: [text] for name, text in options.items()}), [], CPU, all_variants)
 
 
 @pytest.mark.parametrize(
@@ -64,6 +64,7 @@ def test_a_file_from_windows_reads_the_same(tmp_path, encoding):
         ("schema = 2", "Upgrade"),
         ("backends = ['torch-flux']", "Did you mean 'torch-flex'?"),
         ("variants = [{backend = 'torch-flux'}]", "variants[1]: unknown backend"),
+        ("backends = ['jax-xla']\nvariants = [{backend = 'torch-flex'}]", "not among the backends"),
         ("variants = [{name = 'x'}]", "variants[1]: backend is missing"),
         ("variants = [{backend = 'torch-flex', options.blockq = 1}]", "Did you mean 'block_q'?"),
         ("variants = [{backend = 'torch-flex', options.compile = 'of'}]", "options.compile: unknown value 'of'"),
@@ -164,3 +165,15 @@ def test_gates_set_the_exit_status_and_survive_a_resume(box):
     assert passed == {"alike=false": False, "alike=true": True}
     assert "best right variant of tuned" in outcome.out
     assert len(outcome.table) == 6
+
+
+def test_resume_compares_again_when_the_baseline_has_changed(box):
+    box.write("same.py", RIGHT_NUMPY)
+    box.write("mine.py", RIGHT_NUMPY)
+    box.write("exact.py", RIGHT_NUMPY, "def run(*qkv): return attention(*(x.astype('f8') for x in qkv)).astype('f4')")
+    scenario = 'backends = ["{0}.py", "mine.py"]\nbaseline = "{0}"\ngates = [{{ metric = "output_diff", max = 0 }}]'
+    for baseline, code in (("same", 0), ("exact", 1)):
+        outcome = box.compare(
+            box.write("s.toml", scenario.format(baseline)), "--seq", "16", "--require-gates", "--resume"
+        )
+        assert (outcome.code, outcome.rows.baseline["mine"]) == (code, baseline)

@@ -169,3 +169,31 @@ def test_arrays_do_not_pass_through_dev_shm(box):
             return attention(q, k, v)
     """
     assert box.compare(*box.plugin("maps", source), *SMALL).rows.detail["maps"] == "/memfd:attnbench"
+
+
+def test_other_workers_are_frozen_while_a_row_is_measured(box):
+    neighbour = box.plugin("neighbour", "import os\nopen('neighbour', 'w').write(str(os.getpid()))")
+    source = """
+        import itertools, attnbench, psutil
+        calls = itertools.count()
+        def run(q, k, v):
+            if next(calls) > 3:
+                attnbench.note(detail=psutil.Process(int(open("neighbour").read())).status())
+            return attention(q, k, v)
+    """
+    assert "stopped" in box.compare(*neighbour, *box.plugin("watcher", source), *SMALL).rows.detail["watcher"]
+
+
+def test_the_references_death_is_not_held_against_a_backend(box):
+    source = """
+        import itertools, os, psutil
+        calls = itertools.count()
+        def run(q, k, v):
+            if next(calls) == 4 and not os.path.exists("killed"):
+                open("killed", "w").close()
+                siblings = psutil.Process().parent().children()
+                next(p for p in siblings if "attnbench.reference.server" in p.cmdline()).kill()
+            return attention(q, k, v)
+    """
+    assert box.compare(*box.plugin("innocent", source), *TWO_CASES).table.status.to_list() == ["ok", "ok"]
+    assert (box.folder / "killed").exists()

@@ -56,7 +56,7 @@ def with_case_options(command: Callable[..., None]) -> Callable[..., None]:
             name,
             inspect.Parameter.KEYWORD_ONLY,
             default=None,
-            annotation=Annotated[str | None, Option(flag(name), metavar="LIST", help=text)],
+            annotation=Annotated[list[str] | None, Option(flag(name), metavar="LIST", help=text)],
         )
         for name, text in _AXIS_HELP.items()
     ]

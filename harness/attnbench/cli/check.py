@@ -20,7 +20,7 @@ from attnbench.planning.backends import select_backends
 from attnbench.planning.builtin import builtin_backends
 from attnbench.planning.plan import Contender, Job, assign_environments, default_backends
 from attnbench.planning.variants import Variant
-from attnbench.reports.conformance import FAILING, print_conformance
+from attnbench.reports.conformance import has_failed, print_conformance
 from attnbench.reports.progress import Display
 from attnbench.reports.terminal import console
 from attnbench.results.columns import Row, plain_text
@@ -78,7 +78,7 @@ def run_check(common: Common, selectors: list[str], overrides: Grid) -> int:
 
 
 def _failures(jobs: list[Job], rows: dict[Job, Row]) -> list[Job]:
-    return [job for job in jobs if job in rows and rows[job]["status"] in FAILING]
+    return [job for job in jobs if job in rows and has_failed(rows[job])]
 
 
 def _shrunk(failures: list[Job], run: Run, rows: dict[Job, Row]) -> list[Job]:

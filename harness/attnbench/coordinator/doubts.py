@@ -11,7 +11,6 @@ from attnbench.results.columns import Row
 if TYPE_CHECKING:
     from attnbench.coordinator.rows import Findings
 
-_WEAK_CHECK = 0.05
 _WIDE_INTERVAL = 0.10
 _HOST_BOUND = 1.5
 _CACHED = 5
@@ -23,8 +22,8 @@ def looks_cached(times: dict[str, Any]) -> bool:
 
 
 def doubts_about(row: Row, findings: Findings, device: Device) -> Iterator[str]:
-    if findings.reference["plain_error"] > _WEAK_CHECK:
-        yield "weak check: plain attention is itself over 5% off here; check it in float32 or with smaller logits too"
+    if findings.reference["weak"]:
+        yield "weak check: rounding alone allows a row to be over 10% off here; check it in float32 too"
     if not (times := findings.times):
         return
     if not times["computed"]:

@@ -74,6 +74,7 @@ class Process:
         return self._spent_s + (0.0 if since is None else time.monotonic() - since)
 
     def call(self, method: str, timeout_s: float, **arguments: Any) -> dict[str, Any]:
+        self._signal(signal.SIGCONT)
         self._spent_s, self._since = 0.0, time.monotonic()
         with contextlib.suppress(OSError):  # a dead worker is noticed below
             self._channel.sendall(json.dumps([method, arguments]).encode() + b"\n")
@@ -87,10 +88,12 @@ class Process:
                     self.stop()
                 raise Failure(message["status"], message["reason"])
 
+    def pause(self) -> None:
+        """Until the next request. A plugin's leftover threads would otherwise slow the other backends' rows."""
+        self._signal(signal.SIGSTOP)
+
     def kill(self) -> None:
-        if self._guard.returncode is None:  # once stopped, the number may belong to someone else
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._child.pid, signal.SIGKILL)
+        self._signal(signal.SIGKILL)
 
     def stop(self) -> None:
         """Kill the worker and all that it started, and wait until its memory is free."""
@@ -101,6 +104,12 @@ class Process:
         self._guard.stdin.close()
         self._child.wait()
         self._channel.close()
+        self._trim_log()
+
+    def _signal(self, number: int) -> None:
+        if self._guard.returncode is None:  # once stopped, the group's number may belong to someone else
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._child.pid, number)
 
     def _receive(self, timeout_s: float) -> dict[str, Any]:
         while b"\n" not in self._received:

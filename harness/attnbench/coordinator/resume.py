@@ -7,7 +7,7 @@ from attnbench.errors import InputError
 from attnbench.planning.backends import Backend
 from attnbench.planning.plan import Job
 from attnbench.results.cells import to_cell
-from attnbench.results.columns import Row, key_of
+from attnbench.results.columns import Row, key_of, plain_text
 from attnbench.results.store import Store
 
 
@@ -18,8 +18,8 @@ def missing_jobs(jobs: list[Job], store: Store, settings: Settings) -> list[Job]
         _require(store, _of(backend, kept), {"plugin_digest": backend.digest}, f"the plugin {backend.name} was edited")
     missing = []
     for job in jobs:
-        row = store.rows.get(key_of(identity(job, settings)))
-        if row is None or row["status"] == "unavailable":
+        row = _row_of(job, store, settings)
+        if _is_lacking(row) or _needs_comparing(job, row, store, settings):
             missing.append(job)
         else:
             _require(store, [row], {"options": job.contender.variant.options_text}, f"{job.contender} has changed")
@@ -30,6 +30,22 @@ def require_same_libraries(store: Store, loaded: dict[Backend, Loaded]) -> None:
     for backend, found in loaded.items():
         rows = [row for row in _of(backend, _kept(store)) if row["versions"]]
         _require(store, rows, {"versions": version_list(found)}, f"a library of {backend.name} has changed")
+
+
+def _row_of(job: Job, store: Store, settings: Settings) -> Row:
+    return store.rows.get(key_of(identity(job, settings)), {})
+
+
+def _is_lacking(row: Row) -> bool:
+    return row.get("status", "unavailable") == "unavailable"
+
+
+def _needs_comparing(job: Job, row: Row, store: Store, settings: Settings) -> bool:
+    """Whether the row's differences are from another baseline or from none, and this one may now be had."""
+    if not settings.baseline or row["status"] != "ok" or row["baseline"] == plain_text(str(settings.baseline)):
+        return False
+    baseline = _row_of(Job(job.case, settings.baseline), store, settings)
+    return _is_lacking(baseline) or baseline["status"] == "ok"
 
 
 def _kept(store: Store) -> list[Row]:

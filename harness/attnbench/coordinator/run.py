@@ -11,7 +11,7 @@ from attnbench.coordinator.process import Failure
 from attnbench.coordinator.rows import Findings, make_row
 from attnbench.coordinator.trial import Trial
 from attnbench.coordinator.warm_up import Warm, WarmUp, warm_up_one
-from attnbench.coordinator.workers import Workers
+from attnbench.coordinator.workers import ReferenceFailure, Workers
 from attnbench.devices.cpu import usable_cores
 from attnbench.planning.backends import Backend
 from attnbench.planning.plan import Job
@@ -32,7 +32,7 @@ class Run:
     def __init__(self, workers: Workers, observer: Observer, on_row: Callable[[Job, Row], None]) -> None:
         self._workers, self._settings, self._observer, self._on_row = workers, workers.settings, observer, on_row
         self._warm: dict[Job, Warm] = {}
-        self._short_of_memory: list[Job] = []
+        self._to_retry: list[Job] = []
         self._alone = False
 
     def load(self, backends: list[Backend]) -> None:
@@ -69,7 +69,13 @@ class Run:
     def _is_feasible(self, job: Job) -> bool:
         device = self._settings.device
         if not self._can_start(job.backend):
-            self._finish(job, Findings(), Failure("unsupported", f"it does not run on {device.kind}"))
+            self._finish(
+                job,
+                Findings(),
+                Failure(
+                    "unsupported", f"it does not run on {device.kind}; its DEVICES are {', '.join(job.backend.devices)}"
+                ),
+            )
         elif (needed := _COPIES_OF_A_CASE * shared_bytes(job.case)) > device.memory_bytes:
             sizes = f"needs over {needed / 2**30:.0f} GiB, and the device has {device.memory_bytes / 2**30:.0f}"
             self._finish(job, Findings(), Failure("oom", f"checking this case {sizes}; use a smaller shape"))
@@ -155,7 +161,7 @@ class Run:
         return None
 
     def _retry_alone(self) -> None:
-        jobs, self._short_of_memory, self._alone = self._short_of_memory, [], True
+        jobs, self._to_retry, self._alone = self._to_retry, [], True
         if jobs:
             self._workers.stop_lanes()
         for job in sorted(jobs, key=lambda job: job.backend.name):
@@ -170,8 +176,13 @@ class Run:
 
     def _finish(self, job: Job, findings: Findings, failure: Failure | None, may_retry: bool = False) -> None:
         self._warm.pop(job, None)
-        if failure and failure.status == "oom" and may_retry and not self._alone:
-            self._short_of_memory.append(job)
+        # Neither a neighbour's memory nor the reference's death is this backend's fault.
+        doubtful = failure and failure.status in (
+            "oom",
+            *(["crashed"] if isinstance(failure, ReferenceFailure) else []),
+        )
+        if doubtful and may_retry and not self._alone:
+            self._to_retry.append(job)
         else:
             self._on_row(job, make_row(job, self._settings, self._workers.loaded.get(job.backend), findings, failure))
 

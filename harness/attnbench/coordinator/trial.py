@@ -20,6 +20,7 @@ class Trial:
 
     def run(self, area: dict[str, Any], timed: bool) -> None:
         """Fills in the findings. Raises Failure for any status but ok."""
+        self._workers.pause_lanes()
         try:
             self._workers.ask_reference("offer", layout=self._layout, input_set="random")
             self._ask("open", job=request_for(self._job), area=area)

@@ -89,6 +89,8 @@ class Workers:
     def ask_reference(self, method: str, **arguments: Any) -> dict[str, Any]:
         try:
             if not (self._reference and self._reference.alive and self._reference_ready):
+                if method not in ("open", "close"):
+                    raise Failure("crashed", "its worker died")
                 self._start_reference()
             assert self._reference
             return self._reference.call(method, self.patience_s, **arguments)
@@ -96,6 +98,11 @@ class Workers:
             self.reference_failures += 1
             failure = self.explained(failure, None, self._reference)
             raise ReferenceFailure(failure.status, f"the reference failed: {failure.reason}") from None
+
+    def pause_lanes(self) -> None:
+        for lanes in self._lanes.values():
+            for lane in lanes:
+                lane.pause()
 
     def stop_lanes(self, sparing: Backend | None = None) -> None:
         stopping = [lane for backend, lanes in self._lanes.items() if backend is not sparing for lane in lanes]

@@ -72,7 +72,7 @@ class Adapter(Framework):
             return explicit_program(kernel, case)
 
         def pull(inputs: Inputs, result: Any) -> Outputs:
-            out = result[0] if isinstance(result, tuple) else result
+            out = result[0] if isinstance(result, tuple | list) else result
             if not getattr(out, "requires_grad", False):
                 raise Unsupported("its result records no gradient")
             # Unlike backward(), grad() accumulates nothing between calls.

@@ -4,6 +4,7 @@ import ast
 import functools
 import hashlib
 import runpy
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,10 @@ from typing import Any
 
 from attnbench.errors import InputError, unknown
 from attnbench.masks.base import Mask
+
+
+class MaskError(Exception):
+    """The user's function is at fault, and not the backend that called it."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,9 +27,19 @@ class Custom(Mask):
 
     file: str
     function: str
+    _digest: str
 
     def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
-        return self._rule(b, h, i, j)
+        try:
+            seen = self._rule(b, h, i, j)
+        except Exception as error:
+            if "out of memory" in str(error):
+                raise
+            advice = "write it with operators alone, & and | for `and` and `or`"
+            raise MaskError(f"mask {self} raised {type(error).__name__}: {error}; {advice}") from error
+        if not (isinstance(seen, bool) or str(getattr(seen, "dtype", "")).endswith("bool")):
+            raise MaskError(f"mask {self} must return booleans; end it in a comparison")
+        return seen
 
     @property
     def per_batch(self) -> bool:
@@ -44,32 +59,43 @@ class Custom(Mask):
         indices = np.ix_(*[np.arange(2)] * 4)
         return np.broadcast_shapes(np.shape(self.visible(*indices)), (1, 1, 1, 1))[axis] > 1
 
+    def _arguments(self) -> list[Any]:
+        return [self.file, self.function]
+
     def _identity(self) -> str:
         # An edited function is another case; a moved file is the same one.
-        return f"custom:{hashlib.sha256(ast.unparse(_syntax(self.file)).encode()).hexdigest()}:{self.function}"
+        return f"custom:{self._digest}:{self.function}"
 
     @classmethod
     def _parse(cls, arguments: list[str], seq: int, kv_seq: int) -> Mask:
         if len(arguments) != 2:
             raise cls._misspelt()
         file, name = arguments
-        functions = {node.name: node for node in _syntax(file).body if isinstance(node, ast.FunctionDef)}
+        syntax, digest = _read(file)
+        functions = {node.name: node for node in syntax.body if isinstance(node, ast.FunctionDef)}
         if name not in functions:
             raise unknown("function", name, functions)
         if len(functions[name].args.args) - len(functions[name].args.defaults) != 4:
             raise InputError(f"define it as {name}(b, h, i, j).")
-        return cls(seq, kv_seq, file, name)
+        return cls(seq, kv_seq, file, name, digest)
 
 
 @functools.cache
 def _namespace(file: str) -> dict[str, Any]:
+    sys.path.append(str(Path(file).absolute().parent))  # for the modules beside it
     return runpy.run_path(file)
 
 
-def _syntax(file: str) -> ast.Module:
+def _read(file: str) -> tuple[ast.Module, str]:
     try:
-        return ast.parse(Path(file).read_bytes(), file)
+        return _parsed(Path(file).read_bytes())
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}. Check the path.") from None
     except (SyntaxError, ValueError) as error:
         raise InputError(f"{file} is not valid Python: {error}.") from None
+
+
+@functools.cache
+def _parsed(source: bytes) -> tuple[ast.Module, str]:
+    syntax = ast.parse(source, "the file")
+    return syntax, hashlib.sha256(ast.unparse(syntax).encode()).hexdigest()

@@ -79,7 +79,7 @@ AXES: dict[str, Callable[[Any], Any]] = {
     ),
     "mask": _mask,
     "phase": choice("fwd", "bwd", "fwdbwd"),
-    "scale": _real(1e-4, 100, default=None),
+    "scale": _real(1e-3, 100, default=None),
     "softcap": _real(0.1, 1e4, none=None),
     "alibi": _switch,
     "lse": _switch,
@@ -100,13 +100,13 @@ def parse_axis(name: str, values: Iterable[Any]) -> list[Any]:
     return parsed
 
 
-def parse_options(options: dict[str, str | None]) -> Grid:
-    """Comma lists from the command line."""
+def parse_options(options: dict[str, list[str] | None]) -> Grid:
+    """Comma lists from the command line. An option given twice adds to its list."""
     grid = {}
-    for name, text in options.items():
-        if text is not None:
+    for name, texts in options.items():
+        if texts:
             with located(flag(name)):
-                grid[name] = parse_axis(name, text.split(","))
+                grid[name] = parse_axis(name, ",".join(texts).split(","))
     return grid
 
 
@@ -118,13 +118,14 @@ def expand(grids: list[Grid], default_dtype: str) -> list[Case]:
     """The distinct cases in each grid's product."""
     if (count := sum(math.prod(map(len, grid.values())) for grid in grids)) > MOST_CASES:
         raise InputError(f"that makes {count:,} cases, and the limit is {MOST_CASES:,}. Split it into several runs.")
-    cases: dict[Case, None] = {}
+    cases: dict[str, Case] = {}
     for grid in grids:
         names = [name for name in AXES if name in grid]
         for values in itertools.product(*(grid[name] for name in names)):
             given = {name: value for name, value in zip(names, values, strict=True) if value is not None}
-            cases[checked_case(_LEFT_OUT | {"dtype": default_dtype} | given)] = None
-    return list(cases)
+            case = checked_case(_LEFT_OUT | {"dtype": default_dtype} | given)
+            cases.setdefault(case.id, case)
+    return list(cases.values())
 
 
 def checked_case(values: dict[str, Any]) -> Case:

@@ -6,6 +6,7 @@ import fnmatch
 import hashlib
 import os
 import shutil
+import symtable
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -26,8 +27,10 @@ class Backend:
         self.name = self.path.stem
         sources = _with_siblings(self.path)
         self._syntax = _parse(sources[self.path])
-        self.digest = "p" + hashlib.sha256(b"\0".join(sources.values())).hexdigest()[:12]
         imported = {name for source in sources.values() for name in _imports(_parse(source))}
+        packages = [folder for name in sorted(imported) if (folder := self.path.with_name(name)).is_dir()]
+        packaged = [_read(file) for folder in packages for file in sorted(folder.rglob("*.py"))]
+        self.digest = "p" + hashlib.sha256(b"\0".join([*sources.values(), *packaged])).hexdigest()[:12]
         self.libraries = sorted(
             imported - set(sys.stdlib_module_names) - {path.stem for path in sources if path != self.path}
         )
@@ -48,14 +51,25 @@ class Backend:
     @property
     def is_bare(self) -> bool:
         """It has no `prepare`, and so cannot know the mask."""
-        names = ("name", "id", "asname")
-        return not any(getattr(node, key, None) == "prepare" for node in ast.walk(self._syntax) for key in names)
+        with contextlib.suppress(SyntaxError):
+            names = symtable.symtable(ast.unparse(self._syntax), self.name, "exec").get_symbols()
+            return not any(name.get_name() == "prepare" and name.is_local() for name in names)
+        return True
+
+    @property
+    def devices(self) -> list[str]:
+        """Empty for all."""
+        return self._names("DEVICES")
 
     def runs_on(self, device_kind: str) -> bool:
-        return device_kind in self.declared("DEVICES", (device_kind,))
+        return not self.devices or device_kind in self.devices
 
     def emulates(self, device_kind: str) -> bool:
-        return device_kind in self.declared("EMULATED_ON", ())
+        return device_kind in self._names("EMULATED_ON")
+
+    def _names(self, constant: str) -> list[str]:
+        value = self.declared(constant) or ()
+        return [str(name).lower() for name in (value if isinstance(value, tuple | list | set) else [value])]
 
     @property
     def options(self) -> dict[str, tuple[Any, ...] | None] | None:
@@ -111,13 +125,17 @@ def _with_siblings(plugin: Path) -> dict[Path, bytes]:
     pending = [plugin]
     while pending:
         if (path := pending.pop()) not in sources:
-            try:
-                sources[path] = path.read_bytes()
-            except OSError as error:
-                raise InputError(f"cannot read {path}: {error.strerror}.") from None
+            sources[path] = _read(path)
             siblings = (plugin.with_name(f"{name}.py") for name in _imports(_parse(sources[path])))
             pending += [sibling for sibling in siblings if sibling.is_file()]
     return sources
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
 
 
 def _parse(source: bytes) -> ast.Module:

@@ -67,6 +67,12 @@ def make_plan(
         for grid in scenario.variants:
             if not (names := fnmatch.filter(known, grid.backend)):
                 raise InputError(f"{grid.place}: {unknown('backend', grid.backend, known)}")
+            if (
+                listed
+                and not fnmatch.filter([backend.name for backend in (*listed, *backends)], grid.backend)
+                and grid.backend != (scenario.baseline or "").partition(":")[0]
+            ):
+                raise InputError(f"{grid.place}: {grid.backend} is not among the backends. Add it there.")
             grid.expand(known[names[0]], scenario.presets)  # a mistake shows even if this run leaves the entry out
 
         def contenders_of(backend: Backend) -> list[Contender]:

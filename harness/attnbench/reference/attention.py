@@ -74,6 +74,8 @@ class _Computation:
             scores = self.round(squashed * case.softcap)
         scores = self._by_head(scores)
         if case.alibi:
+            # The bias can be huge on rows that it leaves unharmed, so the size of the logits is taken without it.
+            self._note_logits(xp.amax(xp.where(seen, scores, 0.0), -1))
             bias = self.arrays.vector(case.alibi_slopes)[h] * abs(case.mask.position(i) - j)
             scores = self.round(scores - self.round(self.arrays.cast(bias, self.dtype)))
         p = self._softmax(scores if pairs == math.prod(seen.shape) else xp.where(seen, scores, -math.inf))
@@ -87,11 +89,15 @@ class _Computation:
             flows = (i < prefix) | (j >= prefix) if case.stop_gradient else None
             self._add_gradients(q, k, v, p, out, squashed, flows)
 
+    def _note_logits(self, row_maxima: Any) -> None:
+        self.answer.largest_logit = max(self.answer.largest_logit, float(abs(row_maxima).max()))
+
     def _softmax(self, scores: Any) -> Any:
         xp = self.arrays.xp
         top = xp.amax(scores, -1)
         top = xp.where(xp.isfinite(top), top, 0.0)
-        self.answer.largest_logit = max(self.answer.largest_logit, float(abs(top).max()))
+        if not self.case.alibi:
+            self._note_logits(top)
         weights = self.round(xp.exp(self.round(scores - top[..., None])))
         total = weights.sum(-1)
         self._put(self.answer.values, "lse", top + xp.log(total))

@@ -17,6 +17,7 @@ from attnbench.tensors import GRADIENTS, output_names
 
 _SCREENED_ROWS = 64
 _VERIFIED = 3
+_WORST_FIT = 0.5
 _BETTER_BY = 4  # a cause must fit this much better than the right answer does
 _LOWER_PRECISIONS = {3: "float8", 7: "bfloat16", 10: "float16 or TF32"}
 
@@ -33,7 +34,7 @@ class _Diagnosis:
         self.right, self.arrays, self.xp = expectation, expectation.arrays, expectation.arrays.xp
         self.got = {name: self.arrays.cast(value, "float64") for name, value in outputs.items()}
         self.errors = {name: expectation.row_errors(name, value) for name, value in self.got.items()}
-        self.bad_rows = {name: errors > expectation.limit(name) for name, errors in self.errors.items()}
+        self.bad_rows = {name: self.errors[name] > expectation.verdict(name, got)[1] for name, got in self.got.items()}
         failed = [name for name in output_names(expectation.case) if self.bad_rows[name].any()]
         # A wrong forward pass spoils the gradients too, so it is the one to explain.
         self.suspects = failed if failed[0] in GRADIENTS else failed[:1]
@@ -47,7 +48,7 @@ class _Diagnosis:
         return self._swapped_gradients() or self._constant_factor() or self._other_attention() or self._precision()
 
     def _fits(self, name: str, error: float, limit: float) -> bool:
-        return error <= limit and error * _BETTER_BY <= float(self.errors[name].max())
+        return error <= min(limit, _WORST_FIT) and error * _BETTER_BY <= float(self.errors[name].max())
 
     def _empty_rows(self) -> str | None:
         name, empty = self.suspects[0], self.right.empty_rows

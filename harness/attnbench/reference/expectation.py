@@ -1,5 +1,6 @@
 """The right answer for one input set, and how far from it each row may lie."""
 
+import functools
 import math
 from typing import Any
 
@@ -7,9 +8,10 @@ from attnbench.case import Case
 from attnbench.dtypes import DTYPES, TF32
 from attnbench.reference.arrays import Arrays
 from attnbench.reference.attention import Tensors, attend
-from attnbench.reference.tiles import Part
 from attnbench.tensors import output_names
 
+WEAK_LIMIT = 0.1  # plain attention is then itself 5% off
+_WIDEST_MEAN = 0.5
 _EPSILONS = 3.0
 _EPSILONS_FOR_EACH_LOGIT = 0.5  # a rounded logit moves its weight in proportion to its size
 _PLAIN_MULTIPLE = 2.0
@@ -17,14 +19,13 @@ _NEGLIGIBLE = 1e-4  # rows this far below the tensor's typical row are judged ag
 
 
 class Expectation:
-    def __init__(self, arrays: Arrays, case: Case, inputs: Tensors, part: Part | None = None) -> None:
-        self.arrays, self.case, self.inputs, self.part = arrays, case, inputs, part
-        answer = attend(arrays, case, inputs, part)
+    def __init__(self, arrays: Arrays, case: Case, inputs: Tensors) -> None:
+        self.arrays, self.case, self.inputs = arrays, case, inputs
+        answer = attend(arrays, case, inputs)
         self.values, self.visible_pairs, self._largest_logit = answer.values, answer.visible_pairs, answer.largest_logit
         self.visible_keys = int(answer.keys_seen.sum())
         self.empty_rows = answer.values["lse"] == -math.inf
         self._sizes = {name: self._row_sizes(name, answer.uncancelled[name]) for name in output_names(case)}
-        self._plain_errors: dict[str, float] = {}
 
     def row_errors(self, name: str, got: Any) -> Any:
         """Each row's distance from the answer, relative to its size. NaN counts as infinite."""
@@ -36,20 +37,35 @@ class Expectation:
     def error(self, name: str, got: Any) -> float:
         return float(self.row_errors(name, got).max())
 
-    def plain_error(self, name: str) -> float:
-        """The worst row of plain attention in the case's dtype."""
-        if not self._plain_errors:
-            plain = attend(self.arrays, self.case, self.inputs, self.part, plain=True).values
-            self._plain_errors = {name: self.error(name, plain[name]) for name in output_names(self.case)}
-        return self._plain_errors[name]
+    def verdict(self, name: str, got: Any) -> tuple[float, float]:
+        """The error and its limit. Where the worst row's limit is too wide to mean much, the mean row has one too."""
+        errors, limit = self.row_errors(name, got), self.limit(name)
+        worst = float(errors.max())
+        if worst <= limit and limit > WEAK_LIMIT:
+            mean_limit = min(_WIDEST_MEAN, max(WEAK_LIMIT, 3 * self._plain[name][1]))
+            if (mean := self._mean(errors)) > mean_limit:
+                return mean, mean_limit
+        return worst, limit
 
     def limit(self, name: str) -> float:
         form = TF32 if self.case.precision == "tf32" else DTYPES[self.case.dtype]
         rounding = form.epsilon * max(_EPSILONS, _EPSILONS_FOR_EACH_LOGIT * self._largest_logit)
-        # Every dtype sums in float32. Tensor cores truncate as they do, so that error grows with the count of terms.
-        summing = DTYPES["float32"].epsilon * (64 + self._terms(name) / 8)
-        plain = self.plain_error(name)
+        # Every dtype sums in float32, and that error grows with the terms. Uncapped, float16 would pass as it.
+        summing = DTYPES["float32"].epsilon * min(64 + self._terms(name) / 8, 1536)
+        plain = self._plain[name][0]
         return max(rounding + summing, _PLAIN_MULTIPLE * plain if math.isfinite(plain) else 0.0)
+
+    @functools.cached_property
+    def _plain(self) -> dict[str, tuple[float, float]]:
+        """The worst and the mean row of plain attention in the case's dtype."""
+        values = attend(self.arrays, self.case, self.inputs, plain=True).values
+        errors = {name: self.row_errors(name, values[name]) for name in output_names(self.case)}
+        return {name: (float(rows.max()), self._mean(rows)) for name, rows in errors.items()}
+
+    @staticmethod
+    def _mean(errors: Any) -> float:
+        """Over the rows that have any error, since hidden keys' rows are exact and would dilute it."""
+        return float(errors.clip(None, 1).sum()) / max(1, int((errors > 0).sum()))
 
     def _terms(self, name: str) -> int:
         return self.case.seq * self.case.group if name in ("dk", "dv") else self.case.kv_seq

@@ -10,8 +10,9 @@ from attnbench.dtypes import DTYPES
 from attnbench.reference.arrays import open_arrays
 from attnbench.reference.attention import Tensors
 from attnbench.reference.diagnosis import diagnose
-from attnbench.reference.expectation import Expectation
+from attnbench.reference.expectation import WEAK_LIMIT, Expectation
 from attnbench.reference.inputs import edge_inputs, random_inputs
+from attnbench.reference.tiles import require_index_width_not_to_matter
 from attnbench.tensors import GRADIENTS, input_names, output_names, shared_bytes, slots
 from attnbench.worker.area import Area
 from attnbench.worker.serve import BaseServer, Reply
@@ -35,15 +36,14 @@ class Server(BaseServer):
     def open(self, case: dict[str, Any], seed: int) -> Reply:
         self.close()
         self._case = build_case(case)
+        require_index_width_not_to_matter(self._arrays, self._case)
         self._area = Area.create(self.runtime, shared_bytes(self._case), self._descriptor)
         self._expectations = {
             name: Expectation(self._arrays, self._case, make(self._arrays, self._case, seed))
             for name, make in _INPUT_SETS.items()
         }
         # Plain attention too is computed now, while no backend holds memory.
-        plain_errors = {
-            name: max(map(found.plain_error, output_names(self._case))) for name, found in self._expectations.items()
-        }
+        limits = {name: max(map(found.limit, output_names(self._case))) for name, found in self._expectations.items()}
         expectation = self._expectations["random"]
         largest = float(abs(expectation.values["out"]).max())
         self._arrays.release_memory()
@@ -51,7 +51,7 @@ class Server(BaseServer):
             "area": self._area.ticket,
             "visible_pairs": expectation.visible_pairs,
             "visible_keys": expectation.visible_keys,
-            "plain_error": plain_errors["random"],
+            "weak": limits["random"] > WEAK_LIMIT,
             "output_step": largest and DTYPES[self._case.dtype].epsilon * 2.0 ** math.floor(math.log2(largest)),
         }
 
@@ -66,12 +66,12 @@ class Server(BaseServer):
     def judge(self) -> Reply:
         expectation, names = self._current, output_names(self._case)
         self._previous, self._outputs = self._outputs, self._read(names)
-        errors = {name: expectation.error(name, self._outputs[name]) for name in names}
-        worst = max(names, key=lambda name: errors[name] / expectation.limit(name))
+        verdicts = [expectation.verdict(name, self._outputs[name]) for name in names]
+        error, limit = max(verdicts, key=lambda verdict: verdict[0] / verdict[1])
         changed = [name for name in input_names(self._case) if not _equal(self._read((name,)), expectation.inputs)]
         return {
-            "error": errors[worst],
-            "error_limit": expectation.limit(worst),
+            "error": error,
+            "error_limit": limit,
             "changed_inputs": changed,
             "same_as_before": bool(self._previous) and _equal(self._outputs, self._previous),
             "all_zero": not any(bool((value != 0).any()) for name, value in self._outputs.items() if name != "lse"),

@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any
 
 from attnbench.case import Case
+from attnbench.masks.custom import Custom, MaskError
 from attnbench.reference.arrays import Arrays
 
 
@@ -54,11 +55,18 @@ def tiles(arrays: Arrays, case: Case, part: Part) -> Iterator[Part]:
 
 def seen_keys(case: Case, indices: list[Any]) -> Any:
     """The mask on a tile: full along queries and keys, and along batch and heads only where it varies."""
-    b, h, i, j = indices
-    seen = case.mask.visible(b, h, i, j)
-    if "bool" not in str(getattr(seen, "dtype", type(seen))):
-        raise TypeError(f"the mask {case.mask} must return booleans")
-    return seen & (i >= 0) & (j >= 0)
+    _, _, i, j = indices
+    return case.mask.visible(*indices) & (i >= 0) & (j >= 0)
+
+
+def require_index_width_not_to_matter(arrays: Arrays, case: Case) -> None:
+    """Kernels index with 32 bits. A mask that overflows them is another mask there, through no backend's fault."""
+    if not isinstance(case.mask, Custom):
+        return
+    for tile in tiles(arrays, case, Part.whole(case)):
+        wide = tile.indices(arrays, case.kv_seq)
+        if (seen_keys(case, wide) != seen_keys(case, [arrays.cast(index, "int32") for index in wide])).any():
+            raise MaskError(f"mask {case.mask} overflows 32-bit indices; use smaller factors, or a modulo before them")
 
 
 def _cut(span: range, size: int) -> list[range]:

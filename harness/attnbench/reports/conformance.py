@@ -7,7 +7,6 @@ from attnbench.reports.terminal import plain_table, show
 from attnbench.reports.wording import case_title
 from attnbench.results.columns import Row
 
-FAILING = ("wrong", "error", "crashed", "timeout")
 _WIDEST = 120
 _NAMED_TOPICS = 8
 _LEGEND = (
@@ -16,6 +15,13 @@ _LEGEND = (
 )
 
 Outcomes = dict[str, dict[str, list[Row]]]  # by backend, then by topic
+
+
+def has_failed(row: Row) -> bool:
+    # A plugin that loaded, and then missed a module on some path, has a bug there.
+    return row["status"] in ("wrong", "error", "crashed", "timeout") or (
+        row["status"] == "unavailable" and bool(row["framework"])
+    )
 
 
 def print_conformance(out: Console, outcomes: Outcomes) -> None:
@@ -34,8 +40,8 @@ def print_conformance(out: Console, outcomes: Outcomes) -> None:
 
 def _cell(rows: list[Row]) -> str:
     statuses = {row["status"] for row in rows}
-    if failing := [status for status in FAILING if status in statuses]:
-        return failing[0].upper()
+    if failing := [row["status"] for row in rows if has_failed(row)]:
+        return max(failing).upper()  # "wrong" before the rest
     if "ok" not in statuses:
         return min(statuses - {"unsupported"}, default="-" if rows else "")
     if statuses == {"ok"}:
@@ -58,12 +64,18 @@ def _print_reasons(out: Console, backend: str, by_topic: dict[str, list[Row]]) -
         share = nearest["error"] / nearest["error_limit"]
         summary += f" ({nearest['versions']}): passed with errors up to {share:.2f} of the limit, on {nearest['topic']}"
     out.print(f"\n{summary}", style="bold")
+    for warning, warned in grouped(passed, lambda row: row["warnings"]).items():
+        if warning:
+            out.print(f"  warning on {_where(warned)}: {warning}", style="yellow")
     others = grouped((row for row in rows if row["status"] != "ok"), lambda row: (row["status"], row["reason"]))
     for (status, reason), alike in others.items():
-        topics = list(dict.fromkeys(row["topic"] for row in alike))
-        where = ", ".join(topics) if len(topics) <= _NAMED_TOPICS else f"{len(alike)} cases"
-        example = f" ({case_title(alike[0])})" if status in FAILING else ""
-        out.print(f"  {status} on {where}{example}: {reason}", style="red" if status in FAILING else "dim")
+        example = f" ({case_title(alike[0])})" if has_failed(alike[0]) else ""
+        out.print(f"  {status} on {_where(alike)}{example}: {reason}", style="red" if has_failed(alike[0]) else "dim")
+
+
+def _where(rows: list[Row]) -> str:
+    topics = list(dict.fromkeys(row["topic"] for row in rows))
+    return ", ".join(topics) if len(topics) <= _NAMED_TOPICS else f"{len(rows)} cases"
 
 
 def _fitting(names: list[str], width: int) -> list[list[str]]:

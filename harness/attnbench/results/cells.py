@@ -27,7 +27,9 @@ def from_cell(column: str, text: str) -> Any:
         return text or None
     if kind is bool:
         return ("false", "true").index(text.lower()) == 1
-    return text.removeprefix("'") if kind is str else kind(text)
+    if kind is int:
+        return int(text.removesuffix(".0"))  # as pandas saves a column with gaps
+    return text.removeprefix("'") if kind is str else float(text)
 
 
 def csv_line(cells: Iterable[str]) -> bytes:

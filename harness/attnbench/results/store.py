@@ -94,10 +94,16 @@ def read_rows(path: Path) -> list[Row]:
     if not lines:
         return []
     header, *records = lines
-    if missing := [name for name in ("schema", "case_id", "backend", "variant", "status") if name not in header]:
-        raise InputError(f"{path} is not a result CSV: it has no column {missing[0]}. Choose another --out.")
-    if records and not text.endswith("\n") and (len(records[-1]) < len(header) or not records[-1][-1].endswith("Z")):
-        records.pop()  # torn by a power cut: a whole row ends in its time stamp
+    if missing := [name for name in COLUMNS if name not in header]:
+        raise InputError(
+            f"{path} is not a result CSV: it has no column {missing[0]}. Restore it, or choose another --out."
+        )
+    if (
+        records
+        and not text.endswith("\n")
+        and not dict(zip(header, records[-1], strict=False)).get("started_at", "").endswith("Z")
+    ):
+        records.pop()  # torn by a power cut: the last thing written of a row is its time stamp
     rows = []
     for number, cells in enumerate(records, start=2):
         if not any(cells):

@@ -13,6 +13,7 @@ from attnbench.case import build_case
 from attnbench.devices import open_runtime
 from attnbench.devices.base import HostTimer, Runtime
 from attnbench.frameworks import FRAMEWORKS, Outputs, Program, open_framework
+from attnbench.masks.custom import MaskError
 from attnbench.worker.area import Area
 from attnbench.worker.job import Job, Malformed
 from attnbench.worker.plugin import Plugin, PluginError
@@ -145,13 +146,14 @@ class Server(BaseServer):
             if self._plugin and any(refusal in line for refusal in self._plugin.refusals):
                 return "unsupported", brief(" ".join(lines[number:]) if line.endswith(":") else line)
         status, reason = super()._explain(error)
-        if status != "error":
+        if status != "error" or isinstance(error, MaskError):
             return status, reason
         if isinstance(error, NotImplementedError):
             return "unsupported", reason
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if frame.filename == str(self._path)]
         in_library_import = any(frame.name == "<module>" and frame not in own for frame in frames)
-        if isinstance(error, ImportError) or (self._plugin is None and in_library_import):
+        while_loading = self._plugin is None and (in_library_import or isinstance(error, ImportError))
+        if while_loading or isinstance(error, ModuleNotFoundError):
             return "unavailable", reason
         return status, f"{reason} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else reason

@@ -12,7 +12,8 @@ from attnbench.devices.base import Runtime
 from attnbench.frameworks import Framework, Kernel, Outputs, Program
 from attnbench.tensors import GRADIENTS, input_names, slots
 
-_VARIED_BYTES = 16
+_ROTATION_BYTES = 16  # aligned, so that the copy stays fast
+_STAMP_BYTES = 8
 
 
 class Malformed(Exception):
@@ -55,12 +56,17 @@ class Job:
             self.runtime.copy(address, area + self._slots[name].offset, self._slots[name].nbytes)
 
     def vary_inputs(self, area: int) -> None:
-        """Change the first few values of q, so that a result cached by content is never the one that is timed."""
-        slot = self._slots["q"]
-        size = min(_VARIED_BYTES, slot.nbytes)
+        """Rotate every input and stamp its start, so that nothing cached by content serves a timed call."""
         self._variations += 1
-        start = self._variations * size % (slot.nbytes // size * size)
-        self.runtime.copy(self._addresses["q"], area + slot.offset + start, size)
+        noise, copy = _noise(self.case.dtype), self.runtime.copy
+        stamp = addressof(noise) + 4 * self._variations % (len(noise) // 4 * 4 - _STAMP_BYTES)
+        for name, address in self._addresses.items():
+            source, size = area + self._slots[name].offset, self._slots[name].nbytes
+            shift = self._variations * _ROTATION_BYTES % size
+            copy(address, source + shift, size - shift)
+            if shift:
+                copy(address + size - shift, source, shift)
+            copy(address, stamp, min(_STAMP_BYTES, size))
 
     def store(self, outputs: Outputs, area: int) -> None:
         """Hand over the outputs, and the inputs too, for the reference to see that they are untouched."""

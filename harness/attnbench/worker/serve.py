@@ -11,6 +11,7 @@ from typing import Any
 
 from attnbench.devices.base import Runtime
 from attnbench.errors import Unsupported
+from attnbench.masks.custom import MaskError
 
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "failed to allocate", "alloc_failed", "bad_alloc")
 _LONGEST_REASON = 400
@@ -30,6 +31,8 @@ class BaseServer:
         """The status and reason for a request that raised."""
         if isinstance(error, Unsupported):
             return "unsupported", brief(str(error)) or "the plugin gave no reason"
+        if isinstance(error, MaskError):
+            return "error", brief(str(error))
         reason = brief(f"{type(error).__name__}: {error}")
         if isinstance(error, MemoryError) or any(text in str(error).lower() for text in _OUT_OF_MEMORY):
             return "oom", reason
