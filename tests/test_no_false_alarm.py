@@ -8,8 +8,7 @@ import pytest
 import torch
 
 from attnbench.reference.arrays import Arrays, TorchArrays
-from attnbench.reference.expectation import Expectation
-from attnbench.reference.inputs import edge_inputs, random_inputs
+from attnbench.reference.expectation import expect
 from support import make_case
 
 CASES_FOR_EACH_DTYPE = 200
@@ -112,14 +111,14 @@ def test_right_kernels_pass(dtype, device):
     draw, nearest = random.Random(dtype), collections.defaultdict(lambda: (0.0, ""))
     for seed in range(CASES_FOR_EACH_DTYPE):
         case = random_case(draw, dtype)
-        for make in (random_inputs, edge_inputs):
-            expectation = Expectation(arrays, case, make(arrays, case, seed))
+        for input_set in ("random", "edges"):
+            expectation = expect(arrays, case, input_set, seed)
             problem = Problem(case, expectation.inputs, device)
             for kernel in KERNELS:
                 for name, value in kernel(problem).items():
                     got = value.float().numpy() if device == "cpu" else value
                     share = operator.truediv(*expectation.verdict(name, got))
-                    where = f"{name}, {make.__name__}, seed {seed}, {case}"
+                    where = f"{name}, {input_set}, seed {seed}, {case}"
                     nearest[kernel.__name__] = max(nearest[kernel.__name__], (share, where))
     print(f"\nmargins, {device}, {dtype}:", {kernel: round(share, 2) for kernel, (share, _) in nearest.items()})
     assert len(nearest) == len(KERNELS)

@@ -10,8 +10,8 @@ from attnbench.case import flops
 from attnbench.reference.arrays import Arrays, TorchArrays
 from attnbench.reference.attention import attend
 from attnbench.reference.diagnosis import diagnose
-from attnbench.reference.expectation import Expectation
-from attnbench.reference.inputs import edge_inputs, random_inputs
+from attnbench.reference.expectation import Expectation, expect
+from attnbench.reference.inputs import random_inputs
 from support import make_case
 
 CASES = [
@@ -100,10 +100,9 @@ def test_one_lost_key_among_131072_shows_on_the_edge_inputs(arrays):
     case = make_case(heads=2, seq=1, kv_seq=131072, head_dim=64, dtype="bfloat16")
     short = make_case(heads=2, seq=1, kv_seq=131072, head_dim=64, dtype="bfloat16", mask="padding:131071")
     ratios = []
-    for make in (random_inputs, edge_inputs):
-        inputs = make(arrays, case, 0)
-        expectation = Expectation(arrays, case, inputs)
-        lossy = attend(arrays, short, inputs).values["out"]
+    for input_set in ("random", "edges"):
+        expectation = expect(arrays, case, input_set, 0)
+        lossy = attend(arrays, short, expectation.inputs).values["out"]
         ratios.append(expectation.error("out", lossy) / expectation.limit("out"))
     assert ratios[0] < 1 < ratios[1]
 

@@ -37,6 +37,8 @@ class _Computation:
     def __init__(self, arrays: Arrays, case: Case, inputs: Tensors, part: Part, plain: bool) -> None:
         self.arrays, self.case, self.inputs, self.part, self.plain = arrays, case, inputs, part, plain
         self.dtype = "float32" if plain else "float64"
+        # JAX rounds a Python scalar to the array's dtype, which shifts every logit the same way.
+        self.scale = float(self.round(arrays.cast(arrays.vector((case.scale,)), self.dtype))[0])
         self.answer = Answer({}, arrays.zeros((len(part.batch), len(part.kv_heads), case.kv_seq), "bool"))
         for name in {*output_names(case), "lse"}:  # an lse of -inf also tells which rows are empty
             extent = tuple(map(len, part.extent(name)))
@@ -67,7 +69,7 @@ class _Computation:
         seen, j = seen[..., self.keys], j[..., self.keys]
 
         q, k, v = (self._read(name) for name in "qkv")
-        scores = self.round(self.round(self.product(q, k.swapaxes(2, 3))) * case.scale)
+        scores = self.round(self.round(self.product(q, k.swapaxes(2, 3))) * self.scale)
         squashed = None
         if case.softcap:
             squashed = self.round(xp.tanh(self.round(scores / case.softcap)))
@@ -108,7 +110,7 @@ class _Computation:
         def to_keys(x: Any) -> Any:
             return (x if flows is None else self._by_group(self._by_head(x) * flows)).swapaxes(2, 3)
 
-        scale, dout = self.case.scale, self._read("dout")
+        scale, dout = self.scale, self._read("dout")
         dp = self.round(self.product(dout, v.swapaxes(2, 3)))
         delta = (p * dp).sum(-1)[..., None]
         ds = self.round(p * (dp - delta))

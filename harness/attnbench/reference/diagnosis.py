@@ -65,7 +65,7 @@ class _Diagnosis:
             if abs((self.got[name] - mean)[empty]).max() <= 4 * self.right.limit(name) * abs(mean).max():
                 return "empty rows give the mean of V"
             unmasked = replace(self.case, mask=NoMask(self.case.seq, self.case.kv_seq))
-            other = Expectation(self.arrays, unmasked, self.right.inputs)
+            other = Expectation(self.arrays, unmasked, self.right.inputs, self.right.slack)
             if other.row_errors(name, self.got[name])[empty].max() <= other.limit(name):
                 return "empty rows attend to every key"
         return None
@@ -144,7 +144,7 @@ class _Diagnosis:
         return float((self.xp.where(got == want, 0.0, got - want) ** 2).mean())
 
     def _reproduces(self, mistake: Mistake) -> bool:
-        other = Expectation(self.arrays, mistake.case, mistake.inputs(self.right.inputs))
+        other = Expectation(self.arrays, mistake.case, mistake.inputs(self.right.inputs), self.right.slack)
         # The gradients that passed are evidence too: the mistake must not have spoilt them.
         names = GRADIENTS if self.case.needs_gradients else self.suspects
         errors = {name: other.error(name, self._as_seen_by(mistake, name)) for name in names}

@@ -8,19 +8,21 @@ from attnbench.case import Case
 from attnbench.dtypes import DTYPES, TF32
 from attnbench.reference.arrays import Arrays
 from attnbench.reference.attention import Tensors, attend
+from attnbench.reference.inputs import edge_inputs, random_inputs
 from attnbench.tensors import output_names
 
+# On the edge inputs a few logits decide each row, so right kernels scatter more, and the faults sought are gross.
+INPUT_SETS = {"random": (random_inputs, 1.0), "edges": (edge_inputs, 2.0)}
 WEAK_LIMIT = 0.1  # plain attention is then itself 5% off
 _WIDEST_MEAN = 0.5
 _EPSILONS = 3.0
-_EPSILONS_FOR_EACH_LOGIT = 0.5  # a rounded logit moves its weight in proportion to its size
 _PLAIN_MULTIPLE = 2.0
 _NEGLIGIBLE = 1e-4  # rows this far below the tensor's typical row are judged against that size
 
 
 class Expectation:
-    def __init__(self, arrays: Arrays, case: Case, inputs: Tensors) -> None:
-        self.arrays, self.case, self.inputs = arrays, case, inputs
+    def __init__(self, arrays: Arrays, case: Case, inputs: Tensors, slack: float = 1.0) -> None:
+        self.arrays, self.case, self.inputs, self.slack = arrays, case, inputs, slack
         answer = attend(arrays, case, inputs)
         self.values, self.visible_pairs, self._largest_logit = answer.values, answer.visible_pairs, answer.largest_logit
         self.visible_keys = int(answer.keys_seen.sum())
@@ -49,11 +51,12 @@ class Expectation:
 
     def limit(self, name: str) -> float:
         form = TF32 if self.case.precision == "tf32" else DTYPES[self.case.dtype]
-        rounding = form.epsilon * max(_EPSILONS, _EPSILONS_FOR_EACH_LOGIT * self._largest_logit)
+        # A rounded logit moves its weight in proportion to its size. With few rows, plain attention may be lucky.
+        rounding = form.epsilon * max(_EPSILONS * self.slack, self._largest_logit - 2)
         # Every dtype sums in float32, and that error grows with the terms. Uncapped, float16 would pass as it.
         summing = DTYPES["float32"].epsilon * min(64 + self._terms(name) / 8, 1536)
         plain = self._plain[name][0]
-        return max(rounding + summing, _PLAIN_MULTIPLE * plain if math.isfinite(plain) else 0.0)
+        return max(rounding + summing, _PLAIN_MULTIPLE * self.slack * plain if math.isfinite(plain) else 0.0)
 
     @functools.cached_property
     def _plain(self) -> dict[str, tuple[float, float]]:
@@ -80,6 +83,11 @@ class Expectation:
             value.shape[-1] * (1 if name == "out" else self._terms(name))
         )
         return sizes + (underflow + _NEGLIGIBLE * float((sizes * sizes).mean()) ** 0.5)
+
+
+def expect(arrays: Arrays, case: Case, input_set: str, seed: int) -> Expectation:
+    make, slack = INPUT_SETS[input_set]
+    return Expectation(arrays, case, make(arrays, case, seed), slack)
 
 
 def norms(x: Any) -> Any:

@@ -10,14 +10,11 @@ from attnbench.dtypes import DTYPES
 from attnbench.reference.arrays import open_arrays
 from attnbench.reference.attention import Tensors
 from attnbench.reference.diagnosis import diagnose
-from attnbench.reference.expectation import WEAK_LIMIT, Expectation
-from attnbench.reference.inputs import edge_inputs, random_inputs
+from attnbench.reference.expectation import INPUT_SETS, WEAK_LIMIT, Expectation, expect
 from attnbench.reference.tiles import require_index_width_not_to_matter
 from attnbench.tensors import GRADIENTS, input_names, output_names, shared_bytes, slots
 from attnbench.worker.area import Area
 from attnbench.worker.serve import BaseServer, Reply
-
-_INPUT_SETS = {"random": random_inputs, "edges": edge_inputs}
 
 
 class Server(BaseServer):
@@ -38,10 +35,7 @@ class Server(BaseServer):
         self._case = build_case(case)
         require_index_width_not_to_matter(self._arrays, self._case)
         self._area = Area.create(self.runtime, shared_bytes(self._case), self._descriptor)
-        self._expectations = {
-            name: Expectation(self._arrays, self._case, make(self._arrays, self._case, seed))
-            for name, make in _INPUT_SETS.items()
-        }
+        self._expectations = {name: expect(self._arrays, self._case, name, seed) for name in INPUT_SETS}
         # Plain attention too is computed now, while no backend holds memory.
         limits = {name: max(map(found.limit, output_names(self._case))) for name, found in self._expectations.items()}
         expectation = self._expectations["random"]
