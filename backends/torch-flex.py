@@ -58,7 +58,8 @@ def prepare(
 
 def _block_mask(case: attnbench.Case, block_q: int, block_kv: int) -> Any:
     mask = case.mask
-    if mask.same_as("none"):
+    # Below 128 queries Flex runs its decoding kernel, which spreads the keys over the card only given a block mask.
+    if mask == "none" and case.seq >= 128:
         attnbench.note(mask_path="native")
         return None
     attnbench.note(mask_path="block")

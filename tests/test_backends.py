@@ -71,3 +71,8 @@ def test_the_pallas_interpreter_is_checked_and_never_timed(box):
     assert "passed the check in an emulator" in row.reason
     assert row.error < row.error_limit
     assert row[["time_ms", "queued_ms"]].isna().all()
+
+
+def test_flex_gets_a_block_mask_for_decoding(box):
+    options = "--backend torch-flex --heads 2 --kv-heads 1 --seq 1 --kv-seq 300 --head-dim 16 --mask causal"
+    assert box.compare(*options.split()).rows.loc["torch-flex", ["status", "mask_path"]].to_list() == ["ok", "block"]

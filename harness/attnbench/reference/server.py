@@ -63,6 +63,7 @@ class Server(BaseServer):
         verdicts = [expectation.verdict(name, self._outputs[name]) for name in names]
         error, limit = max(verdicts, key=lambda verdict: verdict[0] / verdict[1])
         changed = [name for name in input_names(self._case) if not _equal(self._read((name,)), expectation.inputs)]
+        self._arrays.release_memory()  # the backend's next call may need all that its last one did
         return {
             "error": error,
             "error_limit": limit,

@@ -14,6 +14,7 @@ from attnbench.devices import open_runtime
 from attnbench.devices.base import HostTimer, Runtime
 from attnbench.frameworks import FRAMEWORKS, Outputs, Program, open_framework
 from attnbench.masks.custom import MaskError
+from attnbench.tensors import shared_bytes
 from attnbench.worker.area import Area
 from attnbench.worker.job import Job, Malformed
 from attnbench.worker.plugin import Plugin, PluginError
@@ -21,6 +22,7 @@ from attnbench.worker.serve import BaseServer, Reply, brief
 from attnbench.worker.timing import Timing
 
 _LATE_WORK_S = 0.3
+_ROOM_TO_JUDGE = 16  # times the size of the case: the reference compares in float64
 
 
 class Server(BaseServer):
@@ -71,6 +73,8 @@ class Server(BaseServer):
         self._job.load_inputs(self._area.address)
         self._outputs = self._job.call()
         self._job.store(self._outputs, self._area.address)
+        if self.runtime.free_bytes() < _ROOM_TO_JUDGE * shared_bytes(self._job.case):
+            self._release_memory()  # the call's scratch space is only pooled by now, and the reference needs room
         return {"notes": authoring.context.notes}
 
     def hand_over_again(self) -> None:
@@ -106,14 +110,17 @@ class Server(BaseServer):
             area.close()
         gc.collect()
         gc.freeze()
-        self._framework.release_memory()
-        self.runtime.release_memory()
+        self._release_memory()
 
     def forget(self) -> None:
         self._compiled.clear()
         self._framework.forget_programs()
         gc.unfreeze()
         self.close()
+
+    def _release_memory(self) -> None:
+        self._framework.release_memory()
+        self.runtime.release_memory()
 
     def _build(self, request: dict[str, Any], area: Area | None) -> Job:
         """`prepare` runs again before the measurement, since another case's may have changed the plugin's globals."""

@@ -54,7 +54,8 @@ class BaseServer:
 
 def brief(text: str) -> str:
     line = " ".join(text.split())
-    return line if len(line) <= _LONGEST_REASON else line[:_LONGEST_REASON] + "..."
+    half = _LONGEST_REASON // 2  # both ends, since compilers put the cause after a listing
+    return line if len(line) <= _LONGEST_REASON else f"{line[:half]} ... {line[-half:]}"
 
 
 def serve(server_class: type[BaseServer], descriptor: int) -> None:
