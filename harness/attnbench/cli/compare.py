@@ -118,8 +118,8 @@ class Comparison:
             except OSError as error:
                 raise SaveError(f"cannot write {verdict_path}: {error.strerror}. Make room, then --resume.") from None
             out.print(plain_text(f"  As JSON: {verdict_path}"))
-        counts = collections.Counter(row["status"] for row in rows)
-        out.print(plain_text(f"\n{', '.join(f'{n} {status}' for status, n in counts.most_common())}. Results: {path}"))
+        counts = collections.Counter(row["status"] for row in rows).most_common()
+        out.print("\n" + plain_text(f"{', '.join(f'{count} {status}' for status, count in counts)}. Results: {path}"))
         return bool(found and found["passed"])
 
     def _headline(self) -> str:
