@@ -60,6 +60,7 @@ def test_a_file_from_windows_reads_the_same(tmp_path, encoding):
         ("grid.seq = 1.5", "grid.seq: 1.5 is not a whole number"),
         ("grid.seq = []", "grid.seq: the list is empty"),
         ("grid = 3", "grid must be a table"),
+        ("", "it is empty"),
         ("[grid", "not valid TOML"),
         ("schema = 2", "Upgrade"),
         ("backends = ['torch-flux']", "Did you mean 'torch-flex'?"),
@@ -177,3 +178,10 @@ def test_resume_compares_again_when_the_baseline_has_changed(box):
             box.write("s.toml", scenario.format(baseline)), "--seq", "16", "--require-gates", "--resume"
         )
         assert (outcome.code, outcome.rows.baseline["mine"]) == (code, baseline)
+
+
+def test_an_ascii_terminal_and_a_missing_dependency_give_no_traceback(box):
+    assert box.run("compare", "--dry-run", env=box.env | {"PYTHONIOENCODING": "ascii"}).code == 0
+    box.write("typer.py", "import absent_dependency")
+    outcome = box.run("list")
+    assert (outcome.code, "lacks absent_dependency" in outcome.err) == (2, True)

@@ -1,5 +1,6 @@
 """The command line."""
 
+import io
 import signal
 import sys
 
@@ -11,13 +12,19 @@ INTERRUPTED = 130
 
 
 def main() -> None:
-    from attnbench.cli.app import app
-
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # an ASCII locale must not cost a run its tables
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
             signal.signal(ending, signal.default_int_handler)
     try:
+        from attnbench.cli.app import app
+
         app(prog_name="attnbench")
+    except ModuleNotFoundError as error:  # `make PYTHON=...` installs nothing
+        print(f"error: this interpreter lacks {error.name}. Install it, or let `make` set up .venv.", file=sys.stderr)
+        sys.exit(2)
     except (InputError, SaveError) as error:
         print(f"error: {plain_text(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -63,6 +63,8 @@ def find_scenario(spelling: str, device_kind: str) -> Scenario:
 def read_scenario(path: Path) -> Scenario:
     with located(str(path)):
         top = _table(_document(path), _TOP_LEVEL)
+        if not top:
+            raise InputError("it is empty. Add a [grid] of shapes, or a list of backends.")
         if top.get("schema", FORMAT_VERSION) != FORMAT_VERSION:
             raise InputError(f"it has schema {top['schema']}, and this attnbench reads {FORMAT_VERSION}. Upgrade it.")
         shared = _grid(top.get("grid", {}), "grid", path.parent)
