@@ -3,6 +3,8 @@
 import contextlib
 import resource
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -197,3 +199,23 @@ def test_the_references_death_is_not_held_against_a_backend(box):
     """
     assert box.compare(*box.plugin("innocent", source), *TWO_CASES).table.status.to_list() == ["ok", "ok"]
     assert (box.folder / "killed").exists()
+
+
+def test_a_long_warm_up_is_cut_into_rounds_that_each_save_their_rows(box):
+    source = """
+        import time
+        def prepare(case):
+            open("saved", "a").write(f"{len(open('out.csv').readlines()) - 1} ")
+            time.sleep(0.6)
+            return attention
+    """
+    arguments = ["compare", "--device", "cpu", "--out", "out.csv", *box.plugin("slow", source), "--seq", "1,2,3,4,5,6"]
+    script = """
+        from attnbench.cli import main
+        from attnbench.coordinator import warm_up
+        warm_up._LONGEST_S = 0.5
+        main()
+    """
+    subprocess.run([sys.executable, box.write("short.py", script), *arguments], cwd=box.folder, env=box.env, check=True)
+    assert sorted(pd.read_csv(box.folder / "out.csv").query("status == 'ok'").seq) == [1, 2, 3, 4, 5, 6]
+    assert (box.folder / "saved").read_text().split().count("0") < 6  # not all were compiled before the first row
