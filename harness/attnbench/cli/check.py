@@ -33,10 +33,12 @@ def run_check(common: Common, selectors: list[str], overrides: Grid) -> int:
     device = find_device(common.device, common.gpu)
     backends = select_backends(selectors) or default_backends(device)
     assign_environments(backends, common.pythons, common.import_paths)
-    suites = {
-        Contender(backend, Variant()): suite(({"mask": ["none"]} if backend.is_bare else {}) | overrides, device)
-        for backend in backends
+    bare = {backend: backend.is_bare for backend in backends}
+    topics_if = {
+        is_bare: suite(({"mask": ["none"]} if is_bare else {}) | overrides, device)
+        for is_bare in dict.fromkeys(bare.values())
     }
+    suites = {Contender(backend, Variant()): topics_if[bare[backend]] for backend in backends}
     jobs = list(
         dict.fromkeys(Job(case, who) for who, topics in suites.items() for cases in topics.values() for case in cases)
     )

@@ -27,8 +27,9 @@ def missing_jobs(jobs: list[Job], store: Store, settings: Settings) -> list[Job]
 
 
 def require_same_libraries(store: Store, loaded: dict[Backend, Loaded]) -> None:
+    kept = _kept(store)
     for backend, found in loaded.items():
-        rows = [row for row in _of(backend, _kept(store)) if row["versions"]]
+        rows = [row for row in _of(backend, kept) if row["versions"]]
         _require(store, rows, {"versions": version_list(found)}, f"a library of {backend.name} has changed")
 
 
@@ -49,7 +50,7 @@ def _needs_comparing(job: Job, row: Row, store: Store, settings: Settings) -> bo
 
 
 def _kept(store: Store) -> list[Row]:
-    return [row for row in store.rows.values() if row["status"] != "unavailable"]
+    return [row for row in store.rows.values() if not _is_lacking(row)]
 
 
 def _of(backend: Backend, rows: list[Row]) -> list[Row]:

@@ -13,6 +13,7 @@ from attnbench.coordinator.trial import Trial
 from attnbench.coordinator.warm_up import Warm, WarmUp, warm_up_one
 from attnbench.coordinator.workers import ReferenceFailure, Workers
 from attnbench.devices.cpu import usable_cores
+from attnbench.grouping import grouped
 from attnbench.planning.backends import Backend
 from attnbench.planning.plan import Job
 from attnbench.results.columns import Row
@@ -69,13 +70,8 @@ class Run:
     def _is_feasible(self, job: Job) -> bool:
         device = self._settings.device
         if not self._can_start(job.backend):
-            self._finish(
-                job,
-                Findings(),
-                Failure(
-                    "unsupported", f"it does not run on {device.kind}; its DEVICES are {', '.join(job.backend.devices)}"
-                ),
-            )
+            reason = f"it does not run on {device.kind}; its DEVICES are {', '.join(job.backend.devices)}"
+            self._finish(job, Findings(), Failure("unsupported", reason))
         elif (needed := _COPIES_OF_A_CASE * shared_bytes(job.case)) > device.memory_bytes:
             sizes = f"needs over {needed / 2**30:.0f} GiB, and the device has {device.memory_bytes / 2**30:.0f}"
             self._finish(job, Findings(), Failure("oom", f"checking this case {sizes}; use a smaller shape"))
@@ -176,19 +172,16 @@ class Run:
 
     def _finish(self, job: Job, findings: Findings, failure: Failure | None, may_retry: bool = False) -> None:
         self._warm.pop(job, None)
-        # Neither a neighbour's memory nor the reference's death is this backend's fault.
-        doubtful = failure and failure.status in (
-            "oom",
-            *(["crashed"] if isinstance(failure, ReferenceFailure) else []),
-        )
-        if doubtful and may_retry and not self._alone:
+        if failure and may_retry and not self._alone and _may_be_anothers_fault(failure):
             self._to_retry.append(job)
         else:
             self._on_row(job, make_row(job, self._settings, self._workers.loaded.get(job.backend), findings, failure))
 
 
 def _by_case(jobs: list[Job]) -> list[tuple[Case, list[Job]]]:
-    groups: dict[Case, list[Job]] = {}
-    for job in jobs:
-        groups.setdefault(job.case, []).append(job)
-    return list(groups.items())
+    return list(grouped(jobs, lambda job: job.case).items())
+
+
+def _may_be_anothers_fault(failure: Failure) -> bool:
+    """A neighbour's memory, or the reference's death."""
+    return failure.status == "oom" or (failure.status == "crashed" and isinstance(failure, ReferenceFailure))

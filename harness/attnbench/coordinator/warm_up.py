@@ -13,6 +13,7 @@ import psutil
 from attnbench.coordinator.process import Failure, Process
 from attnbench.coordinator.workers import Workers, request_for
 from attnbench.devices.cpu import usable_cores
+from attnbench.grouping import grouped
 from attnbench.planning.backends import Backend
 from attnbench.planning.plan import Job
 from attnbench.tensors import shared_bytes
@@ -46,9 +47,8 @@ class WarmUp:
 
     def __init__(self, workers: Workers, jobs: list[Job], on_done: Callable[[Job, Warm | Failure], None]) -> None:
         self._workers, self._on_done = workers, on_done
-        self._queues: dict[Backend, collections.deque[Job]] = collections.defaultdict(collections.deque)
-        for job in jobs:
-            self._queues[job.backend].append(job)
+        by_backend = grouped(jobs, lambda job: job.backend)
+        self._queues = {backend: collections.deque(own) for backend, own in by_backend.items()}
         self._finished: collections.deque[tuple[Job, Warm | Failure]] = collections.deque()
         self._durations: dict[Backend, list[float]] = {backend: [] for backend in self._queues}
         self._threads: list[tuple[Backend | None, threading.Thread]] = []

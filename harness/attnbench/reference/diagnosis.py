@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from attnbench.dtypes import DTYPES, TF32
+from attnbench.dtypes import TF32
 from attnbench.masks.none import NoMask
 from attnbench.reference import mistakes
 from attnbench.reference.attention import Tensors, attend
@@ -157,12 +157,11 @@ class _Diagnosis:
 
     def _precision(self) -> str | None:
         """Rounding cannot be reproduced bit for bit. The error must be of its size, and carry its trace."""
-        declared = TF32 if self.case.precision == "tf32" else DTYPES[self.case.dtype]
         name = self.suspects[0]
         worst, typical = float(self.errors[name].max()), float(self.errors[name].mean())
         for bits, label in _LOWER_PRECISIONS.items():
             of_its_size = worst <= 16 * 2.0**-bits and typical >= 2.0**-bits / 16
-            if bits < declared.mantissa_bits and of_its_size and self._has_trace_of(name, bits):
+            if bits < self.right.format.mantissa_bits and of_its_size and self._has_trace_of(name, bits):
                 return f"lower precision than declared: about {label}"
         return None
 
@@ -175,7 +174,7 @@ class _Diagnosis:
         want = self.right.values[name]
         finite = self.xp.isfinite(want)
         error = (self.got[name] - want)[finite]
-        for truncate in {False, bits == TF32.mantissa_bits}:
+        for truncate in (False, True) if bits == TF32.mantissa_bits else (False,):  # only TF32 is ever truncated
             coarse = {key: cut(value, truncate) for key, value in self.right.inputs.items()}
             trace = (attend(self.arrays, self.case, coarse).values[name] - want)[finite]
             # Truncation also shrinks every value, which any slightly small output would correlate with.

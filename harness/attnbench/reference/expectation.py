@@ -23,6 +23,7 @@ _NEGLIGIBLE = 1e-4  # rows this far below the tensor's typical row are judged ag
 class Expectation:
     def __init__(self, arrays: Arrays, case: Case, inputs: Tensors, slack: float = 1.0) -> None:
         self.arrays, self.case, self.inputs, self.slack = arrays, case, inputs, slack
+        self.format = TF32 if case.precision == "tf32" else DTYPES[case.dtype]
         answer = attend(arrays, case, inputs)
         self.values, self.visible_pairs, self._largest_logit = answer.values, answer.visible_pairs, answer.largest_logit
         self.visible_keys = int(answer.keys_seen.sum())
@@ -50,9 +51,8 @@ class Expectation:
         return worst, limit
 
     def limit(self, name: str) -> float:
-        form = TF32 if self.case.precision == "tf32" else DTYPES[self.case.dtype]
         # A rounded logit moves its weight in proportion to its size. With few rows, plain attention may be lucky.
-        rounding = form.epsilon * max(_EPSILONS * self.slack, self._largest_logit - 2)
+        rounding = self.format.epsilon * max(_EPSILONS * self.slack, self._largest_logit - 2)
         # Every dtype sums in float32, and that error grows with the terms. Uncapped, float16 would pass as it.
         summing = DTYPES["float32"].epsilon * min(64 + self._terms(name) / 8, 1536)
         plain = self._plain[name][0]

@@ -2,7 +2,7 @@
 
 from rich.console import Console
 
-from attnbench.reports.tables import grouped
+from attnbench.grouping import grouped
 from attnbench.reports.terminal import plain_table, show
 from attnbench.reports.wording import case_title
 from attnbench.results.columns import Row

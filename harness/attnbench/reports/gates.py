@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.console import Console
 
-from attnbench.reports.tables import grouped
+from attnbench.grouping import grouped
 from attnbench.reports.wording import case_title, row_label
 from attnbench.results.columns import Row
 

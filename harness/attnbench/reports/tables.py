@@ -1,12 +1,12 @@
 """A ranked table for each case."""
 
 import collections
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any
+from collections.abc import Callable
 
 from rich.console import Console
 from rich.table import Table
 
+from attnbench.grouping import grouped
 from attnbench.reports.ranking import ranked, same_kernel_as
 from attnbench.reports.terminal import plain_table, show
 from attnbench.reports.wording import case_title, figure, row_label
@@ -30,13 +30,6 @@ def print_tables(out: Console, rows: list[Row]) -> None:
             if row["status"] != "ok":
                 style = "red" if row["status"] == "wrong" else "dim"
                 out.print(f"  {row_label(row)}: {row['status']}: {row['reason']}", style=style)
-
-
-def grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> dict[Any, list[Row]]:
-    groups = collections.defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return groups
 
 
 def _table(rows: list[Row]) -> Table:
