@@ -1,7 +1,6 @@
 """Faults in workers, and the death of the coordinator, with real processes."""
 
 import contextlib
-import resource
 import signal
 import subprocess
 import sys
@@ -155,7 +154,9 @@ def test_two_runs_on_one_device_take_turns(box):
 
 def test_a_full_disk_is_a_clear_error_and_keeps_the_rows(box):
     arguments = (*box.plugin("fine"), "--heads", "1", "--head-dim", "2", "--seq", "1,2,3,4,5,6")
-    outcome = box.compare(*arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2100, 2100)))
+    # Set by the command's own interpreter: preexec_fn would fork this process, in which JAX may have threads.
+    box.write("limit/sitecustomize.py", "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (2100, 2100))")
+    outcome = box.compare(*arguments, env=box.env | {"PYTHONPATH": f"limit:{box.env['PYTHONPATH']}"})
     assert outcome.code == 1
     assert "cannot write out.csv" in outcome.err
     assert 0 < len(outcome.table) < 6
