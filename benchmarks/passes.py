@@ -20,7 +20,7 @@ from attnbench.environments.choice import Wishes, provide
 from attnbench.frameworks import compile_caches
 from attnbench.planning.backends import Backend
 from attnbench.planning.request import Request
-from attnbench.reports.progress import say
+from attnbench.presentation.progress import say
 from attnbench.results.columns import key_of
 from attnbench.results.reader import read_files
 

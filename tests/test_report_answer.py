@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attnbench.publish.markdown import markdown_of
-from attnbench.publish.metrics import roofline_percent
-from attnbench.publish.summary import Summary
-from attnbench.publish.table import table_of
+from attnbench.report.markdown import markdown_of
+from attnbench.report.metrics import roofline_percent
+from attnbench.report.summary import Summary
+from attnbench.report.table import table_of
 from attnbench.results.reader import read_files
 from report_rows import H100, row
 

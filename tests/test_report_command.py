@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 from attnbench.cli.app import app
 from attnbench.errors import InputError
-from attnbench.publish.filters import matching
-from attnbench.publish.page import write_page
+from attnbench.report.filters import matching
+from attnbench.report.page import write_page
 from attnbench.results.store import SaveError
 from report_rows import MARKUP, row, written
 

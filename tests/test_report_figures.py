@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from attnbench.planning.builtin import builtin_backends
-from attnbench.publish.charts.canvas import house_style
-from attnbench.publish.charts.catalogue import CHARTS
-from attnbench.publish.charts.palette import COLOURS, looks_for
-from attnbench.publish.summary import Summary
+from attnbench.report.charts.canvas import house_style
+from attnbench.report.charts.catalogue import CHARTS
+from attnbench.report.charts.palette import COLOURS, looks_for
+from attnbench.report.summary import Summary
 from report_rows import row
 
 # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.

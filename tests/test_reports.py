@@ -13,10 +13,10 @@ from attnbench.devices.base import Health
 from attnbench.devices.cuda.card import Card, form_factor
 from attnbench.devices.cuda.tracer import BEGIN, END, Record, samples_from
 from attnbench.median import estimate
-from attnbench.reports.gates import Gate, verdict
-from attnbench.reports.ranking import ranked, same_kernel_as
-from attnbench.reports.tables import print_tables
-from attnbench.reports.terminal import console
+from attnbench.presentation.gates import Gate, verdict
+from attnbench.presentation.ranking import ranked, same_kernel_as
+from attnbench.presentation.tables import print_tables
+from attnbench.presentation.terminal import console
 from attnbench.results.columns import COLUMNS
 from support import make_case
 

@@ -12,7 +12,7 @@ from attnbench.errors import InputError
 from attnbench.results.columns import COLUMNS
 from attnbench.results.reader import read_rows
 from attnbench.results.store import Store
-from attnbench.tables.numbers import Notation
+from attnbench.spreadsheets.numbers import Notation
 from support import ROOT, make_case
 
 SOURCE = ROOT / "results/h100/default.csv"

@@ -94,9 +94,9 @@ def check(
 
     from attnbench.api.conversion import grid, selectors, wishes
     from attnbench.conformance.examination import Examination
+    from attnbench.conformance.printout import complaints
     from attnbench.planning.request import Request
     from attnbench.planning.sources import Source
-    from attnbench.reports.conformance import complaints
 
     with _as_value_error():
         request = Request(

@@ -2,10 +2,10 @@
 
 from attnbench.cli import INTERRUPTED
 from attnbench.conformance.examination import Examination
+from attnbench.conformance.printout import print_conformance
 from attnbench.places import log_folder_of, new_run_path
 from attnbench.planning.request import Request
-from attnbench.reports.conformance import print_conformance
-from attnbench.reports.terminal import console
+from attnbench.presentation.terminal import console
 from attnbench.repro.command import rerun_command
 
 

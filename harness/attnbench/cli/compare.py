@@ -10,11 +10,11 @@ from attnbench.cluster import Unfinished
 from attnbench.coordinator.comparison import Comparison, check_output
 from attnbench.errors import InputError
 from attnbench.places import new_run_path
-from attnbench.reports.gates import print_verdict, verdict
-from attnbench.reports.progress import say
-from attnbench.reports.tables import print_tables
-from attnbench.reports.terminal import console
-from attnbench.reports.wording import case_title, count_of
+from attnbench.presentation.gates import print_verdict, verdict
+from attnbench.presentation.progress import say
+from attnbench.presentation.tables import print_tables
+from attnbench.presentation.terminal import console
+from attnbench.presentation.wording import case_title, count_of
 from attnbench.results.columns import Row, plain_text
 from attnbench.results.store import SaveError
 
@@ -72,7 +72,7 @@ def run(
 
 def _write_report(rows: list[Row], path: Path) -> None:
     try:
-        from attnbench.publish.page import write_page
+        from attnbench.report.page import write_page
     except ModuleNotFoundError as error:  # the run itself has succeeded
         say(f"warning: no report, as this interpreter lacks {error.name}; run `attnbench report` elsewhere")
         return

@@ -14,8 +14,8 @@ from attnbench.planning.axes import expand
 from attnbench.planning.backends import select_backends
 from attnbench.planning.plan import Contender, Job
 from attnbench.planning.variants import Variant
-from attnbench.reports.progress import say
-from attnbench.reports.terminal import console, plain_table, show
+from attnbench.presentation.progress import say
+from attnbench.presentation.terminal import console, plain_table, show
 from attnbench.results.columns import Row, plain_text
 
 _TIMEOUT_S = 300

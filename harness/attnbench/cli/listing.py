@@ -7,7 +7,7 @@ from attnbench.planning.backends import all_backends
 from attnbench.planning.builtin import builtin_scenarios
 from attnbench.planning.discovery import BUILT_IN
 from attnbench.planning.scenario import description_of
-from attnbench.reports.terminal import console, plain_table, show
+from attnbench.presentation.terminal import console, plain_table, show
 from attnbench.results.columns import plain_text
 
 

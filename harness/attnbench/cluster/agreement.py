@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
-from attnbench.reports.wording import row_label
+from attnbench.presentation.wording import row_label
 from attnbench.results.columns import Row
 
 

@@ -20,8 +20,8 @@ from attnbench.grouping import grouped
 from attnbench.places import log_folder_of
 from attnbench.planning.request import Request
 from attnbench.planning.shares import Shard, divide, split_cases
-from attnbench.reports.progress import Display, say
-from attnbench.reports.wording import count_of
+from attnbench.presentation.progress import Display, say
+from attnbench.presentation.wording import count_of
 from attnbench.results.columns import Row, key_of
 from attnbench.results.reader import read_rows
 from attnbench.results.store import Store, claim

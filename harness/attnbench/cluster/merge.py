@@ -11,7 +11,7 @@ from attnbench.errors import InputError
 from attnbench.grouping import grouped
 from attnbench.places import log_folder_of
 from attnbench.planning.shares import card_of, split_cases
-from attnbench.reports.wording import case_title, row_label
+from attnbench.presentation.wording import case_title, row_label
 from attnbench.results.cells import columns_of, csv_lines, to_cell
 from attnbench.results.columns import COLUMNS, Row, key_of
 from attnbench.results.reader import read_rows

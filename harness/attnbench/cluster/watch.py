@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from attnbench.cluster.shard_files import ShardFile
 from attnbench.cluster.slurm import NoAnswer, Slurm
 from attnbench.errors import InputError
-from attnbench.reports.progress import Display, say
+from attnbench.presentation.progress import Display, say
 
 MOST_FRUITLESS_TRIES = 3  # in a row. A try that adds a row does not count, so short time limits still get there.
 _QUICKEST_S, _SLOWEST_S = 0.5, 30  # between questions to the controller, which a whole cluster shares

@@ -6,6 +6,7 @@ from collections.abc import Generator
 from pathlib import Path
 
 from attnbench.case import Case
+from attnbench.conformance.printout import Outcomes, has_failed
 from attnbench.conformance.shrink import shrink
 from attnbench.conformance.suite import suite
 from attnbench.coordinator.run import Run
@@ -16,8 +17,7 @@ from attnbench.planning.backends import select_backends
 from attnbench.planning.plan import Contender, Job, default_backends
 from attnbench.planning.request import Request
 from attnbench.planning.variants import Variant
-from attnbench.reports.conformance import Outcomes, has_failed
-from attnbench.reports.progress import say
+from attnbench.presentation.progress import say
 from attnbench.results.columns import Row
 from attnbench.tensors import shared_bytes
 

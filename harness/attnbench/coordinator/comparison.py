@@ -24,8 +24,8 @@ from attnbench.planning.backends import Backend
 from attnbench.planning.plan import Job, make_plan
 from attnbench.planning.request import Request
 from attnbench.planning.shares import split_cases
-from attnbench.reports.progress import Display, say
-from attnbench.reports.wording import count_of
+from attnbench.presentation.progress import Display, say
+from attnbench.presentation.wording import count_of
 from attnbench.results.columns import Row, key_of
 from attnbench.results.reader import read_rows
 from attnbench.results.store import Store, claim

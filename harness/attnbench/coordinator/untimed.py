@@ -10,7 +10,7 @@ from attnbench.coordinator.settings import Settings
 from attnbench.coordinator.workers import Workers
 from attnbench.devices.base import Device
 from attnbench.planning.plan import Job
-from attnbench.reports.progress import Display
+from attnbench.presentation.progress import Display
 from attnbench.results.columns import Row
 
 

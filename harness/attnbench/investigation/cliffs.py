@@ -10,7 +10,7 @@ from attnbench.investigation.pairs import conditions, unit
 from attnbench.investigation.revisions import differences
 from attnbench.investigation.selection import is_timed, spelling
 from attnbench.planning.axes import AXES
-from attnbench.reports.wording import case_title, figure
+from attnbench.presentation.wording import case_title, figure
 from attnbench.results.columns import Row
 
 _CLIFF = 0.75  # of the rate at the size before

@@ -6,7 +6,7 @@ from attnbench.dtypes import DTYPES
 from attnbench.investigation.kernels import MEMSET, architecture, copy_ms, is_same_code, kernel_times, main_kernel
 from attnbench.investigation.pairs import Pair, unit
 from attnbench.investigation.selection import is_timed, spelling
-from attnbench.reports.wording import figure
+from attnbench.presentation.wording import figure
 from attnbench.results.columns import Row, split_list
 
 _NOTABLE_SHARE = 0.1  # of the gap

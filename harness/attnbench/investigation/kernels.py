@@ -2,7 +2,7 @@
 
 import re
 
-from attnbench.reports.ranking import same_kernel_as
+from attnbench.presentation.ranking import same_kernel_as
 from attnbench.results.columns import Row, split_list
 
 MEMSET = "memset"

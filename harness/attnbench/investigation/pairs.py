@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
 from attnbench.investigation.selection import card, is_timed, latest, spelling
-from attnbench.reports.ranking import ranked
+from attnbench.presentation.ranking import ranked
 from attnbench.results.columns import Row
 
 

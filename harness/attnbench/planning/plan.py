@@ -12,7 +12,7 @@ from attnbench.planning.knobs import given_variants, tuned_variants
 from attnbench.planning.request import Request
 from attnbench.planning.scenario import Scenario
 from attnbench.planning.variants import Variant, variants_of
-from attnbench.reports.wording import label
+from attnbench.presentation.wording import label
 
 MOST_ROWS = 200_000
 

@@ -11,7 +11,7 @@ from attnbench.planning.axes import Grid, choice, parse_axis
 from attnbench.planning.backends import is_file
 from attnbench.planning.builtin import builtin_scenarios
 from attnbench.planning.variants import Presets, VariantGrid
-from attnbench.reports.gates import METRICS, RULES, Gate
+from attnbench.presentation.gates import METRICS, RULES, Gate
 
 FORMAT_VERSION = 1
 MOST_BYTES = 1 << 20

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from attnbench.case import Case, flops
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
-from attnbench.reports.wording import count_of
+from attnbench.presentation.wording import count_of
 from attnbench.results.columns import Row
 
 _OVERHEAD_FLOPS = 1e12  # compiling and checking cost about as much as timing this much work

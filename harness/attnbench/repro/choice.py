@@ -7,9 +7,9 @@ from attnbench.errors import InputError
 from attnbench.investigation.pairs import conditions
 from attnbench.investigation.selection import of_backend, of_cases, spelling
 from attnbench.planning.axes import Grid
-from attnbench.reports.plain import tabulate
-from attnbench.reports.terminal import console
-from attnbench.reports.wording import case_title
+from attnbench.presentation.plain import tabulate
+from attnbench.presentation.terminal import console
+from attnbench.presentation.wording import case_title
 from attnbench.repro.command import backend_name
 from attnbench.results.columns import Row
 

@@ -1,7 +1,7 @@
 """What a script says about itself."""
 
 from attnbench.investigation.selection import card, is_timed, spelling
-from attnbench.reports.wording import case_title, figure
+from attnbench.presentation.wording import case_title, figure
 from attnbench.repro.layout import docstring
 from attnbench.repro.subject import Subject
 from attnbench.results.columns import Row

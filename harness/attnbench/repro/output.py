@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from attnbench.errors import InputError
-from attnbench.reports.plain import say
-from attnbench.reports.terminal import console
+from attnbench.presentation.plain import say
+from attnbench.presentation.terminal import console
 from attnbench.repro.command import rerun_command
 from attnbench.repro.script import short_script, whole_script
 from attnbench.repro.source.syntax import Unsure

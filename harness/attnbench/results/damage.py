@@ -7,7 +7,7 @@ from attnbench.case import build_case
 from attnbench.errors import InputError
 from attnbench.planning.axes import AXES
 from attnbench.results.columns import COLUMNS, SCHEMA, Row
-from attnbench.tables.table import Table
+from attnbench.spreadsheets.table import Table
 
 _STAMP = "0000-00-00T00:00:00Z"
 _MOST_ROUNDING = 0.01  # only a time of one or two digits can be rounded by more

@@ -15,10 +15,10 @@ def command(
 ) -> None:
     """Compare two runs. Exit with 1 if a row got slower, fails now, or is missing."""
     from attnbench.investigation.changes import REGRESSIONS, compare_runs, parse_threshold, without_repeats
+    from attnbench.investigation.diff import print_diff
     from attnbench.investigation.selection import numbered_rows
-    from attnbench.reports.diff import print_diff
-    from attnbench.reports.plain import say
-    from attnbench.reports.terminal import console
+    from attnbench.presentation.plain import say
+    from attnbench.presentation.terminal import console
 
     fraction = parse_threshold(threshold)
     runs = []

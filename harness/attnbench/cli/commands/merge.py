@@ -16,9 +16,9 @@ def command(
 ) -> None:
     """Join the shards of one run into one result file."""
     from attnbench.cluster.merge import merge
-    from attnbench.reports.progress import say
-    from attnbench.reports.terminal import console
-    from attnbench.reports.wording import count_of
+    from attnbench.presentation.progress import say
+    from attnbench.presentation.terminal import console
+    from attnbench.presentation.wording import count_of
     from attnbench.results.columns import plain_text
 
     rows = merge(files, out, partial, overwrite, lambda text: say(f"warning: {text}"))

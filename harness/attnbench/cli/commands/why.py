@@ -19,8 +19,8 @@ def command(
 ) -> None:
     """Show why backend A is slower than B, from a result file."""
     from attnbench.investigation.selection import numbered_rows, of_backend, of_cases
-    from attnbench.reports.terminal import console
-    from attnbench.reports.why import print_why
+    from attnbench.investigation.why import print_why
+    from attnbench.presentation.terminal import console
 
     rows, grid = numbered_rows(file), parse_options(axes)
     a_rows, b_rows = (of_cases(of_backend(rows, name), case, grid) for name in (a, b))

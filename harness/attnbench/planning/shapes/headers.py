@@ -5,7 +5,7 @@ import re
 
 from attnbench.errors import InputError
 from attnbench.planning.axes import AXES
-from attnbench.tables.table import squash
+from attnbench.spreadsheets.table import squash
 
 _SPELLINGS = {
     "batch": "b bs bsz batch_size batches",

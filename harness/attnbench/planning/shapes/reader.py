@@ -7,8 +7,8 @@ from attnbench.planning.axes import AXES, LEFT_OUT, MOST_CASES, Grid, expand
 from attnbench.planning.scenario import Scenario
 from attnbench.planning.shapes.headers import KNOWN, properties_of
 from attnbench.planning.shapes.row import REAL, WHOLE, grid_of
-from attnbench.tables.reader import NoHeader, read_tables
-from attnbench.tables.table import Table, squash
+from attnbench.spreadsheets.reader import NoHeader, read_tables
+from attnbench.spreadsheets.table import Table, squash
 
 _SUMMARIES = ("total", "totals", "grandtotal", "subtotal", "sum", "average", "mean", "summe", "gesamt")
 _USUAL = LEFT_OUT | {"dtype": "as is usual on the device"}

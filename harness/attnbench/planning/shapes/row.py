@@ -5,8 +5,8 @@ from typing import Any
 
 from attnbench.errors import InputError, located
 from attnbench.planning.axes import AXES, Grid
-from attnbench.tables.numbers import Notation
-from attnbench.tables.words import truth
+from attnbench.spreadsheets.numbers import Notation
+from attnbench.spreadsheets.words import truth
 
 WHOLE = ("batch", "heads", "kv_heads", "seq", "kv_seq", "head_dim", "value_dim", "window")
 REAL = ("scale", "softcap", "logit_gain")

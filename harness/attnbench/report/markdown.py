@@ -1,0 +1,58 @@
+"""Markdown to paste into a bug report."""
+
+import collections
+import re
+
+from attnbench.presentation.ranking import ranked
+from attnbench.report.answer import warning_names
+from attnbench.report.contests import Contest
+from attnbench.report.metrics import measured
+from attnbench.report.summary import Summary
+from attnbench.report.templating import Filters, render
+from attnbench.results.columns import Row, plain_text
+
+# GitHub takes 65,536 characters in an issue.
+_MOST = {
+    "answers": 8,
+    "stretches": 16,
+    "cases": 8,
+    "rows": 20,
+    "remarks": 20,
+    "machines": 4,
+    "versions": 12,
+    "names": 4,
+    "mixtures": 8,
+}
+_LONGEST_TEXT = 400
+
+
+def markdown_of(summary: Summary) -> str:
+    filters: Filters = {
+        "code": code,
+        "cell": cell,
+        "places": _places,
+        "measured": measured,
+        "warning_names": warning_names,
+    }
+    contests = [contest for contest in summary.contests if contest.timed]
+    return render("report.md", filters, summary=summary, contests=contests, most=_MOST)
+
+
+def code(text: str | None) -> str:
+    """Only in a code span is text safe from being made a link, a mention or a formula; backslashes do not stop that."""
+    if not (text := plain_text(text or "").strip()):
+        return ""
+    text = text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    padding = " " if len(fence) > 1 else ""
+    return f"{fence}{padding}{text}{padding}{fence}"
+
+
+def cell(text: str | None) -> str:
+    return code(text).replace("|", "\\|")
+
+
+def _places(contest: Contest) -> list[tuple[str, Row]]:
+    ranks = ranked(contest.timed)
+    counts = collections.Counter(rank for rank, _ in ranks)
+    return [(f"{'=' if counts[rank] > 1 else ''}{rank}", row) for rank, row in ranks]

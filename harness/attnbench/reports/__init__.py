@@ -1,1 +1,0 @@
-"""What people read. Everything here works from rows alone."""
