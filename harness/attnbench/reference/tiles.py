@@ -9,6 +9,8 @@ from attnbench.case import Case
 from attnbench.masks.custom import Custom, MaskError
 from attnbench.reference.arrays import Arrays
 
+_FEW_ROWS = 1024  # and yet enough to repay converting K and V for each tile
+
 
 @dataclass(frozen=True)
 class Part:
@@ -46,7 +48,9 @@ class Part:
 
 def tiles(arrays: Arrays, case: Case, part: Part) -> Iterator[Part]:
     room = max(1, arrays.tile_elements // case.kv_seq)
-    rows = max(1, min(len(part.rows), room // case.group))
+    # Rather few rows of many heads: those can share a mask, and keys that none of the rows sees are skipped.
+    filling = room // (len(part.batch) * len(part.heads))
+    rows = max(1, min(len(part.rows), room // case.group, max(filling, _FEW_ROWS // case.group)))
     slices = max(1, room // max(rows * case.group, case.head_dim, case.value_dim))
     kv_heads = min(len(part.kv_heads), slices)
     for pieces in product(_cut(part.batch, slices // kv_heads), _cut(part.kv_heads, kv_heads), _cut(part.rows, rows)):

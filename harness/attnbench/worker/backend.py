@@ -1,5 +1,6 @@
 """The requests that a backend's worker answers, in the order in which they come."""
 
+import functools
 import gc
 import threading
 import time
@@ -59,14 +60,21 @@ class Server(BaseServer):
 
     def warm_up(self, job: dict[str, Any], card_lock: str) -> None:
         """Compile and tune on stand-in inputs, while other workers do the same."""
-        with self.runtime.taking_turns(card_lock, lambda waiting: self._send({"waiting": waiting})):
-            self._build(job, area=None).call()
-            self.close()
-            self.release_memory()  # many workers hold a job at once here
+        turn = functools.partial(self.runtime.taking_turns, card_lock, lambda waiting: self._send({"waiting": waiting}))
+        with turn():  # one of its own, or the card would be held idle while the compiler starts
+            self._job = self._prepare(job)
+            self._job.fill_with_noise()
+        with turn():
+            self._compile(self._job, job["key"])
+            self._job.call()
+        self.close()
+        self.release_memory()  # many workers hold a job at once here
 
     def open(self, job: dict[str, Any], area: dict[str, Any]) -> None:
         self._area = Area(self.runtime, area)
-        self._job = self._build(job, self._area)
+        self._job = self._prepare(job)
+        self._job.load_inputs(self._area.address)
+        self._compile(self._job, job["key"])
 
     def run(self) -> Reply:
         """One call on the inputs that the reference has offered."""
@@ -123,26 +131,23 @@ class Server(BaseServer):
         self._framework.release_memory()
         self.runtime.release_memory()
 
-    def _build(self, request: dict[str, Any], area: Area | None) -> Job:
+    def _prepare(self, request: dict[str, Any]) -> Job:
         """`prepare` runs again before the measurement, since another case's may have changed the plugin's globals."""
         assert self._plugin
-        case, key = build_case(request["case"]), request["key"]
+        case = build_case(request["case"])
         authoring.context.notes = {}
         self._framework.configure(case)
         kernel = self._plugin.kernel(case, request["options"])
         self._framework.configure(case)  # `prepare` may have imported a compiler
-        job = Job(self._framework, self.runtime, case, kernel, self._plugin.layout)
-        if area:
-            job.load_inputs(area.address)
-        else:
-            job.fill_with_noise()
+        return Job(self._framework, self.runtime, case, kernel, self._plugin.layout)
+
+    def _compile(self, job: Job, key: str) -> None:
         if key in self._compiled:
             job.program, authoring.context.notes = self._compiled[key]
         else:
-            job.program = self._framework.program(kernel, case, job.inputs)
+            job.program = self._framework.program(job.kernel, job.case, job.inputs)
             if self._framework.compiles_ahead:
                 self._compiled[key] = job.program, authoring.context.notes
-        return job
 
     def _explain(self, error: BaseException) -> tuple[str, str]:
         if isinstance(error, Malformed):

@@ -25,7 +25,7 @@ class Job:
     peak_bytes: int | None
 
     def __init__(self, framework: Framework, runtime: Runtime, case: Case, kernel: Kernel, layout: str) -> None:
-        self.framework, self.runtime, self.case = framework, runtime, case
+        self.framework, self.runtime, self.case, self.kernel = framework, runtime, case, kernel
         self._slots = slots(case, layout)
         self._buffers = {name: framework.allocate(self._slots[name].shape, case.dtype) for name in input_names(case)}
         self._addresses = {name: framework.address(buffer) for name, buffer in self._buffers.items()}
