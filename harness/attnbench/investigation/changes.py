@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
-from attnbench.investigation.selection import card, is_timed, latest, spelling
+from attnbench.investigation.selection import card, spelling
 from attnbench.results.columns import Row, key_of
+from attnbench.results.standing import is_timed, latest
 
 REGRESSIONS = ("slower", "now fails", "missing")
 VERDICTS = (*REGRESSIONS, "faster", "same", "now ok", "new", "never ok")

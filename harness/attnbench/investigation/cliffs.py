@@ -8,10 +8,11 @@ from attnbench.grouping import grouped
 from attnbench.investigation.kernels import main_kernel, short
 from attnbench.investigation.pairs import conditions, unit
 from attnbench.investigation.revisions import differences
-from attnbench.investigation.selection import is_timed, spelling
+from attnbench.investigation.selection import spelling
 from attnbench.planning.axes import AXES
 from attnbench.presentation.wording import case_title, figure
 from attnbench.results.columns import Row
+from attnbench.results.standing import is_timed
 
 _CLIFF = 0.75  # of the rate at the size before
 

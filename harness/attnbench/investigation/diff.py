@@ -9,10 +9,11 @@ from attnbench.grouping import grouped
 from attnbench.investigation.changes import REGRESSIONS, VERDICTS, Change, is_beyond
 from attnbench.investigation.kernels import kernel_times, short
 from attnbench.investigation.pairs import conditions
-from attnbench.investigation.selection import card, is_timed, spelling
+from attnbench.investigation.selection import card, spelling
 from attnbench.presentation.plain import say, tabulate
 from attnbench.presentation.wording import case_title, count_of, figure
 from attnbench.results.columns import Row, split_list
+from attnbench.results.standing import is_timed
 
 _SETTINGS = ("timer", "driver", "plugin_digest", "options", "environment", "mask_path", "detail", "seed")
 _MOST_KERNELS = 3

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from attnbench.dtypes import DTYPES
 from attnbench.investigation.kernels import MEMSET, architecture, copy_ms, is_same_code, kernel_times, main_kernel
 from attnbench.investigation.pairs import Pair, unit
-from attnbench.investigation.selection import is_timed, spelling
+from attnbench.investigation.selection import spelling
 from attnbench.presentation.wording import figure
 from attnbench.results.columns import Row, split_list
+from attnbench.results.standing import is_timed
 
 _NOTABLE_SHARE = 0.1  # of the gap
 _MOST = 0.5

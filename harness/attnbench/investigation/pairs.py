@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
-from attnbench.investigation.selection import card, is_timed, latest, spelling
+from attnbench.investigation.selection import card, spelling
 from attnbench.presentation.ranking import ranked
 from attnbench.results.columns import Row
+from attnbench.results.standing import is_result, is_timed, latest
 
 
 @dataclass(frozen=True)
 class Pair:
     a: Row
     b: Row
-    passed_over: tuple[Row, ...] = ()  # earlier rows with the same key
+    passed_over: tuple[Row, ...] = ()  # other rows with the same keys
 
     @property
     def comparable(self) -> bool:
@@ -46,7 +47,7 @@ def conditions(row: Row) -> str:
 
 
 def pair_up(a_rows: list[Row], b_rows: list[Row]) -> list[Pair]:
-    """Never across kinds of card or conditions, and on the very same card where the file allows it."""
+    """Never across kinds of card or conditions, and on the very same card where both have a result there."""
     a_name, b_name = spelling(a_rows[0]), spelling(b_rows[0])
     if a_name == b_name:
         raise InputError(f"A and B are both {a_name}. Name two backends, or compare two runs with `attnbench diff`.")
@@ -55,6 +56,7 @@ def pair_up(a_rows: list[Row], b_rows: list[Row]) -> list[Pair]:
     for key in (key for key in a_cases if key in b_cases):
         a_units, b_units = (grouped(cases[key], unit) for cases in (a_cases, b_cases))
         together = [(a_units[found], b_units[found]) for found in a_units if found in b_units]
+        together = [sides for sides in together if all(any(map(is_result, side)) for side in sides)]
         for sides in together or [(a_cases[key], b_cases[key])]:
             a, b = map(latest, sides)
             pairs.append(Pair(a, b, tuple(row for side in sides for row in side if row is not a and row is not b)))

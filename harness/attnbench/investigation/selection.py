@@ -1,7 +1,6 @@
 """Finding the rows that the user means."""
 
 import contextlib
-import math
 import shlex
 from pathlib import Path
 from typing import Any
@@ -12,24 +11,14 @@ from attnbench.masks import parse_mask
 from attnbench.planning.axes import Grid, flag
 from attnbench.results.columns import Row
 from attnbench.results.reader import read_rows
-
-_TEXTS = ("case_id", "backend", "variant", "status", "dtype", "mask", "phase")
-_SIZES = ("batch", "heads", "kv_heads", "seq", "kv_seq", "head_dim")
+from attnbench.results.standing import completed
 
 
 def numbered_rows(path: Path) -> list[Row]:
     """Each with its whole case, and its `number`: 1 for the first row under the header."""
     if not (rows := read_rows(path)):
         raise InputError(f"{path} has no rows. Give a file that `attnbench compare` wrote.")
-    return [_completed(row | {"number": number}, path) for number, row in enumerate(rows, start=1)]
-
-
-def _completed(row: Row, path: Path) -> Row:
-    for column in (*_TEXTS, *_SIZES):
-        if not row[column] or (column in _SIZES and row[column] < 1):
-            raise InputError(f"{path}, row {row['number']}, column {column}: it is empty or below 1. Mend that cell.")
-    usual = DEFAULTS | {"value_dim": row["head_dim"], "scale": row["head_dim"] ** -0.5}
-    return row | {name: value for name, value in usual.items() if row[name] is None}
+    return [completed(row | {"number": number}) for number, row in enumerate(rows, start=1)]
 
 
 def spelling(row: Row) -> str:
@@ -38,15 +27,6 @@ def spelling(row: Row) -> str:
 
 def card(row: Row) -> str:
     return " ".join(filter(None, [row["device"], row["form_factor"]])) or "an unnamed device"
-
-
-def is_timed(row: Row) -> bool:
-    times = [row[name] for name in ("time_ms", "time_low_ms", "time_high_ms")]
-    return row["status"] == "ok" and all(time is not None and 0 < time < math.inf for time in times)
-
-
-def latest(rows: list[Row]) -> Row:
-    return max(rows, key=lambda row: (row["started_at"] or "", row["number"]))
 
 
 def of_backend(rows: list[Row], given: str) -> list[Row]:
@@ -81,6 +61,8 @@ def of_cases(rows: list[Row], case_id: str | None, grid: Grid) -> list[Row]:
 def _has(row: Row, name: str, value: Any) -> bool:
     if name == "scale" and value is None:
         value = row["head_dim"] ** -0.5
+    if name == "precision" and row[name] is None:  # not float32
+        return value == DEFAULTS[name]
     if name == "mask":
         with contextlib.suppress(InputError):  # it does not fit this row's lengths, or its file is not here
             value = str(parse_mask(value, row["seq"], row["kv_seq"]))

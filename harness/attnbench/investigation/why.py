@@ -13,10 +13,11 @@ from attnbench.investigation.findings import HOST_GAP, findings
 from attnbench.investigation.kernels import copy_ms, is_copy, kernel_times, short
 from attnbench.investigation.pairs import Pair, conditions, most_telling, pair_up
 from attnbench.investigation.revisions import CAUTION, mixtures
-from attnbench.investigation.selection import is_timed, spelling
+from attnbench.investigation.selection import spelling
 from attnbench.presentation.plain import say, tabulate
 from attnbench.presentation.wording import case_title, count_of, figure
 from attnbench.results.columns import Row
+from attnbench.results.standing import is_timed
 
 _MOST_CASES = 32
 _MOST_KERNELS = 16

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from attnbench.presentation.wording import figure, row_label
 from attnbench.report.contests import Contest
-from attnbench.report.metrics import measured
 from attnbench.report.sweeps import Kind, Sweep
 from attnbench.results.columns import Row, split_list
+from attnbench.results.standing import measured
 
 _CLEARLY_FASTER_LOOP = 1.1  # queued_ms has no interval, and the host's clock is noisy
 

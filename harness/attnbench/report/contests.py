@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from attnbench.grouping import grouped
 from attnbench.presentation.ranking import ranked
-from attnbench.report.metrics import is_timed
 from attnbench.results.columns import Row
+from attnbench.results.standing import is_timed
 
 _CLOCKS = {"cupti": "device time", "host": "host time"}
 

@@ -6,10 +6,10 @@ import re
 from attnbench.presentation.ranking import ranked
 from attnbench.report.answer import warning_names
 from attnbench.report.contests import Contest
-from attnbench.report.metrics import measured
 from attnbench.report.summary import Summary
 from attnbench.report.templating import Filters, render
 from attnbench.results.columns import Row, plain_text
+from attnbench.results.standing import measured
 
 # GitHub takes 65,536 characters in an issue.
 _MOST = {

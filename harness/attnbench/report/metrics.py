@@ -1,21 +1,11 @@
 """The figures of a row that can be plotted."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from attnbench.results.columns import Row
-
-
-def measured(row: Row, column: str) -> float | None:
-    """None too for what no measurement can be, which an edited file may hold."""
-    value = row.get(column)
-    return value if value is not None and 0 <= value < math.inf else None
-
-
-def is_timed(row: Row) -> bool:
-    return row["status"] == "ok" and bool(measured(row, "time_ms"))
+from attnbench.results.standing import is_timed, measured
 
 
 def roofline_percent(row: Row) -> float | None:

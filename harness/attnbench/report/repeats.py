@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from attnbench.grouping import grouped
 from attnbench.presentation.wording import count_of
-from attnbench.report.metrics import is_timed
 from attnbench.results.columns import LIST_SEPARATOR, Row, key_of, split_list
+from attnbench.results.standing import is_timed, latest_first
 
 
 @dataclass
@@ -33,10 +33,10 @@ class Repeats:
 def settle_repeats(rows: list[Row]) -> Repeats:
     found = Repeats()
     for runs in grouped(rows, lambda row: (*key_of(row), row["device"])).values():
-        latest_first = sorted(runs, key=_recency)[::-1]
+        in_order = latest_first(runs)
         by_timer: dict[str | None, Row] = {}
-        latest = latest_first[0]
-        for row in latest_first:
+        latest = in_order[0]
+        for row in in_order:
             # Another timer is another measurement, and no repeat.
             if row is latest or (is_timed(latest) and is_timed(row) and row["timer"] not in by_timer):
                 by_timer[row["timer"]] = row
@@ -49,11 +49,6 @@ def settle_repeats(rows: list[Row]) -> Repeats:
         was_wrong = any(row["status"] == "wrong" for row in runs)
         found.standing += [_doubted(row) if was_wrong and is_timed(row) else row for row in by_timer.values()]
     return found
-
-
-def _recency(row: Row) -> tuple[bool, str]:
-    """A missing library says nothing about the backend, so it displaces no result."""
-    return row["status"] != "unavailable", row["started_at"] or ""
 
 
 def _doubted(row: Row) -> Row:

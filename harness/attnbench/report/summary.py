@@ -8,10 +8,10 @@ from attnbench.investigation.revisions import CAUTION, mixtures
 from attnbench.presentation.wording import count_of, figure
 from attnbench.report.answer import Answer, answer_for
 from attnbench.report.contests import Contest, contests_of
-from attnbench.report.metrics import is_timed, measured
 from attnbench.report.repeats import settle_repeats
 from attnbench.report.sweeps import sweeps_of
 from attnbench.results.columns import Row, split_list
+from attnbench.results.standing import completed, is_timed, measured
 
 _EXPECTED = ("unsupported", "unavailable")
 
@@ -37,7 +37,7 @@ class Machine:
 
 class Summary:
     def __init__(self, rows: list[Row], clauses: list[str] | None = None) -> None:
-        rows = list(map(_completed, rows))
+        rows = list(map(completed, rows))
         self.clauses = clauses or []
         self.repeats = settle_repeats(rows)
         self.rows = self.repeats.standing + self.repeats.superseded
@@ -90,14 +90,6 @@ class Summary:
 
 def reason_of(row: Row) -> str:
     return row["reason"] or ("the row has no time" if row["status"] == "ok" and not is_timed(row) else "")
-
-
-def _completed(row: Row) -> Row:
-    """With what an edited file may have lost, and ranking needs."""
-    gaps: Row = {name: "(empty)" for name in ("backend", "variant", "status", "phase") if not row[name]}
-    if is_timed(row) and not (measured(row, "time_low_ms") and measured(row, "time_high_ms")):
-        gaps |= dict.fromkeys(("time_low_ms", "time_high_ms"), row["time_ms"])
-    return row | gaps if gaps else row
 
 
 def _machine_key(row: Row) -> tuple[str | None, ...]:

@@ -6,9 +6,10 @@ from typing import Any
 from attnbench.presentation.ranking import ranked
 from attnbench.report.contests import place_of
 from attnbench.report.dimensions import describe, shapes_of, varying
-from attnbench.report.metrics import is_timed, measured, roofline_percent
+from attnbench.report.metrics import roofline_percent
 from attnbench.report.summary import Summary, reason_of
 from attnbench.results.columns import Row
+from attnbench.results.standing import is_timed, measured
 
 _TIMED = {
     "time_ms": "ms",

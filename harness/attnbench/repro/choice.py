@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 
 from attnbench.errors import InputError
+from attnbench.investigation.changes import without_repeats
 from attnbench.investigation.pairs import conditions
 from attnbench.investigation.selection import of_backend, of_cases, spelling
 from attnbench.planning.axes import Grid
-from attnbench.presentation.plain import tabulate
+from attnbench.presentation.plain import say, tabulate
 from attnbench.presentation.terminal import console
 from attnbench.presentation.wording import case_title
 from attnbench.repro.command import backend_name
@@ -26,11 +27,16 @@ def choose(rows: list[Row], backend: str | None, number: int | None, case_id: st
     if backend:
         rows = _of_file(rows, *file.groups("")) if (file := _FILE.fullmatch(backend)) else of_backend(rows, backend)
     rows = of_cases(rows, case_id, grid)
-    if len(rows) > 1:
+    chosen, *others = without_repeats(rows)
+    if others:
         _list(rows[:_MOST_CHOICES])
         shown = f", of which {_MOST_CHOICES} are listed" if len(rows) > _MOST_CHOICES else ""
         raise InputError(f"{len(rows):,} rows fit{shown}. Add --row N, a backend, or case options such as --seq.")
-    return rows[0]
+    if len(rows) > 1:
+        _list(rows[:_MOST_CHOICES])
+        taken = f"Row {chosen['number']} is used; choose another with --row N."
+        say(console(stderr=True), f"warning: the file has this row {len(rows):,} times. {taken}")
+    return chosen
 
 
 def _of_file(rows: list[Row], file: str, label: str, variant: str) -> list[Row]:

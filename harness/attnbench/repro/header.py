@@ -1,10 +1,11 @@
 """What a script says about itself."""
 
-from attnbench.investigation.selection import card, is_timed, spelling
+from attnbench.investigation.selection import card, spelling
 from attnbench.presentation.wording import case_title, figure
 from attnbench.repro.layout import docstring
 from attnbench.repro.subject import Subject
 from attnbench.results.columns import Row
+from attnbench.results.standing import is_timed
 
 
 def header(subject: Subject) -> str:

@@ -10,9 +10,9 @@ from attnbench.report.charts.notes import row_notes, thinned
 from attnbench.report.charts.palette import Looks
 from attnbench.report.charts.scales import value_axis
 from attnbench.report.charts.series import Lineup, Series
-from attnbench.report.metrics import measured
 from attnbench.report.sweeps import Sweep
 from attnbench.results.columns import Row
+from attnbench.results.standing import measured
 
 _MOST_ROWS = 24
 _COLUMN_WIDTH = 0.8
