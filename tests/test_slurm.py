@@ -96,6 +96,14 @@ def test_ctrl_c_cancels_the_jobs_and_resume_ends_with_one_verdict(box, slurm):
     assert box.run(*arguments, "--resume").code == 0
     assert submissions(box) == so_far
 
+    longer = ["8,16,32" if word == TWO_CASES[-1] else word for word in arguments]
+    assert box.run(*longer, "--resume", "--shards", "3").code == 0
+    assert submissions(box) == so_far + 1
+    assert box.run("merge", "out.csv", "--out", "merged.csv").code == 0
+    merged = pd.read_csv(box.folder / "merged.csv")
+    assert (list(merged.shard), merged.plan_digest.nunique()) == ([1, 1, 2, 2, 3, 3], 1)
+    assert set(after.time_ms) <= set(merged.time_ms)
+
 
 def test_jobs_that_outlive_the_command_are_not_doubled_and_their_rows_are_kept(box, slurm):
     arguments = (*ON_SLURM, "--shards", "1", *box.plugin("slow", HANGS.format(seq=32)), *TWO_CASES)

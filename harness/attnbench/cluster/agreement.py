@@ -27,6 +27,18 @@ def require_same_software(entries: Iterable[Entry]) -> None:
         require_same(own, "options", f" of {contender}")
 
 
+def require_same_plan(sharded: list[Entry]) -> None:
+    require_same(sharded, "shards")
+    require_same(sharded, "scenario")
+    known = [entry for entry in sharded if entry.row["plan_digest"]]
+    for entry in known:
+        if (other := entry.row["plan_digest"]) != (first := known[0].row["plan_digest"]):
+            raise InputError(
+                f"these shards were given different cases: plan_digest is {first} in {known[0].path}, and {other} in "
+                f"{entry.path}. Run each shard with the same scenario and case options; --resume keeps its rows."
+            )
+
+
 def require_same(entries: list[Entry], column: str, whose: str = "") -> None:
     for entry in entries:
         if (other := entry.row[column]) != (first := entries[0].row[column]):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from attnbench.case import Case
 from attnbench.cluster import Unfinished
 from attnbench.cluster.job import Resolved, run_shard
 from attnbench.cluster.parameters import job_parameters
@@ -13,6 +14,7 @@ from attnbench.cluster.watch import Watch
 from attnbench.coordinator.comparison import Comparison
 from attnbench.coordinator.resume import missing_jobs
 from attnbench.coordinator.rows import identity
+from attnbench.coordinator.settings import Settings
 from attnbench.devices import stand_ins
 from attnbench.environments.choice import provide
 from attnbench.errors import InputError
@@ -24,6 +26,7 @@ from attnbench.presentation.progress import Display, say
 from attnbench.presentation.wording import count_of
 from attnbench.results.columns import Row, key_of
 from attnbench.results.reader import read_rows
+from attnbench.results.stamps import restamped
 from attnbench.results.store import Store, claim
 
 _USUAL_SHARDS = 4
@@ -52,7 +55,9 @@ class SlurmComparison(Comparison):
             missing = missing_jobs(self.plan.jobs, store, settings)
             say(self.headline + (f"; {len(missing):,} left to run" if store.rows else ""))
             self._build_environments()
-            files = self._deal(store, folder, {job.case.id for job in missing})
+            shares = {Shard(n, self._count): cases for n, cases in enumerate(divide(self.plan.cases, self._count), 1)}
+            self._restamp(store, shares, settings)
+            files = _deal(store, shares, folder, {job.case.id for job in missing})
             try:
                 with Display(len(missing)) as display:
                     watch = Watch(slurm, lambda files: self._submit(slurm, files), display)
@@ -87,24 +92,29 @@ class SlurmComparison(Comparison):
                 if problem := backend.environment.problem:
                     say(f"warning: {backend.name}: {problem[1]}")
 
-    def _deal(self, store: Store, folder: Path, unfinished: set[str]) -> list[ShardFile]:
-        """A file for each shard that has work, with the rows that it has already."""
-        unfinished = unfinished | {rows[0]["case_id"] for rows in split_cases(store.rows.values())}
-        by_case, files = grouped(store.rows.values(), lambda row: row["case_id"]), []
-        for number, cases in enumerate(divide(self.plan.cases, self._count), 1):
-            if any(case.id in unfinished for case in cases):
-                rows = [row for case in cases for row in by_case.get(case.id, [])]
-                files.append(
-                    ShardFile(folder, Shard(number, self._count), len(cases) * len(self.plan.contenders), rows)
-                )
-                files[-1].write()
-        return files
+    def _restamp(self, store: Store, shares: dict[Shard, list[Case]], settings: Settings) -> None:
+        """Finished shards too, so that the file tells of one division."""
+        stamps: dict[str, Row] = {}
+        for shard, cases in shares.items():
+            stamps |= dict.fromkeys((case.id for case in cases), self._stamp(shard, cases, store, settings))
+        store.revise(restamped(store.rows.values(), stamps))
 
     def _submit(self, slurm: Slurm, files: list[ShardFile]) -> list[str]:
         wishes = replace(self.request.wishes, install=False)
         request = replace(self.request, source=Resolved(found=self.scenario), wishes=wishes)
         kind = self.devices[0].kind
         return slurm.submit(run_shard, [(replace(request, shard=file.shard), kind, file.path) for file in files])
+
+
+def _deal(store: Store, shares: dict[Shard, list[Case]], folder: Path, unfinished: set[str]) -> list[ShardFile]:
+    """A file for each shard that has work, with the rows that it has already."""
+    unfinished = unfinished | {rows[0]["case_id"] for rows in split_cases(store.rows.values())}
+    by_case, files = grouped(store.rows.values(), lambda row: row["case_id"]), []
+    for shard, cases in shares.items():
+        if any(case.id in unfinished for case in cases):
+            files.append(ShardFile(folder, shard, [row for case in cases for row in by_case.get(case.id, [])]))
+            files[-1].write()
+    return files
 
 
 def _require_idle(slurm: Slurm, path: Path) -> None:

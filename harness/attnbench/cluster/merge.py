@@ -5,16 +5,17 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from attnbench.cluster.agreement import Entry, different_runs, require_same, require_same_software
+from attnbench.cluster.agreement import Entry, different_runs, require_same_plan, require_same_software
 from attnbench.coordinator.comparison import check_output
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
 from attnbench.places import log_folder_of
 from attnbench.planning.shares import card_of, split_cases
-from attnbench.presentation.wording import case_title, row_label
+from attnbench.presentation.wording import case_title, count_of, row_label
 from attnbench.results.cells import columns_of, csv_lines, to_cell
 from attnbench.results.columns import COLUMNS, Row, key_of
 from attnbench.results.reader import read_rows
+from attnbench.results.stamps import NO_STAMP, is_in_shard, is_leftover
 from attnbench.results.store import claim, replace_file
 
 Shards = dict[int, list[Entry]]
@@ -27,18 +28,20 @@ def merge(paths: list[Path], out: Path, partial: bool, overwrite: bool, warn: Ca
     found = [Entry(row, path) for path in paths for row in read_rows(path)]
     if not found:
         raise InputError("these files have no rows. Finish their runs with --resume, then merge.")
-    sharded = [entry for entry in found if entry.row["shard"] and entry.row["shards"]]
-    require_same(sharded, "shards")
-    require_same(sharded, "scenario")
-    require_same_software(found)
-    entries = _without_duplicates(found)
-    shards = grouped((entry for entry in entries if entry.row["shard"]), lambda entry: entry.row["shard"])
+    require_same_plan([entry for entry in found if is_in_shard(entry.row)])
+    current = _without_replaced_leftovers(found)
+    require_same_software(current)
+    entries = _without_duplicates(current)
+    sharded = [entry for entry in entries if is_in_shard(entry.row)]
+    shards = grouped(sharded, lambda entry: entry.row["shard"])
     _require_same_backends(shards)
     _require_whole_cases(entries)
     if sharded and (gaps := _gaps(shards, sharded[0].row["shards"])):
         if not partial:
             raise InputError(f"{gaps}. Run or --resume them, or add --partial to merge what there is.")
         warn(f"{gaps}; --resume the merged file, without --shard, to fill it")
+    if replaced := len(found) - len(current):
+        warn(f"left out {count_of(replaced, 'row')} of cases that have moved to another shard, and were measured there")
     rows = sorted((entry.row for entry in entries), key=lambda row: row["shard"] or 0)
     if len(models := {str(row["device"]) for row in rows if card_of(row)}) > 1:
         warn(f"the cases ran on different models ({'; '.join(sorted(models))}); compare times within a case only")
@@ -46,12 +49,26 @@ def merge(paths: list[Path], out: Path, partial: bool, overwrite: bool, warn: Ca
     return rows
 
 
+def _without_replaced_leftovers(entries: list[Entry]) -> list[Entry]:
+    """A case's new shard replaces all of it, as a case's rows must come from one card."""
+    current = [entry.row for entry in entries if not is_leftover(entry.row)]
+    cases, keys = {row["case_id"] for row in current if is_in_shard(row)}, set(map(key_of, current))
+
+    def is_replaced(row: Row) -> bool:
+        return is_leftover(row) and (row["case_id"] in cases or key_of(row) in keys)
+
+    return [entry for entry in entries if not is_replaced(entry.row)]
+
+
 def _without_duplicates(entries: list[Entry]) -> list[Entry]:
     by_key: dict[tuple[str, ...], Entry] = {}
     for entry in entries:
         if (first := by_key.setdefault(key_of(entry.row), entry)) is entry:
             continue
+        stamped = max(first.row, entry.row, key=_progress)
         for column, value in entry.row.items():
+            if column in NO_STAMP:
+                continue
             ours, theirs = to_cell(column, first.row.get(column)), to_cell(column, value)
             if ours != theirs and (column in COLUMNS or (ours and theirs)):
                 raise InputError(
@@ -61,7 +78,13 @@ def _without_duplicates(entries: list[Entry]) -> list[Entry]:
                 )
             if theirs:  # a user's note on one copy
                 first.row[column] = value
+        first.row.update({column: stamped[column] for column in NO_STAMP})
     return list(by_key.values())
+
+
+def _progress(row: Row) -> tuple[bool, int, bool]:
+    """Copies of a row differ in their stamps if one file was resumed: as a whole run, or with more backends."""
+    return not row["shard"], row["shard_rows"] or 0, bool(row["plan_digest"])
 
 
 def _require_same_backends(shards: Shards) -> None:

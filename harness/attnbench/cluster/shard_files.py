@@ -12,11 +12,10 @@ from attnbench.results.store import Store
 
 
 class ShardFile:
-    def __init__(self, folder: Path, shard: Shard, planned_rows: int, rows: list[Row]) -> None:
+    def __init__(self, folder: Path, shard: Shard, rows: list[Row]) -> None:
         self.shard = shard
         self.path = folder.absolute() / f"shard-{shard.number}-of-{shard.count}.csv"
-        stamp = {"shard": shard.number, "shards": shard.count, "shard_rows": planned_rows}
-        self._store = Store(self.path, [row | stamp for row in rows])
+        self._store = Store(self.path, rows)
         self._size_and_time = (0, 0)
 
     def __len__(self) -> int:

@@ -9,6 +9,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 
+from attnbench.case import Case
 from attnbench.coordinator.device_lock import exclusive
 from attnbench.coordinator.resume import missing_jobs, require_same_libraries, spread, strays
 from attnbench.coordinator.rows import identity
@@ -23,11 +24,12 @@ from attnbench.places import log_folder_of
 from attnbench.planning.backends import Backend
 from attnbench.planning.plan import Job, make_plan
 from attnbench.planning.request import Request
-from attnbench.planning.shares import split_cases
+from attnbench.planning.shares import Shard, split_cases
 from attnbench.presentation.progress import Display, say
 from attnbench.presentation.wording import count_of
 from attnbench.results.columns import Row, key_of
 from attnbench.results.reader import read_rows
+from attnbench.results.stamps import made_whole, restamped, stamp_of
 from attnbench.results.store import Store, claim
 
 # A scheduler signals all of a job's processes, in any order. A worker that is first must not be recorded as crashed.
@@ -66,10 +68,15 @@ class Comparison:
         with claim(path, log_folder_of(path)):
             store = Store(path, read_rows(path) if resume and path.exists() else [])
             self.saved = len(store.rows)
+            if shard := self.request.shard:
+                stamp = self._stamp(shard, self.plan.cases, store, settings[0])
+                settings = [replace(own, stamp=stamp) for own in settings]
             shares = spread(missing_jobs(self.plan.jobs, store, settings[0]), store, self.devices)
             say(self.headline + (f"; {sum(map(len, shares)):,} left to run" if store.rows else ""))
             provide(self.plan.backends, self.devices[0], self.request.wishes.install, say)
             self._run(store, settings, shares)
+            if not shard:
+                store.revise(made_whole(list(store.rows.values()), {case.id for case in self.plan.cases}))
         return [store.rows[key_of(identity(job, settings[0]))] for job in self.plan.jobs]
 
     def _settings(self, logs: Path) -> list[Settings]:
@@ -83,11 +90,14 @@ class Comparison:
             cache=self._cache,
             baseline=self.plan.baseline,
             shard=self.request.shard,
-            planned_rows=len(self.plan.cases) * len(self.plan.contenders),
         )
         if len(self.devices) == 1:
             return [first]
         return [replace(first, device=device, log_prefix=f"{device.kind}{device.index}-") for device in self.devices]
+
+    def _stamp(self, shard: Shard, cases: list[Case], store: Store, settings: Settings) -> Row:
+        keys = {key_of(identity(Job(case, one), settings)) for case in cases for one in self.plan.contenders}
+        return stamp_of(shard.number, shard.count, self.plan.digest, keys, store.rows.values())
 
     def _run(self, store: Store, settings: list[Settings], shares: list[list[Job]]) -> None:
         saving, stopped = threading.Lock(), threading.Event()
@@ -123,6 +133,8 @@ class Comparison:
                 load(shares)
             else:
                 store.write()
+            if stamp := settings[0].stamp:  # only now, so that a refused resume changes nothing
+                store.revise(restamped(store.rows.values(), {case.id: stamp for case in self.plan.cases}))
             _side_by_side(runs, shares, Run.run, stop)
             # Only now is it known which cases have gained a measurement from another card than their first.
             if any(again := strays(self.plan.jobs, store, settings)):

@@ -58,7 +58,7 @@ def version_list(loaded: Loaded) -> str:
 
 def make_row(job: Job, settings: Settings, loaded: Loaded | None, findings: Findings, failure: Failure | None) -> Row:
     device, case = settings.device, job.case
-    row = dict.fromkeys(COLUMNS) | identity(job, settings) | properties(case) | findings.worst
+    row = dict.fromkeys(COLUMNS) | identity(job, settings) | properties(case) | findings.worst | settings.stamp
     row |= {
         "schema": SCHEMA,
         "scenario": settings.scenario,
@@ -84,8 +84,6 @@ def make_row(job: Job, settings: Settings, loaded: Loaded | None, findings: Find
         "started_at": findings.started_at,
         "repeatable": findings.repeatable,  # for `check`; it has no column
     }
-    if shard := settings.shard:
-        row |= {"shard": shard.number, "shards": shard.count, "shard_rows": settings.planned_rows}
     if reference := findings.reference:
         row["flops"] = flops(case, reference["visible_pairs"])
         row["moved_bytes"] = least_traffic(case, reference["visible_keys"])

@@ -1,7 +1,7 @@
 """What is the same for every row of a run."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from attnbench.devices.base import Device
@@ -9,6 +9,7 @@ from attnbench.errors import InputError, located
 from attnbench.planning.axes import choice
 from attnbench.planning.plan import Contender
 from attnbench.planning.shares import Shard
+from attnbench.results.columns import Row
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +24,7 @@ class Settings:
     baseline: Contender | None = None
     timed: bool = True
     shard: Shard | None = None
-    planned_rows: int = 0
+    stamp: Row = field(default_factory=dict)  # the shard's columns
     log_prefix: str = ""  # where several devices share the folder
 
     @property

@@ -1,5 +1,6 @@
 """The plan of a run: which backend variants meet which cases."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -45,6 +46,7 @@ class Plan:
     cases: list[Case]
     contenders: list[Contender]  # the baseline first
     baseline: Contender | None
+    digest: str  # of the cases of all shards
 
     @property
     def jobs(self) -> list[Job]:
@@ -80,7 +82,12 @@ def make_plan(scenario: Scenario, request: Request, device: Device) -> Plan:
             by_key.setdefault(contender.key, contender)
     if (rows := len(cases) * len(by_key)) > MOST_ROWS:
         raise InputError(f"that makes {rows:,} rows, and the limit is {MOST_ROWS:,}. Split it into several runs.")
-    return Plan(request.shard.of(cases) if request.shard else cases, list(by_key.values()), baseline)
+    return Plan(request.shard.of(cases) if request.shard else cases, list(by_key.values()), baseline, _digest(cases))
+
+
+def _digest(cases: list[Case]) -> str:
+    """In whichever order they were given, as that does not change how they are divided."""
+    return "d" + hashlib.sha256(" ".join(sorted(case.id for case in cases)).encode()).hexdigest()[:12]
 
 
 def default_backends(device: Device) -> list[Backend]:

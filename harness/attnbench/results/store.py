@@ -47,6 +47,12 @@ class Store:
                 file.truncate(size)
                 raise
 
+    def revise(self, rows: list[Row]) -> None:
+        """The same keys, with other cells. The file is written only if some differ."""
+        if rows != list(self.rows.values()):
+            self.rows = {key_of(row): row for row in rows}
+            self.write()
+
     def write(self) -> None:
         with self._saving():
             if self._found and not self._written:

@@ -17,7 +17,8 @@ from attnbench.spreadsheets.words import truth, utc_stamp
 _NO_FIGURE = ("na", "n/a", "#n/a", "nan", "<na>", "null", "none")
 _UNBOUNDED = ("inf", "+inf", "infinity", "nan")
 _LONG = ("flops", "moved_bytes")  # a spreadsheet saves these as 5.49756E+11
-_LOWER_CASE = ("case_id", "status", "load", "cache", "timer", "mask_path", "framework", "plugin_digest")
+_DIGESTS = ("case_id", "plugin_digest", "plan_digest")
+_LOWER_CASE = (*_DIGESTS, "status", "load", "cache", "timer", "mask_path", "framework")
 # These name files and options, and must go on matching them.
 _VERBATIM = ("backend", "variant", "baseline", "mask", "plugin", "environment", "options")
 _ABOVE_ZERO = ("time_ms", "batch", "heads", "kv_heads", "seq", "kv_seq", "head_dim", "value_dim")

@@ -1,0 +1,37 @@
+"""The columns that place a row in a sharded run. They tell of its file's latest plan, which a resume may change."""
+
+from collections.abc import Iterable
+
+from attnbench.results.columns import Row, key_of
+
+NO_STAMP: Row = dict.fromkeys(("shard", "shards", "shard_rows", "plan_digest"))
+
+
+def stamp_of(number: int, count: int, plan_digest: str, keys: set[tuple[str, ...]], rows: Iterable[Row]) -> Row:
+    """For the shard that is to measure `keys`, in a file that has `rows` already."""
+    stamp = {"shard": number, "shards": count, "plan_digest": plan_digest}
+    cases = {case_id for case_id, *_ in keys}
+    own = [row for row in rows if row["case_id"] in cases]
+    # A shard that is resumed with some of its backends still owes the rows of the others.
+    owed = [row["shard_rows"] or 0 for row in own if stamp.items() <= row.items()]
+    return stamp | {"shard_rows": max([len(keys.union(map(key_of, own))), *owed])}
+
+
+def restamped(rows: Iterable[Row], stamps: dict[str, Row]) -> list[Row]:
+    """`stamps` are by case id. A shard's row of any other case becomes a leftover."""
+    return [row | stamps.get(row["case_id"], {"shard_rows": 0} if row["shard"] else {}) for row in rows]
+
+
+def is_leftover(row: Row) -> bool:
+    return row["shard_rows"] == 0
+
+
+def is_in_shard(row: Row) -> bool:
+    return bool(row["shard"] and row["shards"]) and not is_leftover(row)
+
+
+def made_whole(rows: list[Row], case_ids: set[str]) -> list[Row]:
+    """After a run without shards has finished these cases. If it added to merged shards, they are shards no more."""
+    is_covered = all(row["case_id"] in case_ids for row in rows if is_in_shard(row))
+    is_mixed = len({bool(row["shard"]) for row in rows if row["case_id"] in case_ids}) > 1
+    return [row | NO_STAMP for row in rows] if is_covered and is_mixed else rows
