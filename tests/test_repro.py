@@ -248,15 +248,15 @@ def test_the_command_runs_the_same_row_again(box):
     source = "def prepare(case, block=None):\n    assert block == [1, 'a b']\n    return attention"
     plugin = ("--backend", box.plugin("it's mine", source)[1] + "@old")
     options = ("--scale", "0.25", "--logit-gain", "2", "--memory-layout", "bshd", "--seed", "7", "--cache", "cold")
-    options += ("--option", 'block=[1, "a b"]')
+    options += ("--option", 'block=[1, "a b"]', "--timeout", "90.5")
     first = box.compare(*plugin, *SMALL, *options, "--python", f"it's mine@old={sys.executable}").table
     outcome = box.run("repro", "out.csv", plugin[1], "--out", "bug.py")
     words = shlex.split(outcome.out)
     assert words[:2] == ["attnbench", "compare"]
     second = box.compare(*words[2:], out="again.csv").table
     same = ["case_id", "backend", "status", "load", "cache", "seed", "device_id", "plugin_digest", "error"]
-    same += ["variant", "options", "environment"]
-    assert (first.backend[0], first.status[0]) == ("it's mine@old", "ok")
+    same += ["variant", "options", "environment", "timeout_s"]
+    assert (first.backend[0], first.status[0], first.timeout_s[0]) == ("it's mine@old", "ok", 90.5)
     assert second[same].equals(first[same])
     alone = subprocess.run([sys.executable, "-E", "bug.py"], cwd=box.folder, capture_output=True, text=True)
     assert errors_in(alone.stdout)["out"] < 1e-4
@@ -277,6 +277,13 @@ def test_the_command_carries_options_and_the_environment(box):
         ("--import-path", "jax-xla@old=/y"),
         ("--require", "jax-xla@old=jax<0.9"),
     ]
+
+
+@pytest.mark.parametrize(("timeout_s", "given"), [(5.0, ["5"]), (600.0, []), (None, [])])
+def test_the_command_of_a_timeout_has_its_limit_or_says_that_it_is_unknown(box, timeout_s, given):
+    outcome = repro(box, row_of(box, "mine", RIGHT_NUMPY, {}, {"status": "timeout", "timeout_s": timeout_s}))
+    assert re.findall(r"--timeout (\S+)", outcome.stdout) == given
+    assert ("no timeout_s" in outcome.stderr) == (timeout_s is None)
 
 
 def test_building_a_script_runs_no_plugin_mask_or_framework(box, monkeypatch):

@@ -80,6 +80,7 @@ def make_row(job: Job, settings: Settings, loaded: Loaded | None, findings: Find
         "framework": loaded and loaded.framework,
         "versions": loaded and version_list(loaded),
         "plugin_digest": job.backend.source.digest,
+        "timeout_s": float(settings.timeout_s),
         "seed": settings.seed,
         "started_at": findings.started_at,
         "repeatable": findings.repeatable,  # for `check`; it has no column

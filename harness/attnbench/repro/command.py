@@ -8,6 +8,7 @@ from typing import Any
 from attnbench.case import build_case, essentials
 from attnbench.errors import InputError, located
 from attnbench.planning.axes import AXES, flag
+from attnbench.planning.request import Request
 from attnbench.results.columns import Row, plain_text
 
 
@@ -26,6 +27,8 @@ def rerun_command(row: Row) -> str:
     usual_cache = "warm" if device.startswith("cpu") or row["load"] == "sustained" else "cold"
     usual = {"load": "rested", "cache": usual_cache, "seed": 0}
     options += [(column, row[column]) for column, value in usual.items() if row[column] not in (None, value)]
+    if row["timeout_s"] not in (None, Request.timeout_s):
+        options.append(("timeout", f"{row['timeout_s']:g}"))
     environment = json_cell(row, "environment")
     for key, option in (("python", "python"), ("import_path", "import_path"), ("requires", "require")):
         given = environment.get(key) or []

@@ -16,6 +16,8 @@ def reproduce(row: Row, out: Path | None) -> int:
     if out and out.suffix != ".py":
         raise InputError(f"--out {out}: give a file name that ends in .py.")
     command = rerun_command(row)
+    if row["status"] == "timeout" and row["timeout_s"] is None:
+        say(console(stderr=True), "warning: the row has no timeout_s; if its run had a --timeout, add that.")
     try:
         script = _script(Subject(row))
     except InputError as error:  # the command may still serve, on the machine that has the files

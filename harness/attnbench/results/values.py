@@ -21,7 +21,7 @@ _DIGESTS = ("case_id", "plugin_digest", "plan_digest")
 _LOWER_CASE = (*_DIGESTS, "status", "load", "cache", "timer", "mask_path", "framework")
 # These name files and options, and must go on matching them.
 _VERBATIM = ("backend", "variant", "baseline", "mask", "plugin", "environment", "options")
-_ABOVE_ZERO = ("time_ms", "batch", "heads", "kv_heads", "seq", "kv_seq", "head_dim", "value_dim")
+_ABOVE_ZERO = ("time_ms", "timeout_s", "batch", "heads", "kv_heads", "seq", "kv_seq", "head_dim", "value_dim")
 _PLAIN = re.compile("[0-9.e+-]*").fullmatch
 _KERNEL_TIMES = re.compile(r"(?:[0-9]+(?:\.[0-9]+)?(?:e[+-][0-9]+)?(?: \| |\Z))+")
 
