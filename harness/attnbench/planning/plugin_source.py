@@ -7,8 +7,9 @@ import hashlib
 import os
 import symtable
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, AnyStr
 
 from attnbench.errors import InputError
 from attnbench.places import INSTALL_FOLDERS
@@ -24,7 +25,10 @@ class PluginSource:
     @functools.cached_property
     def sources(self) -> dict[Path, bytes]:
         alone = self._stands_alone or self._package_root
-        return {self.path: self._bytes} if alone else _with_siblings(self.path)
+        return {self.path: self._bytes} if alone else with_imports(self.path, _read, self._sibling)
+
+    def _sibling(self, name: str) -> list[Path]:
+        return [path] if (path := self.path.with_name(f"{name}.py")).is_file() else []
 
     @functools.cached_property
     def digest(self) -> str:
@@ -77,15 +81,16 @@ class PluginSource:
         return None if signature.kwarg else {argument.arg: _listed(argument.annotation) for argument in named}
 
 
-def _with_siblings(plugin: Path) -> dict[Path, bytes]:
-    """The plugin's source, and that of the modules beside it which it imports."""
-    sources: dict[Path, bytes] = {}
-    pending = [plugin]
-    while pending:
+def with_imports(
+    main: Path, read: Callable[[Path], AnyStr], files_of: Callable[[str], list[Path]]
+) -> dict[Path, AnyStr]:
+    """The source of `main`, then that of the files behind each name that it or they import."""
+    sources: dict[Path, AnyStr] = {}
+    pending = [main]
+    while pending:  # stored digests depend on the order of this walk
         if (path := pending.pop()) not in sources:
-            sources[path] = _read(path)
-            siblings = (plugin.with_name(f"{name}.py") for name in sorted(imported_by(parsed(sources[path]))))
-            pending += [sibling for sibling in siblings if sibling.is_file()]
+            sources[path] = read(path)
+            pending += [file for name in sorted(imported_by(parsed(sources[path]))) for file in files_of(name)]
     return sources
 
 

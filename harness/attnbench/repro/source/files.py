@@ -8,7 +8,7 @@ from pathlib import Path
 
 from attnbench.errors import InputError
 from attnbench.places import INSTALL_FOLDERS
-from attnbench.planning.plugin_source import imported_by, parsed
+from attnbench.planning.plugin_source import with_imports
 
 
 def read_source(path: Path) -> str:
@@ -43,12 +43,9 @@ def beside(main: Path, name: str, import_path: Sequence[Path]) -> Path | None:
 
 
 def with_neighbours(main: Path, import_path: Sequence[Path]) -> dict[Path, str]:
-    sources: dict[Path, str] = {}
-    pending = [main]
-    while pending:
-        if (path := pending.pop(0)) not in sources:
-            sources[path] = read_source(path)
-            names = imported_by(parsed(sources[path]))
-            for found in filter(None, (beside(main, name, import_path) for name in names)):
-                pending += sorted(found.rglob("*.py")) if found.is_dir() else [found] * (found.suffix == ".py")
-    return sources
+    def files_of(name: str) -> list[Path]:
+        if not (found := beside(main, name, import_path)):
+            return []
+        return sorted(found.rglob("*.py")) if found.is_dir() else [found] * (found.suffix == ".py")
+
+    return with_imports(main, read_source, files_of)
