@@ -1,23 +1,21 @@
-"""`attnbench repro`. The scripts really run, in an interpreter that cannot import attnbench."""
+"""The scripts of `attnbench repro`. They really run, in an interpreter that cannot import attnbench."""
 
 import ast
 import json
 import re
-import shlex
-import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from attnbench.errors import InputError
 from attnbench.masks import parse_mask
 from attnbench.planning.backends import select_backends
 from attnbench.planning.builtin import builtin_backends
 from attnbench.repro.formula import formula
-from support import RIGHT_NUMPY, ROOT, SMALL, Sandbox
-from test_diff import HOSTILE, has_control_characters, invoke, make_row, write_rows
+from repro_rows import ALL_FEATURES, DECLARED, ROBOT, STRIPED, TORCH, errors_in, repro, row_of
+from support import RIGHT_NUMPY, Sandbox
+from test_diff import HOSTILE, has_control_characters
 
 # One interpreter for many scripts, since importing a framework takes seconds.
 RUNNER = """
@@ -40,16 +38,12 @@ for script in sys.argv[1:]:
         kept.get("_pin", contextlib.ExitStack()).close()
 print(json.dumps(printed))
 """
-SHAPE = {"batch": 2, "heads": 4, "seq": 24, "head_dim": 16}
-ROBOT = {"mask": "prefix-action:16:2:4:pad=3-0", "stop_gradient": True, "phase": "fwdbwd", "kv_heads": 1}
-ALL_FEATURES = {"scale": 0.4, "softcap": 2.0, "alibi": True, "lse": True, "value_dim": 8, "logit_gain": 2.0}
 FILES = {
-    "masks.py": "STEP = 2\ndef striped(b, h, i, j):\n    return (j <= i) & ((i - j + h) % STEP == 0)\n",
+    "masks.py": STRIPED,
     "helper.py": RIGHT_NUMPY.replace("run = attention", ""),
     "kit/__init__.py": "from .core import attention\n",
     "kit/core.py": RIGHT_NUMPY,
 }
-DECLARED = 'import numpy as np\nimport attnbench\nFRAMEWORK = "numpy"\nLAYOUT = "BHSD"\n'
 MASKED = """
 def masked(q, k, v, seen):
     weights = np.exp(q @ k.swapaxes(2, 3) * 0.25) * seen
@@ -61,12 +55,6 @@ def pull(q, k, v, out, dout):
     p = p / p.sum(-1)[..., None]
     ds = p * (dout @ v.swapaxes(2, 3) - (dout * out).sum(-1)[..., None]) * 0.25
     return ds @ k, ds.swapaxes(2, 3) @ q, p.swapaxes(2, 3) @ dout * {dv}
-"""
-TORCH = """
-import torch
-FRAMEWORK = "torch"
-LAYOUT = "BHSD"
-attention = torch.nn.functional.scaled_dot_product_attention
 """
 JAX = """
 import jax
@@ -140,17 +128,6 @@ HOSTILE_CELLS |= {"status": "error", "options": json.dumps({HOSTILE: [HOSTILE, f
 ECHO = RIGHT_NUMPY + "def prepare(case, **options):\n    print(ascii(options))\n    return attention\n"
 
 
-def row_of(box, name, backend, case, cells=None):
-    plugin = None if backend in builtin_backends() else str(box.folder / box.write(f"{name}.py", backend))
-    digest = select_backends([plugin or backend])[0].source.digest
-    usual = {"plugin": plugin, "plugin_digest": digest, "device_id": "cpu", "cache": "warm"}
-    return make_row(name if plugin else backend, 1000.0, case=SHAPE | case, **usual | (cells or {}))
-
-
-def repro(box, row, *arguments):
-    return invoke("repro", write_rows(box.folder / "rows.csv", row), *arguments)
-
-
 @pytest.fixture(scope="module")
 def scripts(tmp_path_factory):
     """By name: the script, and what it printed."""
@@ -170,10 +147,6 @@ def scripts(tmp_path_factory):
     assert sorted(path.name for path in elsewhere.iterdir()) == sorted(files)
     printed = json.loads(done.stdout)
     return {name: (text, printed[f"{name}-script.py"]) for name, text in texts.items()}
-
-
-def errors_in(printed):
-    return {name: float(error) for name, error in re.findall(r"^(\w+): error (\S+)", printed, re.MULTILINE)}
 
 
 @pytest.mark.parametrize("name", RIGHT)
@@ -242,166 +215,3 @@ def test_every_built_in_has_a_short_script_with_no_undefined_name(box):
     lint = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--select", "F821,F811", box.folder]
     done = subprocess.run(lint, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-
-
-def test_the_command_runs_the_same_row_again(box):
-    source = "def prepare(case, block=None):\n    assert block == [1, 'a b']\n    return attention"
-    plugin = ("--backend", box.plugin("it's mine", source)[1] + "@old")
-    options = ("--scale", "0.25", "--logit-gain", "2", "--memory-layout", "bshd", "--seed", "7", "--cache", "cold")
-    options += ("--option", 'block=[1, "a b"]', "--timeout", "90.5")
-    first = box.compare(*plugin, *SMALL, *options, "--python", f"it's mine@old={sys.executable}").table
-    outcome = box.run("repro", "out.csv", plugin[1], "--out", "bug.py")
-    words = shlex.split(outcome.out)
-    assert words[:2] == ["attnbench", "compare"]
-    second = box.compare(*words[2:], out="again.csv").table
-    same = ["case_id", "backend", "status", "load", "cache", "seed", "device_id", "plugin_digest", "error"]
-    same += ["variant", "options", "environment", "timeout_s"]
-    assert (first.backend[0], first.status[0], first.timeout_s[0]) == ("it's mine@old", "ok", 90.5)
-    assert second[same].equals(first[same])
-    alone = subprocess.run([sys.executable, "-E", "bug.py"], cwd=box.folder, capture_output=True, text=True)
-    assert errors_in(alone.stdout)["out"] < 1e-4
-
-
-def test_the_command_carries_options_and_the_environment(box):
-    environment = {"python": "/a b/python", "import_path": ["/x", "/y"], "requires": ["jax<0.9"]}
-    cells = {"options": '{"block": [1, "a b"]}', "environment": json.dumps(environment), "load": "sustained"}
-    row = make_row("jax-xla@old", device_id="cuda:1", cache="warm", **cells)
-    words = shlex.split(repro(box, row, "--out", box.folder / "bug.py").stdout)
-    options = list(zip(words[2::2], words[3::2], strict=True))
-    assert options[:2] == [("--backend", "jax-xla@old"), ("--device", "cuda:1")]
-    assert options[-6:] == [
-        ("--option", 'block=[1, "a b"]'),
-        ("--load", "sustained"),
-        ("--python", "jax-xla@old=/a b/python"),
-        ("--import-path", "jax-xla@old=/x"),
-        ("--import-path", "jax-xla@old=/y"),
-        ("--require", "jax-xla@old=jax<0.9"),
-    ]
-
-
-@pytest.mark.parametrize(("timeout_s", "given"), [(5.0, ["5"]), (600.0, []), (None, [])])
-def test_the_command_of_a_timeout_has_its_limit_or_says_that_it_is_unknown(box, timeout_s, given):
-    outcome = repro(box, row_of(box, "mine", RIGHT_NUMPY, {}, {"status": "timeout", "timeout_s": timeout_s}))
-    assert re.findall(r"--timeout (\S+)", outcome.stdout) == given
-    assert ("no timeout_s" in outcome.stderr) == (timeout_s is None)
-
-
-def test_building_a_script_runs_no_plugin_mask_or_framework(box, monkeypatch):
-    monkeypatch.chdir(box.folder)
-    box.write("masks.py", "open('ran', 'w')", FILES["masks.py"])
-    source = TORCH + "open('ran', 'w')\ndef prepare(case):\n    return case.mask.per_head and attention\n"
-    write_rows(box.folder / "rows.csv", row_of(box, "mine", source, {"mask": "custom:masks.py:striped"}))
-    outcome = box.run("repro", "rows.csv", env=box.env | {"PYTHONPROFILEIMPORTTIME": "1"})
-    assert outcome.code == 0
-    assert not (box.folder / "ran").exists()
-    assert not re.search(r"\| +(torch|jax|numpy)$", outcome.err, re.MULTILINE)
-
-
-def test_an_edited_plugin_is_pointed_out(box):
-    row = row_of(box, "mine", RIGHT_NUMPY, {})
-    assert repro(box, row).stderr == ""
-    box.write("mine.py", RIGHT_NUMPY, "EDITED = True")
-    assert "mine.py has changed" in repro(box, row).stderr
-
-
-@pytest.mark.parametrize(
-    ("source", "cells", "said"),
-    [
-        (DECLARED + "import cloudpickle\nrun = cloudpickle.loads(b'')", {}, "pickled"),
-        (RIGHT_NUMPY + "from . import core", {}, "part of a package"),
-        (RIGHT_NUMPY, {"plugin": "moved/mine.py"}, "Give PATH/mine.py"),
-        (RIGHT_NUMPY, {"mask": "custom:gone.py:rule"}, "cannot read gone.py"),
-        (RIGHT_NUMPY + "LAYOUT = 'bhsd'.upper()", {}, "as a literal"),
-    ],
-)
-def test_without_a_script_there_is_still_the_command(box, source, cells, said):
-    outcome = repro(box, row_of(box, "mine", source, {}, cells))
-    assert outcome.exit_code == 1
-    assert outcome.stdout.startswith("attnbench compare --backend")
-    assert said in outcome.stderr
-
-
-@pytest.mark.parametrize("cells", [{"dtype": "float32; import os"}, {"options": "[1]"}, {"seq": 0}, {"phase": None}])
-def test_a_damaged_cell_never_becomes_code(box, cells):
-    with pytest.raises(InputError, match=f"(row 1,|line 2:) column {next(iter(cells))}"):
-        repro(box, make_row("torch-sdpa", **cells))
-
-
-def test_choosing_a_row(box):
-    rows = [make_row(name, case={"seq": seq}) for name in ("torch-sdpa", "jax-xla") for seq in (8, 16)]
-    path = write_rows(box.folder / "rows.csv", *rows)
-    for choice in (("--row", "4"), ("jax-xla", "--seq", "16"), ("jax-xla:default", "--case", rows[1]["case_id"])):
-        assert re.search(r"--backend jax-xla .* --seq 16 ", invoke("repro", path, *choice).stdout)
-    outcome = box.run("repro", path, "jax-xla")
-    assert (outcome.code, outcome.out) == (2, "")
-    assert re.findall(r"^ +(\d)  jax-xla", outcome.err, re.MULTILINE) == ["3", "4"]
-    with pytest.raises(InputError, match="from 1 to 4"):
-        invoke("repro", path, "--row", "0")
-
-
-def test_out_replaces_no_file(box):
-    row = row_of(box, "mine", RIGHT_NUMPY, {})
-    with pytest.raises(InputError, match="exists"):
-        repro(box, row, "--out", row["plugin"])
-    assert (box.folder / "mine.py").read_text() == RIGHT_NUMPY
-
-
-def run_alone(box, script, *folders):
-    start = f"import runpy, sys; sys.modules['attnbench'] = None; sys.path[:0] = {list(map(str, folders))}; "
-    command = [sys.executable, "-E", "-c", start + f"runpy.run_path({script!r}, run_name='__main__')"]
-    done = subprocess.run(command, cwd=box.folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return errors_in(done.stdout)
-
-
-def test_a_plugin_of_the_backends_folder_is_found_by_name(box, monkeypatch):
-    monkeypatch.chdir(box.folder)
-    row = row_of(box, "backends/loc", RIGHT_NUMPY, {}) | {"backend": "loc", "plugin": None}
-    outcome = repro(box, row, "loc", "--out", "bug.py")
-    assert "--backend loc " in outcome.stdout
-    assert "warning" not in outcome.stderr
-    assert run_alone(box, "bug.py")["out"] < 1e-4
-    monkeypatch.chdir("backends")
-    assert "holds backends/loc.py" in repro(box, row).stderr
-
-
-@pytest.mark.parametrize("module", ["chunked_attention.backend", "single"])
-def test_a_plugin_behind_an_entry_point_has_a_script_that_runs(box, monkeypatch, module):
-    site = shutil.copytree(ROOT / "examples/package/src", box.folder / "site-packages")
-    box.write("site-packages/single.py", RIGHT_NUMPY, "import its_library")
-    box.write("site-packages/its_library.py", "NOT_IN_THE_SCRIPT = print()")
-    box.write("site-packages/mine-1.dist-info/METADATA", "Name: mine\nVersion: 1")
-    box.write("site-packages/mine-1.dist-info/entry_points.txt", f"[attnbench.backends]\nmine = {module}")
-    monkeypatch.syspath_prepend(site)
-    row = make_row("mine", case=SHAPE, device_id="cpu", plugin_digest=select_backends(["mine"])[0].source.digest)
-    outcome = repro(box, row, "--out", box.folder / "bug.py")
-    assert ("imports the package chunked_attention" in outcome.stderr) == (module != "single")
-    assert "NOT_IN_THE_SCRIPT" not in (box.folder / "bug.py").read_text()
-    assert run_alone(box, "bug.py", site)["out"] < 1e-4
-
-
-@pytest.mark.parametrize("ending", ["", "HERE = __file__"], ids=["short", "whole"])
-def test_a_neighbour_that_never_ran_is_left_out(box, ending):
-    box.write("mylib.py", "def attention(q, k, never_ran):\n    return never_ran")
-    box.write("lib/mylib.py", RIGHT_NUMPY)
-    cells = {"environment": json.dumps({"import_path": [str(box.folder / "lib")]})}
-    row = row_of(box, "mine", DECLARED + "from mylib import attention\nrun = attention\n" + ending, {}, cells)
-    assert "another mylib is imported before" in repro(box, row, "--out", box.folder / "bug.py").stderr
-    assert "never_ran" not in (box.folder / "bug.py").read_text()
-    assert run_alone(box, "bug.py", box.folder / "lib")["out"] < 1e-4
-
-
-@pytest.mark.parametrize(
-    ("cells", "said"),
-    [
-        ({"versions": "mylib=2.0"}, "ran with mylib 2.0"),
-        ({"environment": '{"python": "other/python"}'}, "has a mylib of its own"),
-        ({"environment": '{"import_path": ["gone"]}'}, "has a mylib of its own"),
-        ({"versions": "mylib=1.0"}, None),
-    ],
-)
-def test_a_neighbour_that_may_not_have_run_is_pointed_out(box, cells, said):
-    box.write("mylib.py", "__version__ = '1.0'\ndef attention(q, k, v):\n    return v")
-    row = row_of(box, "mine", DECLARED + "from mylib import attention\nrun = attention", {}, cells)
-    warnings = " ".join(repro(box, row).stderr.split())
-    assert said in warnings if said else not warnings
