@@ -58,7 +58,7 @@ def version_list(loaded: Loaded) -> str:
 
 def make_row(job: Job, settings: Settings, loaded: Loaded | None, findings: Findings, failure: Failure | None) -> Row:
     device, case = settings.device, job.case
-    row = dict.fromkeys(COLUMNS) | identity(job, settings) | properties(case) | findings.worst
+    row = dict.fromkeys(COLUMNS) | identity(job, settings) | properties(case) | findings.worst | settings.stamp
     row |= {
         "schema": SCHEMA,
         "scenario": settings.scenario,
@@ -80,12 +80,11 @@ def make_row(job: Job, settings: Settings, loaded: Loaded | None, findings: Find
         "framework": loaded and loaded.framework,
         "versions": loaded and version_list(loaded),
         "plugin_digest": job.backend.source.digest,
+        "timeout_s": float(settings.timeout_s),
         "seed": settings.seed,
         "started_at": findings.started_at,
         "repeatable": findings.repeatable,  # for `check`; it has no column
     }
-    if shard := settings.shard:
-        row |= {"shard": shard.number, "shards": shard.count, "shard_rows": settings.planned_rows}
     if reference := findings.reference:
         row["flops"] = flops(case, reference["visible_pairs"])
         row["moved_bytes"] = least_traffic(case, reference["visible_keys"])
