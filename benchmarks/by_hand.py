@@ -5,7 +5,6 @@
 It loads the same plugin as attnbench does, so the kernels are the same. Everything else is the usual script.
 """
 
-import contextlib
 import json
 import statistics
 import sys
@@ -68,12 +67,14 @@ def main() -> None:
     measure = {"torch": torch_ms, "jax": jax_ms}[plugin.framework]
     times = {}
     for case in map(build_case, job["cases"]):
-        with contextlib.suppress(Exception):  # a case that it cannot do; the count shows in the results
+        try:
             framework.configure(case)
             run = plugin.kernel(case, {}).forward
             framework.configure(case)
             shapes = [slots(case, plugin.layout)[name].shape for name in "qkv"]
             times[case.id] = measure(run, shapes, case, job["device"])
+        except Exception as error:  # a case that it cannot do; the count shows in the results
+            print(f"{job['path']}, case {case.id}: {error!r}")
     Path(job["out"]).write_text(json.dumps(times))
 
 

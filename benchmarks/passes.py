@@ -46,6 +46,11 @@ class Bench:
     def empty_caches(self, side: str) -> None:
         shutil.rmtree(self.folder / side, ignore_errors=True)
 
+    def read_libraries(self) -> None:
+        """A small run in caches of its own, so that the side that goes first does not pay for a cold disk."""
+        self.attnbench("cold-disk", "--seq=256", side="cold-disk")
+        self.empty_caches("cold-disk")
+
     def baseline(self, backend: Backend) -> Figures:
         """One backend's process, from its start to its end."""
         environment, out = backend.environment, self.folder / "by-hand.times"
@@ -66,7 +71,9 @@ class Bench:
             subprocess.run(command, env=variables, stdout=log, stderr=log, check=False)
         return {"seconds": round(time.monotonic() - began, 2), "timed_rows": len(json.loads(out.read_text()))}
 
-    def attnbench(self, name: str, *options: str, backends: list[Backend] | None = None, **variables: str) -> Figures:
+    def attnbench(
+        self, name: str, *options: str, backends: list[Backend] | None = None, side: str = "attnbench", **variables: str
+    ) -> Figures:
         """The whole command, from its start to its end."""
         out = self.folder / f"{name}.csv"
         command = [sys.executable, "-m", "attnbench", "compare", *options, "--out", str(out), "--overwrite"]
@@ -79,7 +86,7 @@ class Bench:
             command += [f"--import-path={backend.name}={folder}" for folder in environment.import_path]
         began = time.monotonic()
         with out.with_suffix(".log").open("w") as log:
-            process = psutil.Popen(command, env=self._variables("attnbench") | variables, stdout=log, stderr=log)
+            process = psutil.Popen(command, env=self._variables(side) | variables, stdout=log, stderr=log)
             memory = self._watch_memory(process)
         seconds = time.monotonic() - began
         if process.wait():
@@ -90,14 +97,10 @@ class Bench:
         timed = sum(row["status"] == "ok" for row in rows)
         return {"seconds": round(seconds, 2), "rows": len(rows), "timed_rows": timed, "stages": stages, **memory}
 
-    def agreement(self, name: str, others: list[str]) -> Figures:
+    def agreement(self, name: str, other: str) -> Figures:
         ours, theirs = (
-            {
-                key_of(row): row["time_ms"]
-                for row in read_files(self.folder / f"{n}.csv" for n in names)
-                if row["time_ms"]
-            }
-            for names in ([name], others)
+            {key_of(row): row["time_ms"] for row in read_files([self.folder / f"{one}.csv"]) if row["time_ms"]}
+            for one in (name, other)
         )
         gaps = [abs(ours[key] / ms - 1) for key, ms in theirs.items() if key in ours and ms > _SHORTEST_COMPARED_MS]
         return {"rows": len(gaps), "median": round(statistics.median(gaps), 5), "worst": round(max(gaps), 5)}

@@ -4,7 +4,6 @@ import argparse
 import json
 import sys
 import time
-from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -12,48 +11,55 @@ from attnbench.environments.choice import Wishes
 from attnbench.errors import InputError
 from passes import Bench, Figures
 
-# In this order, since each "filled" pass uses what the "empty" one left.
-PASSES = ("attnbench-empty", "attnbench-filled", "one-shape", "serial", "scale", "baseline-empty", "baseline-filled")
+# In this order, since a pass uses the caches that its side's "empty" pass has filled.
+SIDES = {
+    "attnbench-empty": "attnbench",
+    "attnbench-filled": "attnbench",
+    "one-shape": "attnbench",
+    "scale": "attnbench",
+    "baseline-empty": "baseline",
+    "baseline-filled": "baseline",
+    "serial": "baseline",  # whatever is in those was tuned with no other process on the card
+}
 _SCALED = ("--heads", "16", "--head-dim", "64,128", "--dtype", "float16,bfloat16", "--mask", "none,causal")
 
 
-def by_backend(bench: Bench, found: Figures, measure: Callable[..., Figures], deadline: float) -> Figures:
+def baseline_pass(bench: Bench, found: Figures, deadline: float) -> Figures:
     """It carries on from what `found` holds, and has a total only once every backend has run."""
     done = {} if "seconds" in found else found.get("backends", {})
     for backend in bench.plan.backends:
         if backend.name not in done:
             if time.monotonic() > deadline:
                 return {"backends": done}
-            done[backend.name] = measure(backend)
-            print(f"  {backend.name}: {done[backend.name]['seconds']} s", file=sys.stderr)
+            done[backend.name] = figures = bench.baseline(backend)
+            print(f"  {backend.name}: {figures['timed_rows']} rows in {figures['seconds']} s", file=sys.stderr)
     totals = {name: round(sum(figures[name] for figures in done.values()), 2) for name in ("seconds", "timed_rows")}
     return totals | {"backends": done}
 
 
 def run_pass(bench: Bench, name: str, passes: dict[str, Figures], deadline: float) -> Figures:
-    found, side = passes.get(name, {}), "baseline" if name.startswith("baseline") else "attnbench"
-    if not name.endswith("empty") and "seconds" not in passes.get(f"{side}-empty", {}):
-        raise InputError(f"{name} needs the caches that {side}-empty fills. Finish that pass first.")
+    found, side = passes.get(name, {}), SIDES[name]
+    if not name.endswith("empty"):
+        for needed in [f"{side}-empty"] + ["attnbench-empty"] * (name == "serial"):
+            if "seconds" not in passes.get(needed, {}):
+                raise InputError(f"{name} needs what {needed} leaves. Finish that pass first.")
+    if not passes:
+        bench.read_libraries()
     if name.endswith("empty") and (not found or "seconds" in found):
         bench.empty_caches(side)
-    if side == "baseline":
-        return by_backend(bench, found, bench.baseline, deadline)
+    if name.startswith("baseline"):
+        return baseline_pass(bench, found, deadline)
     if name == "one-shape":
         case = bench.plan.cases[len(bench.plan.cases) // 2]
         shape = {"batch": case.batch, "heads": case.heads, "seq": case.seq, "head-dim": case.head_dim}
         return bench.attnbench(name, *(f"--{axis}={size}" for axis, size in shape.items()), f"--dtype={case.dtype}")
-    if name == "serial":  # one backend in each run, and one worker
-        found = by_backend(
-            bench,
-            found,
-            lambda one: bench.attnbench(f"serial-{one.name}", backends=[one], ATTNBENCH_JOBS="1"),
-            deadline,
-        )
-        others = [f"serial-{backend}" for backend in found["backends"]]
-        return found | ({"agreement": bench.agreement("attnbench-empty", others)} if "seconds" in found else {})
+    if name == "serial":
+        figures = bench.attnbench(name, side=side, ATTNBENCH_JOBS="1")
+        return figures | {"agreement": bench.agreement("attnbench-empty", name)}
     if name == "scale":  # the same range of lengths, ten times as densely, on the first backend of each framework
         first = {backend.source.declared("FRAMEWORK"): backend for backend in reversed(bench.plan.backends)}
-        lengths = {"1x": range(128, 2049, 960), "10x": range(192, 2049, 64)}
+        step = 1 if bench.device.kind == "cpu" else 64
+        lengths = {"1x": (3 * step, 18 * step, 32 * step), "10x": range(3 * step, 33 * step, step)}
         return {
             size: bench.attnbench(
                 f"scale-{size}", *_SCALED, "--seq", ",".join(map(str, seqs)), backends=[*first.values()]
@@ -92,7 +98,7 @@ def ratios(passes: dict[str, Figures]) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pass", dest="passes", action="append", choices=PASSES, help="Repeatable. Default: all.")
+    parser.add_argument("--pass", dest="passes", action="append", choices=SIDES, help="Repeatable. Default: all.")
     parser.add_argument("--folder", type=Path, default=Path("results/runs/bench"), help="For bench.json and caches.")
     parser.add_argument("--budget", type=float, default=float("inf"), help="Start nothing new after so many seconds.")
     parser.add_argument("--gpu")
@@ -114,8 +120,8 @@ def main() -> None:
     }
     earlier = json.loads(path.read_text()) if path.exists() else {}
     passes = earlier["passes"] if earlier.get("setting") == setting else {}  # a ratio needs one machine
-    for name in PASSES:
-        if name in (given.passes or PASSES) and time.monotonic() < deadline:
+    for name in SIDES:
+        if name in (given.passes or SIDES) and time.monotonic() < deadline:
             print(name, file=sys.stderr)
             passes[name] = run_pass(bench, name, passes, deadline)
             results = {"setting": setting, "date": f"{datetime.now(UTC):%Y-%m-%d}", "speed_up": ratios(passes)}
