@@ -53,18 +53,19 @@ def _mask(case: attnbench.Case, kernel: str | None, grouped: bool) -> tuple[Any,
     if case.mask.same_as("none") or case.mask.same_as("causal-top-left"):  # is_causal is top-left
         attnbench.note(mask_path="native")
         return None, not case.mask.same_as("none")
-    # This object turns into a dense mask on every call, unless one of these two kernels takes it.
-    takers = [name for name in ("flash", "efficient") if kernel in (name, None) and attnbench.device() == "cuda"]
-    if (
-        case.mask == "causal"
-        and case.seq < case.kv_seq
-        and any(_accepts(case, name, None, False, grouped) for name in takers)
-    ):
+    if case.mask == "causal" and case.seq < case.kv_seq and _takes_lower_right(case, kernel, grouped):
         from torch.nn.attention.bias import causal_lower_right
 
         attnbench.note(mask_path="native")
         return causal_lower_right(case.seq, case.kv_seq), False
     return attnbench.dense_mask(case), False
+
+
+def _takes_lower_right(case: attnbench.Case, kernel: str | None, grouped: bool) -> bool:
+    """Unless one of these two kernels takes it, `causal_lower_right` turns into a dense mask on every call."""
+    if attnbench.device() != "cuda":
+        return False
+    return any(_accepts(case, name, None, False, grouped) for name in ("flash", "efficient") if kernel in (name, None))
 
 
 def _accepts(case: attnbench.Case, kernel: str, mask: Any, is_causal: bool, grouped: bool) -> bool:

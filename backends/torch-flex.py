@@ -22,7 +22,6 @@ REFUSALS = (
     "out of resource",  # the tile overflows shared memory
     "NYI",
     "NotImplementedError",
-    "C++ compiler",
 )
 INSTALL = "pip install torch"
 TUNING = {"compile": ["max-autotune-no-cudagraphs"]}

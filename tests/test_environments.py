@@ -145,6 +145,7 @@ def test_the_doctor_names_the_cause_of_real_faults(box):
     assert "needs cuda" in lines["jax-cudnn"]
     for backend, cause in (("old_cuda", "built for CUDA 9"), ("other_torch", "ABI"), ("torch-flex", "no compiler")):
         assert cause in lines[backend].partition("Cause: ")[2].partition("Fix: ")[0], lines[backend]
+        assert lines[backend].split()[1] == "unavailable"
     assert box.run("doctor", "--device", "cpu", healthy).code == 0
 
 

@@ -71,21 +71,31 @@ def test_it_gets_no_time(box, name):
     assert row[["time_ms", "queued_ms", "wall_ms", "tflops"]].isna().all()
 
 
-@pytest.mark.parametrize("key", ["q.tobytes()", "v.sum()", "k[-1, -1, -1].tobytes()"])
-def test_a_cache_keyed_by_content_is_never_hit_by_a_timed_call(box, key):
+@pytest.mark.parametrize(
+    ("key", "load", "ms"),
+    [
+        *((key, "rested", 5) for key in ("q.tobytes()", "v.sum()", "k[-1, -1, -1].tobytes()")),
+        *(("v.sum()", "sustained", ms) for ms in (5, 40)),  # a long call makes a short queue
+    ],
+)
+def test_a_cache_keyed_by_content_is_never_hit_by_a_timed_call(box, key, load, ms):
     source = f"""
         import time
         kept = dict()
         def run(q, k, v):
             key = {key}
             if key not in kept:
-                time.sleep(0.005)
+                time.sleep({ms} / 1000)
                 kept[key] = attention(q, k, v)
             return kept[key]
     """
-    row = box.compare(*box.plugin("memo", source), "--heads", "1", "--seq", "1", "--kv-seq", "512").rows.loc["memo"]
+    case = ("--heads", "1", "--seq", "1", "--kv-seq", "512")
+    row = box.compare(*box.plugin("memo", source), *case, "--load", load).rows.loc["memo"]
     assert row.status == "ok"
-    assert min(row.time_low_ms, row.wall_ms) >= 5  # a sleep is never short
+    assert min(row.time_low_ms, row.wall_ms) >= ms  # a sleep is never short
+    if ms == 5:
+        assert row[["queued_ms"]].isna().all()
+        assert "repeated calls are too fast" in row.warnings
 
 
 def test_compiling_during_timing_is_reported(box):

@@ -12,12 +12,12 @@ from attnbench.devices import find_device, is_model
 from attnbench.devices.base import Health
 from attnbench.devices.cuda.card import Card, form_factor
 from attnbench.devices.cuda.tracer import BEGIN, END, Record, samples_from
-from attnbench.median import estimate
 from attnbench.presentation.gates import Gate, verdict
 from attnbench.presentation.ranking import ranked, same_kernel_as
 from attnbench.presentation.tables import print_tables
 from attnbench.presentation.terminal import console
 from attnbench.results.columns import COLUMNS
+from attnbench.worker.median import estimate
 from support import make_case
 
 
@@ -130,12 +130,12 @@ def test_a_gate_that_never_ran_or_lacks_its_baseline_fails():
         ({}, {"shared_device": True}, "card in use"),
         ({"time_high_ms": 1.2}, {}, "wide interval"),
         ({"queued_ms": 3.0}, {}, "host-bound"),
-        ({"queued_ms": 0.1}, {}, "repeated calls are too fast"),
+        ({"queued_ms": None, "cached": True}, {}, "repeated calls are too fast"),
         ({}, {"reference": {"weak": True}}, "weak check"),
     ],
 )
 def test_each_doubt_is_raised_with_a_remedy(figures, facts, warning):
-    times = row(tflops=500, gb_per_s=100, computed=True, compiled=False, kernels_differ=False) | figures
+    times = row(tflops=500, gb_per_s=100, computed=True, compiled=False, cached=False, kernels_differ=False) | figures
     device = replace(find_device("cpu"), peak_tflops=1000, peak_gbps=3000)
     found = list(doubts_about(times, Findings(**{"reference": {"weak": False}, "times": times} | facts), device))
     assert [text.partition(":")[0] for text in found] == ([warning] if warning else [])

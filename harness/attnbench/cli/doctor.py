@@ -8,7 +8,6 @@ from attnbench.coordinator.workers import Loaded
 from attnbench.devices import absences, find_device
 from attnbench.devices.base import Device
 from attnbench.environments.choice import Wishes, assign, provide
-from attnbench.environments.faults import known_fault
 from attnbench.places import log_folder_of, new_run_path, short_path
 from attnbench.planning.axes import expand
 from attnbench.planning.backends import select_backends
@@ -57,9 +56,7 @@ def run_doctor(selectors: list[str], device_spelling: str | None, wishes: Wishes
 
 def _can_run(row: Row) -> bool:
     """A backend that loads and only declines this one case is healthy."""
-    return row["status"] == "ok" or (
-        row["status"] == "unsupported" and bool(row["framework"]) and not known_fault(row["reason"])
-    )
+    return row["status"] == "ok" or (row["status"] == "unsupported" and bool(row["framework"]))
 
 
 def _facts(device: Device, loaded: list[Loaded]) -> list[tuple[str, str]]:

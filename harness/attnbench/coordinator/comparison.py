@@ -124,13 +124,13 @@ class Comparison:
 
             runs = [Run(workers, display, save) for workers in crews]
 
-            def load(shares: list[list[Job]]) -> None:
-                _side_by_side(runs, shares, lambda run, jobs: run.load(_backends(jobs)), stop)
+            def start_workers(shares: list[list[Job]]) -> None:
+                _side_by_side(runs, shares, lambda run, jobs: run.start_workers(_backends(jobs)), stop)
                 for workers in crews:
                     require_same_libraries(store, workers.loaded)
 
             if store.rows:
-                load(shares)
+                start_workers(shares)
             else:
                 store.write()
             if stamp := settings[0].stamp:  # only now, so that a refused resume changes nothing
@@ -139,7 +139,7 @@ class Comparison:
             # Only now is it known which cases have gained a measurement from another card than their first.
             if any(again := strays(self.plan.jobs, store, settings)):
                 display.warn("some cases were begun on another card; measuring their earlier rows again")
-                load(again)
+                start_workers(again)
                 able = [[job for job in jobs if job.backend in crews[n].loaded] for n, jobs in enumerate(again)]
                 _side_by_side(runs, able, Run.run, stop)
             if split := split_cases(store.rows.values()):

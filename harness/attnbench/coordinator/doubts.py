@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from attnbench.devices.base import Device
 from attnbench.results.columns import Row
@@ -13,12 +13,6 @@ if TYPE_CHECKING:
 
 _WIDE_INTERVAL = 0.10
 _HOST_BOUND = 1.5
-_CACHED = 5
-
-
-def looks_cached(times: dict[str, Any]) -> bool:
-    """Queued calls share their inputs, and single ones never do. No warm cache explains so large a gap."""
-    return times["queued_ms"] * _CACHED < times["time_low_ms"]
 
 
 def doubts_about(row: Row, findings: Findings, device: Device) -> Iterator[str]:
@@ -31,7 +25,7 @@ def doubts_about(row: Row, findings: Findings, device: Device) -> Iterator[str]:
     too_many_bytes = row["cache"] == "cold" and device.peak_gbps and row["gb_per_s"] > device.peak_gbps
     if (device.peak_tflops and row["tflops"] > device.peak_tflops) or too_many_bytes:
         yield "above the card's peak: work is skipped or reused between calls; look for state that the plugin keeps"
-    if looks_cached(times):
+    if times["cached"]:
         yield "repeated calls are too fast: queued_ms is left out; remove any cache or thread from the plugin"
     if times["compiled"]:
         yield "compiled during timing: the host figures include a compiler; compile once, in prepare"
@@ -44,5 +38,5 @@ def doubts_about(row: Row, findings: Findings, device: Device) -> Iterator[str]:
         yield "card in use: another process holds it; find that with nvidia-smi, and rerun when it has gone"
     if row["time_high_ms"] - row["time_low_ms"] > _WIDE_INTERVAL * row["time_ms"]:
         yield "wide interval: the samples scatter by over 10%; rerun on a quieter machine"
-    if row["timer"] != "host" and times["queued_ms"] > _HOST_BOUND * row["time_ms"]:
+    if row["timer"] != "host" and not times["cached"] and times["queued_ms"] > _HOST_BOUND * row["time_ms"]:
         yield "host-bound: a loop pays queued_ms, far above the kernel's time; use CUDA graphs, or more work in a call"

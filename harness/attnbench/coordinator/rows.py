@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from attnbench.case import flops, properties
-from attnbench.coordinator.doubts import doubts_about, looks_cached
+from attnbench.coordinator.doubts import doubts_about
 from attnbench.coordinator.process import Failure
 from attnbench.coordinator.settings import Settings
 from attnbench.coordinator.workers import Loaded
@@ -83,8 +83,9 @@ def make_row(job: Job, settings: Settings, loaded: Loaded | None, findings: Find
         "timeout_s": float(settings.timeout_s),
         "seed": settings.seed,
         "started_at": findings.started_at,
-        "repeatable": findings.repeatable,  # for `check`; it has no column
     }
+    if not settings.timed:
+        row["repeatable"] = findings.repeatable  # for `check`; it has no column
     if reference := findings.reference:
         row["flops"] = flops(case, reference["visible_pairs"])
         row["moved_bytes"] = least_traffic(case, reference["visible_keys"])
@@ -113,8 +114,8 @@ def _timing_columns(job: Job, row: Row, findings: Findings) -> Row:
         "clock_mhz": health.clock_mhz or None,
         "throttling": LIST_SEPARATOR.join(health.throttling),
     }
-    if looks_cached(times):
-        columns["queued_ms"] = None
     if (peak := findings.peak_bytes) is not None:
-        columns |= {"peak_mem_mib": peak / _MIB, "total_mem_mib": (peak + input_bytes(job.case)) / _MIB}
+        columns["peak_mem_mib"] = peak / _MIB
+        if job.case.phase != "bwd":  # whose inputs include what the forward pass saved, which is not measured
+            columns["total_mem_mib"] = (peak + input_bytes(job.case)) / _MIB
     return columns

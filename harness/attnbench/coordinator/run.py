@@ -18,7 +18,7 @@ from attnbench.planning.plan import Job
 from attnbench.results.columns import Row
 from attnbench.tensors import shared_bytes
 
-_CASES_IN_A_ROUND = 100  # bounds the compiled code that workers hold
+_CASES_IN_A_ROUND = 25  # bounds memory: the compiled code that workers hold, and how many it pays to start
 _COPIES_OF_A_CASE = 4  # the shared area, the reference's two input sets, and the backend's
 
 
@@ -35,9 +35,7 @@ class Run:
         self._to_retry: list[Job] = []
         self._alone = False
 
-    def load(self, backends: list[Backend]) -> None:
-        """Start the workers without running anything."""
-
+    def start_workers(self, backends: list[Backend]) -> None:
         def start(backend: Backend) -> None:
             with contextlib.suppress(Failure):
                 self._workers.start(backend)

@@ -96,15 +96,15 @@ class Workers:
 
     def explained(self, failure: Failure, backend: Backend | None, process: Process | None) -> Failure:
         """The failure, with how to get a missing library or where to read more."""
-        reason = failure.reason.rstrip(".")
-        if failure.status in ("unavailable", "error", "unsupported") and (fault := known_fault(reason)):
-            reason += f". {fault}"
-        elif failure.status == "unavailable" and backend:
+        status, reason = failure.status, failure.reason.rstrip(".")
+        if status in ("unavailable", "error", "unsupported") and (fault := known_fault(reason)):
+            status, reason = "unavailable", f"{reason}. {fault}"  # so that --resume tries again, once it is mended
+        elif status == "unavailable" and backend:
             ways = filter(None, [backend.source.declared("INSTALL"), backend.environment.remedy])
             reason += f". To get it: {'; or '.join(map(str, ways)) or 'install it, or see --python and --import-path'}"
-        if failure.status not in ("unsupported", "wrong") and process:
+        if status not in ("unsupported", "wrong") and process:
             reason += f". Log: {process.log.parent.name}/{process.log.name}"
-        return Failure(failure.status, reason)
+        return Failure(status, reason)
 
     def ask_reference(self, method: str, **arguments: Any) -> dict[str, Any]:
         try:

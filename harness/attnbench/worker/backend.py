@@ -16,8 +16,8 @@ from attnbench.frameworks import FRAMEWORKS, Outputs, Program, open_framework
 from attnbench.masks.custom import MaskError
 from attnbench.tensors import shared_bytes
 from attnbench.worker.area import Area
+from attnbench.worker.bound_kernel import BoundKernel, Malformed
 from attnbench.worker.bytecode import cache_bytecode_for
-from attnbench.worker.job import Job, Malformed
 from attnbench.worker.plugin import Plugin, PluginError, library_versions
 from attnbench.worker.serve import BaseServer, Reply, brief
 from attnbench.worker.timing import Timing
@@ -30,7 +30,7 @@ class Server(BaseServer):
     runtime: Runtime
     _path: Path | None = None
     _plugin: Plugin | None = None
-    _job: Job | None = None
+    _bound: BoundKernel | None = None
     _area: Area | None = None
     _outputs: Outputs | None = None
     _timing: Timing | None = None
@@ -62,56 +62,56 @@ class Server(BaseServer):
         """Compile and tune on stand-in inputs, while other workers do the same."""
         turn = functools.partial(self.runtime.taking_turns, card_lock, lambda waiting: self._send({"waiting": waiting}))
         with turn():  # one of its own, or the card would be held idle while the compiler starts
-            self._job = self._prepare(job)
-            self._job.fill_with_noise()
+            self._bound = self._prepare(job)
+            self._bound.fill_with_noise()
         with turn():
-            self._compile(self._job, job["key"])
-            self._job.call()
+            self._compile(self._bound, job["key"])
+            self._bound.call()
         self.close()
         self.release_memory()  # many workers hold a job at once here
 
     def open(self, job: dict[str, Any], area: dict[str, Any]) -> None:
         self._area = Area(self.runtime, area)
-        self._job = self._prepare(job)
-        self._job.load_inputs(self._area.address)
-        self._compile(self._job, job["key"])
+        self._bound = self._prepare(job)
+        self._bound.load_inputs(self._area.address)
+        self._compile(self._bound, job["key"])
 
     def run(self) -> Reply:
         """One call on the inputs that the reference has offered."""
-        assert self._job and self._area
+        assert self._bound and self._area
         self._outputs = None
         with self._spent_on("transfer"):
-            self._job.load_inputs(self._area.address)
-        self._outputs = self._job.call()
+            self._bound.load_inputs(self._area.address)
+        self._outputs = self._bound.call()
         with self._spent_on("transfer"):
-            self._job.store(self._outputs, self._area.address)
-        if self.runtime.free_bytes() < _ROOM_TO_JUDGE * shared_bytes(self._job.case):
+            self._bound.store(self._outputs, self._area.address)
+        if self.runtime.free_bytes() < _ROOM_TO_JUDGE * shared_bytes(self._bound.case):
             self.release_memory()  # the call's scratch space is only pooled by now, and the reference needs room
-        return {"notes": authoring.context.notes, "peak_bytes": self._job.peak_bytes}
+        return {"notes": authoring.context.notes, "peak_bytes": self._bound.peak_bytes}
 
     def hand_over_again(self) -> None:
         """The last call's outputs once more: they differ if something was still writing them."""
-        assert self._job and self._area and self._outputs
+        assert self._bound and self._area and self._outputs
         if threading.active_count() > 1:
             time.sleep(_LATE_WORK_S)
-        self._job.store(self._outputs, self._area.address)
+        self._bound.store(self._outputs, self._area.address)
 
     def time_device(self, cold: bool, sustained: bool) -> Reply:
-        assert self._job and self._area
+        assert self._bound and self._area
         self._outputs = None
         self._compilations = self._framework.compilations()
-        self._timing = Timing(self._job, self._area.address, cold, sustained)
+        self._timing = Timing(self._bound, self._area.address, cold, sustained)
         figures = self._timing.device_figures(self._timer)
         if not figures["computed"]:  # the work was done elsewhere, and only the host's clock saw it
             figures = self._timing.device_figures(HostTimer()) | {"computed": False}
         return figures
 
     def time_host(self) -> Reply:
-        assert self._job and self._timing
+        assert self._bound and self._timing
         return self._timing.host_figures() | {"compiled": self._framework.compilations() != self._compilations}
 
     def close(self) -> None:
-        self._job = self._outputs = self._timing = None
+        self._bound = self._outputs = self._timing = None
         if area := self._area:
             self._area = None
             self.runtime.synchronize()
@@ -131,7 +131,7 @@ class Server(BaseServer):
         self._framework.release_memory()
         self.runtime.release_memory()
 
-    def _prepare(self, request: dict[str, Any]) -> Job:
+    def _prepare(self, request: dict[str, Any]) -> BoundKernel:
         """`prepare` runs again before the measurement, since another case's may have changed the plugin's globals."""
         assert self._plugin
         case = build_case(request["case"])
@@ -139,15 +139,15 @@ class Server(BaseServer):
         self._framework.configure(case)
         kernel = self._plugin.kernel(case, request["options"])
         self._framework.configure(case)  # `prepare` may have imported a compiler
-        return Job(self._framework, self.runtime, case, kernel, self._plugin.layout)
+        return BoundKernel(self._framework, self.runtime, case, kernel, self._plugin.layout)
 
-    def _compile(self, job: Job, key: str) -> None:
+    def _compile(self, bound: BoundKernel, key: str) -> None:
         if key in self._compiled:
-            job.program, authoring.context.notes = self._compiled[key]
+            bound.program, authoring.context.notes = self._compiled[key]
         else:
-            job.program = self._framework.program(job.kernel, job.case, job.inputs)
+            bound.program = self._framework.program(bound.kernel, bound.case, bound.inputs)
             if self._framework.compiles_ahead:
-                self._compiled[key] = job.program, authoring.context.notes
+                self._compiled[key] = bound.program, authoring.context.notes
 
     def _explain(self, error: BaseException) -> tuple[str, str]:
         if isinstance(error, Malformed):

@@ -20,7 +20,7 @@ class Malformed(Exception):
     """The result is of the wrong type, shape or dtype."""
 
 
-class Job:
+class BoundKernel:
     program: Program
     peak_bytes: int | None
 

@@ -9,13 +9,15 @@ from contextlib import contextmanager
 from typing import Any
 
 from attnbench.devices.base import HostTimer, Sample
-from attnbench.median import FEWEST_SAMPLES, estimate
-from attnbench.worker.job import Job
+from attnbench.worker.bound_kernel import BoundKernel
+from attnbench.worker.median import FEWEST_SAMPLES, Estimate, estimate
 
 _MOST_SAMPLES = 384
 _TIGHT = 0.01  # sampling stops once the interval is this narrow, relative to the median
-_QUEUE_S = 0.012  # long beside the one wait that ends a queue
+_QUEUE_MS = 12  # long beside the one wait that ends a queue
+_QUEUE_SLACK = 1.5  # by this much a queue may fall short
 _CONFIRMED = 0.1
+_CACHED = 5
 _SHORTEST_QUEUE = 5
 _LONGEST_QUEUE = 1000
 _QUEUE_STATE_BYTES = 4 << 30
@@ -23,57 +25,69 @@ _HEAT_UP_S = 2.0
 
 
 class Timing:
-    def __init__(self, job: Job, area: int, cold: bool, sustained: bool) -> None:
-        self._job, self._area, self._cold, self._sustained = job, area, cold, sustained
+    _times: Estimate
+
+    def __init__(self, bound: BoundKernel, area: int, cold: bool, sustained: bool) -> None:
+        self._bound, self._area, self._cold, self._sustained = bound, area, cold, sustained
         self._queue_length = 2
-        self._device_ms = 0.0
 
     def device_figures(self, timer: HostTimer) -> dict[str, Any]:
-        draw = self._queue if self._sustained else self._single
-        if self._sustained:
-            hot = time.perf_counter() + _HEAT_UP_S
-            while time.perf_counter() < hot:
-                self._fit_queue()
-        deadline = time.perf_counter() + self._job.runtime.sampling_budget_s
-        samples = self._sampled(timer, draw, FEWEST_SAMPLES)
-        while True:
-            times = estimate([sample.milliseconds for sample in samples])
-            if times.relative_width <= _TIGHT or len(samples) >= _MOST_SAMPLES or time.perf_counter() > deadline:
-                break
-            samples += self._sampled(timer, draw, len(samples))
-        self._device_ms = times.median
+        samples = self._under_load(timer) if self._sustained else self._until_tight(timer, self._single)
+        self._times = _estimate(samples)
         return {
-            "time_ms": times.median,
-            "time_low_ms": times.low,
-            "time_high_ms": times.high,
+            "time_ms": self._times.median,
+            "time_low_ms": self._times.low,
+            "time_high_ms": self._times.high,
             "samples": len(samples),
             "timer": timer.name,
             "computed": any(sample.computed for sample in samples),
             **_kernel_figures(samples),
         }
 
-    def host_figures(self) -> dict[str, float]:
+    def host_figures(self) -> dict[str, Any]:
         """A figure that the sampled time confirms is taken once. One that the host decides is taken several times."""
         walls = self._host_ms(self._single, 1)
         if not self._is_confirmed(walls[0]):
-            walls += self._host_ms(self._single, _clamp(_QUEUE_S * 1e3 / walls[0], 3, 15) - 1)
-        self._queue_length = max(self._queue_length, _queue_length(statistics.median(walls) / 1e3))
-        while (queues := self._fit_queue()) is None:
-            pass
+            walls += self._host_ms(self._single, _clamp(_QUEUE_MS / walls[0], 3, 15) - 1)
+        self._queue_length = max(self._queue_length, _queue_length(statistics.median(walls)))
+        queues = [self._full_queue_ms()]
         if not self._is_confirmed(queues[0]):
             queues += self._host_ms(self._queue, 2)
-        return {"wall_ms": statistics.median(walls), "queued_ms": statistics.median(queues)}
+        queued_ms = statistics.median(queues)
+        cached = _looks_cached(queued_ms, self._times.low)
+        return {"wall_ms": statistics.median(walls), "queued_ms": None if cached else queued_ms, "cached": cached}
+
+    def _under_load(self, timer: HostTimer) -> list[Sample]:
+        """Queues, unless one call fills a queue's time by itself, or the plugin answers repeated calls from a cache."""
+        single_ms = min(sample.milliseconds for sample in self._sampled(timer, self._single, 3))
+        hot = time.perf_counter() + _HEAT_UP_S
+        while time.perf_counter() < hot:
+            self._full_queue_ms()
+        if single_ms < _QUEUE_MS / _QUEUE_SLACK:
+            samples = self._until_tight(timer, self._queue)
+            if not _looks_cached(_estimate(samples).median, single_ms):
+                return samples
+        return self._until_tight(timer, self._single)
+
+    def _until_tight(self, timer: HostTimer, draw: Callable[[HostTimer], int]) -> list[Sample]:
+        deadline = time.perf_counter() + self._bound.runtime.sampling_budget_s
+        samples = self._sampled(timer, draw, FEWEST_SAMPLES)
+        while len(samples) < _MOST_SAMPLES and time.perf_counter() < deadline:
+            if _estimate(samples).relative_width <= _TIGHT:
+                break
+            samples += self._sampled(timer, draw, len(samples))
+        return samples
 
     def _is_confirmed(self, host_ms: float) -> bool:
-        return abs(host_ms - self._device_ms) <= _CONFIRMED * self._device_ms
+        return abs(host_ms - self._times.median) <= _CONFIRMED * self._times.median
 
-    def _fit_queue(self) -> list[float] | None:
-        """One queue's time for each call; or None, with the queue made longer, if it ended too soon."""
-        before, queues = self._queue_length, self._host_ms(self._queue, 1)
-        if (fitting := _queue_length(queues[0] / 1e3)) <= 1.5 * before:
-            return queues
-        self._queue_length = fitting
-        return None
+    def _full_queue_ms(self) -> float:
+        """The time for each call of one queue. A queue that ends too soon is made longer, and run again."""
+        while True:
+            (call_ms,) = self._host_ms(self._queue, 1)
+            if _queue_length(call_ms) <= _QUEUE_SLACK * self._queue_length:
+                return call_ms
+            self._queue_length = _queue_length(call_ms)
 
     def _host_ms(self, draw: Callable[[HostTimer], int], count: int) -> list[float]:
         return [sample.milliseconds for sample in self._sampled(HostTimer(), draw, count)]
@@ -84,34 +98,34 @@ class Timing:
         return [_for_each_call(sample, n) for sample, n in zip(samples, calls, strict=True)]
 
     def _single(self, timer: HostTimer) -> int:
-        job = self._job
-        job.vary_inputs(self._area)
-        return self._timed(timer, [job.program.untimed(job.inputs)], flush=self._cold)
+        bound = self._bound
+        bound.vary_inputs(self._area)
+        return self._timed(timer, [bound.program.untimed(bound.inputs)], flush=self._cold)
 
     def _queue(self, timer: HostTimer) -> int:
         """Calls issued back to back. In `bwd` each needs a forward pass of its own, so memory can shorten the queue."""
-        job, states = self._job, []
-        job.vary_inputs(self._area)
-        free = job.runtime.free_bytes()
+        bound, states = self._bound, []
+        bound.vary_inputs(self._area)
+        free = bound.runtime.free_bytes()
         for _ in range(self._queue_length):
-            states.append(job.program.untimed(job.inputs))
-            if states[-1] is not None and free - job.runtime.free_bytes() > min(_QUEUE_STATE_BYTES, free // 4):
+            states.append(bound.program.untimed(bound.inputs))
+            if states[-1] is not None and free - bound.runtime.free_bytes() > min(_QUEUE_STATE_BYTES, free // 4):
                 break
         return self._timed(timer, states, flush=False)
 
     def _timed(self, timer: HostTimer, states: list[Any], flush: bool) -> int:
-        job, calls = self._job, len(states)
-        timed, inputs = job.program.timed, job.inputs
-        job.finish(states)
+        bound, calls = self._bound, len(states)
+        timed, inputs = bound.program.timed, bound.inputs
+        bound.finish(states)
         if flush:
-            job.runtime.flush_cache()
-            job.runtime.synchronize()
+            bound.runtime.flush_cache()
+            bound.runtime.synchronize()
         started = time.perf_counter()
         timer.begin()
         for _ in range(calls - 1):
             timed(inputs, states.pop())
-        outputs = job.finish(timed(inputs, states.pop()))
-        timer.end(lambda: None if self._sustained else job.runtime.rest(time.perf_counter() - started))
+        outputs = bound.finish(timed(inputs, states.pop()))
+        timer.end(lambda: None if self._sustained else bound.runtime.rest(time.perf_counter() - started))
         del outputs  # only now: freeing is no part of the call
         return calls
 
@@ -133,8 +147,17 @@ def _kernel_figures(samples: list[Sample]) -> dict[str, Any]:
     }
 
 
-def _queue_length(call_s: float) -> int:
-    return _clamp(_QUEUE_S / call_s, _SHORTEST_QUEUE if call_s < _QUEUE_S else 2, _LONGEST_QUEUE)
+def _estimate(samples: list[Sample]) -> Estimate:
+    return estimate([sample.milliseconds for sample in samples])
+
+
+def _looks_cached(queued_ms: float, single_ms: float) -> bool:
+    """Queued calls share their inputs, and single ones never do. No warm cache explains so large a gap."""
+    return queued_ms * _CACHED < single_ms
+
+
+def _queue_length(call_ms: float) -> int:
+    return _clamp(_QUEUE_MS / call_ms, _SHORTEST_QUEUE if call_ms < _QUEUE_MS else 2, _LONGEST_QUEUE)
 
 
 def _clamp(value: float, low: int, high: int) -> int:

@@ -73,10 +73,10 @@ class CuptiTimer(HostTimer):
     def _collect(self, activities: list[Any]) -> None:
         kernel, memset, memcpy = self._kinds
         for activity in activities:
-            if activity.kind == kernel:
+            if (kind := activity.kind) == kernel:  # each field is slow to read
                 self._records.append(Record(activity.start, activity.end, activity.name, True))
-            elif activity.kind in (memset, memcpy):
-                name = f"memset {activity.bytes}" if activity.kind == memset else "memcpy"
+            elif kind in (memset, memcpy):
+                name = f"memset {activity.bytes}" if kind == memset else "memcpy"
                 self._records.append(Record(activity.start, activity.end, name, False))
 
 
