@@ -12,7 +12,7 @@ from attnbench.devices import find_device, is_model
 from attnbench.devices.base import Health
 from attnbench.devices.cuda.card import Card, form_factor
 from attnbench.devices.cuda.tracer import BEGIN, END, Record, samples_from
-from attnbench.presentation.gates import Gate, verdict
+from attnbench.gates import Gate, verdict
 from attnbench.presentation.ranking import ranked, same_kernel_as
 from attnbench.presentation.tables import print_tables
 from attnbench.presentation.terminal import console

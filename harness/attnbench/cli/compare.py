@@ -9,11 +9,12 @@ from attnbench.cli import INTERRUPTED
 from attnbench.cluster import Unfinished
 from attnbench.coordinator.comparison import Comparison, check_output
 from attnbench.errors import InputError
+from attnbench.gates import verdict
 from attnbench.places import new_run_path
-from attnbench.presentation.gates import print_verdict, verdict
 from attnbench.presentation.progress import say
 from attnbench.presentation.tables import print_tables
 from attnbench.presentation.terminal import console
+from attnbench.presentation.verdict import print_verdict
 from attnbench.presentation.wording import case_title, count_of
 from attnbench.results.columns import Row, plain_text
 from attnbench.results.store import SaveError

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.errors import InputError, located, unknown
+from attnbench.gates import METRICS, RULES, Gate
 from attnbench.planning.axes import Grid, choice, parse_axis
 from attnbench.planning.backends import is_file
 from attnbench.planning.builtin import builtin_scenarios
 from attnbench.planning.variants import Presets, VariantGrid
-from attnbench.presentation.gates import METRICS, RULES, Gate
 
 FORMAT_VERSION = 1
 MOST_BYTES = 1 << 20

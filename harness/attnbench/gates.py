@@ -4,8 +4,6 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from rich.console import Console
-
 from attnbench.grouping import grouped
 from attnbench.presentation.wording import case_title, row_label
 from attnbench.results.columns import Row
@@ -67,22 +65,6 @@ def verdict(gates: list[Gate], rows: list[Row], baseline: str) -> dict[str, Any]
     return {"schema": 1, "passed": passed, "baseline": baseline, "backends": backends, "notes": _notes(gates, rows)}
 
 
-def print_verdict(out: Console, found: dict[str, Any]) -> None:
-    out.print(f"\nGates against {found['baseline']}: {'PASS' if found['passed'] else 'FAIL'}", style="bold")
-    for backend, entry in found["backends"].items():
-        name, nearest = min(entry["variants"].items(), key=lambda item: _shortfall(item[1]))
-        which = f" ({'with' if entry['passed'] else 'nearest'}: {name})" if len(entry["variants"]) > 1 else ""
-        out.print(f"  {backend}: {'pass' if entry['passed'] else 'fail'}{which}")
-        for failure in nearest["not_ok"]:
-            out.print(f"      {failure['status']} on {failure['case']}")
-        for result in nearest["gates"]:
-            if not result["passed"]:
-                worst = "a figure is missing" if result["worst"] is None else f"worst is {result['worst']:.4g}"
-                out.print(f"      {result['gate']}: {worst}")
-    for note in found["notes"]:
-        out.print(f"  Note: {note}")
-
-
 def _result(gate: Gate, rows: list[Row], baselines: dict[str, Row]) -> dict[str, Any]:
     values = {row["case_id"]: gate.value(row, baselines.get(row["case_id"])) for row in rows if gate.applies_to(row)}
     values = {case: value if value is not None and math.isfinite(value) else None for case, value in values.items()}
@@ -90,11 +72,6 @@ def _result(gate: Gate, rows: list[Row], baselines: dict[str, Row]) -> dict[str,
     complete = bool(values) and len(present) == len(values)  # a gate that met no case has not been passed
     worst = (min if gate.rule == "min_speedup" else max)(present) if complete else None
     return {"gate": str(gate), **asdict(gate), "passed": gate.accepts(worst), "worst": worst, "values": values}
-
-
-def _shortfall(variant: dict[str, Any]) -> tuple[int, int, float]:
-    speedups = [gate["worst"] or 0.0 for gate in variant["gates"] if gate["rule"] == "min_speedup"]
-    return len(variant["not_ok"]), sum(not gate["passed"] for gate in variant["gates"]), -min(speedups, default=0.0)
 
 
 def _notes(gates: list[Gate], rows: list[Row]) -> list[str]:
