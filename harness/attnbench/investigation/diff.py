@@ -10,7 +10,7 @@ from attnbench.investigation.changes import REGRESSIONS, VERDICTS, Change, is_be
 from attnbench.investigation.kernels import kernel_times, short
 from attnbench.investigation.pairs import conditions
 from attnbench.investigation.selection import card, spelling
-from attnbench.presentation.plain import say, tabulate
+from attnbench.presentation.plain import print_line, tabulate
 from attnbench.presentation.wording import case_title, count_of, figure
 from attnbench.results.columns import Row, split_list
 from attnbench.results.standing import is_timed
@@ -22,21 +22,23 @@ _HOST_SLOWDOWN = 1.5  # queued_ms has no interval, and moves by a third between 
 
 def print_diff(out: Console, changes: list[Change], threshold: float) -> None:
     compared = sum(change.ratio is not None for change in changes)
-    say(
+    print_line(
         out, f"{count_of(compared, 'time')} compared. A change needs over {threshold * 100:g}% and separated intervals."
     )
     _settings(out, changes)
     _kernels(out, changes)
     listed = [change for change in changes if _remarks(change, threshold) or change.verdict in VERDICTS[:4]]
     for title, alike in grouped(listed, lambda change: conditions(change.row)).items():
-        say(out, f"On {title}", heading=True)
+        print_line(out, f"On {title}", heading=True)
         alike.sort(key=lambda change: (VERDICTS.index(change.verdict), -(change.ratio or 0)))
         columns = ("old ms", "new ms", "change", "verdict", "backend", "case", "")
         tabulate(out, columns, [_line(change, threshold) for change in alike], figures=3)
     counts = collections.Counter(change.verdict for change in changes)
     tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if counts[verdict])
     regressions = sum(counts[verdict] for verdict in REGRESSIONS)
-    say(out, f"{count_of(regressions, 'regression') if regressions else 'No regression'}: {tally}.", heading=True)
+    print_line(
+        out, f"{count_of(regressions, 'regression') if regressions else 'No regression'}: {tally}.", heading=True
+    )
 
 
 def _line(change: Change, threshold: float) -> tuple[str, ...]:
@@ -73,10 +75,10 @@ def _settings(out: Console, changes: list[Change]) -> None:
     found = [(text, spelling(new)) for old, new in matched for text in _differences(old, new)]
     everyone = {spelling(new) for _, new in matched}
     if found:
-        say(out, "What changed", heading=True)
+        print_line(out, "What changed", heading=True)
     for text, items in grouped(found, lambda item: item[0]).items():
         names = dict.fromkeys(name for _, name in items)
-        say(out, f"- {text} ({'all backends' if len(names) == len(everyone) > 1 else ', '.join(names)})")
+        print_line(out, f"- {text} ({'all backends' if len(names) == len(everyone) > 1 else ', '.join(names)})")
 
 
 def _differences(old: Row, new: Row) -> Iterator[str]:
@@ -96,17 +98,17 @@ def _kernels(out: Console, changes: list[Change]) -> None:
     timed = [(change.old, change.new) for change in changes if change.old and change.new and change.ratio]
     changed = [(old, new) for old, new in timed if _kernel_names(old) != _kernel_names(new)]
     if changed:
-        say(out, "Kernels that changed", heading=True)
+        print_line(out, "Kernels that changed", heading=True)
     for name, pairs in grouped(changed, lambda pair: spelling(pair[1])).items():
-        say(out, f"- {name}, in {count_of(len(pairs), 'case')}")
+        print_line(out, f"- {name}, in {count_of(len(pairs), 'case')}")
         for word, sides in (("gone", pairs), ("new ", [(new, old) for old, new in pairs])):
             only = list(
                 dict.fromkeys(k for own, other in sides for k in kernel_times(own) if k not in kernel_times(other))
             )
             for kernel in only[:_MOST_KERNELS]:
-                say(out, f"    {word} {short(kernel)}")
+                print_line(out, f"    {word} {short(kernel)}")
             if len(only) > _MOST_KERNELS:
-                say(out, f"    {word} and {len(only) - _MOST_KERNELS} more")
+                print_line(out, f"    {word} and {len(only) - _MOST_KERNELS} more")
 
 
 def _kernel_names(row: Row) -> set[str]:

@@ -14,7 +14,7 @@ from attnbench.investigation.kernels import copy_ms, is_copy, kernel_times, shor
 from attnbench.investigation.pairs import Pair, conditions, most_telling, pair_up
 from attnbench.investigation.revisions import CAUTION, mixtures
 from attnbench.investigation.selection import spelling
-from attnbench.presentation.plain import say, tabulate
+from attnbench.presentation.plain import print_line, tabulate
 from attnbench.presentation.wording import case_title, count_of, figure
 from attnbench.results.columns import Row
 from attnbench.results.standing import is_timed
@@ -26,20 +26,20 @@ _MOST_CLIFFS = 8
 
 def print_why(out: Console, a_rows: list[Row], b_rows: list[Row]) -> None:
     pairs = pair_up(a_rows, b_rows)
-    say(out, f"A is {spelling(a_rows[0])}, and B is {spelling(b_rows[0])}.")
+    print_line(out, f"A is {spelling(a_rows[0])}, and B is {spelling(b_rows[0])}.")
     passed_over = sum(len(pair.passed_over) for pair in pairs)
     if passed_over:
-        say(
+        print_line(
             out,
             f"Some rows are in the file more than once. Only the latest of each is used, leaving out {passed_over}.",
         )
     if alone := len(a_rows) + len(b_rows) - 2 * len(pairs) - passed_over:
-        say(out, f"Left out, for lack of a partner on the same case and card: {count_of(alone, 'row')}.")
+        print_line(out, f"Left out, for lack of a partner on the same case and card: {count_of(alone, 'row')}.")
     for side in ([pair.a for pair in pairs], [pair.b for pair in pairs]):
         for mixture in mixtures(side):
-            say(out, f"warning: {mixture} {CAUTION} No cliff is claimed across such a step.")
+            print_line(out, f"warning: {mixture} {CAUTION} No cliff is claimed across such a step.")
     for title, alike in grouped(pairs, lambda pair: conditions(pair.a)).items():
-        say(out, f"On {title}", heading=True)
+        print_line(out, f"On {title}", heading=True)
         if len(alike) > 1:
             _summary(out, alike)
             _cliffs(out, alike)
@@ -48,12 +48,16 @@ def print_why(out: Console, a_rows: list[Row], b_rows: list[Row]) -> None:
 
 def _summary(out: Console, pairs: list[Pair]) -> None:
     counts = collections.Counter(pair.outcome for pair in pairs).most_common()
-    say(out, f"Of {len(pairs):,} cases, A is {', '.join(f'{outcome} in {count:,}' for outcome, count in counts)}.")
+    print_line(
+        out, f"Of {len(pairs):,} cases, A is {', '.join(f'{outcome} in {count:,}' for outcome, count in counts)}."
+    )
     if ratios := [pair.ratio for pair in pairs if pair.comparable]:
         mean = statistics.geometric_mean(ratios)
-        say(out, f"A / B runs from {min(ratios):.2f}× to {max(ratios):.2f}×, with a geometric mean of {mean:.2f}×.")
+        print_line(
+            out, f"A / B runs from {min(ratios):.2f}× to {max(ratios):.2f}×, with a geometric mean of {mean:.2f}×."
+        )
     if hidden := sum(pair.outcome in ("tied", "faster") and (pair.queued_ratio or 0) > HOST_GAP for pair in pairs):
-        say(out, f"In {count_of(hidden, 'case')} A is slower only in a loop, where the host's work counts too.")
+        print_line(out, f"In {count_of(hidden, 'case')} A is slower only in a loop, where the host's work counts too.")
     widest = sorted(pairs, key=lambda pair: -abs(math.log(pair.ratio)) if pair.comparable else 0)[:_MOST_CASES]
     lines = [
         (
@@ -67,7 +71,7 @@ def _summary(out: Console, pairs: list[Pair]) -> None:
     ]
     tabulate(out, ("A ms", "B ms", "A / B", "in a loop", "case", ""), lines, figures=4)
     if len(pairs) > _MOST_CASES:
-        say(out, f"These are the {_MOST_CASES} widest gaps. The case options, such as --seq, choose others.")
+        print_line(out, f"These are the {_MOST_CASES} widest gaps. The case options, such as --seq, choose others.")
 
 
 def _sweep_order(pair: Pair) -> tuple[object, ...]:
@@ -76,25 +80,25 @@ def _sweep_order(pair: Pair) -> tuple[object, ...]:
 
 def _cliffs(out: Console, pairs: list[Pair]) -> None:
     if found := [*cliffs([pair.a for pair in pairs]), *cliffs([pair.b for pair in pairs])]:
-        say(out, "Cliffs", heading=True)
+        print_line(out, "Cliffs", heading=True)
         for cliff in found[:_MOST_CLIFFS]:
-            say(out, f"- {cliff}")
+            print_line(out, f"- {cliff}")
         if len(found) > _MOST_CLIFFS:
-            say(out, f"- and {len(found) - _MOST_CLIFFS} more; narrow the cases to see them")
+            print_line(out, f"- and {len(found) - _MOST_CLIFFS} more; narrow the cases to see them")
 
 
 def _detail(out: Console, pair: Pair, lead: str) -> None:
-    say(out, f"{lead}{case_title(pair.a)} (--case {pair.a['case_id']})", heading=True)
+    print_line(out, f"{lead}{case_title(pair.a)} (--case {pair.a['case_id']})", heading=True)
     lines = [(name, text(pair.a) or "", text(pair.b) or "") for name, text in _FIGURES.items()]
     tabulate(out, ("", "A", "B"), [line for line in lines if any(line[1:])])
     for column in ("detail", "options", "versions"):
         for side, row in (("A", pair.a), ("B", pair.b)):
             if row[column]:
-                say(out, f"{column} of {side}: {row[column]}")
+                print_line(out, f"{column} of {side}: {row[column]}")
     _kernels(out, pair)
-    say(out, "What the rows show", heading=True)
+    print_line(out, "What the rows show", heading=True)
     for finding in findings(pair):
-        say(out, f"- {finding}")
+        print_line(out, f"- {finding}")
 
 
 def _kernels(out: Console, pair: Pair) -> None:
@@ -108,7 +112,7 @@ def _kernels(out: Console, pair: Pair) -> None:
         totals = (figure(sum(side.get(name, 0) for name in rest) or None) for side in sides)
         lines.append((*totals, "", f"{count_of(len(rest), 'shorter kernel')}"))
     if lines:
-        say(out, "")
+        print_line(out, "")
         tabulate(out, ("A ms", "B ms", "", "kernel"), lines, figures=2)
 
 

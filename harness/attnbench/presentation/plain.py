@@ -8,7 +8,7 @@ from attnbench.presentation.terminal import plain_table, show
 from attnbench.results.columns import plain_text
 
 
-def say(out: Console, text: str, heading: bool = False) -> None:
+def print_line(out: Console, text: str, heading: bool = False) -> None:
     out.print(("\n" if heading else "") + plain_text(text), style="bold" if heading else None, soft_wrap=True)
 
 

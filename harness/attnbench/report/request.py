@@ -20,7 +20,7 @@ _TEXTS = {"html": page_of, "md": markdown_of}
 
 
 @dataclass(frozen=True)
-class Request:
+class ReportRequest:
     sources: list[Path]
     outs: list[Path]
     figure: str | None

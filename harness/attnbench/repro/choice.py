@@ -8,7 +8,7 @@ from attnbench.investigation.changes import without_repeats
 from attnbench.investigation.pairs import conditions
 from attnbench.investigation.selection import of_backend, of_cases, spelling
 from attnbench.planning.axes import Grid
-from attnbench.presentation.plain import say, tabulate
+from attnbench.presentation.plain import print_line, tabulate
 from attnbench.presentation.terminal import console
 from attnbench.presentation.wording import case_title
 from attnbench.repro.command import backend_name
@@ -35,7 +35,7 @@ def choose(rows: list[Row], backend: str | None, number: int | None, case_id: st
     if len(rows) > 1:
         _list(rows[:_MOST_CHOICES])
         taken = f"Row {chosen['number']} is used; choose another with --row N."
-        say(console(stderr=True), f"warning: the file has this row {len(rows):,} times. {taken}")
+        print_line(console(stderr=True), f"warning: the file has this row {len(rows):,} times. {taken}")
     return chosen
 
 

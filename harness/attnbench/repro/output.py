@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from attnbench.errors import InputError
-from attnbench.presentation.plain import say
+from attnbench.presentation.plain import print_line
 from attnbench.presentation.terminal import console
 from attnbench.repro.command import rerun_command
 from attnbench.repro.script import short_script, whole_script
@@ -17,12 +17,12 @@ def reproduce(row: Row, out: Path | None) -> int:
         raise InputError(f"--out {out}: give a file name that ends in .py.")
     command = rerun_command(row)
     if row["status"] == "timeout" and row["timeout_s"] is None:
-        say(console(stderr=True), "warning: the row has no timeout_s; if its run had a --timeout, add that.")
+        print_line(console(stderr=True), "warning: the row has no timeout_s; if its run had a --timeout, add that.")
     try:
         script = _script(Subject(row))
     except InputError as error:  # the command may still serve, on the machine that has the files
         print(command)
-        say(console(stderr=True), f"error: no script: {error}")
+        print_line(console(stderr=True), f"error: no script: {error}")
         return 1
     if out is None:
         # On the third line, since Python looks for an encoding in the comments of the first two.
@@ -36,17 +36,17 @@ def reproduce(row: Row, out: Path | None) -> int:
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}. Choose another --out.") from None
     print(command)
-    say(console(stderr=True), f"Wrote {out}, of {len(script.splitlines())} lines.")
+    print_line(console(stderr=True), f"Wrote {out}, of {len(script.splitlines())} lines.")
     return 0
 
 
 def _script(subject: Subject) -> str:
     for doubt in subject.doubts():
-        say(console(stderr=True), f"warning: {doubt}.")
+        print_line(console(stderr=True), f"warning: {doubt}.")
     try:
         return short_script(subject)
     except Unsure as reason:
-        say(console(stderr=True), f"The script holds the plugin's Python files whole, because {reason}.")
+        print_line(console(stderr=True), f"The script holds the plugin's Python files whole, because {reason}.")
     try:
         return whole_script(subject)
     except RecursionError:

@@ -17,7 +17,7 @@ def command(
     from attnbench.investigation.changes import REGRESSIONS, compare_runs, parse_threshold, without_repeats
     from attnbench.investigation.diff import print_diff
     from attnbench.investigation.selection import numbered_rows
-    from attnbench.presentation.plain import say
+    from attnbench.presentation.plain import print_line
     from attnbench.presentation.terminal import console
 
     fraction = parse_threshold(threshold)
@@ -26,7 +26,7 @@ def command(
         rows = numbered_rows(path)
         runs.append(without_repeats(rows))
         if repeats := len(rows) - len(runs[-1]):
-            say(
+            print_line(
                 console(stderr=True),
                 f"warning: {path} repeats rows. Only the latest of each is used, leaving out {repeats}.",
             )

@@ -28,6 +28,6 @@ def command(
     ] = None,
 ) -> None:
     """Turn result files into a page, figures or Markdown. It needs no GPU."""
-    from attnbench.report.request import Request
+    from attnbench.report.request import ReportRequest
 
-    Request(files, out or [], figure, figures, where or []).fulfil()
+    ReportRequest(files, out or [], figure, figures, where or []).fulfil()
