@@ -22,7 +22,7 @@ def run_check(request: Request) -> int:
     print_conformance(out, examination.outcomes)
     for row in examination.smallest_failures:
         out.print(f"\nSmallest failure of {row['backend']}: {row['reason']}")
-        out.print(f"  {rerun_command(row | {'number': 1})}", soft_wrap=True)
+        out.print(f"  {rerun_command(row)}", soft_wrap=True)
     passed, failed = examination.passed, len(examination.failures)
     out.print(f"\n{passed} passed, {failed} failed, {len(examination.jobs) - passed - failed} not run. Logs: {logs}")
     return INTERRUPTED if interrupted else 1 if failed or not passed else 0

@@ -2,7 +2,7 @@
 
 import re
 
-from attnbench.presentation.ranking import same_kernel_as
+from attnbench.presentation.ranking import is_telling_name
 from attnbench.results.columns import Row, split_list
 
 MEMSET = "memset"
@@ -41,9 +41,7 @@ def main_kernel(row: Row) -> str | None:
 
 def is_same_code(name: str) -> bool:
     """Whether two kernels of this name are one. A compiler names its kernels after the operations, however tuned."""
-    alone = {"kernels": name, "kernel_ms": "1", "time_ms": 1.0}
-    telling = same_kernel_as(alone | {"backend": "one"}, [alone | {"backend": "other"}])
-    return bool(telling) and not name.startswith("triton_")
+    return is_telling_name(name) and not name.startswith("triton_")
 
 
 def architecture(name: str) -> str | None:

@@ -20,11 +20,15 @@ def ranked(rows: list[Row]) -> list[tuple[int, Row]]:
 
 def same_kernel_as(row: Row, others: list[Row]) -> Row | None:
     kernels = _main_kernels(row)
-    if not kernels or min(map(len, kernels)) < _TELLING_NAME:
+    if not kernels or not all(map(is_telling_name, kernels)):
         return None
     return next(
         (other for other in others if other["backend"] != row["backend"] and _main_kernels(other) == kernels), None
     )
+
+
+def is_telling_name(kernel: str) -> bool:
+    return len(kernel) >= _TELLING_NAME
 
 
 def _ties(faster: Row, slower: Row) -> bool:

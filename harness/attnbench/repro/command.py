@@ -52,7 +52,7 @@ def case_values(row: Row) -> dict[str, Any]:
     values = {}
     for name, parse in AXES.items():
         if row[name] is not None:
-            with located(f"row {row['number']}, column {name}"):
+            with located(_place(row, name)):
                 values[name] = parse(row[name])
     return values
 
@@ -63,4 +63,9 @@ def json_cell(row: Row, column: str) -> dict[str, Any]:
             return value
     except (ValueError, RecursionError):
         pass
-    raise InputError(f"row {row['number']}, column {column}: it is not a JSON object. Mend or empty that cell.")
+    raise InputError(f"{_place(row, column)}: it is not a JSON object. Mend or empty that cell.")
+
+
+def _place(row: Row, column: str) -> str:
+    """Only a row that was read from a file has a number."""
+    return f"row {row['number']}, column {column}" if "number" in row else f"column {column}"
