@@ -9,10 +9,8 @@ from rich.table import Table
 from attnbench.grouping import grouped
 from attnbench.presentation.ranking import ranked, same_kernel_as
 from attnbench.presentation.terminal import plain_table, show
-from attnbench.presentation.wording import case_title, figure, row_label
+from attnbench.presentation.wording import case_title, clock_name, figure, row_label
 from attnbench.results.columns import Row, split_list
-
-_CLOCKS = {"cupti": "device time", "host": "host time"}
 
 
 def print_tables(out: Console, rows: list[Row]) -> None:
@@ -21,7 +19,7 @@ def print_tables(out: Console, rows: list[Row]) -> None:
         timed = [row for row in case_rows if row["status"] == "ok"]
         for timer, comparable in grouped(timed, lambda row: row["timer"]).items():
             first = comparable[0]
-            out.print(f"{_CLOCKS.get(timer, timer)}, {first['load']}, {first['cache']} cache", style="dim")
+            out.print(f"{clock_name(timer)}, {first['load']}, {first['cache']} cache", style="dim")
             show(out, _table(comparable))
             for backend, variants in grouped(comparable, lambda row: row["backend"]).items():
                 if sum(row["backend"] == backend for row in case_rows) > 1:

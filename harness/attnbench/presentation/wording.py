@@ -2,6 +2,8 @@
 
 from attnbench.results.columns import Row
 
+_CLOCKS = {"cupti": "device time", "host": "host time"}
+
 
 def label(backend: str, variant: str) -> str:
     return backend if variant == "default" else f"{backend} [{variant}]"
@@ -32,6 +34,10 @@ def case_title(case: Row) -> str:
         case["logit_gain"] != 1 and f"logits x{case['logit_gain']:g}",
     ]
     return ", ".join(part for part in parts if part)
+
+
+def clock_name(timer: str) -> str:
+    return _CLOCKS.get(timer, timer)
 
 
 def figure(value: float | None, digits: int = 3) -> str:

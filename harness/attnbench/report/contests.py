@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from attnbench.grouping import grouped
 from attnbench.presentation.ranking import ranked
+from attnbench.presentation.wording import clock_name
 from attnbench.results.columns import Row
 from attnbench.results.standing import is_timed
-
-_CLOCKS = {"cupti": "device time", "host": "host time"}
 
 
 class Conditions(NamedTuple):
@@ -19,7 +18,7 @@ class Conditions(NamedTuple):
     cache: str | None
 
     def __str__(self) -> str:
-        clock = self.timer and _CLOCKS.get(self.timer, self.timer)
+        clock = self.timer and clock_name(self.timer)
         return ", ".join(filter(None, (self.device, clock, self.load, self.cache and f"{self.cache} cache")))
 
 
