@@ -45,10 +45,11 @@ def compare(
     too, at `.attrs["path"]`. Bad input raises ValueError.
     """
     from attnbench.api.conversion import frame, grid, selectors, wishes
-    from attnbench.coordinator.comparison import Comparison, check_output
+    from attnbench.coordinator.comparison import Comparison
     from attnbench.places import new_run_path
     from attnbench.planning.request import Request
     from attnbench.planning.sources import Source
+    from attnbench.results.destination import check_output
 
     with _as_value_error():
         request = Request(

@@ -7,7 +7,7 @@ from pathlib import Path
 from attnbench.case import properties
 from attnbench.cli import INTERRUPTED
 from attnbench.cluster import Unfinished
-from attnbench.coordinator.comparison import Comparison, check_output
+from attnbench.coordinator.comparison import Comparison
 from attnbench.errors import InputError
 from attnbench.gates import verdict
 from attnbench.places import new_run_path
@@ -17,6 +17,7 @@ from attnbench.presentation.terminal import console
 from attnbench.presentation.verdict import print_verdict
 from attnbench.presentation.wording import case_title, count_of
 from attnbench.results.columns import Row, plain_text
+from attnbench.results.destination import check_output
 from attnbench.results.store import SaveError
 
 _GATES_NEED_ALL = "gates judge all cases, not a shard. Merge the shards, then --resume that file without --shard."

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from attnbench.cluster.agreement import Entry, different_runs, require_same_plan, require_same_software
-from attnbench.coordinator.comparison import check_output
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
 from attnbench.places import log_folder_of
@@ -14,6 +13,7 @@ from attnbench.planning.shares import card_of, split_cases
 from attnbench.presentation.wording import case_title, count_of, row_label
 from attnbench.results.cells import columns_of, csv_lines, to_cell
 from attnbench.results.columns import COLUMNS, Row, key_of
+from attnbench.results.destination import check_output
 from attnbench.results.reader import read_rows
 from attnbench.results.stamps import NO_STAMP, is_in_shard, is_leftover
 from attnbench.results.store import claim, replace_file

@@ -1,7 +1,6 @@
 """One comparison, from a request to its rows, on one device or several."""
 
 import contextlib
-import os
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -19,7 +18,6 @@ from attnbench.coordinator.workers import Workers
 from attnbench.devices import find_devices
 from attnbench.devices.base import Device
 from attnbench.environments.choice import assign, provide
-from attnbench.errors import InputError
 from attnbench.places import log_folder_of
 from attnbench.planning.backends import Backend
 from attnbench.planning.plan import Job, make_plan
@@ -165,15 +163,3 @@ def _side_by_side(
         except BaseException:
             stop()
             raise
-
-
-def check_output(out: Path | None, resume: bool, overwrite: bool) -> None:
-    if resume and overwrite:
-        raise InputError("--resume keeps the file and --overwrite replaces it. Choose one.")
-    if out is None:
-        if resume:
-            raise InputError("--resume needs the file to finish. Add --out FILE.csv.")
-    elif out.suffix.lower() != ".csv" or len(os.fsencode(out.name)) > 200 or os.path.isdir(out):  # noqa: PTH112
-        raise InputError(f"--out {out}: give a file name of at most 200 characters that ends in .csv.")
-    elif os.path.exists(out) and not (resume or overwrite):  # noqa: PTH110
-        raise InputError(f"{out} exists. Add --resume to finish it, or --overwrite to replace it.")
