@@ -26,14 +26,20 @@ def split_at_stop_gradient(layout: str) -> Callable[[Prepare[Options]], Prepare[
         def prepare_both(case: Case, /, *args: Options.args, **options: Options.kwargs) -> Kernel:
             if not case.stop_gradient:
                 return prepare(case, *args, **options)
-            prefix = case.mask._closed_prefix()
-            head = prepare(_part(case, 0, prefix), *args, **options)
-            tail = prepare(_part(case, prefix, case.seq), *args, **options)
-            return _joined(head, tail, prefix, layout.index("S"), case.lse)
+            prefix, rest = parts_of(case)
+            head = prepare(prefix, *args, **options)
+            tail = prepare(rest, *args, **options)
+            return _joined(head, tail, prefix.seq, layout.index("S"), case.lse)
 
         return prepare_both
 
     return decorate
+
+
+def parts_of(case: Case) -> tuple[Case, Case]:
+    """The case of the prefix rows, and that of the others."""
+    prefix = case.mask._closed_prefix()
+    return _part(case, 0, prefix), _part(case, prefix, case.seq)
 
 
 def _part(case: Case, start: int, end: int) -> Case:

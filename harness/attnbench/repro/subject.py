@@ -16,7 +16,7 @@ from attnbench.repro.shadowing import import_path_of, shadowing_doubts
 from attnbench.repro.source.files import read_source, with_neighbours
 from attnbench.repro.source.syntax import module_bindings
 from attnbench.results.columns import Row
-from attnbench.stop_gradient import _part
+from attnbench.stop_gradient import parts_of
 from attnbench.tensors import LAYOUTS
 
 
@@ -51,8 +51,7 @@ class Subject:
     @property
     def parts(self) -> tuple[Case, Case]:
         """What `prepare` gets in place of a case with a stop-gradient."""
-        prefix = self.case.mask._closed_prefix()
-        return _part(self.case, 0, prefix), _part(self.case, prefix, self.case.seq)
+        return parts_of(self.case)
 
     def doubts(self) -> Iterator[str]:
         if self.is_edited:
