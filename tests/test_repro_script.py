@@ -203,7 +203,7 @@ def test_text_stays_text(scripts):
 
 def test_every_built_in_has_a_short_script_with_no_undefined_name(box):
     for name, path in builtin_backends().items():
-        features = select_backends([name])[0].source.declared("FEATURES", ())
+        features = select_backends([name])[0].source.declared("FEATURES") or ()
         hard = ROBOT if "stop_gradient" in features else {"mask": "window:4", "phase": "bwd"}
         hard = hard | {feature: value for feature, value in ALL_FEATURES.items() if feature in features}
         for number, case in enumerate([{"mask": "causal", "dtype": "float16"}, hard]):

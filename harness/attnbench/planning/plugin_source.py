@@ -55,14 +55,14 @@ class PluginSource:
     def description(self) -> str:
         return (ast.get_docstring(self._syntax) or "").partition("\n")[0]
 
-    def declared(self, name: str, default: Any = None) -> Any:
+    def declared(self, name: str) -> Any:
         """A module-level constant, if it is written as a literal."""
         for node in self._syntax.body:
             targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", None)]
             if any(isinstance(target, ast.Name) and target.id == name for target in targets):
                 with contextlib.suppress(ValueError, TypeError, AttributeError):
                     return ast.literal_eval(node.value)  # type: ignore[attr-defined]
-        return default
+        return None
 
     def defines(self, name: str) -> bool:
         with contextlib.suppress(SyntaxError, ValueError):

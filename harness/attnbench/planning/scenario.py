@@ -41,7 +41,6 @@ _TYPE_NAMES = {
 class Scenario:
     name: str
     source: str = ""
-    description: str = ""
     grids: list[Grid] = field(default_factory=lambda: [{}])
     backends: list[str] = field(default_factory=list)
     baseline: str | None = None
@@ -81,7 +80,6 @@ def read_scenario(path: Path) -> Scenario:
         return Scenario(
             name=path.stem,
             source=str(path),
-            description=top.get("description", ""),
             grids=cases or [shared],
             backends=[_beside(name, path.parent) for _, name in _entries(top, "backends", str)],
             baseline=top.get("baseline"),
