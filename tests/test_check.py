@@ -3,6 +3,8 @@
 import re
 import shlex
 
+import pytest
+
 from support import ROOT
 
 QUICK = ("--device", "cpu", "--batch", "1", "--heads", "2", "--head-dim", "16")
@@ -60,6 +62,15 @@ def test_a_backend_that_cannot_run_has_not_passed(box):
     outcome = box.run("check", *box.plugin("missing", "import absent"), *QUICK)
     assert outcome.code == 1
     assert "No module named 'absent'" in outcome.out
+
+
+@pytest.mark.parametrize(("selector", "code"), [("gone", 1), ("backends/gone.py@old", 1), ("gon*", 0)])
+def test_beside_a_right_backend_one_that_cannot_run_fails_only_if_it_was_named(box, selector, code):
+    box.plugin("backends/gone", "import absent")
+    narrow = ("--seq", "8", "--kv-seq", "8", "--kv-heads", "2", "--dtype", "float32", "--phase", "fwd")
+    outcome = box.run("check", selector, *box.plugin("good"), *QUICK, *narrow)
+    assert outcome.code == code
+    assert re.findall(r"^(\w+)\S* passed no case", outcome.out, re.MULTILINE) == ["gone"] * code
 
 
 def test_a_backward_pass_that_cannot_import_is_a_failure(box):

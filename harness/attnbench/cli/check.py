@@ -5,6 +5,7 @@ from attnbench.conformance.examination import Examination
 from attnbench.conformance.printout import print_conformance
 from attnbench.places import log_folder_of, new_run_path
 from attnbench.planning.request import Request
+from attnbench.presentation.plain import print_line
 from attnbench.presentation.terminal import console
 from attnbench.repro.command import rerun_command
 
@@ -25,4 +26,8 @@ def run_check(request: Request) -> int:
         out.print(f"  {rerun_command(row)}", soft_wrap=True)
     passed, failed = examination.passed, len(examination.failures)
     out.print(f"\n{passed} passed, {failed} failed, {len(examination.jobs) - passed - failed} not run. Logs: {logs}")
-    return INTERRUPTED if interrupted else 1 if failed or not passed else 0
+    if interrupted:
+        return INTERRUPTED
+    for name in (without_a_pass := examination.named_without_a_pass):
+        print_line(out, f"{name} passed no case, so the check fails. Mend what is listed above, or leave it out.")
+    return 1 if failed or without_a_pass or not passed else 0

@@ -13,7 +13,7 @@ from attnbench.coordinator.run import Run
 from attnbench.coordinator.untimed import untimed_run
 from attnbench.devices import find_device
 from attnbench.environments.choice import assign, provide
-from attnbench.planning.backends import select_backends
+from attnbench.planning.backends import is_glob, select_backends
 from attnbench.planning.plan import Contender, Job, default_backends
 from attnbench.planning.request import Request
 from attnbench.planning.variants import Variant
@@ -29,6 +29,7 @@ class Examination:
         self._request = request
         self.device = find_device(request.device, request.gpu)
         self._backends = select_backends(request.backends) or default_backends(self.device)
+        self._named = select_backends(selector for selector in request.backends if not is_glob(selector))
         assign(self._backends, request.wishes)
         knows_mask = {backend: backend.source.defines("prepare") for backend in self._backends}
         topics_if = {
@@ -58,6 +59,12 @@ class Examination:
     @property
     def failures(self) -> list[Job]:
         return [job for job in self.jobs if job in self._rows and has_failed(self._rows[job])]
+
+    @property
+    def named_without_a_pass(self) -> list[str]:
+        """A glob or the default list takes in backends that cannot run here. One that was named is meant to run."""
+        passing = {job.backend.name for job in self.jobs if job in self._rows and self._rows[job]["status"] == "ok"}
+        return [backend.name for backend in self._named if backend.name not in passing]
 
     @property
     def outcomes(self) -> Outcomes:

@@ -76,6 +76,10 @@ def is_file(selector: str) -> bool:
     return _split_label(selector)[0].endswith(".py") or os.sep in selector
 
 
+def is_glob(selector: str) -> bool:
+    return not is_file(selector) and any(sign in selector for sign in "*?[")
+
+
 def _split_label(selector: str) -> tuple[str, str]:
     match = None if selector.endswith(".py") else re.fullmatch(r"(.+)@([\w.+-]+)", selector)
     return (match[1], match[2]) if match else (selector, "")
