@@ -5,6 +5,8 @@ import shlex
 
 import pytest
 
+from attnbench.conformance.suite import suite
+from attnbench.devices import find_device
 from support import ROOT
 
 QUICK = ("--device", "cpu", "--batch", "1", "--heads", "2", "--head-dim", "16")
@@ -22,6 +24,11 @@ def test_a_right_kernel_passes_every_topic_that_it_supports(box):
     assert found.pop("repeatable") == "yes"
     assert set(found.values()) == {"ok"}
     assert {"tile edges", "mask custom", "empty rows", "strided inputs", "large logits", "grouped heads"} <= set(found)
+
+
+def test_the_suite_keeps_its_custom_mask_after_a_change_of_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert {case.mask.function for case in suite({}, find_device("cpu"))["mask custom"]} == {"stripes"}
 
 
 def test_a_failure_is_shrunk_and_its_command_reproduces_it(box):

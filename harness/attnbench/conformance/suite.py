@@ -30,47 +30,49 @@ def _mask(spelling: str, name: str | None = None, **setting: list[Any]) -> Topic
     return Topic(name or f"mask {spelling.partition(':')[0]}", {"mask": [spelling]}, setting)
 
 
-TOPICS = (
-    Topic("basic", {}, _BOTH_MASKS),
-    *(Topic(dtype, {"dtype": [dtype]}) for dtype in ("float16", "bfloat16", "float32")),
-    Topic("TF32", {"dtype": ["float32"], "precision": ["tf32"]}, gpu_only=True),
-    Topic("tile edges", {"seq": [1, 65, 127, 129]}, _BOTH_MASKS),
-    Topic("head dims", {"head_dim": [40, 128, 256]}),
-    Topic("fewer queries than keys", {"seq": [128], "kv_seq": [384]}, _BOTH_MASKS),
-    Topic("one query", {"seq": [1], "kv_seq": [257]}, _BOTH_MASKS),
-    Topic("more queries than keys", {"seq": [256], "kv_seq": [128]}),
-    Topic("grouped heads", {"kv_heads": [2, 1]}),
-    Topic("strided inputs", {"memory_layout": ["bshd", "bhsd"]}),
-    Topic("large logits", {"logit_gain": [8.0, 32.0]}),
-    Topic("one key among many", {"kv_seq": [16384]}, {"batch": [1], "seq": [128]} | _BOTH_MASKS),
-    _mask("causal-top-left", seq=[128], kv_seq=[256]),
-    _mask("window:65"),
-    _mask("prefix-lm:70"),
-    _mask("documents:100:30"),
-    _mask("padding:256:100"),
-    _mask("prefix-action:196:3:20"),
-    _mask(f"custom:{os.path.relpath(Path(__file__).with_name('sample_mask.py'))}:stripes"),
-    Topic("empty rows", {"seq": [256], "kv_seq": [128], "mask": ["causal"]}),
-    _mask("gap:64", "empty rows"),
-    _mask("padding:256:0", "empty rows"),
-    Topic("custom scale", {"scale": [0.3]}),
-    Topic("value dimension", {"value_dim": [32]}),
-    Topic("softcap", {"softcap": [5.0]}),
-    Topic("ALiBi", {"alibi": [True]}),
-    Topic("log-sum-exp", {"lse": [True]}),
-    Topic("stop-gradient", {"stop_gradient": [True], "mask": ["prefix-lm:70"]}),
-    Topic(
-        "past 2^31 elements",
-        {"batch": [17], "heads": [8], "seq": [128], "kv_seq": [131072], "head_dim": [128], "phase": ["fwd"]},
-        gpu_only=True,
-    ),
-)
+def _topics() -> tuple[Topic, ...]:
+    """Made for each use, because the custom mask's path starts from the current folder."""
+    return (
+        Topic("basic", {}, _BOTH_MASKS),
+        *(Topic(dtype, {"dtype": [dtype]}) for dtype in ("float16", "bfloat16", "float32")),
+        Topic("TF32", {"dtype": ["float32"], "precision": ["tf32"]}, gpu_only=True),
+        Topic("tile edges", {"seq": [1, 65, 127, 129]}, _BOTH_MASKS),
+        Topic("head dims", {"head_dim": [40, 128, 256]}),
+        Topic("fewer queries than keys", {"seq": [128], "kv_seq": [384]}, _BOTH_MASKS),
+        Topic("one query", {"seq": [1], "kv_seq": [257]}, _BOTH_MASKS),
+        Topic("more queries than keys", {"seq": [256], "kv_seq": [128]}),
+        Topic("grouped heads", {"kv_heads": [2, 1]}),
+        Topic("strided inputs", {"memory_layout": ["bshd", "bhsd"]}),
+        Topic("large logits", {"logit_gain": [8.0, 32.0]}),
+        Topic("one key among many", {"kv_seq": [16384]}, {"batch": [1], "seq": [128]} | _BOTH_MASKS),
+        _mask("causal-top-left", seq=[128], kv_seq=[256]),
+        _mask("window:65"),
+        _mask("prefix-lm:70"),
+        _mask("documents:100:30"),
+        _mask("padding:256:100"),
+        _mask("prefix-action:196:3:20"),
+        _mask(f"custom:{os.path.relpath(Path(__file__).with_name('sample_mask.py'))}:stripes"),
+        Topic("empty rows", {"seq": [256], "kv_seq": [128], "mask": ["causal"]}),
+        _mask("gap:64", "empty rows"),
+        _mask("padding:256:0", "empty rows"),
+        Topic("custom scale", {"scale": [0.3]}),
+        Topic("value dimension", {"value_dim": [32]}),
+        Topic("softcap", {"softcap": [5.0]}),
+        Topic("ALiBi", {"alibi": [True]}),
+        Topic("log-sum-exp", {"lse": [True]}),
+        Topic("stop-gradient", {"stop_gradient": [True], "mask": ["prefix-lm:70"]}),
+        Topic(
+            "past 2^31 elements",
+            {"batch": [17], "heads": [8], "seq": [128], "kv_seq": [131072], "head_dim": [128], "phase": ["fwd"]},
+            gpu_only=True,
+        ),
+    )
 
 
 def suite(overrides: Grid, device: Device) -> dict[str, list[Case]]:
     """The cases of each topic."""
     topics: dict[str, list[Case]] = {}
-    for topic in TOPICS:
+    for topic in _topics():
         about = {name: [v for v in values if v in overrides.get(name, values)] for name, values in topic.about.items()}
         if topic.gpu_only and device.kind == "cpu":
             continue
