@@ -7,11 +7,11 @@ import hashlib
 import os
 import symtable
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, AnyStr
+from typing import Any
 
 from attnbench.errors import InputError
+from attnbench.imports import imported_by, parsed, with_imports
 from attnbench.places import INSTALL_FOLDERS
 
 
@@ -81,42 +81,11 @@ class PluginSource:
         return None if signature.kwarg else {argument.arg: _listed(argument.annotation) for argument in named}
 
 
-def with_imports(
-    main: Path, read: Callable[[Path], AnyStr], files_of: Callable[[str], list[Path]]
-) -> dict[Path, AnyStr]:
-    """The source of `main`, then that of the files behind each name that it or they import."""
-    sources: dict[Path, AnyStr] = {}
-    pending = [main]
-    while pending:  # stored digests depend on the order of this walk
-        if (path := pending.pop()) not in sources:
-            sources[path] = read(path)
-            pending += [file for name in sorted(imported_by(parsed(sources[path]))) for file in files_of(name)]
-    return sources
-
-
 def _read(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
-
-
-def parsed(source: bytes | str) -> ast.Module:
-    try:
-        return ast.parse(source)
-    except (SyntaxError, ValueError):  # whatever runs it reports that, with its line
-        return ast.Module([], [])
-
-
-def imported_by(syntax: ast.AST) -> list[str]:
-    """Top-level names, each once, in the order in which they are met."""
-    names = []
-    for node in ast.walk(syntax):
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names.append(node.module)
-    return list(dict.fromkeys(name.partition(".")[0] for name in names))
 
 
 def _listed(annotation: ast.expr | None) -> tuple[Any, ...] | None:

@@ -9,7 +9,7 @@ import tokenize
 from collections.abc import Iterable
 
 from attnbench.grouping import grouped
-from attnbench.planning.plugin_source import imported_by
+from attnbench.imports import imported_by
 from attnbench.results.columns import plain_text
 
 WIDTH = 120

@@ -4,9 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from attnbench.planning.plugin_source import imported_by, parsed
+from attnbench.imports import imported_by, neighbour, parsed
 from attnbench.repro.command import json_cell
-from attnbench.repro.source.files import neighbour
 from attnbench.results.columns import Row
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from attnbench.case import Case
 from attnbench.errors import InputError
 from attnbench.frameworks import FRAMEWORKS
+from attnbench.imports import parsed
 from attnbench.masks.custom import Custom
 from attnbench.planning.axes import checked_case
-from attnbench.planning.plugin_source import parsed
 from attnbench.repro.command import backend_name, case_values, device_of, json_cell
 from attnbench.repro.lookup import backend_of
 from attnbench.repro.shadowing import import_path_of, shadowing_doubts

@@ -4,7 +4,7 @@ import ast
 import builtins
 from pathlib import Path
 
-from attnbench.planning.plugin_source import imported_by
+from attnbench.imports import imported_by
 from attnbench.repro.source.files import beside, read_source
 from attnbench.repro.source.syntax import Unsure, assigned_name, bindings, load, module_bindings, reads, rewrite
 

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from attnbench.errors import InputError
-from attnbench.places import INSTALL_FOLDERS
-from attnbench.planning.plugin_source import with_imports
+from attnbench.imports import neighbour, python_files, with_imports
 
 
 def read_source(path: Path) -> str:
@@ -16,15 +15,6 @@ def read_source(path: Path) -> str:
         return importlib.util.decode_source(path.read_bytes())
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"cannot read {path}: {error}. Mend that file.") from None
-
-
-def neighbour(main: Path, name: str) -> Path | None:
-    """The module or package of that name beside it, whether or not `import name` finds another first."""
-    if main.parent.name in INSTALL_FOLDERS:  # its neighbours are libraries
-        return None
-    if name == main.stem or name in sys.stdlib_module_names or name == "attnbench":
-        return None
-    return next((path for path in (main.parent / f"{name}.py", main.parent / name) if path.exists()), None)
 
 
 def beside(main: Path, name: str, import_path: Sequence[Path]) -> Path | None:
@@ -43,9 +33,4 @@ def beside(main: Path, name: str, import_path: Sequence[Path]) -> Path | None:
 
 
 def with_neighbours(main: Path, import_path: Sequence[Path]) -> dict[Path, str]:
-    def files_of(name: str) -> list[Path]:
-        if not (found := beside(main, name, import_path)):
-            return []
-        return sorted(found.rglob("*.py")) if found.is_dir() else [found] * (found.suffix == ".py")
-
-    return with_imports(main, read_source, files_of)
+    return with_imports(main, read_source, lambda name: python_files(beside(main, name, import_path)))
