@@ -60,6 +60,22 @@ def test_custom_mask_is_the_users_function_and_its_id_follows_the_source(tmp_pat
     assert case.id == before != make_case(heads=2, seq=2, kv_seq=3, mask=f"custom:{file}:odd").id
 
 
+def test_a_custom_mask_that_imports_no_neighbour_keeps_its_stored_id(box):
+    box.write("mine.py", "import math\ndef near(b, h, i, j): return i - j < 2")
+    box.write("not_imported.py", "WIDTH = 2")
+    assert make_case(mask=f"custom:{box.folder}/mine.py:near").id == "c277207f6b7ec"
+
+
+def test_a_custom_masks_id_follows_the_code_that_it_imports_from_beside_it(box):
+    def id_in(folder, width):
+        box.write(f"{folder}/mine.py", "from helper import WIDTH\ndef near(b, h, i, j): return i - j < WIDTH")
+        box.write(f"{folder}/helper.py", "from kit.sizes import WIDTH")
+        box.write(f"{folder}/kit/sizes.py", f"WIDTH = {width}")
+        return make_case(mask=f"custom:{box.folder / folder}/mine.py:near").id
+
+    assert id_in("here", "2") == id_in("moved", "2  # keys") != id_in("here", "3")
+
+
 @given(st.integers(1, 6), st.integers(1, 6), st.sampled_from(["none", "causal", "causal-top-left", "window:2"]))
 def test_a_flag_is_offered_only_where_it_gives_the_same_matrix(seq, kv_seq, spelling):
     i, j = np.ix_(range(seq), range(kv_seq))

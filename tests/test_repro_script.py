@@ -31,7 +31,7 @@ for script in sys.argv[1:]:
             print(traceback.format_exc())
     printed[script] = out.getvalue()
     sys.path[:] = path
-    for name in ("_plugin", "_mask", "helper", "kit", "kit.core"):
+    for name in ("_plugin", "_mask", "helper", "sizes", "kit", "kit.core"):
         sys.modules.pop(name, None)
     if "torch" in sys.modules:
         sys.modules["torch"].set_grad_enabled(True)
@@ -40,6 +40,8 @@ print(json.dumps(printed))
 """
 FILES = {
     "masks.py": STRIPED,
+    "near.py": "from sizes import WIDTH\ndef near(b, h, i, j):\n    return abs(i - j) < WIDTH\n",
+    "sizes.py": "WIDTH = 3\n",
     "helper.py": RIGHT_NUMPY.replace("run = attention", ""),
     "kit/__init__.py": "from .core import attention\n",
     "kit/core.py": RIGHT_NUMPY,
@@ -106,6 +108,11 @@ RIGHT = {
     "whole-mask": (DECLARED + MASKED + "def prepare(case):\n    assert case.mask.per_head and not case.mask.per_batch\n"
                    "    return lambda *x: globals()['masked'](*x, attnbench.dense_mask(case))",
                    {"mask": "custom:masks.py:striped"}),
+    "mask-neighbour": (DECLARED + MASKED + "def prepare(case):\n"
+                       "    return lambda *x: masked(*x, attnbench.dense_mask(case))", {"mask": "custom:near.py:near"}),
+    "whole-mask-neighbour": (DECLARED + MASKED + "def prepare(case):\n"
+                             "    return lambda *x: globals()['masked'](*x, attnbench.dense_mask(case))",
+                             {"mask": "custom:near.py:near"}),
     "whole-robot": (builtin_backends()["torch-naive"].read_text() + "\nHERE = __file__\n", ROBOT),
 }  # fmt: skip
 WRONG = {"status": "wrong"}

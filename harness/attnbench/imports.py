@@ -1,6 +1,7 @@
 """Following the imports of a user's file without running it. Workers do so too, with the standard library alone."""
 
 import ast
+import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -18,8 +19,13 @@ def with_imports(
     while pending:  # stored digests depend on the order of this walk
         if (path := pending.pop()) not in sources:
             sources[path] = read(path)
-            pending += [file for name in sorted(imported_by(parsed(sources[path]))) for file in files_of(name)]
+            pending += [file for name in _sorted_imports(sources[path]) for file in files_of(name)]
     return sources
+
+
+@functools.cache  # a mask's files are walked for each of its cases
+def _sorted_imports(source: bytes | str) -> tuple[str, ...]:
+    return tuple(sorted(imported_by(parsed(source))))
 
 
 def neighbour(main: Path, name: str) -> Path | None:
@@ -35,7 +41,8 @@ def python_files(module: Path | None) -> list[Path]:
     """Of a module, or of a whole package."""
     if not module:
         return []
-    return [file for file in (sorted(module.rglob("*.py")) if module.is_dir() else [module]) if file.suffix == ".py"]
+    files = sorted(module.rglob("*.py")) if module.is_dir() else [module]
+    return [file for file in files if file.suffix == ".py" and file.is_file()]
 
 
 def parsed(source: bytes | str) -> ast.Module:

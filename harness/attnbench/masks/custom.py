@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.errors import InputError, unknown
+from attnbench.imports import neighbour, parsed, python_files, with_imports
 from attnbench.masks.base import Mask
 
 
@@ -87,15 +88,28 @@ def _namespace(file: str) -> dict[str, Any]:
 
 
 def _read(file: str) -> tuple[ast.Module, str]:
+    """Its syntax, and the digests of its code and of the modules beside it that it imports."""
+    main = Path(file)
+    sources = with_imports(main, _bytes_of, lambda name: python_files(neighbour(main, name)))
     try:
-        return _parsed(Path(file).read_bytes())
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror}. Check the path.") from None
+        syntax = _syntax_of(sources[main])
     except (SyntaxError, ValueError) as error:
         raise InputError(f"{file} is not valid Python: {error}.") from None
+    return syntax, "+".join(map(_digest_of, sources.values()))
+
+
+def _bytes_of(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
 
 
 @functools.cache
-def _parsed(source: bytes) -> tuple[ast.Module, str]:
-    syntax = ast.parse(source, "the file")
-    return syntax, hashlib.sha256(ast.unparse(syntax).encode()).hexdigest()
+def _syntax_of(source: bytes) -> ast.Module:
+    return ast.parse(source, "the file")
+
+
+@functools.cache
+def _digest_of(source: bytes) -> str:
+    return hashlib.sha256(ast.unparse(parsed(source)).encode()).hexdigest()

@@ -57,7 +57,7 @@ class Subject:
         if self.is_edited:
             yield f"{self.plugin.name} has changed since this row (another plugin_digest); the script has the new code"
         if isinstance(self.case.mask, Custom) and self.case.id != self.row["case_id"]:
-            yield f"{self.case.mask.file} has changed since this row; the script has the new code"
+            yield f"{self.case.mask.file}, or what it imports, has changed since this row; the script has the new code"
         if self.row["status"] in ("unsupported", "unavailable"):
             yield f"the row is {self.row['status']}, and the script tries the case all the same"
         if self.package:
