@@ -42,6 +42,9 @@ def test_merged_shards_are_the_whole_run_and_only_that_has_a_verdict(shards):
     assert resumed.code == 0
     assert (statuses(resumed.table), list(resumed.table.time_ms)) == (statuses(merged), list(merged.time_ms))
     assert (shards.folder / "all.html").exists()
+    assert (shards.folder / "all.verdict.json").exists()
+    assert shards.run("merge", "1.csv", "--partial", "--out", "all.csv", "--overwrite").code == 0
+    assert not (shards.folder / "all.verdict.json").exists()
 
 
 @pytest.mark.parametrize(

@@ -172,6 +172,12 @@ def test_gates_set_the_exit_status_and_survive_a_resume(box):
     assert "best right variant of tuned" in outcome.out
     assert len(outcome.table) == 6
 
+    ungated = ("--backend", "gated/base.py", "--seq", "16")
+    assert box.compare(*ungated, "--resume", "--seed", "1").code == 2
+    assert json.loads((box.folder / "out.verdict.json").read_text()) == verdict
+    assert box.compare(*ungated, "--overwrite").code == 0
+    assert not (box.folder / "out.verdict.json").exists()
+
 
 def test_resume_compares_again_when_the_baseline_has_changed(box):
     box.write("same.py", RIGHT_NUMPY)

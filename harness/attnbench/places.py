@@ -37,6 +37,10 @@ def log_folder_of(results: Path) -> Path:
     return results.with_suffix(".logs")
 
 
+def verdict_path_of(results: Path) -> Path:
+    return results.with_suffix(".verdict.json")
+
+
 def short_path(path: Path | str) -> str:
     """From the current folder if it lies within, so that a shared result file tells little about this machine."""
     full, here = Path(path), Path.cwd()

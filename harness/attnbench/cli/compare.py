@@ -10,7 +10,7 @@ from attnbench.cluster import Unfinished
 from attnbench.coordinator.comparison import Comparison
 from attnbench.errors import InputError
 from attnbench.gates import verdict
-from attnbench.places import new_run_path
+from attnbench.places import new_run_path, verdict_path_of
 from attnbench.presentation.progress import say
 from attnbench.presentation.tables import print_tables
 from attnbench.presentation.terminal import console
@@ -85,7 +85,7 @@ def _write_report(rows: list[Row], path: Path) -> None:
 def _judge_gates(comparison: Comparison, rows: list[Row], path: Path) -> bool:
     found = verdict(comparison.scenario.gates, rows, str(comparison.plan.baseline))
     print_verdict(console(), found)
-    verdict_path = path.with_suffix(".verdict.json")
+    verdict_path = verdict_path_of(path)
     try:
         verdict_path.write_text(json.dumps(found, indent=1) + "\n")
     except OSError as error:

@@ -16,7 +16,7 @@ from attnbench.results.columns import COLUMNS, Row, key_of
 from attnbench.results.destination import check_output
 from attnbench.results.reader import read_rows
 from attnbench.results.stamps import NO_STAMP, is_in_shard, is_leftover
-from attnbench.results.store import claim, replace_file
+from attnbench.results.store import claim, drop_verdict, replace_file
 
 Shards = dict[int, list[Entry]]
 
@@ -140,6 +140,7 @@ def _write(out: Path, rows: list[Row]) -> None:
     try:
         with claim(out, logs) if logs.is_dir() else contextlib.nullcontext():  # a run may be writing it
             out.parent.mkdir(parents=True, exist_ok=True)
+            drop_verdict(out)
             replace_file(out, csv_lines(rows, columns_of(rows)))
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}. Choose another --out.") from None

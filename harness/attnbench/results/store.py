@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from attnbench.errors import InputError
+from attnbench.places import verdict_path_of
 from attnbench.results.cells import columns_of, csv_lines, row_line
 from attnbench.results.columns import Row, key_of
 
@@ -57,6 +58,7 @@ class Store:
         with self._saving():
             if self._found and not self._written:
                 self._keep_original()
+            drop_verdict(self.path)
             replace_file(self.path, csv_lines(self.rows.values(), self._columns))
         self._written = True
 
@@ -77,6 +79,15 @@ class Store:
             raise SaveError(
                 f"cannot write {self.path}: {error.strerror}. Its rows so far are intact: make room, then add --resume."
             ) from None
+
+
+def drop_verdict(results: Path) -> None:
+    """Call it just before the rows change, so that a verdict never stands beside rows that it did not judge."""
+    if (path := verdict_path_of(results)).is_file():
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            raise SaveError(f"cannot remove the old {path}: {error.strerror}. Choose another --out.") from None
 
 
 def replace_file(path: Path, chunks: Iterable[bytes]) -> None:
