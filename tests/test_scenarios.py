@@ -174,6 +174,8 @@ def test_gates_set_the_exit_status_and_survive_a_resume(box):
 
     ungated = ("--backend", "gated/base.py", "--seq", "16")
     assert box.compare(*ungated, "--resume", "--seed", "1").code == 2
+    assert box.compare(*ungated, "--overwrite", env=box.env | {"ATTNBENCH_JOBS": "many"}).code == 2
+    assert len(outcome.table) == 6
     assert json.loads((box.folder / "out.verdict.json").read_text()) == verdict
     assert box.compare(*ungated, "--overwrite").code == 0
     assert not (box.folder / "out.verdict.json").exists()

@@ -27,13 +27,20 @@ class Settings:
     stamp: Row = field(default_factory=dict)  # the shard's columns
     log_prefix: str = ""  # where several devices share the folder
 
+    def __post_init__(self) -> None:
+        _given_jobs()  # a bad value is refused before --overwrite empties the file
+
     @property
     def jobs(self) -> int:
         """How many workers may import or compile at once."""
-        given = os.environ.get("ATTNBENCH_JOBS", "").strip()
-        if given and not (given.isdecimal() and int(given)):
-            raise InputError(f"ATTNBENCH_JOBS is {given!r}. Set it to a whole number above 0, or unset it.")
-        return int(given or len(self.device.cores))
+        return _given_jobs() or len(self.device.cores)
+
+
+def _given_jobs() -> int | None:
+    given = os.environ.get("ATTNBENCH_JOBS", "").strip()
+    if given and not (given.isdecimal() and int(given)):
+        raise InputError(f"ATTNBENCH_JOBS is {given!r}. Set it to a whole number above 0, or unset it.")
+    return int(given) if given else None
 
 
 def conditions(load: str, cache: str | None, device: Device) -> tuple[str, str]:
