@@ -99,6 +99,18 @@ def test_only_a_missing_row_that_was_ok_is_a_regression(diff):
     assert (outcome.exit_code, "1 missing" in outcome.stdout) == (1, True)
 
 
+def test_a_variant_under_another_name_is_matched_by_its_options_if_that_is_unambiguous(diff):
+    big, large, spelt_out = (make_row(variant=name, options='{"block": 2}') for name in ("big", "large", "block=2"))
+    out = diff([big], [spelt_out]).stdout
+    assert "variant: big -> block=2" in out
+    assert "No regression: 1 same" in out
+    assert "1 missing, 1 same" in diff([big, spelt_out], [spelt_out]).stdout
+    other_options = spelt_out | {"options": '{"block": 4}'}
+    for old, new in (([big, large], spelt_out), ([big], other_options), ([make_row(variant="eager")], make_row())):
+        with pytest.raises(InputError, match="no row in common"):
+            diff(old, [new])
+
+
 def test_it_shows_what_changed(diff):
     old = make_row(versions="cudnn=9 torch=2.1", kernels="fast_kernel", kernel_ms="1", plugin_digest="p1")
     new = make_row(ms=2.0, versions="cudnn=9 torch=2.2", kernels="slow_kernel", kernel_ms="2", plugin_digest="p2")

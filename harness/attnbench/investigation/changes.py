@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
 from attnbench.investigation.selection import card, spelling
-from attnbench.results.columns import Row, key_of
+from attnbench.results.columns import KEY, Row, key_of
 from attnbench.results.standing import is_timed, latest
 
 REGRESSIONS = ("slower", "now fails", "missing")
 VERDICTS = (*REGRESSIONS, "faster", "same", "now ok", "new", "never ok")
 _FORCE = "Add --force to compare them all the same."
+_KEY_BY_OPTIONS = tuple("options" if name == "variant" else name for name in KEY)
+
+Key = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,8 @@ def without_repeats(rows: list[Row]) -> list[Row]:
 
 def compare_runs(old: list[Row], new: list[Row], threshold: float, force: bool) -> list[Change]:
     """Each side has one row for a key on a kind of card."""
-    old_keys, new_keys = grouped(old, key_of), grouped(new, key_of)
+    former = _former_keys(old, new)
+    old_keys, new_keys = grouped(old, key_of), grouped(new, lambda row: former.get(key_of(row), key_of(row)))
     if not old_keys.keys() & new_keys.keys():
         raise InputError(f"the files have no row in common: {_mismatch(old, new)}")
     changes = []
@@ -61,6 +65,19 @@ def compare_runs(old: list[Row], new: list[Row], threshold: float, force: bool) 
     if not any(change.ratio or change.verdict in REGRESSIONS for change in changes):
         raise InputError("no row is ok in both files, so no time was compared. Give an OLD file with ok rows.")
     return changes
+
+
+def _former_keys(old: list[Row], new: list[Row]) -> dict[Key, Key]:
+    """By the new key, for variants that differ only in name: `--option`, as in `repro`'s command, gives none."""
+    before, after = _unmatched_by_options(old, new), _unmatched_by_options(new, old)
+    pairs = [(before[alike], after[alike]) for alike in before if alike in after]
+    return {now[0]: then[0] for then, now in pairs if len(then) == len(now) == 1}
+
+
+def _unmatched_by_options(rows: list[Row], others: list[Row]) -> dict[Key, list[Key]]:
+    matched = set(map(key_of, others))
+    left = {key_of(row): row for row in rows if row["options"] and key_of(row) not in matched}
+    return grouped(left, lambda key: tuple(left[key][name] for name in _KEY_BY_OPTIONS))
 
 
 def _matches(old: list[Row], new: list[Row], force: bool) -> list[tuple[Row | None, Row | None]]:

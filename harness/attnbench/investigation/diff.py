@@ -15,7 +15,7 @@ from attnbench.presentation.wording import case_title, count_of, figure
 from attnbench.results.columns import Row, split_list
 from attnbench.results.standing import is_timed
 
-_SETTINGS = ("timer", "driver", "plugin_digest", "options", "environment", "mask_path", "detail", "seed")
+_SETTINGS = ("timer", "driver", "plugin_digest", "variant", "options", "environment", "mask_path", "detail", "seed")
 _MOST_KERNELS = 3
 _HOST_SLOWDOWN = 1.5  # queued_ms has no interval, and moves by a third between honest runs
 
