@@ -91,6 +91,12 @@ def test_choosing_a_row(box):
         invoke("repro", path, "--row", "0")
 
 
+def test_a_variant_may_be_spelt_as_in_a_table(box):
+    row = row_of(box, "mine", RIGHT_NUMPY, {}, {"variant": "tile=[1,2]"})
+    for backend in ("mine", row["plugin"]):
+        assert repro(box, row, f"{backend} [tile=[1,2]]").stdout == repro(box, row).stdout != ""
+
+
 def test_out_replaces_no_file(box):
     row = row_of(box, "mine", RIGHT_NUMPY, {})
     with pytest.raises(InputError, match="exists"):

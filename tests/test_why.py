@@ -150,6 +150,7 @@ VARIANTS = [make_row("a", 4.0, variant="x=1"), make_row("a", 2.0, variant="x=2")
 def test_variants(why):
     assert "a:x=1 takes 2.00× the device time of a:x=2" in why(VARIANTS, "a:x=1", "a:x=2")
     assert "a:x=1 takes 4.00× the device time of b:only" in why(VARIANTS, "a:x=1", "b")
+    assert why(VARIANTS, "a [x=1]", "b [only]") == why(VARIANTS, "a:x=1", "b")
 
 
 @pytest.mark.parametrize(
@@ -157,6 +158,7 @@ def test_variants(why):
     [
         (("a", "b"), "Choose from: a:x=1, a:x=2"),
         (("a:x=3", "b"), "unknown variant of a"),
+        (("a [x=3]", "b"), "unknown variant of a"),
         (("c", "b"), "Choose from: a, b"),
         (("b", "b:only"), "both b:only"),
         (("a:x=1", "b", "--seq", "4k"), "Choose from: 8"),

@@ -1,6 +1,7 @@
 """Finding the rows that the user means."""
 
 import contextlib
+import re
 import shlex
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from attnbench.planning.axes import Grid, flag
 from attnbench.results.columns import Row
 from attnbench.results.reader import read_rows
 from attnbench.results.standing import completed
+
+_LABEL = re.compile(r"([^:]+?) \[(.+)\]")
 
 
 def numbered_rows(path: Path) -> list[Row]:
@@ -30,7 +33,9 @@ def card(row: Row) -> str:
 
 
 def of_backend(rows: list[Row], given: str) -> list[Row]:
-    """`BACKEND:VARIANT`, or a backend alone for its default or only variant."""
+    """`BACKEND:VARIANT`, `BACKEND [VARIANT]` as tables have it, or a backend alone for its default or only variant."""
+    if not any(row["backend"] == given for row in rows) and (label := _LABEL.fullmatch(given)):
+        given = ":".join(label.groups())
     if exact := [row for row in rows if given in (spelling(row), f"{row['backend']}:{row['variant']}")]:
         return exact
     name, _, variant = given.partition(":")

@@ -15,7 +15,7 @@ from attnbench.repro.command import backend_name
 from attnbench.results.columns import Row
 
 _MOST_CHOICES = 30
-_FILE = re.compile(r"([^:]*\.py)(@[\w.+-]+)?(:.*)?")
+_FILE = re.compile(r"([^:]*\.py)(@[\w.+-]+)?(:.*| \[.*\])?")
 
 
 def choose(rows: list[Row], backend: str | None, number: int | None, case_id: str | None, grid: Grid) -> Row:
