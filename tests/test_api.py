@@ -97,6 +97,9 @@ LOCK = threading.Lock()
         (lambda: attnbench.compare(plain, seq=0), "seq: 0 is not"),
         (lambda: attnbench.compare(plain, seed=1.5), "whole number"),
         (lambda: attnbench.compare([lambda q, k, v: np.sin(q), lambda q, k, v: np.cos(q)]), "name='other'"),
+        (lambda: attnbench.compare(plain, gpu="z9000"), "z9000: found"),
+        (lambda: attnbench.check(plain, gpu="z9000"), "z9000: found"),
+        (lambda: attnbench.compare(plain, gpu=100), "give a string"),
         (lambda: attnbench.compare(3), "is no backend"),
         (lambda: attnbench.compare(lambda q, k, v: q), "which framework"),
         (lambda: attnbench.compare(lambda q, k, v: LOCK), "cannot be sent"),
@@ -107,6 +110,13 @@ LOCK = threading.Lock()
 def test_bad_input_is_a_value_error(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_all_variants_adds_the_optional_ones(box):
+    box.write("mine.py", RIGHT_NUMPY)
+    scenario = box.write("s.toml", 'variants = [{ backend = "mine", name = "extra", optional = true }]')
+    table = attnbench.compare("mine.py", scenario=scenario, all_variants=True, seq=8, **SHAPE)
+    assert list(table.variant) == ["extra"]
 
 
 def test_load_joins_files():

@@ -30,6 +30,8 @@ class Request:
     def __post_init__(self) -> None:
         if not isinstance(self.device, str | None):
             raise InputError(f"--device {self.device!r}: give a string, such as 'cuda:0'.")
+        if not isinstance(self.gpu, str | None):
+            raise InputError(f"--gpu {self.gpu!r}: give a string, such as 'h100'.")
         if not (isinstance(self.timeout_s, int | float) and 0 < self.timeout_s < math.inf):
             raise InputError(f"--timeout {self.timeout_s!r}: give a number of seconds above 0.")
         if not (isinstance(self.seed, int) and 0 <= self.seed <= 2**31):
