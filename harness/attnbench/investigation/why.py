@@ -31,7 +31,8 @@ def print_why(out: Console, a_rows: list[Row], b_rows: list[Row]) -> None:
     if passed_over:
         print_line(
             out,
-            f"Some rows are in the file more than once. Only the latest of each is used, leaving out {passed_over}.",
+            "Some rows are in the file more than once. "
+            f"Only the latest result of each is used, leaving out {passed_over}.",
         )
     if alone := len(a_rows) + len(b_rows) - 2 * len(pairs) - passed_over:
         print_line(out, f"Left out, for lack of a partner on the same case and card: {count_of(alone, 'row')}.")

@@ -28,7 +28,7 @@ def command(
         if repeats := len(rows) - len(runs[-1]):
             print_line(
                 console(stderr=True),
-                f"warning: {path} repeats rows. Only the latest of each is used, leaving out {repeats}.",
+                f"warning: {path} repeats rows. Only the latest result of each is used, leaving out {repeats}.",
             )
     changes = compare_runs(runs[0], runs[1], fraction, force)
     print_diff(console(), changes, fraction)
