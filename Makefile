@@ -1,6 +1,10 @@
 # make compare [GPU=h100] [SCENARIO=name] [ARGS="more options"] [PYTHON=python3]
 # make test [ARGS="pytest options"] [PYTHON=python3]
 # make test-slurm    installs Debian's Slurm if it is missing, and tests --slurm against a private one
+# make lint          runs ruff and mypy
+# make bench [GPU=h100] [ARGS="more options"]    times attnbench against running the same plugins by hand
+# make figures       draws the docs' figures from results/h100/
+# make flash-attn    builds FlashAttention 2 into .venv, which needs nvcc and over an hour
 #
 # With PYTHON=... nothing is installed. Without it, .venv is made from BOOTSTRAP and filled for the device that is here,
 # and a backend that cannot share it gets a cached environment.
