@@ -30,6 +30,7 @@ class Timing:
     def __init__(self, bound: BoundKernel, area: int, cold: bool, sustained: bool) -> None:
         self._bound, self._area, self._cold, self._sustained = bound, area, cold, sustained
         self._queue_length = 2
+        self._loaded_queues: list[float] = []
 
     def device_figures(self, timer: HostTimer) -> dict[str, Any]:
         samples = self._under_load(timer) if self._sustained else self._until_tight(timer, self._single)
@@ -49,20 +50,23 @@ class Timing:
         walls = self._host_ms(self._single, 1)
         if not self._is_confirmed(walls[0]):
             walls += self._host_ms(self._single, _clamp(_QUEUE_MS / walls[0], 3, 15) - 1)
-        self._queue_length = max(self._queue_length, _queue_length(statistics.median(walls)))
-        queues = [self._full_queue_ms()]
-        if not self._is_confirmed(queues[0]):
-            queues += self._host_ms(self._queue, 2)
-        queued_ms = statistics.median(queues)
+        queued_ms = statistics.median(self._queues_ms(statistics.median(walls)))
         cached = _looks_cached(queued_ms, self._times.low)
         return {"wall_ms": statistics.median(walls), "queued_ms": None if cached else queued_ms, "cached": cached}
+
+    def _queues_ms(self, wall_ms: float) -> list[float]:
+        if self._sustained:  # the later half of the heating: by now, the card has had time to recover
+            return self._loaded_queues[len(self._loaded_queues) // 2 :]
+        self._queue_length = _queue_length(wall_ms)
+        first = self._full_queue_ms()
+        return [first] if self._is_confirmed(first) else [first, *self._host_ms(self._queue, 2)]
 
     def _under_load(self, timer: HostTimer) -> list[Sample]:
         """Queues, unless one call fills a queue's time by itself, or the plugin answers repeated calls from a cache."""
         single_ms = min(sample.milliseconds for sample in self._sampled(timer, self._single, 3))
         hot = time.perf_counter() + _HEAT_UP_S
         while time.perf_counter() < hot:
-            self._full_queue_ms()
+            self._loaded_queues.append(self._full_queue_ms())
         if single_ms < _QUEUE_MS / _QUEUE_SLACK:
             samples = self._until_tight(timer, self._queue)
             if not _looks_cached(_estimate(samples).median, single_ms):
