@@ -28,6 +28,27 @@ def test_a_runs_profile_accounts_for_all_of_its_time(box):
     assert counts == {"reference.open": 2, "backend.load": 2, "reference.judge": 8}  # 2 cases, 2 backends, 2 input sets
 
 
+def test_a_backlog_is_shared_between_workers_and_rounds_without_losing_a_case(box):
+    slow_to_prepare = """
+        import os, time
+        def prepare(case):
+            os.path.exists(case.id) or time.sleep(0.2)
+            with open(case.id, "a") as file:
+                print(os.getpid(), file=file)
+            return attention
+        del run
+    """
+    lengths = ",".join(map(str, range(8, 35)))
+    arguments = (*box.plugin("slow", slow_to_prepare), "--heads", "1", "--head-dim", "8", "--seq", lengths)
+    table = box.compare(*arguments, env=box.env | {"ATTNBENCH_JOBS": "3"}).table
+    assert (list(table.seq), set(table.status)) == (list(range(8, 35)), {"ok"})
+    workers = [(box.folder / case_id).read_text().split() for case_id in table.case_id]
+    assert all(warmed == timed for warmed, timed in workers)
+    assert len({warmed for warmed, _ in workers}) > 1
+    requests = json.loads((box.folder / "out.logs/profile.json").read_text())["requests"]
+    assert requests["backend.forget"]["count"] == requests["backend.load"]["count"]  # each worker, after round 1 of 2
+
+
 def test_the_benchmarks_passes_add_up_to_a_ratio(box):
     def bench(name):
         command = [sys.executable, ROOT / "benchmarks/time_to_table.py", "--backend", "torch-sdpa", "--pass", name]

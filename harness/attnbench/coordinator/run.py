@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 from attnbench.case import Case, properties
@@ -41,12 +40,7 @@ class Run:
                 self._workers.start(backend)
 
         self._observer.activity("starting the workers")
-        with self._workers.profile.in_parallel(), ThreadPoolExecutor(self._settings.jobs) as threads:
-            try:
-                list(threads.map(start, filter(self._can_start, backends)))
-            except BaseException:
-                self._workers.kill_all()
-                raise
+        self._workers.in_parallel(start, filter(self._can_start, backends))
 
     def run(self, jobs: list[Job]) -> None:
         self._alone = False

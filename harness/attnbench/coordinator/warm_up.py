@@ -74,7 +74,7 @@ class WarmUp:
                 while self._finished:
                     self._on_done(*self._finished.popleft())
                 if len(busy) < self._cores and (behind := self._most_behind(busy)):
-                    self._add_lane(behind)
+                    self._add_lane(behind, is_extra=True)
                 time.sleep(_TICK_S)
         except BaseException:
             self._workers.kill_all()
@@ -97,9 +97,15 @@ class WarmUp:
         with contextlib.suppress(Failure):  # it is tried again, and reported, when a case needs it
             self._workers.ask_reference("close")
 
-    def _add_lane(self, backend: Backend) -> None:
+    def _add_lane(self, backend: Backend, is_extra: bool = False) -> None:
         lane = self._spare[backend].pop(0) if self._spare[backend] else None
-        self._launch(backend, lambda: self._drain(backend, lane))
+        self._launch(backend, lambda: self._drain(backend, lane or (self._start_extra(backend) if is_extra else None)))
+
+    def _start_extra(self, backend: Backend) -> Process | None:
+        """Before it takes a job, because the others may finish them all meanwhile, and a first job is a slow one."""
+        with contextlib.suppress(Failure), self._admitted(0):
+            return self._workers.start(backend)
+        return None
 
     def _drain(self, backend: Backend, lane: Process | None) -> None:
         while time.monotonic() < self._deadline:

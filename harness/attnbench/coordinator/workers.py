@@ -7,8 +7,10 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from attnbench.case import properties
 from attnbench.coordinator.process import Failure, Process
@@ -22,6 +24,8 @@ from attnbench.planning.plan import Job
 _LEAST_PATIENCE_S = 600  # for the harness's own work: importing a framework, computing a reference
 # The reference's products are small. BLAS threads would spin while a row is timed, and crawl on a busy machine.
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -125,10 +129,19 @@ class Workers:
                 lane.pause()
 
     def ask_all_lanes(self, method: str) -> None:
-        for backend in list(self.loaded):
-            for lane in self.lanes(backend):
-                with contextlib.suppress(Failure):
-                    lane.call(method, self.patience_s)
+        def ask(lane: Process) -> None:
+            with contextlib.suppress(Failure):
+                lane.call(method, self.patience_s)
+
+        self.in_parallel(ask, [lane for backend in list(self.loaded) for lane in self.lanes(backend)])
+
+    def in_parallel(self, work: Callable[[Item], None], items: Iterable[Item]) -> None:
+        with self.profile.in_parallel(), ThreadPoolExecutor(self.settings.jobs) as threads:
+            try:
+                list(threads.map(work, items))
+            except BaseException:
+                self.kill_all()
+                raise
 
     def stop_lanes(self, sparing: Backend | None = None) -> None:
         stopping = [lane for backend, lanes in self._lanes.items() if backend is not sparing for lane in lanes]

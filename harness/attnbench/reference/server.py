@@ -113,6 +113,7 @@ class Server(BaseServer):
             self._area = None
             area.close()
         self.end_job()
+        self.release_memory()  # a larger case cannot use these blocks, so a sweep would pile them up
 
     def release_memory(self) -> None:
         self._arrays.release_memory()
