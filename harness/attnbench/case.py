@@ -103,5 +103,9 @@ def flops(case: Case, visible_pairs: int) -> int:
     return visible_pairs * {"fwd": forward, "bwd": backward, "fwdbwd": forward + backward}[case.phase]
 
 
+def default_scale(head_dim: int) -> float:
+    return head_dim**-0.5
+
+
 def _derived(values: dict[str, Any]) -> dict[str, Any]:
-    return {"value_dim": values["head_dim"], "scale": values["head_dim"] ** -0.5}
+    return {"value_dim": values["head_dim"], "scale": default_scale(values["head_dim"])}

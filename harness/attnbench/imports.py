@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import AnyStr
 
+from attnbench.errors import InputError
 from attnbench.places import INSTALL_FOLDERS
 
 
@@ -43,6 +44,13 @@ def python_files(module: Path | None) -> list[Path]:
         return []
     files = sorted(module.rglob("*.py")) if module.is_dir() else [module]
     return [file for file in files if file.suffix == ".py" and file.is_file()]
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
 
 
 def parsed(source: bytes | str) -> ast.Module:

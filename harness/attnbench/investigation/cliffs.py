@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from attnbench.case import default_scale
 from attnbench.grouping import grouped
 from attnbench.investigation.kernels import main_kernel, short
 from attnbench.investigation.pairs import conditions, unit
@@ -18,7 +19,7 @@ _CLIFF = 0.75  # of the rate at the size before
 
 
 def _usual_scale(row: Row) -> float | None:
-    return None if row["scale"] == row["head_dim"] ** -0.5 else row["scale"]
+    return None if row["scale"] == default_scale(row["head_dim"]) else row["scale"]
 
 
 # The axis of a sweep, and the properties that move with it, each replaced by what stays fixed.

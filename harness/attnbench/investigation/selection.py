@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from attnbench.case import DEFAULTS
+from attnbench.case import DEFAULTS, default_scale
 from attnbench.errors import InputError, unknown
 from attnbench.masks import parse_mask
 from attnbench.planning.axes import Grid, flag
@@ -65,7 +65,7 @@ def of_cases(rows: list[Row], case_id: str | None, grid: Grid) -> list[Row]:
 
 def _has(row: Row, name: str, value: Any) -> bool:
     if name == "scale" and value is None:
-        value = row["head_dim"] ** -0.5
+        value = default_scale(row["head_dim"])
     if name == "precision" and row[name] is None:  # not float32
         return value == DEFAULTS[name]
     if name == "mask":

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.errors import InputError, unknown
-from attnbench.imports import neighbour, parsed, python_files, with_imports
+from attnbench.imports import neighbour, parsed, python_files, read_file, with_imports
 from attnbench.masks.base import Mask
 
 
@@ -90,19 +90,12 @@ def _namespace(file: str) -> dict[str, Any]:
 def _read(file: str) -> tuple[ast.Module, str]:
     """Its syntax, and the digests of its code and of the modules beside it that it imports."""
     main = Path(file)
-    sources = with_imports(main, _bytes_of, lambda name: python_files(neighbour(main, name)))
+    sources = with_imports(main, read_file, lambda name: python_files(neighbour(main, name)))
     try:
         syntax = _syntax_of(sources[main])
     except (SyntaxError, ValueError) as error:
         raise InputError(f"{file} is not valid Python: {error}.") from None
     return syntax, "+".join(map(_digest_of, sources.values()))
-
-
-def _bytes_of(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
 
 
 @functools.cache

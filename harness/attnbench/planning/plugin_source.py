@@ -10,8 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from attnbench.errors import InputError
-from attnbench.imports import imported_by, parsed, with_imports
+from attnbench.imports import imported_by, parsed, read_file, with_imports
 from attnbench.places import INSTALL_FOLDERS
 
 
@@ -19,13 +18,13 @@ class PluginSource:
     def __init__(self, path: Path, package_root: Path | None = None) -> None:
         self.path, self._package_root = path, package_root
         self._stands_alone = path.parent.name in INSTALL_FOLDERS  # its neighbours are libraries
-        self._bytes = _read(path)
+        self._bytes = read_file(path)
         self._syntax = parsed(self._bytes)
 
     @functools.cached_property
     def sources(self) -> dict[Path, bytes]:
         alone = self._stands_alone or self._package_root
-        return {self.path: self._bytes} if alone else with_imports(self.path, _read, self._sibling)
+        return {self.path: self._bytes} if alone else with_imports(self.path, read_file, self._sibling)
 
     def _sibling(self, name: str) -> list[Path]:
         return [path] if (path := self.path.with_name(f"{name}.py")).is_file() else []
@@ -35,7 +34,7 @@ class PluginSource:
         beside = [] if self._stands_alone else [self.path.with_name(name) for name in self._imported]
         folders = [self._package_root] if self._package_root else beside
         files = [file for folder in folders for file in sorted(folder.rglob("*.py")) if os.access(file, os.R_OK)]
-        packaged = [_read(file) for file in files if file.is_file()]
+        packaged = [read_file(file) for file in files if file.is_file()]
         return "p" + hashlib.sha256(b"\0".join([*self.sources.values(), *packaged])).hexdigest()[:12]
 
     @property
@@ -79,13 +78,6 @@ class PluginSource:
         signature = functions["prepare"]
         named = [*signature.posonlyargs, *signature.args][1:] + signature.kwonlyargs
         return None if signature.kwarg else {argument.arg: _listed(argument.annotation) for argument in named}
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from None
 
 
 def _listed(annotation: ast.expr | None) -> tuple[Any, ...] | None:

@@ -1,5 +1,6 @@
 """How cases, backends and figures are written for people."""
 
+from attnbench.case import default_scale
 from attnbench.results.columns import Row
 
 _CLOCKS = {"cupti": "device time", "host": "host time"}
@@ -27,7 +28,7 @@ def case_title(case: Row) -> str:
         case["dtype"] + (" with TF32" if case["precision"] == "tf32" else ""),
         f"mask {case['mask']}",
         case["phase"],
-        case["scale"] != case["head_dim"] ** -0.5 and f"scale {case['scale']:g}",
+        case["scale"] != default_scale(case["head_dim"]) and f"scale {case['scale']:g}",
         case["softcap"] and f"softcap {case['softcap']:g}",
         *(case[switch] and switch.replace("_", "-") for switch in ("alibi", "lse", "stop_gradient")),
         case["memory_layout"] != "contiguous" and f"{case['memory_layout'].upper()} in memory",

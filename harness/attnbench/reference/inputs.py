@@ -1,6 +1,6 @@
 """The two input sets of a case."""
 
-from attnbench.case import Case
+from attnbench.case import Case, default_scale
 from attnbench.reference.arrays import Arrays
 from attnbench.reference.attention import Tensors
 from attnbench.reference.tiles import Part, seen_keys, tiles
@@ -45,7 +45,7 @@ def edge_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
 
 def _draw(arrays: Arrays, case: Case, logit_deviation: float) -> Tensors:
     inputs = {name: arrays.normal(bhsd_shape(case, name), case.dtype) for name in input_names(case)}
-    gain = logit_deviation * case.head_dim**-0.5 / case.scale
+    gain = logit_deviation * default_scale(case.head_dim) / case.scale
     if gain != 1:
         inputs["q"] = arrays.held(arrays.cast(inputs["q"], "float32") * gain, case.dtype)
     return inputs

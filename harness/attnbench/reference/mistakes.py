@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from attnbench.case import Case
+from attnbench.case import Case, default_scale
 from attnbench.masks import Mask
 from attnbench.masks.causal import Causal, CausalTopLeft, Window
 from attnbench.masks.none import NoMask
@@ -88,7 +88,7 @@ def score_mistakes(case: Case) -> Iterator[Mistake]:
 def usual_scales(case: Case) -> dict[str, float]:
     return {
         "no scale": 1.0,
-        "the default scale": case.head_dim**-0.5,
+        "the default scale": default_scale(case.head_dim),
         "1 / head_dim": 1 / case.head_dim,
         "the scale applied twice": case.scale**2,
         "the scale's inverse": 1 / case.scale,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from attnbench.case import DEFAULTS
+from attnbench.case import DEFAULTS, default_scale
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row
 
@@ -25,7 +25,7 @@ def shapes_of(cases: list[Row]) -> list[Shape]:
     repeated = {name for name, leader in _FOLLOWS.items() if all(case[name] == case[leader] for case in cases)}
     shapes = []
     for case in cases:
-        usual = DEFAULTS | {"scale": case["head_dim"] and case["head_dim"] ** -0.5}
+        usual = DEFAULTS | {"scale": case["head_dim"] and default_scale(case["head_dim"])}
         shape = {
             name: None if name in repeated or case[name] == usual.get(name) else case[name] for name in CASE_COLUMNS
         }

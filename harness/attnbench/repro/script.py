@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 
+from attnbench.case import default_scale
 from attnbench.dtypes import DTYPES, TF32
 from attnbench.masks.custom import Custom
 from attnbench.repro import layout, stand_ins
@@ -94,7 +95,7 @@ def _context(subject: Subject) -> dict[str, Any]:
         "shapes": {name: bhsd_shape(case, name) for name in (*input_names(case), "out")},
         "inputs": ", ".join(input_names(case)),
         "outputs": output_names(case),
-        "gain": case.logit_gain * case.head_dim**-0.5 / case.scale,
+        "gain": case.logit_gain * default_scale(case.head_dim) / case.scale,
         "epsilon": (TF32 if case.precision == "tf32" else DTYPES[case.dtype]).epsilon,
         "checked_rows": min(case.seq, max(_FEWEST_ROWS, _MOST_SCORES // (case.batch * case.heads * case.kv_seq))),
         "blamed_rows": _blamed_rows(subject),

@@ -3,7 +3,7 @@
 import math
 import re
 
-from attnbench.case import build_case
+from attnbench.case import build_case, default_scale
 from attnbench.errors import InputError
 from attnbench.planning.axes import AXES
 from attnbench.results.columns import COLUMNS, SCHEMA, Row
@@ -43,14 +43,14 @@ def restore_scales(rows: list[Row]) -> None:
     """A spreadsheet rounds the scale. The case's id tells which it was."""
     exact: dict[tuple[str, float], float] = {}
     for row in rows:
-        if row["scale"] != row["head_dim"] ** -0.5:
+        if row["scale"] != default_scale(row["head_dim"]):
             if (key := (row["case_id"], row["scale"])) not in exact:
                 exact[key] = _exact_scale(row)
             row["scale"] = exact[key]
 
 
 def _exact_scale(row: Row) -> float:
-    scale, usual = row["scale"], row["head_dim"] ** -0.5
+    scale, usual = row["scale"], default_scale(row["head_dim"])
     if row["mask"].startswith("custom"):  # its id needs the mask's file
         return usual if math.isclose(scale, usual, rel_tol=1e-8) else scale
     values = {name: row[name] for name in AXES if row[name] is not None}
