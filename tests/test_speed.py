@@ -49,6 +49,22 @@ def test_a_backlog_is_shared_between_workers_and_rounds_without_losing_a_case(bo
     assert requests["backend.forget"]["count"] == requests["backend.load"]["count"]  # each worker, after round 1 of 2
 
 
+def test_a_slow_first_job_alone_brings_no_more_workers(box):
+    slow_to_set_up = """
+        import functools, time
+        time.sleep(2)
+        set_up = functools.cache(lambda: time.sleep(1))
+        def prepare(case):
+            set_up()
+            return attention
+        del run
+    """
+    lengths = ",".join(map(str, range(8, 14)))
+    arguments = (*box.plugin("slow", slow_to_set_up), "--heads", "1", "--head-dim", "8", "--seq", lengths)
+    assert set(box.compare(*arguments, env=box.env | {"ATTNBENCH_JOBS": "3"}).table.status) == {"ok"}
+    assert json.loads((box.folder / "out.logs/profile.json").read_text())["requests"]["backend.load"]["count"] == 1
+
+
 def test_the_benchmarks_passes_add_up_to_a_ratio(box):
     def bench(name):
         command = [sys.executable, ROOT / "benchmarks/time_to_table.py", "--backend", "torch-sdpa", "--pass", name]

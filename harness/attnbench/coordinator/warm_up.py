@@ -19,6 +19,7 @@ from attnbench.tensors import shared_bytes
 
 _LONGEST_S = 120  # no row is saved before its round's warm-up ends, so this bounds what an interrupt loses
 _TICK_S = 0.02
+_SET_UP_S = 2.0  # what a worker's first job may spend on starting its library, which no later job repeats
 _BYTES_FOR_EACH_WORKER = 2.5 * 2**30
 
 
@@ -54,7 +55,8 @@ class WarmUp:
         by_backend = grouped(jobs, lambda job: job.backend)
         self._queues = {backend: collections.deque(own) for backend, own in by_backend.items()}
         self._finished: collections.deque[tuple[Job, Warm | Failure]] = collections.deque()
-        self._durations: dict[Backend, list[float]] = {backend: [] for backend in self._queues}
+        self._past_first_job: set[Backend] = set()
+        self._later_jobs_s: dict[Backend, list[float]] = {backend: [] for backend in self._queues}
         self._threads: list[tuple[Backend | None, threading.Thread]] = []
         self._spare = {backend: workers.lanes(backend) for backend in self._queues}
         self._memory, self._cores = workers.settings.device.memory_bytes, workers.settings.jobs
@@ -108,6 +110,7 @@ class WarmUp:
         return None
 
     def _drain(self, backend: Backend, lane: Process | None) -> None:
+        is_first = True
         while time.monotonic() < self._deadline:
             try:
                 job = self._queues[backend].popleft()
@@ -117,7 +120,10 @@ class WarmUp:
                 with self._admitted(shared_bytes(job.case)):
                     lane = lane if lane and lane.alive else self._workers.start(backend)
                     warm = warm_up_one(self._workers, job, lane)
-                self._durations[backend].append(warm.setup_s)
+                if not is_first:
+                    self._later_jobs_s[backend].append(warm.setup_s)
+                is_first = False
+                self._past_first_job.add(backend)
                 self._finished.append((job, warm))
             except Failure as failure:
                 self._finished.append((job, failure))
@@ -146,9 +152,14 @@ class WarmUp:
         for backend, queue in self._queues.items():
             spare = self._spare[backend]
             if queue and backend in self._workers.loaded and (spare or not crowded):
-                # Until a job has finished, the one in hand is the only evidence.
-                durations = self._durations[backend] or [lane.request_s for lane in self._workers.lanes(backend)[:1]]
-                backlog_s = len(queue) * statistics.median(durations or [0.0]) / max(1, busy.count(backend))
+                backlog_s = len(queue) * self._typical_job_s(backend) / max(1, busy.count(backend))
                 gains[backend] = backlog_s - (0.0 if spare else self._workers.loaded[backend].seconds)
         best = max(gains, key=lambda backend: gains[backend], default=None)
         return best if best and gains[best] > 0 and time.monotonic() < self._deadline else None
+
+    def _typical_job_s(self, backend: Backend) -> float:
+        """Until a worker has finished its second job, the one in hand is the only evidence."""
+        if finished_s := self._later_jobs_s[backend]:
+            return statistics.median(finished_s)
+        in_hand_s = next((lane.request_s for lane in self._workers.lanes(backend)), 0.0)
+        return in_hand_s if backend in self._past_first_job else in_hand_s - _SET_UP_S
