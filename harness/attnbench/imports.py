@@ -20,12 +20,12 @@ def with_imports(
     while pending:  # stored digests depend on the order of this walk
         if (path := pending.pop()) not in sources:
             sources[path] = read(path)
-            pending += [file for name in _sorted_imports(sources[path]) for file in files_of(name)]
+            pending += [file for name in sorted_imports(sources[path]) for file in files_of(name)]
     return sources
 
 
 @functools.cache  # a mask's files are walked for each of its cases
-def _sorted_imports(source: bytes | str) -> tuple[str, ...]:
+def sorted_imports(source: bytes | str) -> tuple[str, ...]:
     return tuple(sorted(imported_by(parsed(source))))
 
 

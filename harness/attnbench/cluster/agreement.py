@@ -8,6 +8,7 @@ from attnbench.errors import InputError
 from attnbench.grouping import grouped
 from attnbench.presentation.wording import row_label
 from attnbench.results.columns import Row
+from attnbench.results.standing import is_result
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Entry:
 
 def require_same_software(entries: Iterable[Entry]) -> None:
     """What `--resume` asks of one file. An `unavailable` row says nothing about what ran."""
-    ran = [entry for entry in entries if entry.row["status"] != "unavailable"]
+    ran = [entry for entry in entries if is_result(entry.row)]
     require_same(ran, "seed")
     for backend, own in grouped(ran, lambda entry: entry.row["backend"]).items():
         require_same(own, "plugin_digest", f" of {backend}")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row
+from attnbench.results.standing import is_result
 
 CAUTION = "A change from case to case may come from that, and not from the shape."
 _COLUMNS = ("plugin_digest", "versions", "environment")
@@ -23,8 +24,7 @@ class Mixture:
 
 
 def mixtures(rows: Iterable[Row]) -> list[Mixture]:
-    ran = (row for row in rows if row["status"] != "unavailable")
-    groups = grouped(ran, lambda row: (row["backend"], row["device"]))
+    groups = grouped(filter(is_result, rows), lambda row: (row["backend"], row["device"]))
     return [Mixture(*key, found) for key, own in groups.items() if (found := differences(own))]
 
 

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from attnbench.imports import imported_by, parsed, read_file, with_imports
+from attnbench.imports import parsed, read_file, sorted_imports, with_imports
 from attnbench.places import INSTALL_FOLDERS
 
 
@@ -44,7 +44,7 @@ class PluginSource:
 
     @functools.cached_property
     def _imported(self) -> list[str]:
-        return sorted({name for source in self.sources.values() for name in imported_by(parsed(source))})
+        return sorted({name for source in self.sources.values() for name in sorted_imports(source)})
 
     @property
     def text(self) -> str:

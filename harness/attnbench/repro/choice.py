@@ -27,15 +27,15 @@ def choose(rows: list[Row], backend: str | None, number: int | None, case_id: st
     if backend:
         rows = _of_file(rows, *file.groups("")) if (file := _FILE.fullmatch(backend)) else of_backend(rows, backend)
     rows = of_cases(rows, case_id, grid)
+    if len(rows) == 1:
+        return rows[0]
+    _list(rows[:_MOST_CHOICES])
     chosen, *others = without_repeats(rows)
     if others:
-        _list(rows[:_MOST_CHOICES])
         shown = f", of which {_MOST_CHOICES} are listed" if len(rows) > _MOST_CHOICES else ""
         raise InputError(f"{len(rows):,} rows fit{shown}. Add --row N, a backend, or case options such as --seq.")
-    if len(rows) > 1:
-        _list(rows[:_MOST_CHOICES])
-        taken = f"Row {chosen['number']} is used; choose another with --row N."
-        print_line(console(stderr=True), f"warning: the file has this row {len(rows):,} times. {taken}")
+    taken = f"Row {chosen['number']} is used; choose another with --row N."
+    print_line(console(stderr=True), f"warning: the file has this row {len(rows):,} times. {taken}")
     return chosen
 
 

@@ -29,11 +29,8 @@ def rerun_command(row: Row) -> str:
     options += [(column, row[column]) for column, value in usual.items() if row[column] not in (None, value)]
     if row["timeout_s"] not in (None, Request.timeout_s):
         options.append(("timeout", f"{row['timeout_s']:g}"))
-    environment = json_cell(row, "environment")
     for key, option in (("python", "python"), ("import_path", "import_path"), ("requires", "require")):
-        given = environment.get(key) or []
-        wishes = given if isinstance(given, list) else [given]
-        options += [(option, f"{row['backend']}={wish}") for wish in wishes]
+        options += [(option, f"{row['backend']}={wish}") for wish in environment_list(row, key)]
     return compare_command(options)
 
 
@@ -64,6 +61,11 @@ def json_cell(row: Row, column: str) -> dict[str, Any]:
     except (ValueError, RecursionError):
         pass
     raise InputError(f"{_place(row, column)}: it is not a JSON object. Mend or empty that cell.")
+
+
+def environment_list(row: Row, key: str) -> list[Any]:
+    given = json_cell(row, "environment").get(key) or []
+    return given if isinstance(given, list) else [given]
 
 
 def _place(row: Row, column: str) -> str:

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from attnbench.imports import imported_by, neighbour, parsed
-from attnbench.repro.command import json_cell
+from attnbench.repro.command import environment_list
 from attnbench.results.columns import Row
 
 
 def import_path_of(row: Row) -> list[Path]:
-    given = json_cell(row, "environment").get("import_path") or []
-    folders = given if isinstance(given, list) else [given]
+    folders = environment_list(row, "import_path")
     return [Path(os.path.expanduser(str(folder))) for folder in folders]  # noqa: PTH111
 
 
@@ -33,6 +32,5 @@ def shadowing_doubts(row: Row, plugin: Path, sources: dict[Path, str]) -> Iterat
 
 
 def _is_out_of_sight(row: Row) -> bool:
-    environment = json_cell(row, "environment")
-    is_another_python = environment.get("python") or environment.get("requires")
+    is_another_python = environment_list(row, "python") or environment_list(row, "requires")
     return bool(is_another_python) or not all(map(os.path.exists, import_path_of(row)))
