@@ -1,0 +1,4 @@
+from _shared import attention as run
+
+FRAMEWORK = "numpy"
+LAYOUT = "BHSD"

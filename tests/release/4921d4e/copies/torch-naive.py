@@ -1,0 +1,50 @@
+"""Plain attention in PyTorch: the whole score matrix, in the inputs' dtype."""
+
+# /// script
+# dependencies = ["torch"]
+# ///
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+
+import attnbench
+
+FRAMEWORK = "torch"
+LAYOUT = "BHSD"
+FEATURES = ("scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient")
+INSTALL = "pip install torch"
+
+
+@attnbench.split_at_stop_gradient(LAYOUT)
+def prepare(
+    case: attnbench.Case, compile: Literal["off", "default", "max-autotune-no-cudagraphs"] = "off"
+) -> Callable[..., Any]:
+    group, scale, softcap, with_lse = case.group, case.scale, case.softcap, case.lse
+    bias = attnbench.alibi_bias(case).to(getattr(torch, case.dtype)) if case.alibi else None
+    hidden = empty = None
+    if not case.mask.same_as("none"):
+        hidden = ~attnbench.dense_mask(case)
+        if (rows := hidden.all(-1, keepdim=True)).any():
+            # A softmax over nothing is NaN: let those rows see everything, and blank them afterwards.
+            hidden, empty = hidden & ~rows, rows
+
+    def run(q: Any, k: Any, v: Any) -> Any:
+        if group > 1:
+            k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
+        scores = q @ k.transpose(2, 3) * scale
+        if softcap:
+            scores = torch.tanh(scores / softcap) * softcap
+        if bias is not None:
+            scores = scores + bias
+        if hidden is not None:
+            scores = scores.masked_fill(hidden, -torch.inf)
+        out = scores.softmax(-1) @ v
+        out = out if empty is None else out.masked_fill(empty, 0)
+        if not with_lse:
+            return out
+        lse = scores.float().logsumexp(-1)
+        return out, lse if empty is None else lse.masked_fill(empty[..., 0], -torch.inf)
+
+    return run if compile == "off" else torch.compile(run, mode=compile, dynamic=False, fullgraph=True)

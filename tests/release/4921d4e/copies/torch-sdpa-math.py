@@ -1,0 +1,21 @@
+"""PyTorch's scaled_dot_product_attention, pinned to its unfused fallback."""
+
+# /// script
+# dependencies = ["torch"]
+# ///
+
+from collections.abc import Callable
+from typing import Any
+
+import attnbench
+from _sdpa import sdpa
+
+FRAMEWORK = "torch"
+LAYOUT = "BHSD"
+FEATURES = ("scale", "value_dim", "alibi", "stop_gradient")
+INSTALL = "pip install torch"
+
+
+@attnbench.split_at_stop_gradient(LAYOUT)
+def prepare(case: attnbench.Case, repeat_kv: bool = False) -> Callable[..., Any]:
+    return sdpa(case, "math", repeat_kv)

@@ -1,0 +1,2 @@
+def near(b, h, i, j):
+    return abs(i - j) < 3

@@ -1,0 +1,5 @@
+from plain import attention as run
+
+FRAMEWORK = "numpy"
+LAYOUT = "BHSD"
+EMULATED_ON = ("cpu",)

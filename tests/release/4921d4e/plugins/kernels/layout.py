@@ -1,0 +1,2 @@
+def swapped(x):
+    return x.swapaxes(1, 2)

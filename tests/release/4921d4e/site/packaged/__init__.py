@@ -1,0 +1,1 @@
+"""An installed package, once site/ is on the path."""

@@ -1,0 +1,4 @@
+from .kernel import run
+
+FRAMEWORK = "numpy"
+LAYOUT = "BHSD"
