@@ -118,6 +118,17 @@ def test_both_array_libraries_diagnose(arrays, mistake, cause):
     assert cause in diagnose(Expectation(arrays, case, inputs), outputs)[0]
 
 
+@pytest.mark.parametrize(
+    ("computed", "cause"),
+    [("band:9:4", "+1 on the left"), ("band:8:1", "-3 on the right"), ("band:7:3", "-1 on both sides")],
+)
+def test_the_side_on_which_a_band_is_off_is_named(arrays, computed, cause):
+    case = case_of(mask="band:8:4")
+    inputs = random_inputs(arrays, case, 0)
+    outputs = attend(arrays, case_of(mask=computed), inputs, plain=True).values
+    assert diagnose(Expectation(arrays, case, inputs), outputs)[0].startswith(f"band off by {cause}: {computed}")
+
+
 def test_memory_is_not_quadratic():
     import tracemalloc
 

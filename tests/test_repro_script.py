@@ -191,7 +191,7 @@ def test_other_faults_show(scripts, name, said):
     "spelling",
     [
         *("none", "causal", "causal-top-left", "window:3", "gap:2", "prefix-lm:5", "padding:9:0:4", "documents:3:4"),
-        *("documents:5:bidirectional", "prefix-action:8:2:2:flags=2-3-1-2:pad=0-3"),
+        *("band:3:1", "documents:5:bidirectional", "prefix-action:8:2:2:flags=2-3-1-2:pad=0-3"),
     ],
 )
 @pytest.mark.parametrize("seq", [7, 12, 15])

@@ -2,7 +2,7 @@
 
 from attnbench.errors import located, unknown
 from attnbench.masks.base import Mask
-from attnbench.masks.causal import Causal, CausalTopLeft, Gap, Window
+from attnbench.masks.causal import Band, Causal, CausalTopLeft, Gap, Window
 from attnbench.masks.custom import Custom
 from attnbench.masks.documents import Documents
 from attnbench.masks.none import NoMask
@@ -12,7 +12,7 @@ from attnbench.masks.prefix import PrefixAction, PrefixLM
 __all__ = ["KINDS", "Mask", "parse_mask"]
 
 _CLASSES: tuple[type[Mask], ...] = (
-    NoMask, Causal, CausalTopLeft, Window, Gap, PrefixLM, PrefixAction, Documents, Padding, Custom,
+    NoMask, Causal, CausalTopLeft, Window, Band, Gap, PrefixLM, PrefixAction, Documents, Padding, Custom,
 )  # fmt: skip
 KINDS = {cls.kind: cls for cls in _CLASSES}
 

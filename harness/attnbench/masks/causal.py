@@ -42,6 +42,21 @@ class Window(Mask):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Band(Mask):
+    """The query's own key, `left` keys before it and `right` keys after it."""
+
+    kind = "band"
+    _usage = ":LEFT:RIGHT"
+
+    left: int
+    right: int
+
+    def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
+        p = self.position(i)
+        return (j >= p - self.left) & (j <= p + self.right)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Gap(Mask):
     """Only the keys more than `gap` behind the query."""
 

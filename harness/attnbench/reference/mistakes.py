@@ -7,13 +7,13 @@ from typing import Any
 
 from attnbench.case import Case, default_scale
 from attnbench.masks import Mask
-from attnbench.masks.causal import Causal, CausalTopLeft, Window
+from attnbench.masks.causal import Band, Causal, CausalTopLeft, Window
 from attnbench.masks.none import NoMask
 from attnbench.reference.arrays import Arrays
 from attnbench.reference.attention import Tensors
 
 TILE_SIZES = (16, 32, 64, 128, 256)
-_WINDOW_OFFSETS = (*range(1, 9), 16, 32, 64, 128)
+_OFFSETS = tuple(sign * offset for offset in (*range(1, 9), 16, 32, 64, 128) for sign in (1, -1))
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,8 @@ def mask_mistakes(case: Case) -> Iterator[Mistake]:
         yield masked(f"a causal mask in place of {mask.kind}", Causal(*lengths))
         yield masked(f"a top-left causal mask in place of {mask.kind}", CausalTopLeft(*lengths))
         yield masked("the other causal alignment: top-left, not bottom-right", shifted(case.seq - case.kv_seq))
-    if isinstance(mask, Window):
-        for n in (sign * offset for offset in _WINDOW_OFFSETS for sign in (1, -1)):
-            if mask.window + n > 0:
-                yield masked(f"window off by {n:+}: {mask.window + n} keys", Window(*lengths, mask.window + n))
+    for cause, other in _other_widths(mask):
+        yield masked(cause, other)
     for n in (1, -1, 2, -2):
         yield masked(f"mask diagonal off by {n:+}", shifted(n))
     yield masked("mask inverted", lambda b, h, i, j: ~right(b, h, i, j))
@@ -74,6 +72,17 @@ def mask_mistakes(case: Case) -> Iterator[Mistake]:
     yield masked("last key lost", before(case.kv_seq - 1))
     for end in sorted({case.kv_seq // tile * tile for tile in TILE_SIZES} - {0, case.kv_seq}):
         yield masked(f"last partial tile of keys lost, from key {end}", before(end))
+
+
+def _other_widths(mask: Mask) -> Iterator[tuple[str, Mask]]:
+    for n in _OFFSETS:
+        if isinstance(mask, Window) and mask.window + n > 0:
+            yield f"window off by {n:+}: {mask.window + n} keys", replace(mask, window=mask.window + n)
+        if isinstance(mask, Band):
+            for side, left, right in (("the left", n, 0), ("the right", 0, n), ("both sides", n, n)):
+                other = replace(mask, left=mask.left + left, right=mask.right + right)
+                if min(other.left, other.right) >= 0:
+                    yield f"band off by {n:+} on {side}: {other}", other
 
 
 def score_mistakes(case: Case) -> Iterator[Mistake]:
