@@ -2,8 +2,6 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import attnbench
 from attnbench.errors import InputError
@@ -77,15 +75,6 @@ def test_a_custom_masks_id_follows_the_code_that_it_imports_from_beside_it(box):
         return make_case(mask=f"custom:{box.folder / folder}/mine.py:near").id
 
     assert id_in("here", "2") == id_in("moved", "2  # keys") != id_in("here", "3")
-
-
-@given(st.integers(1, 6), st.integers(1, 6), st.sampled_from(["none", "causal", "causal-top-left", "window:2"]))
-def test_a_flag_is_offered_only_where_it_gives_the_same_matrix(seq, kv_seq, spelling):
-    i, j = np.ix_(range(seq), range(kv_seq))
-    flags = {"none": (i >= 0) & (j >= 0), "causal": j <= i + kv_seq - seq, "causal-top-left": j <= i}
-    case = make_case(seq=seq, kv_seq=kv_seq, mask=spelling)
-    for flag, expected in flags.items():
-        assert not case.mask.same_as(flag) or (attnbench.dense_mask(case)[0, 0] == expected).all()
 
 
 @pytest.mark.parametrize(

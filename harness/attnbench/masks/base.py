@@ -32,7 +32,11 @@ class Mask:
 
     def same_as(self, spelling: str) -> bool:
         """Whether a kernel's flag for "none", "causal" or "causal-top-left" gives this mask at these lengths."""
-        return self == spelling
+        if self == spelling:
+            return True
+        last = self.kv_seq - 1  # any higher diagonal hides nothing either
+        flag = {"none": last, "causal": self.position(0), "causal-top-left": 0}.get(spelling)
+        return flag is not None and self._diagonal is not None and min(self._diagonal, last) == flag
 
     @property
     def per_batch(self) -> bool:
@@ -59,6 +63,11 @@ class Mask:
 
     def __hash__(self) -> int:
         return hash(str(self))
+
+    @property
+    def _diagonal(self) -> int | None:
+        """The d for which the mask is `j <= i + d` in every batch element and head, as each of the flags is."""
+        return None
 
     def _arguments(self) -> list[Any]:
         return [getattr(self, field.name) for field in fields(self)[2:]]

@@ -12,8 +12,9 @@ class Causal(Mask):
     def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
         return j <= self.position(i)
 
-    def same_as(self, spelling: str) -> bool:
-        return {"none": self.seq == 1, "causal-top-left": self.seq == self.kv_seq}.get(spelling, self == spelling)
+    @property
+    def _diagonal(self) -> int | None:
+        return self.position(0)
 
 
 class CausalTopLeft(Mask):
@@ -22,8 +23,9 @@ class CausalTopLeft(Mask):
     def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
         return j <= i
 
-    def same_as(self, spelling: str) -> bool:
-        return self == spelling or (spelling == "causal" and self.seq == self.kv_seq)
+    @property
+    def _diagonal(self) -> int | None:
+        return 0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,6 +42,10 @@ class Window(Mask):
         p = self.position(i)
         return (j <= p) & (j > p - self.window)
 
+    @property
+    def _diagonal(self) -> int | None:
+        return self.position(0) if self.window >= self.kv_seq else None
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Band(Mask):
@@ -55,6 +61,10 @@ class Band(Mask):
         p = self.position(i)
         return (j >= p - self.left) & (j <= p + self.right)
 
+    @property
+    def _diagonal(self) -> int | None:
+        return self.position(self.right) if self.left >= self.kv_seq - 1 else None
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Gap(Mask):
@@ -67,3 +77,7 @@ class Gap(Mask):
 
     def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
         return j < self.position(i) - self.gap
+
+    @property
+    def _diagonal(self) -> int | None:
+        return self.position(0) - self.gap - 1

@@ -21,6 +21,14 @@ class Documents(Mask):
         own = self._document(p) == self._document(j)
         return own if self.bidirectional else own & (j <= p)
 
+    @property
+    def _diagonal(self) -> int | None:
+        if self.lengths[0] < self.kv_seq:
+            return None
+        if not self.bidirectional or self.kv_seq == 1:
+            return self.position(0)
+        return self.kv_seq if self.seq <= self.kv_seq else None  # queries before the first key are in no document
+
     def _document(self, token: Any) -> Any:
         period = sum(self.lengths)
         number, start = token // period * len(self.lengths), 0

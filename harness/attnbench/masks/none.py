@@ -10,3 +10,7 @@ class NoMask(Mask):
 
     def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
         return j >= 0
+
+    @property
+    def _diagonal(self) -> int | None:
+        return self.kv_seq

@@ -22,6 +22,12 @@ class Padding(Mask):
     def per_batch(self) -> bool:
         return len(self.lengths) > 1
 
+    @property
+    def _diagonal(self) -> int | None:
+        if min(self.lengths) >= self.kv_seq:
+            return self.kv_seq
+        return self.lengths[0] - 1 if self.seq == 1 and len(set(self.lengths)) == 1 else None
+
     def _arguments(self) -> list[Any]:
         return list(self.lengths)
 

@@ -19,6 +19,12 @@ class PrefixLM(Mask):
     def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
         return (j < self.prefix) | (j <= self.position(i))
 
+    @property
+    def _diagonal(self) -> int | None:
+        if self.prefix >= self.kv_seq:
+            return self.kv_seq
+        return self.position(0) if self.prefix <= max(0, self.position(0) + 1) else None
+
     def _closed_prefix(self) -> int:
         return self.prefix
 
@@ -50,6 +56,17 @@ class PrefixAction(Mask):
     @property
     def per_batch(self) -> bool:
         return len(self.pad) > 1
+
+    @property
+    def _diagonal(self) -> int | None:
+        if any(self.pad) or self.kv_seq > self.prefix + self.block_size:
+            return None
+        # The one block counts as one more flag. Then every query sees the keys whose sum is at most its own.
+        first, last = max(0, self.position(0)), self.kv_seq - 1
+        flags = self._flag_sum(last) - self._flag_sum(first) + (first < self.prefix <= last)
+        if flags == last - first:
+            return self.position(0)
+        return self.kv_seq if flags == 0 and self.seq <= self.kv_seq else None
 
     def _flag_sum(self, token: Any) -> Any:
         total, start = token * 0, 0

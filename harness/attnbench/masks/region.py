@@ -1,6 +1,6 @@
 """A part of another mask. The harness makes these; there is no command-line spelling."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from attnbench.masks.base import Mask
@@ -25,3 +25,8 @@ class Region(Mask):
     @property
     def per_head(self) -> bool:
         return self.whole.per_head
+
+    @property
+    def _diagonal(self) -> int | None:
+        # A region's queries keep their positions, and the masks that are cut depend on nothing else of a query.
+        return replace(self.whole, seq=self.seq, kv_seq=self.kv_seq)._diagonal
