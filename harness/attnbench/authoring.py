@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from attnbench.case import Case
+from attnbench.errors import Unsupported
 
 if TYPE_CHECKING:
     from attnbench.frameworks import Framework
@@ -45,7 +46,14 @@ def dense_mask(case: Case) -> Any:
     """The mask as booleans, true where visible, of shape (batch or 1, heads or 1, seq, kv_seq), on the device."""
     b, h, i, j = _indices(case)
     note(mask_path="dense")
-    return case.mask.visible(b, h, i, j) & (i >= 0) & (j >= 0)
+    try:
+        seen = case.mask.visible(b, h, i, j)
+    except Unsupported:  # JAX cannot trace it
+        import numpy as np
+
+        sizes = (case.batch, case.heads, case.seq, case.kv_seq)
+        seen = active_framework().constant(case.mask.visible(*np.ix_(*(np.arange(n, dtype="int32") for n in sizes))))
+    return seen & (i >= 0) & (j >= 0)
 
 
 def alibi_bias(case: Case) -> Any:

@@ -67,6 +67,10 @@ class Framework(ABC):
     @abstractmethod
     def program(self, kernel: Kernel, case: Case, inputs: Inputs) -> Program: ...
 
+    def constant(self, array: Any) -> Any:
+        """A NumPy array, for use in a function that the framework traces."""
+        return array
+
     def present(self, buffers: Inputs, kernel: Kernel, case: Case) -> Inputs:
         """The buffers as a program takes them."""
         return [buffer.swapaxes(1, 2) for buffer in buffers] if kernel.transposed else buffers

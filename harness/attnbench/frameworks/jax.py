@@ -56,6 +56,9 @@ class Adapter(Framework):
     def detach(self, array: Any) -> Any:
         return jax.lax.stop_gradient(array)
 
+    def constant(self, array: Any) -> Any:
+        return jax.lax.optimization_barrier(array)  # XLA would spend minutes folding a large one
+
     def present(self, buffers: Inputs, kernel: Kernel, case: Case) -> Inputs:
         return buffers  # JAX has no views: the program transposes, and XLA may fuse that away
 

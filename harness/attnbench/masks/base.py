@@ -22,7 +22,7 @@ class Mask:
     def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
         """Whether query i sees key j. The indices are arrays of any framework, and the result broadcasts over them.
 
-        Masks use operators alone, with no table look-up, so that compilers can trace them into a kernel.
+        The built-in masks use operators alone, with no table look-up, so that any compiler can trace them.
         """
         raise NotImplementedError
 
@@ -68,6 +68,9 @@ class Mask:
     def _diagonal(self) -> int | None:
         """The d for which the mask is `j <= i + d` in every batch element and head, as each of the flags is."""
         return None
+
+    def _get_ready(self, batch: int, heads: int, device: str) -> None:
+        """Called in each process that works on the case, before anything traces the mask. `device` is torch's."""
 
     def _arguments(self) -> list[Any]:
         return [getattr(self, field.name) for field in fields(self)[2:]]

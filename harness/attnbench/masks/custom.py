@@ -1,18 +1,20 @@
 """A user's own mask: a Python function of the indices."""
 
-import ast
+import contextlib
 import functools
-import hashlib
-import runpy
+import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from attnbench.errors import InputError, unknown
-from attnbench.imports import neighbour, parsed, python_files, read_file, with_imports
+from attnbench.errors import Unsupported, unknown
 from attnbench.masks.base import Mask
+from attnbench.masks.loading import load
+from attnbench.masks.mask_mod import MaskMod, Rule, adapted
+from attnbench.masks.source import Source, how_to_define, read_source
+
+_TILE_ELEMENTS = 1 << 20
 
 
 class MaskError(Exception):
@@ -28,81 +30,112 @@ class Custom(Mask):
 
     file: str
     function: str
-    _digest: str
+    _source: Source
 
     def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
+        rule = self._rule
+        jax = isinstance(rule, MaskMod) and sys.modules.get("jax")
+        if jax and any(isinstance(index, jax.core.Tracer) for index in (b, h, i, j)):
+            raise Unsupported(f"JAX cannot trace mask {self}, which uses torch; call attnbench.dense_mask(case)")
         try:
-            seen = self._rule(b, h, i, j)
+            seen = rule(b, h, i, j)
         except Exception as error:
-            if "out of memory" in str(error):
-                raise
-            advice = "write it with operators alone, & and | for `and` and `or`"
-            raise MaskError(f"mask {self} raised {type(error).__name__}: {error}; {advice}") from error
+            raise self._blamed(error) from error
         if not (isinstance(seen, bool) or str(getattr(seen, "dtype", "")).endswith("bool")):
-            raise MaskError(f"mask {self} must return booleans; end it in a comparison")
+            remedy = how_to_define(self.function) if callable(seen) else "end it in a comparison"
+            raise MaskError(f"mask {self} must return booleans; {remedy}")
         return seen
 
     @property
     def per_batch(self) -> bool:
-        return self._varies_along(0)
+        return self._probed_shape[0] > 1
 
     @property
     def per_head(self) -> bool:
-        return self._varies_along(1)
+        return self._probed_shape[1] > 1
 
-    @functools.cached_property
-    def _rule(self) -> Callable[..., Any]:
-        return _namespace(self.file)[self.function]
-
-    def _varies_along(self, axis: int) -> bool:
+    def _get_ready(self, batch: int, heads: int, device: str) -> None:
         import numpy as np
 
-        indices = np.ix_(*[np.arange(2)] * 4)
-        return np.broadcast_shapes(np.shape(self.visible(*indices)), (1, 1, 1, 1))[axis] > 1
+        if isinstance(rule := self._rule, MaskMod) and rule.tables:
+            # On a card, an index past a table's end would take the process down. The borders reach every end.
+            rows, keys = np.arange(self.seq), np.arange(self.kv_seq)
+            for i, j in ((rows, keys[[0, -1]]), (rows[[0, -1]], keys)):
+                self.visible(*np.ix_(np.arange(batch), np.arange(heads), i, j))
+            rule.move_tables(device)
+        _ = self._probed_shape, self._diagonal  # a compiler may ask, and cannot trace the search
+
+    @functools.cached_property
+    def _rule(self) -> Rule:
+        with self._at_fault():
+            names = vars(load(self.file, self._source.imports_torch))
+        if self.function not in names:
+            functions = [name for name, value in names.items() if callable(value)]
+            raise MaskError(f"mask {self}: {unknown('function', self.function, functions)}")
+        try:
+            inspect.signature(names[self.function]).bind(*"bhij")
+        except TypeError:
+            raise MaskError(f"mask {self} is no function of four indices; {how_to_define(self.function)}") from None
+        with self._at_fault():
+            return adapted(names[self.function])
+
+    @functools.cached_property
+    def _probed_shape(self) -> tuple[int, ...]:
+        """2 along each axis that it varies along. The indices are 0, which every table has."""
+        import numpy as np
+
+        return np.broadcast_shapes(np.shape(self.visible(*np.ix_(*[[0, 0]] * 4))), (1, 1, 1, 1))
+
+    @functools.cached_property
+    def _diagonal(self) -> int | None:
+        return None if self.per_batch or self.per_head else _diagonal_of(self, self.seq, self.kv_seq)
+
+    @contextlib.contextmanager
+    def _at_fault(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise self._blamed(error) from error
+
+    def _blamed(self, error: Exception) -> Exception:
+        text = str(error).partition("\n")[0]
+        if "out of memory" in text:
+            return MemoryError(text)
+        if isinstance(error, ModuleNotFoundError) and str(error.name).partition(".")[0] == "torch":
+            return Unsupported(f"mask {self} needs torch; install that here, or write the mask with operators alone")
+        if isinstance(error, ImportError):
+            advice = "install that for every backend, and beside attnbench"
+        elif isinstance(error, IndexError):
+            advice = f"its tables must cover the batch, the heads, {self.seq} queries and {self.kv_seq} keys"
+        elif "cuda" in text.lower() or "NVIDIA" in text:
+            advice = "make its tables on the CPU, from where they are moved to the device"
+        else:
+            advice = "write it with operators or torch's functions, & and | for `and` and `or`"
+        return MaskError(f"mask {self} raised {type(error).__name__}: {text}; {advice}")
 
     def _arguments(self) -> list[Any]:
         return [self.file, self.function]
 
     def _identity(self) -> str:
         # An edited function is another case; a moved file is the same one.
-        return f"custom:{self._digest}:{self.function}"
+        return f"custom:{self._source.digest}:{self.function}"
 
     @classmethod
     def _parse(cls, arguments: list[str], seq: int, kv_seq: int) -> Mask:
         if len(arguments) != 2:
             raise cls._misspelt()
         file, name = arguments
-        syntax, digest = _read(file)
-        functions = {node.name: node for node in syntax.body if isinstance(node, ast.FunctionDef)}
-        if name not in functions:
-            raise unknown("function", name, functions)
-        if len(functions[name].args.args) - len(functions[name].args.defaults) != 4:
-            raise InputError(f"define it as {name}(b, h, i, j).")
-        return cls(seq, kv_seq, file, name, digest)
+        return cls(seq, kv_seq, file, name, read_source(file, name))
 
 
-@functools.cache
-def _namespace(file: str) -> dict[str, Any]:
-    sys.path.append(str(Path(file).absolute().parent))  # for the modules beside it
-    return runpy.run_path(file)
+@functools.cache  # a worker builds each case several times; a mask's hash leaves out its lengths
+def _diagonal_of(mask: Custom, seq: int, kv_seq: int) -> int | None:
+    """The first row tells the one candidate. The last rows are searched first, since windows differ there."""
+    import numpy as np
 
-
-def _read(file: str) -> tuple[ast.Module, str]:
-    """Its syntax, and the digests of its code and of the modules beside it that it imports."""
-    main = Path(file)
-    sources = with_imports(main, read_file, lambda name: python_files(neighbour(main, name)))
-    try:
-        syntax = _syntax_of(sources[main])
-    except (SyntaxError, ValueError) as error:
-        raise InputError(f"{file} is not valid Python: {error}.") from None
-    return syntax, "+".join(map(_digest_of, sources.values()))
-
-
-@functools.cache
-def _syntax_of(source: bytes) -> ast.Module:
-    return ast.parse(source, "the file")
-
-
-@functools.cache
-def _digest_of(source: bytes) -> str:
-    return hashlib.sha256(ast.unparse(parsed(source)).encode()).hexdigest()
+    b, h, i, j = np.ix_([0], [0], np.arange(seq), np.arange(kv_seq))
+    keys = int(np.count_nonzero(mask.visible(b, h, i[:, :, :1], j) & (j >= 0)))
+    diagonal = keys - 1 if keys else mask.position(0)
+    step = max(1, _TILE_ELEMENTS // kv_seq)
+    tiles = (i[:, :, start : start + step] for start in reversed(range(0, seq, step)))
+    return diagonal if all((mask.visible(b, h, rows, j) == (j <= rows + diagonal)).all() for rows in tiles) else None

@@ -10,6 +10,7 @@ from attnbench.tensors import Slot
 class Arrays:
     """NumPy. It has no bfloat16, so values of every dtype are held as float32."""
 
+    device = "cpu"
     tile_elements = 1 << 19
 
     def __init__(self) -> None:
@@ -68,23 +69,23 @@ class TorchArrays(Arrays):
 
     def __init__(self, device: str) -> None:
         self.xp = importlib.import_module("torch")
-        self._device = device
+        self.device = device
         self._generator = self.xp.Generator(device)
 
     def seed(self, seed: int) -> None:
         self._generator.manual_seed(seed)
 
     def normal(self, shape: tuple[int, ...], dtype: str) -> Any:
-        return self.xp.randn(shape, generator=self._generator, dtype=getattr(self.xp, dtype), device=self._device)
+        return self.xp.randn(shape, generator=self._generator, dtype=getattr(self.xp, dtype), device=self.device)
 
     def zeros(self, shape: tuple[int, ...], dtype: str) -> Any:
-        return self.xp.zeros(shape, dtype=getattr(self.xp, dtype), device=self._device)
+        return self.xp.zeros(shape, dtype=getattr(self.xp, dtype), device=self.device)
 
     def arange(self, start: int, stop: int) -> Any:
-        return self.xp.arange(start, stop, device=self._device)
+        return self.xp.arange(start, stop, device=self.device)
 
     def vector(self, values: tuple[float, ...]) -> Any:
-        return self.xp.tensor(values, dtype=self.xp.float64, device=self._device)
+        return self.xp.tensor(values, dtype=self.xp.float64, device=self.device)
 
     def cast(self, x: Any, dtype: str) -> Any:
         return x.to(getattr(self.xp, dtype))
@@ -98,7 +99,7 @@ class TorchArrays(Arrays):
         runtime.copy(area + slot.offset, raw.data_ptr(), slot.nbytes)
 
     def read(self, runtime: Runtime, area: int, slot: Slot) -> Any:
-        raw = self.xp.empty(slot.shape, dtype=getattr(self.xp, slot.dtype), device=self._device)
+        raw = self.xp.empty(slot.shape, dtype=getattr(self.xp, slot.dtype), device=self.device)
         runtime.synchronize()
         runtime.copy(raw.data_ptr(), area + slot.offset, slot.nbytes)
         return _relaid(raw, slot)

@@ -8,6 +8,7 @@ from typing import Any
 from attnbench.case import Case, default_scale
 from attnbench.masks import Mask
 from attnbench.masks.causal import Band, Causal, CausalTopLeft, Window
+from attnbench.masks.custom import Custom
 from attnbench.masks.none import NoMask
 from attnbench.reference.arrays import Arrays
 from attnbench.reference.attention import Tensors
@@ -40,7 +41,7 @@ class _Rule(Mask):
 
 def mask_mistakes(case: Case) -> Iterator[Mistake]:
     mask, lengths = case.mask, (case.seq, case.kv_seq)
-    right, position = mask.visible, mask.position
+    right, position = _beyond_the_case(mask), mask.position
 
     def masked(cause: str, other: Mask | Callable[..., Any]) -> Mistake:
         rule = other.visible if isinstance(other, Mask) else other
@@ -72,6 +73,13 @@ def mask_mistakes(case: Case) -> Iterator[Mistake]:
     yield masked("last key lost", before(case.kv_seq - 1))
     for end in sorted({case.kv_seq // tile * tile for tile in TILE_SIZES} - {0, case.kv_seq}):
         yield masked(f"last partial tile of keys lost, from key {end}", before(end))
+
+
+def _beyond_the_case(mask: Mask) -> Callable[..., Any]:
+    """Mistakes ask about queries and keys that do not exist, for which a mask's tables have no entry."""
+    if not (isinstance(mask, Custom) and getattr(mask._rule, "tables", None)):
+        return mask.visible
+    return lambda b, h, i, j: mask.visible(b, h, i.clip(0, mask.seq - 1), j.clip(0, mask.kv_seq - 1))
 
 
 def _other_widths(mask: Mask) -> Iterator[tuple[str, Mask]]:
@@ -147,5 +155,6 @@ def indexing_mistakes(arrays: Arrays, case: Case) -> Iterator[Mistake]:
     if case.head_dim == case.value_dim:
         yield Mistake("k and v swapped", case, lambda inputs: inputs | {"k": inputs["v"], "v": inputs["k"]})
     for length in sorted({-(-case.kv_seq // tile) * tile for tile in TILE_SIZES} - {case.kv_seq}):
-        longer = replace(case, kv_seq=length)
+        extended = _Rule(case.seq, case.kv_seq, _beyond_the_case(case.mask), case.mask._closed_prefix())
+        longer = replace(case, kv_seq=length, mask=extended)
         yield Mistake(f"keys padded to {length}, and the padding not masked", longer, keys_through(padded(length)))

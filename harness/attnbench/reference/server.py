@@ -38,6 +38,7 @@ class Server(BaseServer):
         self._frugal = frugal
         self.close()
         self._case = build_case(case)
+        self._case.mask._get_ready(self._case.batch, self._case.heads, self._arrays.device)
         require_index_width_not_to_matter(self._arrays, self._case)
         self._area = Area.create(self.runtime, shared_bytes(self._case), self._descriptor)
         for name, (draw, slack) in INPUT_SETS.items():

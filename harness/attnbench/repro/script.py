@@ -11,6 +11,7 @@ import jinja2
 
 from attnbench.case import default_scale
 from attnbench.dtypes import DTYPES, TF32
+from attnbench.masks import loading, mask_mod
 from attnbench.masks.custom import Custom
 from attnbench.repro import layout, stand_ins
 from attnbench.repro.formula import formula
@@ -42,6 +43,8 @@ def short_script(subject: Subject) -> str:
     """With the plugin cut down to the row's case. Raises `Unsure`."""
     if subject.package:
         raise Unsure("it is part of a package")
+    if _needs_loader(subject):
+        raise Unsure("its mask may use a library")
     try:
         plugin = specialise(subject)
         _require_no_clash(plugin, _render(subject, plugin, files={}, code="", entry="None"), subject)
@@ -60,11 +63,19 @@ def whole_script(subject: Subject) -> str:
     if isinstance(subject.case.mask, Custom):
         sources = with_neighbours(subject.mask_file, subject.import_path)
         files |= _carried(subject.mask_file, sources, "mask", "_mask")
+    if _needs_loader(subject):
+        for path in (Path(loading.__file__), Path(mask_mod.__file__)):
+            files[f"mask/_{path.name}"] = path.read_text("utf-8")
     call = ast.unparse(ast.Call(load("plugin.prepare"), [load("case")], keywords(subject)))
     entry = f'{call} if hasattr(plugin, "prepare") else plugin.run'
     return _render(
         subject, Specialised(ast.Module([], []), entry, False, True, True, False, set(STAND_INS)), files=files, code=""
     )
+
+
+def _needs_loader(subject: Subject) -> bool:
+    """Whether the script must run the mask's file as a worker does: seeded, and perhaps through torch."""
+    return isinstance(subject.case.mask, Custom) and not subject.case.mask._source.is_plain
 
 
 def _carried(main: Path, sources: dict[Path, str], role: str, module: str) -> dict[str, str]:
@@ -91,6 +102,7 @@ def _context(subject: Subject) -> dict[str, Any]:
         "is_wrong": subject.row["status"] == "wrong",
         "seed": abs(subject.row["seed"] or 0),
         "formula": None if isinstance(case.mask, Custom) else formula(case.mask),
+        "needs_loader": _needs_loader(subject),
         "storage": storage_layout(case, subject.layout),
         "shapes": {name: bhsd_shape(case, name) for name in (*input_names(case), "out")},
         "inputs": ", ".join(input_names(case)),

@@ -4,6 +4,7 @@ from dataclasses import fields
 
 from attnbench.case import Case, properties
 from attnbench.masks import Mask
+from attnbench.masks.custom import Custom
 from attnbench.masks.region import Region
 
 _FLAGS = ("none", "causal", "causal-top-left")
@@ -22,6 +23,7 @@ def mask_source(mask: Mask) -> str:
     own = {field.name: getattr(mask, field.name) for field in fields(mask) if not field.name.startswith("_")}
     if isinstance(mask, Region):
         own["whole"] = str(mask.whole)
-    if equals := tuple(flag for flag in _FLAGS if mask.same_as(flag) and mask != flag):
+    flags = () if isinstance(mask, Custom) else _FLAGS  # only the script may run a user's mask
+    if equals := tuple(flag for flag in flags if mask.same_as(flag) and mask != flag):
         own["equals"] = equals
     return f"Mask({str(mask)!r}, {', '.join(f'{name}={value!r}' for name, value in own.items())})"

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from attnbench.authoring import device
 from attnbench.case import FEATURES, Case, features_needed
 from attnbench.errors import Unsupported
 from attnbench.frameworks import FRAMEWORKS, Kernel
@@ -35,11 +36,16 @@ class Plugin:
     def kernel(self, case: Case, options: dict[str, Any]) -> Kernel:
         if missing := [feature for feature in features_needed(case) if feature not in self.features]:
             raise Unsupported(f"its FEATURES lack {', '.join(missing)}")
-        made = self._module.prepare(case, **options) if hasattr(self._module, "prepare") else self._module.run
+        made = self._prepared(case, options) if hasattr(self._module, "prepare") else self._module.run
         forward, backward = made if isinstance(made, tuple) else (made, getattr(self._module, "backward", None))
         if not callable(forward):
             raise PluginError(f"prepare must return a function of q, k and v, not {type(forward).__name__}")
         return Kernel(forward, backward, transposed=storage_layout(case, self.layout) != self.layout)
+
+    def _prepared(self, case: Case, options: dict[str, Any]) -> Any:
+        with contextlib.suppress(Unsupported):  # it is raised again if the plugin evaluates the mask
+            case.mask._get_ready(case.batch, case.heads, device() if self.framework == "torch" else "cpu")
+        return self._module.prepare(case, **options)
 
 
 def library_versions(modules: list[str], distributions: list[str]) -> dict[str, str]:

@@ -62,10 +62,10 @@ def _is_closed(node: ast.AST) -> bool:
             return False
         case ast.Attribute(attr=name) if name.startswith("_"):
             return False
-        case ast.Attribute(owner, "per_batch" | "per_head") if is_object(values_of(owner), Custom):
+        case ast.Attribute(owner, "per_batch" | "per_head" | "same_as") if is_object(values_of(owner), Custom):
             return False  # these call the mask's function
-        case ast.Call(ast.Attribute(owner, "same_as"), [argument], []):
-            return _is_closed(owner) and _is_closed(argument)
+        case ast.Call(ast.Attribute(_, "same_as") as method, [argument], []):
+            return _is_closed(method) and _is_closed(argument)
         case ast.Compare(left, operators, rest) if any(isinstance(op, ast.Is | ast.IsNot) for op in operators):
             singleton = len(rest) == 1 and ast.unparse(rest[0]) in ("None", "True", "False")
             return singleton and _is_closed(left)

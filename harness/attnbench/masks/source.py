@@ -1,0 +1,69 @@
+"""What the coordinator can tell of a mask's file without running it."""
+
+import ast
+import functools
+import hashlib
+import symtable
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from attnbench.errors import InputError, unknown
+from attnbench.imports import imported_by, neighbour, parsed, python_files, read_file, with_imports
+
+
+@dataclass(frozen=True)
+class Source:
+    """Of the file, and of the modules beside it that it imports."""
+
+    digest: str
+    imports_torch: bool  # whenever it is run
+    is_plain: bool  # it surely needs no library, and draws nothing at random
+
+
+def read_source(file: str, name: str) -> Source:
+    main = Path(file)
+    sources = with_imports(main, read_file, lambda module: python_files(neighbour(main, module)))
+    try:
+        _require_function(sources[main], name)
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{file} is not valid Python: {error}.") from None
+    beside = frozenset(path.stem for path in sources)
+    each = [_examined(source, beside) for source in sources.values()]
+    return Source(
+        "+".join(one.digest for one in each), any(one.imports_torch for one in each), all(one.is_plain for one in each)
+    )
+
+
+def how_to_define(name: str) -> str:
+    return f"define it as {name}(b, h, i, j). If it makes masks, add `mine = {name}(...)` to the file, and name `mine`."
+
+
+@functools.cache
+def _require_function(source: bytes, name: str) -> None:
+    syntax = ast.parse(source, "the file")
+    nodes = list(ast.walk(syntax))
+    symbols = symtable.symtable(ast.unparse(syntax), "the file", "exec").get_symbols()
+    names = [each.get_name() for each in symbols if each.is_local() or each.is_declared_global()]
+    if name not in names and not any(isinstance(node, ast.alias) and node.name == "*" for node in nodes):
+        raise unknown("function", name, names)
+    if any(isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store) for node in nodes):
+        return  # only running it tells what it is
+    match [node for node in syntax.body if isinstance(node, ast.FunctionDef) and node.name == name]:
+        case [*_, ast.FunctionDef(args=ast.arguments(vararg=None) as given, decorator_list=[])]:
+            count = len(given.posonlyargs + given.args)
+            if not count - len(given.defaults) <= 4 <= count:
+                raise InputError(how_to_define(name))
+
+
+@functools.cache
+def _examined(source: bytes, beside: frozenset[str]) -> Source:
+    syntax = parsed(source)
+    imports = [node for node in syntax.body if isinstance(node, ast.Import | ast.ImportFrom)]
+    harmless = beside | sys.stdlib_module_names - {"random"}
+    owners = {ast.unparse(node.value) for node in ast.walk(syntax) if isinstance(node, ast.Attribute)}
+    return Source(
+        hashlib.sha256(ast.unparse(syntax).encode()).hexdigest(),
+        any("torch" in imported_by(node) for node in imports),
+        harmless >= {*imported_by(syntax), *owners},  # any other attribute may be a tensor's method
+    )
