@@ -1,5 +1,6 @@
 """The plugin protocol, through the real command and real workers."""
 
+import os
 import subprocess
 import sys
 import venv
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import SMALL
+from support import ROOT, SMALL
 
 SOURCES = {
     "torch": """
@@ -116,7 +117,7 @@ def test_a_failing_plugin_costs_only_its_own_row(box):
 
 def test_features_are_opt_in_and_no_ok_row_exits_with_1(box):
     outcome = box.compare(*box.plugin("old"), *SMALL, "--softcap", "30", "--scale", "0.1")
-    assert outcome.rows.reason["old"] == "its FEATURES lack scale, softcap"
+    assert outcome.rows.reason["old"] == "plugin limit: its FEATURES lack scale, softcap"
     assert outcome.code == 1
 
 
@@ -169,3 +170,36 @@ def test_the_coordinator_imports_no_framework(box):
     assert "1 ok" in output
     assert "imported: []" in output
     assert len(list(box.folder.glob("results/runs/custom-*.csv"))) == 1
+
+
+def test_an_unsupported_row_says_whose_limit_it_is(box):
+    box.write("library.py", "def kernel(): raise NotImplementedError('later')")
+    plugins = {
+        "lacks": ("FEATURES = ()\nLIBRARY_LACKS = ['scale']", "library limit: it has no scale"),
+        "undeclared": ("FEATURES = ()", "plugin limit: its FEATURES lack scale"),
+        "refuses": ("REFUSALS = ['big']\ndef run(*_): raise ValueError('too big')", "library limit: too big"),
+        "trimmed": ("BUILD_REFUSALS = ['left']\ndef run(*_): raise ValueError('left out')", "build limit: left out"),
+        "unfinished": ("def run(*_): raise NotImplementedError('later')", "plugin limit: NotImplementedError: later"),
+        "inside": (
+            "from library import kernel\nrun = lambda *_: kernel()",
+            "library limit: NotImplementedError: later",
+        ),
+        "own-words": ("import attnbench\nREFUSALS = ['big']\ndef run(*_): raise attnbench.Unsupported('big')", "big"),
+    }
+    backends = [box.plugin(name, f"FEATURES = ['scale']\n{source}") for name, (source, _) in plugins.items()]
+    rows = box.compare(*sum(backends, ()), *SMALL, "--scale", "0.25000001").rows
+    assert set(rows.status) == {"unsupported"}
+    assert rows.reason.to_dict() == {name: reason for name, (_, reason) in plugins.items()}
+
+
+def test_a_built_in_backend_does_not_stand_in_for_the_library_of_its_name():
+    script = """if True:
+        import importlib.util, pathlib, sys
+        from attnbench.worker.plugin import Plugin
+        Plugin(pathlib.Path(sys.argv[1]), "")
+        assert importlib.util.find_spec("_masks")
+        specs = map(importlib.util.find_spec, ("cudnn", "xformers", "tokamax"))
+        assert not any(spec and "backends" in spec.origin for spec in specs)
+    """
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "harness")}
+    subprocess.run([sys.executable, "-c", script, ROOT / "backends/jax-naive.py"], env=environment, check=True)

@@ -1,12 +1,21 @@
-"""The two exceptions that are part of normal operation."""
+"""The two exceptions that are part of normal operation, and their wording."""
 
 import difflib
+import enum
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
 class Unsupported(Exception):
     """Raised by a plugin that cannot do a case. The message becomes the row's reason."""
+
+
+class Limit(enum.StrEnum):
+    """Whose limit makes a case unsupported. A reason starts with it."""
+
+    LIBRARY = "library limit"
+    BUILD = "build limit"
+    PLUGIN = "plugin limit"
 
 
 class InputError(Exception):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import AnyStr
 
 from attnbench.errors import InputError
-from attnbench.places import INSTALL_FOLDERS
+from attnbench.places import INSTALL_FOLDERS, is_builtin_backend
 
 
 def with_imports(
@@ -35,7 +35,8 @@ def neighbour(main: Path, name: str) -> Path | None:
         return None
     if name == main.stem or name in sys.stdlib_module_names or name == "attnbench":
         return None
-    return next((path for path in (main.parent / f"{name}.py", main.parent / name) if path.exists()), None)
+    paths = main.parent / f"{name}.py", main.parent / name
+    return next((path for path in paths if path.exists() and not is_builtin_backend(path)), None)
 
 
 def python_files(module: Path | None) -> list[Path]:

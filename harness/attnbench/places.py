@@ -10,6 +10,14 @@ from attnbench.errors import InputError
 
 RUNS = Path("results/runs")
 INSTALL_FOLDERS = ("site-packages", "dist-packages")
+_PACKAGE = Path(__file__).resolve().parent
+# The built-in backends and scenarios are inside the package when it is installed, and beside it in a checkout.
+BUILT_IN = _PACKAGE / "_builtin" if (_PACKAGE / "_builtin").is_dir() else _PACKAGE.parents[1]
+
+
+def is_builtin_backend(path: Path) -> bool:
+    """Such a file is nobody's module. It may bear its library's name, and `import xformers` means the library."""
+    return path.parent == BUILT_IN / "backends" and not path.name.startswith("_")
 
 
 def cache_folder(name: str) -> Path:

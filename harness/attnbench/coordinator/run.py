@@ -11,6 +11,7 @@ from attnbench.coordinator.rows import Findings, make_row
 from attnbench.coordinator.trial import Trial
 from attnbench.coordinator.warm_up import Warm, WarmUp, warm_up_one
 from attnbench.coordinator.workers import ReferenceFailure, Workers
+from attnbench.errors import Limit
 from attnbench.grouping import grouped
 from attnbench.planning.backends import Backend
 from attnbench.planning.plan import Job
@@ -62,7 +63,7 @@ class Run:
         device = self._settings.device
         if not self._can_start(job.backend):
             reason = f"it does not run on {device.kind}; its DEVICES are {', '.join(job.backend.devices)}"
-            self._finish(job, Findings(), Failure("unsupported", reason))
+            self._finish(job, Findings(), Failure("unsupported", f"{Limit.LIBRARY}: {reason}"))
         elif (needed := _COPIES_OF_A_CASE * shared_bytes(job.case)) > device.memory_bytes:
             sizes = f"needs over {needed / 2**30:.0f} GiB, and the device has {device.memory_bytes / 2**30:.0f}"
             self._finish(job, Findings(), Failure("oom", f"checking this case {sizes}; use a smaller shape"))
@@ -149,7 +150,8 @@ class Run:
         except Failure as failure:
             return failure
         if emulated and timed:
-            return Failure("unsupported", "it passed the check in an emulator, whose speed means nothing")
+            reason = "it passed the check in an emulator, whose speed means nothing"
+            return Failure("unsupported", f"{Limit.LIBRARY}: {reason}")
         return None
 
     def _retry_alone(self) -> None:

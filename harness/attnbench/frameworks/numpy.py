@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from attnbench.case import Case
-from attnbench.errors import Unsupported
+from attnbench.errors import Limit, Unsupported
 from attnbench.frameworks.base import Framework, Inputs, Kernel, Program, explicit_program
 
 
 class Adapter(Framework):
     def __init__(self, device: str) -> None:
         if device != "cpu":
-            raise Unsupported("a NumPy plugin runs on the CPU only; pass --device cpu")
+            raise Unsupported(f"{Limit.LIBRARY}: a NumPy plugin runs on the CPU only; pass --device cpu")
         super().__init__(device)
 
     def versions(self) -> dict[str, str]:
@@ -25,7 +25,7 @@ class Adapter(Framework):
         try:
             import ml_dtypes
         except ImportError:
-            raise Unsupported("NumPy needs ml_dtypes for bfloat16: pip install ml_dtypes") from None
+            raise Unsupported(f"{Limit.BUILD}: NumPy needs ml_dtypes for bfloat16: pip install ml_dtypes") from None
         return np.empty(shape, ml_dtypes.bfloat16)
 
     def address(self, array: Any) -> int:
@@ -53,5 +53,5 @@ class Adapter(Framework):
 
     def program(self, kernel: Kernel, case: Case, inputs: Inputs) -> Program:
         if case.needs_gradients and kernel.backward is None:
-            raise Unsupported("NumPy has no automatic gradients; define backward(q, k, v, out, dout)")
+            raise Unsupported(f"{Limit.PLUGIN}: NumPy has no automatic gradients; define backward(q, k, v, out, dout)")
         return explicit_program(kernel, case)

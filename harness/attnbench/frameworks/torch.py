@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from attnbench.case import Case
-from attnbench.errors import Unsupported
+from attnbench.errors import Limit, Unsupported
 from attnbench.frameworks.base import Framework, Inputs, Kernel, Outputs, Program, explicit_program, two_step_program
 
 
@@ -75,7 +75,7 @@ class Adapter(Framework):
         def pull(inputs: Inputs, result: Any) -> Outputs:
             out = result[0] if isinstance(result, tuple | list) else result
             if not getattr(out, "requires_grad", False):
-                raise Unsupported("its result records no gradient")
+                raise Unsupported(f"{Limit.PLUGIN}: its result records no gradient")
             # Unlike backward(), grad() accumulates nothing between calls.
             return result, torch.autograd.grad(out, inputs[:3], inputs[3], allow_unused=True)
 

@@ -1,9 +1,8 @@
-"""Where the built-in backends and scenarios are: inside the package when installed, beside it in a checkout."""
+"""The built-in backends and scenarios, by name."""
 
 from pathlib import Path
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-_ROOT = _PACKAGE / "_builtin" if (_PACKAGE / "_builtin").is_dir() else _PACKAGE.parents[1]
+from attnbench.places import BUILT_IN
 
 
 def builtin_backends() -> dict[str, Path]:
@@ -15,5 +14,5 @@ def builtin_scenarios() -> dict[str, Path]:
 
 
 def _by_name(folder: str, pattern: str) -> dict[str, Path]:
-    paths = sorted((_ROOT / folder).glob(pattern), key=lambda path: path.stem)
+    paths = sorted((BUILT_IN / folder).glob(pattern), key=lambda path: path.stem)
     return {path.stem: path for path in paths if not path.name.startswith(("_", "."))}

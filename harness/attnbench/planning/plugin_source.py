@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.imports import parsed, read_file, sorted_imports, with_imports
-from attnbench.places import INSTALL_FOLDERS
+from attnbench.places import INSTALL_FOLDERS, is_builtin_backend
 
 
 class PluginSource:
@@ -27,7 +27,8 @@ class PluginSource:
         return {self.path: self._bytes} if alone else with_imports(self.path, read_file, self._sibling)
 
     def _sibling(self, name: str) -> list[Path]:
-        return [path] if (path := self.path.with_name(f"{name}.py")).is_file() else []
+        path = self.path.with_name(f"{name}.py")
+        return [path] if path.is_file() and not is_builtin_backend(path) else []
 
     @functools.cached_property
     def digest(self) -> str:

@@ -12,6 +12,7 @@ from attnbench import authoring
 from attnbench.case import build_case
 from attnbench.devices import open_runtime
 from attnbench.devices.base import HostTimer, Runtime
+from attnbench.errors import Limit, Unsupported
 from attnbench.frameworks import FRAMEWORKS, Outputs, Program, open_framework
 from attnbench.masks.custom import MaskError
 from attnbench.tensors import shared_bytes
@@ -154,17 +155,18 @@ class Server(BaseServer):
             return "wrong", str(error)
         if isinstance(error, PluginError):
             return "error", str(error)
-        lines = str(error).splitlines()
+        lines = [] if isinstance(error, Unsupported) else str(error).splitlines()
         for number, line in enumerate(lines):
-            if self._plugin and any(refusal in line for refusal in self._plugin.refusals):
-                return "unsupported", brief(" ".join(lines[number:]) if line.endswith(":") else line)
+            for refusal, limit in self._plugin.refusals.items() if self._plugin else ():
+                if refusal in line:
+                    return "unsupported", brief(f"{limit}: {' '.join(lines[number:]) if line.endswith(':') else line}")
         status, reason = super()._explain(error)
         if status != "error" or isinstance(error, MaskError):
             return status, reason
-        if isinstance(error, NotImplementedError):
-            return "unsupported", reason
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if frame.filename == str(self._path)]
+        if isinstance(error, NotImplementedError):
+            return "unsupported", f"{Limit.PLUGIN if frames[-1] in own else Limit.LIBRARY}: {reason}"
         in_library_import = any(frame.name == "<module>" and frame not in own for frame in frames)
         while_loading = self._plugin is None and (in_library_import or isinstance(error, ImportError))
         if while_loading or isinstance(error, ModuleNotFoundError):

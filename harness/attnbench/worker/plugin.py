@@ -11,9 +11,9 @@ from typing import Any
 
 from attnbench.authoring import device
 from attnbench.case import FEATURES, Case, features_needed
-from attnbench.errors import Unsupported
+from attnbench.errors import Limit, Unsupported
 from attnbench.frameworks import FRAMEWORKS, Kernel
-from attnbench.places import INSTALL_FOLDERS
+from attnbench.places import INSTALL_FOLDERS, is_builtin_backend
 from attnbench.tensors import LAYOUTS, storage_layout
 
 
@@ -27,15 +27,20 @@ class Plugin:
         self.framework = _declared(module, "FRAMEWORK", FRAMEWORKS)
         self.layout = _declared(module, "LAYOUT", LAYOUTS)
         self.features = _strings(module, "FEATURES")
-        self.refusals = _strings(module, "REFUSALS")
-        if strange := set(self.features) - set(FEATURES):
-            raise PluginError(f"FEATURES has {', '.join(sorted(strange))}; choose from {', '.join(FEATURES)}")
+        self._library_lacks = _strings(module, "LIBRARY_LACKS")
+        self.refusals = dict.fromkeys(_strings(module, "BUILD_REFUSALS"), Limit.BUILD)
+        self.refusals |= dict.fromkeys(_strings(module, "REFUSALS"), Limit.LIBRARY)
+        for name, features in (("FEATURES", self.features), ("LIBRARY_LACKS", self._library_lacks)):
+            if strange := set(features) - set(FEATURES):
+                raise PluginError(f"{name} has {', '.join(sorted(strange))}; choose from {', '.join(FEATURES)}")
         if not hasattr(module, "prepare") and not hasattr(module, "run"):
             raise PluginError("define run(q, k, v) or prepare(case)")
 
     def kernel(self, case: Case, options: dict[str, Any]) -> Kernel:
         if missing := [feature for feature in features_needed(case) if feature not in self.features]:
-            raise Unsupported(f"its FEATURES lack {', '.join(missing)}")
+            if absent := [feature for feature in missing if feature in self._library_lacks]:
+                raise Unsupported(f"{Limit.LIBRARY}: it has no {', '.join(absent)}")
+            raise Unsupported(f"{Limit.PLUGIN}: its FEATURES lack {', '.join(missing)}")
         made = self._prepared(case, options) if hasattr(self._module, "prepare") else self._module.run
         forward, backward = made if isinstance(made, tuple) else (made, getattr(self._module, "backward", None))
         if not callable(forward):
@@ -67,6 +72,8 @@ class _Siblings(importlib.abc.MetaPathFinder):
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         if path is not None or (name != self._top if self._top else name == self._plugin.stem):
+            return None
+        if is_builtin_backend(self._folder / f"{name}.py"):
             return None
         return importlib.machinery.PathFinder.find_spec(name, [str(self._folder)])
 
