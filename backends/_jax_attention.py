@@ -1,4 +1,4 @@
-"""What the backends with the interface of jax.nn.dot_product_attention share."""
+"""What the backends that call jax.nn.dot_product_attention share."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,31 +7,36 @@ import jax
 import jax.numpy as jnp
 
 import attnbench
+from _masks import band, key_counts
 
 
 def attention(case: attnbench.Case, implementation: str) -> Callable[..., Any]:
     def run(q: Any, k: Any, v: Any) -> Any:
-        # Built while tracing: as a captured constant, XLA would spend minutes folding a large mask.
-        bias = attnbench.alibi_bias(case).astype(q.dtype) if case.alibi else None
-        return jax.nn.dot_product_attention(
-            q, k, v, bias, scale=case.scale, implementation=implementation, **mask_arguments(case)
-        )
+        options = {"scale": case.scale, "implementation": implementation, **mask_arguments(case)}
+        if not case.lse:
+            return jax.nn.dot_product_attention(q, k, v, bias(case), **options)
+        out, lse = jax.nn.dot_product_attention(q, k, v, bias(case), return_residual=True, **options)
+        return out, lse.swapaxes(1, 2)
 
     return run
 
 
+def bias(case: attnbench.Case) -> Any:
+    """Call this and the next while tracing: as a captured constant, XLA would spend minutes folding a large array."""
+    return attnbench.alibi_bias(case).astype(case.dtype) if case.alibi else None
+
+
 def mask_arguments(case: attnbench.Case) -> dict[str, Any]:
-    mask = case.mask
+    mask, window = case.mask, band(case)
     flags: dict[str, Any]
     if mask.same_as("none"):
         flags = {}
     elif mask.same_as("causal-top-left"):  # is_causal and the window are both top-left
         flags = {"is_causal": True}
-    elif mask.kind == "window" and case.seq == case.kv_seq:
-        flags = {"is_causal": True, "local_window_size": (mask.window - 1, 0)}
+    elif window and window[1] == 0 and case.seq == case.kv_seq:  # JAX gives cuDNN no keys to the right
+        flags = {"is_causal": True, "local_window_size": window}
     elif mask.kind == "padding":
-        lengths = jnp.resize(jnp.array(mask.lengths, jnp.int32), case.batch)
-        flags = {"key_value_seq_lengths": lengths.clip(max=case.kv_seq)}
+        flags = {"key_value_seq_lengths": jnp.array(key_counts(case), jnp.int32)}
     else:
         return {"mask": attnbench.dense_mask(case)}
     attnbench.note(mask_path="native")

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.backends import cuda
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 import attnbench
+from _sdpa_lse import with_lse
+from _torch_masks import additive_mask, marking_empty_rows
 
 KERNELS = {
     "flash": SDPBackend.FLASH_ATTENTION,
@@ -18,75 +19,64 @@ KERNELS = {
     "cudnn": SDPBackend.CUDNN_ATTENTION,
     "math": SDPBackend.MATH,
 }
-CHECKS = {
-    "flash": cuda.can_use_flash_attention,
-    "efficient": cuda.can_use_efficient_attention,
-    "cudnn": cuda.can_use_cudnn_attention,
-}
 _pin = contextlib.ExitStack()
 
 
-def sdpa(case: attnbench.Case, kernel: str | None, repeat_kv: bool) -> Callable[..., Any]:
+def sdpa(case: attnbench.Case, kernel: str | None, repeat_kv: bool | None) -> Callable[..., Any]:
     if kernel:  # pinned until the next case, since entering the context on every call would be timed
         _pin.close()
         _pin.enter_context(sdpa_kernel(KERNELS[kernel]))
-    repeats = case.group if repeat_kv else 1
-    grouped, scale = case.group > repeats, case.scale
-    mask, is_causal = _mask(case, kernel, grouped)
-    if attnbench.device() == "cuda" and kernel in CHECKS:
-        dense = mask if type(mask) is torch.Tensor else None
-        if not _accepts(case, kernel, dense, is_causal, grouped):
-            raise attnbench.Unsupported(_why_refused(case, dense, is_causal, grouped))
+    mask, is_causal, chosen, grouped = _plan(case, kernel, repeat_kv)
+    repeats, scale = 1 if grouped else case.group, case.scale
+    attnbench.note(detail="K/V repeated" if repeats > 1 else None)
 
-    def run(q: Any, k: Any, v: Any) -> Any:
-        if repeats > 1:
-            k, v = k.repeat_interleave(repeats, 1), v.repeat_interleave(repeats, 1)
+    def call(q: Any, k: Any, v: Any) -> Any:
         return scaled_dot_product_attention(q, k, v, mask, is_causal=is_causal, scale=scale, enable_gqa=grouped)
 
-    return run
+    run = marking_empty_rows(case, with_lse(case, chosen, mask, is_causal)) if case.lse else call
+    if repeats == 1:
+        return run
+    return lambda q, k, v: run(q, k.repeat_interleave(repeats, 1), v.repeat_interleave(repeats, 1))
 
 
-def _mask(case: attnbench.Case, kernel: str | None, grouped: bool) -> tuple[Any, bool]:
-    if case.alibi:
-        bias = torch.where(attnbench.dense_mask(case), attnbench.alibi_bias(case), -torch.inf)
-        return bias.to(getattr(torch, case.dtype)), False
-    if case.mask.same_as("none") or case.mask.same_as("causal-top-left"):  # is_causal is top-left
-        attnbench.note(mask_path="native")
-        return None, not case.mask.same_as("none")
-    if case.mask == "causal" and case.seq < case.kv_seq and _takes_lower_right(case, kernel, grouped):
-        from torch.nn.attention.bias import causal_lower_right
+def _plan(case: attnbench.Case, kernel: str | None, repeat_kv: bool | None) -> tuple[Any, bool, str, bool]:
+    """The mask, `is_causal`, the kernel that PyTorch picks for them, and `enable_gqa`."""
+    flag = not case.alibi and (case.mask.same_as("none") or case.mask.same_as("causal-top-left"))
+    is_causal = flag and not case.mask.same_as("none")  # it is top-left
+    if not (flag or case.alibi) and case.mask.same_as("causal") and case.seq < case.kv_seq:
+        # Unless one of these two CUDA kernels takes it, `causal_lower_right` turns into a dense mask on every call.
+        takers = [name for name in ("flash", "efficient") if kernel in (name, None) and attnbench.device() == "cuda"]
+        with contextlib.suppress(attnbench.Unsupported), sdpa_kernel([KERNELS[name] for name in takers]):
+            from torch.nn.attention.bias import causal_lower_right
 
-        attnbench.note(mask_path="native")
-        return causal_lower_right(case.seq, case.kv_seq), False
-    return attnbench.dense_mask(case), False
-
-
-def _takes_lower_right(case: attnbench.Case, kernel: str | None, grouped: bool) -> bool:
-    """Unless one of these two kernels takes it, `causal_lower_right` turns into a dense mask on every call."""
-    if attnbench.device() != "cuda":
-        return False
-    return any(_accepts(case, name, None, False, grouped) for name in ("flash", "efficient") if kernel in (name, None))
+            choice = _best_choice(case, None, False, repeat_kv)
+            attnbench.note(mask_path="native")
+            return causal_lower_right(case.seq, case.kv_seq), False, *choice
+    attnbench.note(mask_path="native" if flag else None)
+    mask = None if flag else additive_mask(case)
+    return mask, is_causal, *_best_choice(case, mask, is_causal, repeat_kv)
 
 
-def _accepts(case: attnbench.Case, kernel: str, mask: Any, is_causal: bool, grouped: bool) -> bool:
-    return CHECKS[kernel](cuda.SDPAParams(*_stand_ins(case, grouped), mask, 0.0, is_causal, grouped))
+def _best_choice(case: attnbench.Case, mask: Any, is_causal: bool, repeat_kv: bool | None) -> tuple[str, bool]:
+    """Unless `repeat_kv` says, K and V are repeated where only that reaches a fused kernel."""
+    ways = [False] if case.group == 1 or repeat_kv else [True] if repeat_kv is False else [True, False]
+    choices = {grouped: _choice(case, mask, is_causal, grouped) for grouped in ways}
+    grouped = min(ways, key=lambda way: (choices[way][0] is None, choices[way][0] == "math"))
+    if not (chosen := choices[grouped][0]):
+        raise attnbench.Unsupported(f"library limit: {choices[ways[-1]][1]}")
+    return chosen, grouped
 
 
-def _why_refused(case: attnbench.Case, mask: Any, is_causal: bool, grouped: bool) -> str:
-    """PyTorch's error says only that no kernel is left. Its reasons come as warnings."""
+def _choice(case: attnbench.Case, mask: Any, is_causal: bool, grouped: bool) -> tuple[str | None, str]:
+    """The kernel that PyTorch picks, or why there is none. Its error says only that; its reasons come as warnings."""
+    keys = case.kv_heads if grouped else case.heads, case.kv_seq
+    sizes = (case.heads, case.seq, case.head_dim), (*keys, case.head_dim), (*keys, case.value_dim)
+    like = {"dtype": getattr(torch, case.dtype), "device": attnbench.device(), "requires_grad": case.needs_gradients}
+    stand_ins = [torch.empty(size[-1], **like).expand(case.batch, *size) for size in sizes]
     with warnings.catch_warnings(record=True) as caught, contextlib.suppress(RuntimeError):
         warnings.simplefilter("always")
-        scaled_dot_product_attention(*_stand_ins(case, grouped), mask, is_causal=is_causal, enable_gqa=grouped)
+        number = torch._fused_sdp_choice(*stand_ins, mask, 0.0, is_causal, enable_gqa=grouped)
+        return next(name for name, backend in KERNELS.items() if backend.value == number), ""
     texts = [str(warning.message).partition(" (Triggered internally")[0] for warning in caught]
     reason = " ".join(text for text in texts if "not used because" not in text and "disabled" not in text)
-    return "no grouped heads; try the option repeat_kv" if "num_heads" in reason else reason or "PyTorch refuses it"
-
-
-def _stand_ins(case: attnbench.Case, grouped: bool) -> list[Any]:
-    kv_heads = case.kv_heads if grouped else case.heads
-    shapes = (
-        (case.heads, case.seq, case.head_dim),
-        *((kv_heads, case.kv_seq, n) for n in (case.head_dim, case.value_dim)),
-    )
-    like = {"dtype": getattr(torch, case.dtype), "device": "cuda", "requires_grad": case.needs_gradients}
-    return [torch.empty(shape[-1], **like).expand(case.batch, *shape) for shape in shapes]
+    return None, "it takes no grouped heads; leave out repeat_kv" if "num_heads" in reason else reason or "no kernel"

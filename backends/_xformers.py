@@ -3,66 +3,104 @@
 import contextlib
 import ctypes
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 
 import attnbench
+from _masks import NO_SUCH_MASK, band, key_ranges, segments
+from _torch_masks import additive_mask, marking_empty_rows
 
 # The wheel is linked against CUDA 12, and finds that runtime only if it is on the library path or already loaded.
 for folder in sys.path:
     with contextlib.suppress(OSError):
         ctypes.CDLL(str(Path(folder, "nvidia/cuda_runtime/lib/libcudart.so.12")))
 
-import xformers  # noqa: E402
+from xformers._cpp_lib import _built_with_cuda, _cpp_library_load_exception  # noqa: E402
 from xformers.ops import fmha  # noqa: E402
+from xformers.ops.fmha import attn_bias as kinds  # noqa: E402
 
-if not xformers._cpp_lib._built_with_cuda:  # it has only warned, and would refuse every op
-    raise ImportError(f"xformers could not load its CUDA extension: {xformers._cpp_lib._cpp_library_load_exception!r}")
+if not _built_with_cuda:  # it has only warned, and would refuse every op
+    raise ImportError(f"xformers could not load its CUDA extension: {_cpp_library_load_exception!r}")
 
 
-def attention(case: attnbench.Case, family: str) -> Callable[..., Any]:
-    """Pinned to the forward and backward ops of `fmha.flash` or `fmha.cutlass`."""
-    ops = getattr(fmha, family).FwOp, getattr(fmha, family).BwOp
-    attnbench.note(detail=ops[0].NAME)
-    bias, scale, group = _bias(case, ops[: 1 + case.needs_gradients]), case.scale, case.group
+def attention(case: attnbench.Case, family: str | None) -> Callable[..., Any]:
+    """Pinned to the forward and backward ops of `fmha.flash` or `fmha.cutlass`, unless there is no `family`."""
+    ops = (getattr(fmha, family).FwOp, getattr(fmha, family).BwOp) if family else (None, None)
+    attnbench.note(detail=ops[0] and ops[0].NAME)
+    bias, scale, group = _bias(case, [family] if family else ["flash", "cutlass"]), case.scale, case.group
+    is_packed, shape = isinstance(bias, kinds.VARLEN_BIASES), (case.batch, case.seq)
+    is_flag = not isinstance(bias, torch.Tensor | kinds.LowerTriangularMaskWithTensorBias)
+    repeats = group > 1 and (case.needs_gradients or not is_flag)  # the backward ops take no broadcast heads
+    attnbench.note(detail="K/V repeated" if repeats else None)
 
     def run(q: Any, k: Any, v: Any) -> Any:
-        return fmha.memory_efficient_attention(q, k, v, bias, scale=scale, op=ops)
+        if is_packed:
+            q, k, v = (x.flatten(0, 1)[None] for x in (q, k, v))
+        if group > 1:
+            k, v = (x.unsqueeze(3).expand(-1, -1, -1, group, -1) for x in (k, v))
+            q, k, v = (q, k.flatten(2, 3), v.flatten(2, 3)) if repeats else (q.unflatten(2, (-1, group)), k, v)
+        if not case.lse:
+            return fmha.memory_efficient_attention(q, k, v, bias, scale=scale, op=ops).reshape(*shape, case.heads, -1)
+        out, lse = fmha._fMHA.apply(*ops, q, k, v, bias, 0.0, scale)  # the public call for it records no gradient
+        lse = lse.flatten(1, -2)
+        if is_packed and len(lse) > 1:  # the cutlass op pads each segment's rows
+            spans = bias.q_seqinfo.intervals()
+            lse = torch.cat([lse[n, :, : end - start] for n, (start, end) in enumerate(spans)], 1)[None]
+        lse = lse[..., : q.shape[1]]
+        return out.reshape(*shape, case.heads, -1), lse[0].unflatten(1, shape).transpose(0, 1) if is_packed else lse
 
-    def run_broadcast(q: Any, k: Any, v: Any) -> Any:
-        k, v = (x.unsqueeze(3).expand(-1, -1, -1, group, -1) for x in (k, v))
-        return run(q.unflatten(2, (-1, group)), k, v).flatten(2, 3)
-
-    def run_repeated(q: Any, k: Any, v: Any) -> Any:
-        return run(q, k.repeat_interleave(group, 2), v.repeat_interleave(group, 2))
-
-    if group == 1:
-        return run
-    if case.needs_gradients or isinstance(bias, torch.Tensor):  # the backward ops take no broadcast heads
-        attnbench.note(detail="K/V repeated")
-        return run_repeated
-    return run_broadcast
+    return marking_empty_rows(case, run)
 
 
-def _bias(case: attnbench.Case, ops: tuple[Any, ...]) -> Any:
-    mask, kinds = case.mask, fmha.attn_bias
-    flags = []
-    if mask.same_as("none"):
-        flags = [None]
-    elif mask.same_as("causal-top-left"):
-        flags = [kinds.LowerTriangularMask()]
-    elif mask == "causal" and case.seq < case.kv_seq:
-        flags = [kinds.LowerTriangularFromBottomRightMask()]
-    elif mask.kind == "window" and case.seq <= case.kv_seq:
-        flags = [kinds.LowerTriangularFromBottomRightLocalAttentionMask(mask.window)]
-    if flags and not case.alibi and all(type(flags[0]) in op.SUPPORTED_ATTN_BIAS_TYPES for op in ops):
+def _bias(case: attnbench.Case, families: list[str]) -> Any:
+    def takes(family: str, flag: Any) -> bool:
+        if family == "cutlass" and isinstance(flag, kinds.BlockDiagonalMask) and not flag.k_seqinfo.min_seqlen:
+            return False  # it writes no gradient for a segment without keys
+        sizes = (case.seq, case.head_dim), (case.kv_seq, case.head_dim), (case.kv_seq, case.value_dim)
+        like = {"dtype": getattr(torch, case.dtype), "device": "cuda"}
+        inputs = fmha.Inputs(*(torch.empty(dim, **like).expand(1, length, 1, dim) for length, dim in sizes), flag)
+        ops = getattr(fmha, family)
+        return ops.FwOp.supports(inputs) and (not case.needs_gradients or ops.BwOp.supports(inputs))
+
+    flags = [] if case.alibi else list(_flags(case))
+    # With no dense mask to fall back on, the op gets a flag all the same, and says what it cannot do.
+    taken = [flag for flag in flags if any(takes(family, flag) for family in families)]
+    if usable := taken if "cutlass" in families else taken or flags:
         attnbench.note(mask_path="native")
-        return flags[0]
-    if any(torch.Tensor not in op.SUPPORTED_ATTN_BIAS_TYPES for op in ops):
-        raise attnbench.Unsupported("it has no flag for this mask at these lengths, and takes no dense one")
-    dense = torch.where(attnbench.dense_mask(case), attnbench.alibi_bias(case) if case.alibi else 0.0, -torch.inf)
-    aligned = torch.nn.functional.pad(dense.to(getattr(torch, case.dtype)), (0, -case.kv_seq % 8))  # rows of 16 bytes
-    return aligned[..., : case.kv_seq].expand(case.batch, case.heads, -1, -1)
+        return usable[0]
+    if "cutlass" not in families:
+        raise attnbench.Unsupported(NO_SUCH_MASK)
+    dense = additive_mask(case).expand(case.batch, case.heads, case.seq, -1)
+    if case.mask.same_as("causal-top-left") and not case.needs_gradients:  # ALiBi, with the hidden tiles skipped
+        return kinds.LowerTriangularMaskWithTensorBias(dense)
+    return dense
+
+
+def _flags(case: attnbench.Case) -> Iterator[Any]:
+    """The ways to say the mask, the best first. Each op knows only some."""
+    mask, window = case.mask, band(case)
+    if mask.same_as("none"):
+        yield None
+    elif mask.same_as("causal-top-left"):
+        yield kinds.LowerTriangularMask()
+    elif window:
+        left, right = case.kv_seq if window[0] is None else window[0], window[1]
+        if mask.same_as("causal") and case.seq < case.kv_seq:
+            yield kinds.LowerTriangularFromBottomRightMask()
+        if right == 0 and case.seq <= case.kv_seq:
+            yield kinds.LowerTriangularFromBottomRightLocalAttentionMask(left + 1)
+        if right == 0 and case.seq == case.kv_seq:  # the only window of the cutlass backward op
+            yield kinds.BlockDiagonalMask.from_seqlens([case.seq] * case.batch).make_local_attention(left + 1)
+        yield kinds.LocalAttentionFromBottomRightMask(left, right)
+    elif cut := segments(case):
+        if case.seq == 1:
+            starts, ends = key_ranges(case, cut)
+            places = [b * case.kv_seq + start for b, start in enumerate([*starts, 0])]
+            counts = [end - start for start, end in zip(starts, ends, strict=True)]
+            yield kinds.BlockDiagonalGappyKeysMask.from_seqlens([1] * case.batch, places, counts)
+        blocks = kinds.BlockDiagonalMask.from_seqlens(cut.q_lens, cut.kv_lens)
+        if not cut.causal or case.seq <= case.kv_seq:
+            yield blocks.make_causal_from_bottomright() if cut.causal else blocks

@@ -5,6 +5,7 @@
 # tool.uv.no-build-isolation-package = ["flash-attn"]
 # ///
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,12 +13,17 @@ import flash_attn
 import torch
 
 import attnbench
+from _flash import attention
+from _masks import key_ranges, segments
+from _torch_masks import int32, marking_empty_rows
 
 FRAMEWORK = "torch"
 LAYOUT = "BSHD"
 DEVICES = ("cuda",)
-FEATURES = ("scale", "softcap", "alibi", "lse")
-REFUSALS = ("only support", "build does not support")
+FEATURES = ("scale", "softcap", "alibi", "lse", "stop_gradient")
+LIBRARY_LACKS = ("value_dim",)
+REFUSALS = ("only support",)
+BUILD_REFUSALS = ("build does not support",)
 INSTALL = (
     "pip install ninja wheel && pip install flash-attn==2.8.3.post2 --no-build-isolation (needs nvcc; takes an hour)"
 )
@@ -26,28 +32,22 @@ if not getattr(flash_attn, "__version__", "").startswith("2."):
     raise ImportError("the flash_attn package here is not version 2")
 
 
+@attnbench.split_at_stop_gradient(LAYOUT)
 def prepare(case: attnbench.Case) -> Callable[..., Any]:
-    mask = case.mask
-    causal = not mask.same_as("none")
-    if causal and not mask.same_as("causal") and mask.kind != "window":  # its causal flag is bottom-right
-        raise attnbench.Unsupported("it has no flag for this mask at these lengths, and takes no dense one")
-    if case.lse and case.alibi and causal:
-        raise attnbench.Unsupported("with a causal mask, its ALiBi shifts each row's scores, and so the log-sum-exp")
-    attnbench.note(mask_path="native")
-    options = {
+    masked = not case.mask.same_as("none")
+    if case.alibi and masked and case.mask.kind == "padding":
+        raise attnbench.Unsupported("library limit: its ALiBi counts positions from the last real key")
+    if case.alibi and masked and case.lse:
+        raise attnbench.Unsupported("library limit: under a causal mask its ALiBi shifts each row's log-sum-exp")
+    options: dict[str, Any] = {
         "softmax_scale": case.scale,
-        "causal": causal,
-        "window_size": (mask.window - 1, 0) if mask.kind == "window" else (-1, -1),  # keys before its own
         "softcap": case.softcap or 0.0,
         "alibi_slopes": torch.tensor(case.alibi_slopes, device="cuda") if case.alibi else None,
     }
-    has_empty_rows = causal and case.seq > case.kv_seq
-
-    def run(q: Any, k: Any, v: Any) -> Any:
-        return flash_attn.flash_attn_func(q, k, v, **options)
-
-    def run_with_lse(q: Any, k: Any, v: Any) -> tuple[Any, Any]:
-        out, lse, _ = flash_attn.flash_attn_func(q, k, v, return_attn_probs=True, **options)
-        return out, lse.masked_fill(lse == torch.inf, -torch.inf) if has_empty_rows else lse  # it marks them +inf
-
-    return run_with_lse if case.lse else run
+    if masked and case.seq == 1 and not case.needs_gradients and (cut := segments(case)):  # this one splits the keys
+        attnbench.note(mask_path="native", detail="K/V cache")
+        starts, ends = map(int32, key_ranges(case, cut))
+        options |= {"cache_leftpad": starts, "cache_seqlens": ends, "return_softmax_lse": case.lse}
+        return marking_empty_rows(case, functools.partial(flash_attn.flash_attn_with_kvcache, **options))
+    dense, varlen = flash_attn.flash_attn_func, flash_attn.flash_attn_varlen_func
+    return attention(case, dense, varlen, no_bound=-1, return_attn_probs=case.lse, **options)

@@ -6,6 +6,7 @@
 # tool.attnbench.tested = ["flash-attn-4==4.0.0b36", "nvidia-cutlass-dsl==4.7.1", "apache-tvm-ffi==0.1.16"]
 # ///
 
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -14,31 +15,27 @@ import attnbench
 
 os.environ.setdefault("FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED", "1")  # keeps its kernels between runs; read on import
 
-from flash_attn.cute import flash_attn_func
+from flash_attn.cute import flash_attn_func, flash_attn_varlen_func
+
+from _cute_mods import mask_arguments, score_arguments
+from _flash import attention, outputs
+from _masks import band, segments
 
 FRAMEWORK = "torch"
 LAYOUT = "BSHD"
 DEVICES = ("cuda",)
-FEATURES = ("scale", "value_dim", "softcap", "lse")
+FEATURES = ("scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient")
 REFUSALS = ("not supported", "Unsupported compute capability", "inputs must be float16")
+TUNING = {"num_splits": [0]}
 
 
-def prepare(case: attnbench.Case) -> Callable[..., Any]:
-    mask = case.mask
-    causal = not mask.same_as("none")
-    if causal and not mask.same_as("causal") and mask.kind != "window":  # its causal flag is bottom-right
-        raise attnbench.Unsupported("it has no flag for this mask at these lengths, and takes no dense one")
-    attnbench.note(mask_path="native")
-    options = {
-        "softmax_scale": case.scale,
-        "causal": causal,
-        "window_size": (mask.window - 1, 0) if mask.kind == "window" else (None, None),  # keys before its own
-        "softcap": case.softcap or 0.0,
-        "return_lse": case.lse,
-    }
-
-    def run(q: Any, k: Any, v: Any) -> Any:
-        out, lse = flash_attn_func(q, k, v, **options)
-        return (out, lse) if case.lse else out
-
-    return run
+@attnbench.split_at_stop_gradient(LAYOUT)
+def prepare(case: attnbench.Case, num_splits: int = 1) -> Callable[..., Any]:
+    """Blackwell cards can split the keys. With `num_splits` 0 the library chooses how often."""
+    options = score_arguments(case)
+    options |= {"softmax_scale": case.scale, "return_lse": case.lse, "num_splits": num_splits}
+    shifts_alibi = case.alibi and case.mask.kind == "documents" and case.seq != case.kv_seq  # segments count from 0
+    if band(case) or (segments(case) and not shifts_alibi):
+        return attention(case, flash_attn_func, flash_attn_varlen_func, no_bound=None, **options)
+    options |= mask_arguments(case, options.get("aux_tensors", []))
+    return outputs(case, functools.partial(flash_attn_func, **options))

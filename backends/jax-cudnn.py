@@ -1,4 +1,4 @@
-"""jax.nn.dot_product_attention, pinned to cuDNN."""
+"""cuDNN through JAX: jax.nn.dot_product_attention, or the function behind it where that reaches further."""
 
 # /// script
 # dependencies = ["jax"]
@@ -7,20 +7,57 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
+from jax._src.cudnn.fused_attention_stablehlo import MaskType, dot_product_attention
+
 import attnbench
-from _jax_attention import attention
+from _jax_attention import attention, bias, mask_arguments
+from _masks import band, offsets, segments
 
 FRAMEWORK = "jax"
 LAYOUT = "BSHD"
 DEVICES = ("cuda",)
-FEATURES = ("scale", "alibi", "stop_gradient")
-REFUSALS = (
-    "No execution plans support the graph",
-    "No valid engine configs",
-)
+FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient")
+LIBRARY_LACKS = ("softcap",)
+REFUSALS = ("No execution plans support the graph", "No valid engine configs")
 INSTALL = "pip install 'jax[cuda13]'"
 
 
 @attnbench.split_at_stop_gradient(LAYOUT)
 def prepare(case: attnbench.Case) -> Callable[..., Any]:
-    return attention(case, "cudnn")
+    plain = not case.alibi and case.value_dim == case.head_dim  # JAX counts v's offsets by q's dimension
+    packs = case.mask.kind == "documents" and not band(case) and case.seq == case.kv_seq and plain
+    lens = cut.q_lens[: len(cut.q_lens) // case.batch] if packs and (cut := segments(case)) else []
+    if not (packs or case.lse or case.value_dim != case.head_dim):
+        return attention(case, "cudnn")
+    attnbench.note(detail="JAX's private interface")
+
+    def run(q: Any, k: Any, v: Any) -> Any:
+        options = _documents(case, lens) if packs else _flags(case)
+        result = dot_product_attention(q, k, v, bias(case), scale=case.scale, return_residual=case.lse, **options)
+        if case.lse and "kv_seqlen" in options and not packs:  # it gives 0 where there is no key
+            return result[0], jnp.where(options["kv_seqlen"][:, None, None] > 0, result[1], -jnp.inf)
+        if not (packs and case.lse):
+            return result
+        lse = result[1].reshape(case.batch, len(lens), case.heads, -1)  # each document's is padded to the whole length
+        return result[0], jnp.concatenate([lse[:, n, :, :length] for n, length in enumerate(lens)], -1)
+
+    return run
+
+
+def _documents(case: attnbench.Case, lens: list[int]) -> dict[str, Any]:
+    sizes, starts = (jnp.array([row] * case.batch, jnp.int32) for row in (lens, [*offsets(lens)[:-1], -1]))
+    attnbench.note(mask_path="native")
+    kind = MaskType.PADDING if case.mask.bidirectional else MaskType.PADDING_CAUSAL
+    return {"mask_type": kind, "q_seqlen": sizes, "kv_seqlen": sizes, "q_offsets": starts, "kv_offsets": starts}
+
+
+def _flags(case: attnbench.Case) -> dict[str, Any]:
+    """The public function's arguments, as this one spells them."""
+    flags = mask_arguments(case)
+    if "key_value_seq_lengths" in flags:
+        queries = jnp.full(case.batch, case.seq, jnp.int32)
+        return {"mask_type": MaskType.PADDING, "q_seqlen": queries, "kv_seqlen": flags["key_value_seq_lengths"]}
+    if "local_window_size" in flags:
+        return {"mask_type": MaskType.CAUSAL, "sliding_window_length": flags["local_window_size"][0] + 1}
+    return {"mask_type": MaskType.CAUSAL} if "is_causal" in flags else flags

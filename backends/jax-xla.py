@@ -12,11 +12,14 @@ from _jax_attention import attention
 
 FRAMEWORK = "jax"
 LAYOUT = "BSHD"
-FEATURES = ("scale", "alibi", "stop_gradient")
+FEATURES = ("scale", "alibi", "lse", "stop_gradient")
+LIBRARY_LACKS = ("value_dim", "softcap")
 REFUSALS = ("is not supported by dot_general",)
 INSTALL = "pip install jax (on a GPU, 'jax[cuda13]')"
 
 
 @attnbench.split_at_stop_gradient(LAYOUT)
 def prepare(case: attnbench.Case) -> Callable[..., Any]:
+    if case.lse and case.dtype != "float32":
+        raise attnbench.Unsupported("library limit: it rounds the log-sum-exp to the inputs' dtype")
     return attention(case, "xla")

@@ -1,32 +1,64 @@
-"""tokamax's dot_product_attention, the successor of Pallas `mha`: Mosaic GPU on a card, XLA on a CPU."""
+"""tokamax's attention, the successor of Pallas `mha`: Mosaic GPU on a card, XLA on a CPU."""
 
 # /// script
 # dependencies = ["jax", "tokamax"]
+# tool.attnbench.tested = ["tokamax==0.0.17"]
 # ///
 
 from collections.abc import Callable
 from typing import Any, Literal
 
+import jax.numpy as jnp
+
+# What tokamax.dot_product_attention calls. That itself takes no range of keys for a query, and returns no residuals.
+from tokamax._src.ops.attention.api import IMPLEMENTATIONS
+from tokamax._src.ops.attention.base import Mask
+
 import attnbench
-from _jax_attention import mask_arguments
-from tokamax import dot_product_attention  # type: ignore[attr-defined]  # mypy takes this file for it
+from _jax_attention import bias
+from _masks import band, key_ranges, segments
 
 FRAMEWORK = "jax"
 LAYOUT = "BSHD"
-FEATURES = ("scale", "value_dim", "softcap")
+FEATURES = ("scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient")
 REFUSALS = ("is not supported by dot_general", "exceeds available shared memory")
 TUNING = {"implementation": ["mosaic", "triton"]}
 
 
+@attnbench.split_at_stop_gradient(LAYOUT)
 def prepare(
     case: attnbench.Case, implementation: Literal["mosaic", "triton", "cudnn", "xla", "xla_chunked"] | None = None
 ) -> Callable[..., Any]:
+    if case.alibi and case.softcap:
+        raise attnbench.Unsupported("library limit: it caps the scores after the bias, not before")
     # Pinned, because its own choice falls back to a slower kernel without a word.
     chosen = implementation or ("mosaic" if attnbench.device() == "cuda" else "xla")
     attnbench.note(detail=chosen)
+    attention = IMPLEMENTATIONS[chosen.replace("mosaic", "mosaic_gpu")]
+    options = {"logits_scale": case.scale, "logits_soft_cap": case.softcap, "return_residuals": case.lse}
 
     def run(q: Any, k: Any, v: Any) -> Any:
-        options = {"scale": case.scale, "logits_soft_cap": case.softcap, "implementation": chosen}
-        return dot_product_attention(q, k, v, **options, **mask_arguments(case))
+        result = attention(q, k, v, bias=bias(case), mask=_mask(case), precision=None, **options)
+        if not case.lse:
+            return result
+        out, (largest, total) = result
+        return out, largest + jnp.log(total)
 
     return run
+
+
+def _mask(case: attnbench.Case) -> Any:
+    mask = case.mask
+    flags: dict[str, Any]
+    if mask.same_as("none") or mask.same_as("causal-top-left"):
+        flags = {"is_causal": not mask.same_as("none")}
+    elif window := band(case):
+        (left, right), position = window, mask.position(jnp.arange(case.seq))[None]
+        flags = {"k_start": None if left is None else position - left, "k_end": position + right + 1}
+    elif cut := segments(case):
+        starts, ends = (jnp.array(keys).reshape(case.batch, 1, case.seq) for keys in key_ranges(case, cut))
+        flags = {"k_end": ends[..., :1]} if mask.kind == "padding" else {"k_start": starts, "k_end": ends}
+    else:
+        return Mask(attnbench.dense_mask(case))
+    attnbench.note(mask_path="native")
+    return Mask(**flags)

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import torch
-from torch.nn.attention.flex_attention import AuxRequest, create_block_mask, flex_attention
+from torch.nn.attention.flex_attention import AuxRequest, flex_attention
 
 import attnbench
+from _torch_masks import block_mask
 
 FRAMEWORK = "torch"
 LAYOUT = "BHSD"
@@ -42,6 +43,8 @@ def prepare(
         attention = flex_attention
     else:
         attention = torch.compile(flex_attention, mode=compile, dynamic=False, fullgraph=True)
+    if case.seq < 128 and case.seq * case.group > block_q:  # its decoding kernel needs a group's queries in one block
+        kernel_options = {"FORCE_USE_FLEX_ATTENTION": True} | (kernel_options or {})
     run = functools.partial(
         attention,
         score_mod=_score_mod(case),
@@ -61,19 +64,11 @@ def prepare(
 
 
 def _block_mask(case: attnbench.Case, block_q: int, block_kv: int) -> Any:
-    mask = case.mask
     # Below 128 queries Flex runs its decoding kernel, which spreads the keys over the card only given a block mask.
-    if mask == "none" and case.seq >= 128:
+    if case.mask.same_as("none") and case.seq >= 128:
         attnbench.note(mask_path="native")
         return None
-    attnbench.note(mask_path="block")
-    batch, heads = case.batch if mask.per_batch else None, case.heads if mask.per_head else None
-    return create_block_mask(
-        lambda b, h, i, j: mask.visible(b, h, i, j),
-        *(batch, heads, case.seq, case.kv_seq),
-        device=attnbench.device(),
-        BLOCK_SIZE=(block_q, block_kv),
-    )
+    return block_mask(case, block_q, block_kv)
 
 
 def _score_mod(case: attnbench.Case) -> Callable[..., Any] | None:

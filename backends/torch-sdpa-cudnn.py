@@ -13,11 +13,12 @@ from _sdpa import sdpa
 FRAMEWORK = "torch"
 LAYOUT = "BHSD"
 DEVICES = ("cuda",)
-FEATURES = ("scale", "value_dim", "alibi", "stop_gradient")
-REFUSALS = ("No available kernel", "No execution plans support the graph", "No valid execution plans")
+FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient")
+LIBRARY_LACKS = ("softcap",)
+REFUSALS = ("No execution plans support the graph", "No valid execution plans")
 INSTALL = "pip install torch"
 
 
 @attnbench.split_at_stop_gradient(LAYOUT)
-def prepare(case: attnbench.Case, repeat_kv: bool = False) -> Callable[..., Any]:
+def prepare(case: attnbench.Case, repeat_kv: bool | None = None) -> Callable[..., Any]:
     return sdpa(case, "cudnn", repeat_kv)

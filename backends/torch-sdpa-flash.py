@@ -12,11 +12,12 @@ from _sdpa import sdpa
 
 FRAMEWORK = "torch"
 LAYOUT = "BHSD"
-FEATURES = ("scale", "value_dim", "alibi", "stop_gradient")
-REFUSALS = ("No available kernel", "No viable backend")
+FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient")
+LIBRARY_LACKS = ("softcap",)
+REFUSALS = ("multiple of 8",)
 INSTALL = "pip install torch"
 
 
 @attnbench.split_at_stop_gradient(LAYOUT)
-def prepare(case: attnbench.Case, repeat_kv: bool = False) -> Callable[..., Any]:
+def prepare(case: attnbench.Case, repeat_kv: bool | None = None) -> Callable[..., Any]:
     return sdpa(case, "flash", repeat_kv)

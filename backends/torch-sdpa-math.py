@@ -13,9 +13,10 @@ from _sdpa import sdpa
 FRAMEWORK = "torch"
 LAYOUT = "BHSD"
 FEATURES = ("scale", "value_dim", "alibi", "stop_gradient")
+LIBRARY_LACKS = ("softcap", "lse")
 INSTALL = "pip install torch"
 
 
 @attnbench.split_at_stop_gradient(LAYOUT)
-def prepare(case: attnbench.Case, repeat_kv: bool = False) -> Callable[..., Any]:
+def prepare(case: attnbench.Case, repeat_kv: bool | None = None) -> Callable[..., Any]:
     return sdpa(case, "math", repeat_kv)

@@ -14,14 +14,15 @@ from _sdpa import sdpa
 
 FRAMEWORK = "torch"
 LAYOUT = "BHSD"
-FEATURES = ("scale", "value_dim", "alibi", "stop_gradient")
+FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient")
+LIBRARY_LACKS = ("softcap",)
 INSTALL = "pip install torch"
 
 
 @attnbench.split_at_stop_gradient(LAYOUT)
 def prepare(
     case: attnbench.Case,
-    repeat_kv: bool = False,
+    repeat_kv: bool | None = None,
     compile: Literal["off", "default", "max-autotune-no-cudagraphs"] = "off",
 ) -> Callable[..., Any]:
     run = sdpa(case, None, repeat_kv)

@@ -14,11 +14,13 @@ from _xformers import attention
 FRAMEWORK = "torch"
 LAYOUT = "BSHD"
 DEVICES = ("cuda",)
-FEATURES = ("scale",)
+FEATURES = ("scale", "lse", "stop_gradient")
+LIBRARY_LACKS = ("value_dim", "softcap", "alibi")
 REFUSALS = ("is not supported because",)
 INSTALL = "pip install xformers nvidia-cuda-runtime-cu12"
 
 
+@attnbench.split_at_stop_gradient(LAYOUT)
 def prepare(case: attnbench.Case) -> Callable[..., Any]:
     # xformers has no flash kernel of its own: it imports flash-attn if it can.
     attnbench.note(detail="flash-attn's kernel" if "flash_attn" in sys.modules else "PyTorch's flash kernel")

@@ -1,0 +1,111 @@
+"""Describing attention to cuDNN's graph interface, and running it on torch tensors in BSHD."""
+
+import functools
+import os
+from typing import Any
+
+import torch
+
+import attnbench
+from _masks import Segments, offsets
+
+# Or it takes the oldest runtime that it finds, such as the one that xformers needs.
+os.environ.setdefault("CUDNN_FRONTEND_CUDART_LIB_NAME", f"libcudart.so.{str(torch.version.cuda).partition('.')[0]}")
+
+import cudnn as _frontend
+
+cudnn: Any = _frontend  # mypy takes the plugin of that name for it
+TOP_LEFT, BOTTOM_RIGHT = cudnn.diagonal_alignment.TOP_LEFT, cudnn.diagonal_alignment.BOTTOM_RIGHT
+_handle = functools.cache(cudnn.create_handle)
+
+
+class Graphs:
+    """The forward and backward graphs of a case. Each is built at its first call, when the strides are known."""
+
+    def __init__(self, case: attnbench.Case, options: dict[str, Any], ragged: Segments | None) -> None:
+        self._case, self._ragged, self._built = case, ragged, _built_for(case)
+        self._tables = {name: value for name, value in options.items() if isinstance(value, torch.Tensor)}
+        self._options = {name: value for name, value in options.items() if name not in self._tables}
+        # It leaves unwritten whatever belongs to no pair of a query and a key.
+        has_gaps = "seq_len_kv" in options and (not ragged or case.seq != case.kv_seq)
+        self._gradient_like = torch.zeros_like if has_gaps else torch.empty_like
+
+    def forward(self, q: Any, k: Any, v: Any) -> tuple[Any, Any]:
+        case, stats = self._case, None
+        outputs = {"o": q.new_empty(*q.shape[:3], case.value_dim)}
+        if case.lse or case.needs_gradients:  # in BHS, unless the batch is ragged
+            stats = q.new_empty(case.batch, case.heads, case.seq, 1, dtype=torch.float32).transpose(1, 2)
+            outputs["stats"] = stats = stats.new_empty(stats.shape) if self._ragged else stats
+        self._execute("sdpa", {"q": q, "k": k, "v": v}, outputs, generate_stats=stats is not None)
+        return outputs["o"], stats
+
+    def backward(self, q: Any, k: Any, v: Any, out: Any, stats: Any, dout: Any) -> tuple[Any, ...]:
+        inputs = {"q": q, "k": k, "v": v, "o": out, "stats": stats, "dO": dout}
+        order = torch.contiguous_format if self._ragged else torch.preserve_format
+        outputs = {name: self._gradient_like(inputs[name], memory_format=order) for name in "qkv"}
+        totals = {"max_total_seq_len_q": q.shape[:2].numel(), "max_total_seq_len_kv": k.shape[:2].numel()}
+        self._execute("sdpa_backward", inputs, outputs, **(totals if self._ragged else {}))
+        return tuple(outputs.values())
+
+    def _execute(self, operation: str, inputs: dict[str, Any], outputs: dict[str, Any], **more: Any) -> None:
+        if self._ragged:
+            inputs = {name: x.contiguous() for name, x in inputs.items()}
+        if operation not in self._built:
+            self._built[operation] = self._build(operation, inputs, outputs, more)
+        graph, nodes, bound_offsets, scratch_bytes = self._built[operation]
+        views = (x.flatten(0, 1) if self._ragged else x.transpose(1, 2) for x in (*inputs.values(), *outputs.values()))
+        scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device="cuda")
+        cudnn.set_stream(handle=_handle(), stream=torch.cuda.current_stream().cuda_stream)
+        graph.execute(
+            dict(zip(nodes, (*self._tables.values(), *views), strict=True)) | bound_offsets, scratch, handle=_handle()
+        )
+
+    def _build(self, operation: str, inputs: dict[str, Any], outputs: dict[str, Any], more: dict[str, Any]) -> Any:
+        single = cudnn.data_type.FLOAT
+        graph = cudnn.pygraph(
+            io_data_type=inputs["q"].dtype, intermediate_data_type=single, compute_data_type=single, handle=_handle()
+        )
+        bound_offsets = {}
+
+        def describe(node: Any, name: str, x: Any) -> Any:
+            x = x.transpose(1, 2)
+            size, stride = list(x.shape), list(x.stride())
+            if self._ragged:  # a batch of the segments, each as long as the longest; offsets count elements
+                lens = self._ragged.kv_lens if name in ("k", "v") else self._ragged.q_lens
+                # Told that the longest is 1, it puts the log-sum-exp of grouped heads in the wrong places.
+                token, longest = size[1] * size[3], max(*lens, 2 if "stats" in inputs | outputs else 1)
+                size, stride = [len(lens), size[1], longest, size[3]], [longest * token, size[3], token, 1]
+                starts = torch.tensor(offsets(lens), device="cuda").view(-1, 1, 1, 1) * token
+                bound_offsets[table := graph.tensor_like(starts)] = starts
+                node.set_ragged_offset(table)
+            return node.set_dim(size).set_stride(stride).set_data_type(x.dtype)
+
+        nodes = {name: graph.tensor_like(x) for name, x in self._tables.items()}
+        nodes |= {name: describe(graph.tensor_like(x.detach()), name, x) for name, x in inputs.items()}
+        results = getattr(graph, operation)(**nodes, **self._options, **more)
+        written = [describe(node.set_output(True), *pair) for node, pair in zip(results, outputs.items(), strict=False)]
+        try:
+            graph.build([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+        except cudnn.cudnnGraphNotSupportedError as error:
+            raise attnbench.Unsupported(f"library limit: {error}") from None
+        return graph, [*nodes.values(), *written], bound_offsets, max(1, graph.get_workspace_size())
+
+
+class Attention(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, graphs: Graphs, q: Any, k: Any, v: Any) -> tuple[Any, Any]:
+        out, stats = graphs.forward(q, k, v)
+        ctx.graphs = graphs
+        ctx.save_for_backward(q, k, v, out, stats)
+        ctx.set_materialize_grads(False)
+        return out, stats
+
+    @staticmethod
+    def backward(ctx: Any, dout: Any, _: Any) -> tuple[Any, ...]:
+        return None, *ctx.graphs.backward(*ctx.saved_tensors, dout)
+
+
+@functools.lru_cache(64)
+def _built_for(case: attnbench.Case) -> dict[str, Any]:
+    """Building compiles, and `prepare` is called twice."""
+    return {}

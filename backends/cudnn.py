@@ -1,0 +1,63 @@
+"""cuDNN through its own front end, which has windows, ragged batches and ALiBi, unlike SDPA."""
+
+# /// script
+# dependencies = ["torch", "nvidia-cudnn-frontend>=1.35"]
+# tool.attnbench.tested = ["nvidia-cudnn-frontend==1.35.1", "nvidia-cutlass-dsl==4.8.1", "apache-tvm-ffi==0.1.16"]
+# ///
+
+from collections.abc import Callable
+from typing import Any
+
+import attnbench
+from _cudnn_graph import BOTTOM_RIGHT, TOP_LEFT, Attention, Graphs
+from _masks import Segments, band, key_counts, segments
+from _torch_masks import additive_mask, int32, marking_empty_rows
+
+FRAMEWORK = "torch"
+LAYOUT = "BSHD"
+DEVICES = ("cuda",)
+FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient")
+INSTALL = "pip install nvidia-cudnn-frontend"
+
+
+@attnbench.split_at_stop_gradient(LAYOUT)
+def prepare(case: attnbench.Case) -> Callable[..., Any]:
+    if case.dtype == "float32":
+        raise attnbench.Unsupported("library limit: it takes no float32")
+    options, ragged = _mask(case)
+    if "bias" not in options:
+        attnbench.note(mask_path="native", detail="ragged" if ragged else None)
+    graphs = Graphs(case, options | {"attn_scale": case.scale}, ragged)
+
+    def run(q: Any, k: Any, v: Any) -> Any:
+        out, stats = Attention.apply(graphs, q, k, v) if case.needs_gradients else graphs.forward(q, k, v)
+        return (out, stats[..., 0].transpose(1, 2)) if case.lse else out
+
+    return marking_empty_rows(case, run)
+
+
+def _mask(case: attnbench.Case) -> tuple[dict[str, Any], Segments | None]:
+    mask, window = case.mask, band(case)
+    alignment = TOP_LEFT if case.seq == case.kv_seq else BOTTOM_RIGHT
+    has_alibi_flag = window and window[1] == 0 and case.seq == case.kv_seq
+    if case.alibi and not has_alibi_flag:
+        return {"bias": additive_mask(case)}, None
+    if mask.same_as("none"):
+        return {}, None
+    if window and case.seq <= case.kv_seq:
+        left, right = window
+        bounds = {"diagonal_band_left_bound": None if left is None else left + 1, "diagonal_band_right_bound": right}
+        return {"diagonal_alignment": alignment, "use_alibi_mask": case.alibi, **bounds}, None
+    if mask.same_as("causal-top-left"):
+        return {"diagonal_band_right_bound": 0}, None
+    if mask.kind == "padding":
+        return _lengths([case.seq] * case.batch, key_counts(case)), None
+    if case.seq <= case.kv_seq and (cut := segments(case)):  # it writes nothing for a segment without keys
+        causal = {"diagonal_alignment": alignment, "diagonal_band_right_bound": 0} if cut.causal else {}
+        return _lengths(cut.q_lens, cut.kv_lens) | causal, cut
+    return {"bias": additive_mask(case)}, None
+
+
+def _lengths(q_lens: list[int], kv_lens: list[int]) -> dict[str, Any]:
+    q, kv = (int32(lens).view(-1, 1, 1, 1) for lens in (q_lens, kv_lens))
+    return {"use_padding_mask": True, "seq_len_q": q, "seq_len_kv": kv}

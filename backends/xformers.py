@@ -1,0 +1,24 @@
+"""xformers' memory_efficient_attention, with whichever op it picks."""
+
+# /// script
+# dependencies = ["torch", "xformers", "nvidia-cuda-runtime-cu12"]
+# ///
+
+from collections.abc import Callable
+from typing import Any
+
+import attnbench
+from _xformers import attention
+
+FRAMEWORK = "torch"
+LAYOUT = "BSHD"
+DEVICES = ("cuda",)
+FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient")
+LIBRARY_LACKS = ("softcap",)
+REFUSALS = ("is not supported because",)
+INSTALL = "pip install xformers nvidia-cuda-runtime-cu12"
+
+
+@attnbench.split_at_stop_gradient(LAYOUT)
+def prepare(case: attnbench.Case) -> Callable[..., Any]:
+    return attention(case, None)

@@ -1,0 +1,61 @@
+"""The paths of the built-in backends that only a card can run."""
+
+import os
+import shlex
+
+import pytest
+
+pytestmark = pytest.mark.gpu
+
+# Such as --import-path options, for libraries that this interpreter lacks.
+ENVIRONMENTS = shlex.split(os.environ.get("ATTNBENCH_TEST_OPTIONS", ""))
+
+VARIABLE_LENGTH = """
+    backends = ["cudnn", "flash-attn-*", "tokamax", "torch-varlen", "xformers*"]
+    grid = { batch = 2, heads = 4, kv_heads = 2, seq = 256, kv_seq = 256, head_dim = 64, lse = true }
+    cases = [
+        { mask = "documents:100:30", phase = "fwdbwd" },
+        { mask = "documents:100:30:bidirectional", phase = "fwdbwd", memory_layout = "bhsd" },
+        { mask = "documents:100:30", seq = 64, phase = "fwdbwd" },
+        { mask = "documents:100:30", seq = 1 },
+        { mask = "padding:200:31", phase = "fwdbwd" },
+        { mask = "padding:200:31", seq = 1 },
+        { mask = "window:65", phase = "fwdbwd" },
+    ]
+"""
+
+
+def test_documents_padding_and_windows_need_no_dense_mask(box):
+    table = box.compare(box.write("s.toml", VARIABLE_LENGTH), *ENVIRONMENTS, device="cuda").table
+    ran = table[table.status != "unavailable"]
+    assert "torch-varlen" in set(ran.backend)
+    assert ran[ran.status != "ok"][["backend", "mask", "reason"]].values.tolist() == []
+    assert set(ran.mask_path) == {"native"}
+
+
+def test_sdpa_repeats_keys_only_where_that_reaches_a_fused_kernel(box):
+    scenario = """
+        backends = ["torch-sdpa"]
+        variants = [{ backend = "torch-sdpa" }, { backend = "torch-sdpa", options.repeat_kv = [true, false] }]
+        grid = { heads = 8, kv_heads = 2, seq = 1024, head_dim = [64, 512], mask = "causal" }
+    """
+    table = box.compare(box.write("s.toml", scenario), device="cuda").table
+    assert (table.status == "ok").all()
+    repeated = table[table.detail == "K/V repeated"]
+    assert set(zip(repeated.head_dim, repeated.variant, strict=True)) == {
+        (64, "repeat_kv=true"),
+        (512, "repeat_kv=true"),
+        (512, "default"),
+    }
+    wide = table[table.head_dim == 512].set_index("variant").peak_mem_mib
+    assert wide["default"] < wide["repeat_kv=false"] / 2
+
+
+def test_flex_takes_a_long_causal_mask_and_many_grouped_queries_on_a_longer_cache(box):
+    scenario = """
+        backends = ["torch-flex"]
+        grid = { mask = "causal" }
+        cases = [{ heads = 1, seq = "128k" }, { heads = 8, kv_heads = 2, seq = 100, kv_seq = 256 }]
+    """
+    table = box.compare(box.write("s.toml", scenario), device="cuda").table
+    assert list(table.status) == ["ok", "ok"], table.reason.to_list()
