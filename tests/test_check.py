@@ -85,3 +85,33 @@ def test_a_backward_pass_that_cannot_import_is_a_failure(box):
     outcome = box.run("check", *box.plugin("typo", source), *QUICK, "--seq", "8", "--kv-seq", "8", "--kv-heads", "2")
     assert (outcome.code, cells(outcome.out)["basic"]) == (1, "UNAVAILABLE")
     assert "mask" not in "".join(cells(outcome.out))
+
+
+def test_the_table_is_written_as_markdown_and_says_whose_limit_a_gap_is(box):
+    source = """
+        import attnbench
+        LIBRARY_LACKS = ["softcap"]
+        BUILD_REFUSALS = ["not built"]
+        def prepare(case):
+            if case.dtype == "float16":
+                raise ValueError("not built")
+            return run
+    """
+    narrow = ("--seq", "8", "--kv-seq", "8", "--kv-heads", "2", "--mask", "none", "--phase", "fwd")
+    assert box.run("check", *box.plugin("a|b", source), *QUICK, *narrow, "--markdown", "table.md").code == 0
+    lines = (box.folder / "table.md").read_text().splitlines()
+    assert "numpy=" in lines[0]
+    wanted = {
+        "|  | `a\\|b` |",
+        "| basic | ok |",
+        "| softcap | - |",
+        "| ALiBi | - (plugin) |",
+        "| float16 | - (build) |",
+    }
+    assert wanted <= set(lines)
+
+
+def test_the_markdown_table_replaces_no_plugin(box):
+    outcome = box.run("check", *box.plugin("mine"), "--markdown", "mine.py")
+    assert (outcome.code, ".md" in outcome.err) == (2, True)
+    assert "def attention" in (box.folder / "mine.py").read_text()

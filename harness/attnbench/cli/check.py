@@ -1,16 +1,22 @@
 """What `attnbench check` prints, and its exit status."""
 
+from pathlib import Path
+
 from attnbench.cli import INTERRUPTED
 from attnbench.conformance.examination import Examination
-from attnbench.conformance.printout import print_conformance
+from attnbench.conformance.printout import conformance_markdown, print_conformance
+from attnbench.errors import InputError
 from attnbench.places import log_folder_of, new_run_path
 from attnbench.planning.request import Request
 from attnbench.presentation.plain import print_line
 from attnbench.presentation.terminal import console
+from attnbench.report.saving import save
 from attnbench.repro.command import rerun_command
 
 
-def run_check(request: Request) -> int:
+def run_check(request: Request, markdown: Path | None) -> int:
+    if markdown and markdown.suffix.lower() != ".md":
+        raise InputError(f"--markdown {markdown}: the file would be replaced. Give a name that ends in .md.")
     examination, interrupted = Examination(request), False
     logs = log_folder_of(new_run_path("check"))
     try:
@@ -28,6 +34,8 @@ def run_check(request: Request) -> int:
     out.print(f"\n{passed} passed, {failed} failed, {len(examination.jobs) - passed - failed} not run. Logs: {logs}")
     if interrupted:
         return INTERRUPTED
+    if markdown:
+        save(markdown, conformance_markdown(examination.outcomes, examination.device.name).encode())
     for name in (without_a_pass := examination.named_without_a_pass):
         print_line(out, f"{name} passed no case, so the check fails. Mend what is listed above, or leave it out.")
     return 1 if failed or without_a_pass or not passed else 0

@@ -6,9 +6,9 @@ from collections.abc import Generator
 from pathlib import Path
 
 from attnbench.case import Case
-from attnbench.conformance.printout import Outcomes, has_failed
 from attnbench.conformance.shrink import shrink
 from attnbench.conformance.suite import suite
+from attnbench.conformance.table import Outcomes, has_failed
 from attnbench.coordinator.run import Run
 from attnbench.coordinator.untimed import untimed_run
 from attnbench.devices import find_device

@@ -47,6 +47,7 @@ def _topics() -> tuple[Topic, ...]:
         Topic("one key among many", {"kv_seq": [16384]}, {"batch": [1], "seq": [128]} | _BOTH_MASKS),
         _mask("causal-top-left", seq=[128], kv_seq=[256]),
         _mask("window:65"),
+        _mask("band:40:24"),
         _mask("prefix-lm:70"),
         _mask("documents:100:30"),
         _mask("padding:256:100"),

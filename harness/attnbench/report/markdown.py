@@ -1,14 +1,14 @@
 """Markdown to paste into a bug report."""
 
 import collections
-import re
 
+from attnbench.presentation.markdown import cell, code
 from attnbench.presentation.ranking import ranked
 from attnbench.report.answer import warning_names
 from attnbench.report.contests import Contest
 from attnbench.report.summary import Summary
 from attnbench.report.templating import Filters, render
-from attnbench.results.columns import Row, plain_text
+from attnbench.results.columns import Row
 from attnbench.results.standing import measured
 
 # GitHub takes 65,536 characters in an issue.
@@ -23,7 +23,6 @@ _MOST = {
     "names": 4,
     "mixtures": 8,
 }
-_LONGEST_TEXT = 400
 
 
 def markdown_of(summary: Summary) -> str:
@@ -36,20 +35,6 @@ def markdown_of(summary: Summary) -> str:
     }
     contests = [contest for contest in summary.contests if contest.timed]
     return render("report.md", filters, summary=summary, contests=contests, most=_MOST)
-
-
-def code(text: str | None) -> str:
-    """Only in a code span is text safe from being made a link, a mention or a formula; backslashes do not stop that."""
-    if not (text := plain_text(text or "").strip()):
-        return ""
-    text = text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    padding = " " if len(fence) > 1 else ""
-    return f"{fence}{padding}{text}{padding}{fence}"
-
-
-def cell(text: str | None) -> str:
-    return code(text).replace("|", "\\|")
 
 
 def _places(contest: Contest) -> list[tuple[str, Row]]:

@@ -1,8 +1,10 @@
 """`attnbench check`."""
 
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
+from typer import Option
 
 from attnbench.cli import options
 from attnbench.planning.axes import parse_options
@@ -20,6 +22,7 @@ def command(
     import_path: options.ImportPaths = None,
     require: options.Requirements = None,
     install: options.Install = False,
+    markdown: Annotated[Path | None, Option(metavar="FILE.md", help="Also write the table there.")] = None,
     **axes: Any,
 ) -> None:
     """Run the conformance suite. Nothing is timed; the case options narrow it."""
@@ -37,4 +40,4 @@ def command(
         timeout_s=timeout,
         seed=seed,
     )
-    raise typer.Exit(run_check(request))
+    raise typer.Exit(run_check(request, markdown))

@@ -1,0 +1,64 @@
+"""The suite's outcome as a table: a topic in each row, a backend in each column."""
+
+from collections.abc import Iterator
+
+from attnbench.errors import Limit
+from attnbench.results.columns import Row
+
+LEGEND = (
+    "ok: all cases pass. fwd: inference passes, and gradients are unsupported. some: the rest are unsupported. "
+    "-: unsupported. The limit is the library's, unless (build) or (plugin) follows.\n"
+    "repeatable: whether two calls give the same bits; fwd means that only inference does."
+)
+
+Outcomes = dict[str, dict[str, list[Row]]]  # by backend, then by topic
+
+
+def has_failed(row: Row) -> bool:
+    # A plugin that loaded, and then missed a module on some path, has a bug there.
+    return row["status"] in ("wrong", "error", "crashed", "timeout") or (
+        row["status"] == "unavailable" and bool(row["framework"])
+    )
+
+
+def tables(outcomes: Outcomes, width: int) -> Iterator[list[list[str]]]:
+    """As many as it takes to fit the width. The first row of each is its header."""
+    topics = list(dict.fromkeys(topic for by_topic in outcomes.values() for topic in by_topic))
+    columns = [
+        [backend, *(_cell(by_topic.get(topic, [])) for topic in topics), _repeatable(by_topic)]
+        for backend, by_topic in outcomes.items()
+    ]
+    for group in _fitting(columns, width - max(map(len, topics))):
+        yield [list(row) for row in zip(["", *topics, "repeatable"], *group, strict=True)]
+
+
+def _cell(rows: list[Row]) -> str:
+    if failing := [row["status"] for row in rows if has_failed(row)]:
+        return max(failing).upper()  # "wrong" before the rest
+    reasons = [row["reason"] for row in rows if row["status"] == "unsupported"]
+    limits = [limit for limit in (Limit.BUILD, Limit.PLUGIN) if any(reason.startswith(limit) for reason in reasons)]
+    return " ".join([_support(rows), *(f"({limit.name.lower()})" for limit in limits)])
+
+
+def _support(rows: list[Row]) -> str:
+    statuses = {row["status"] for row in rows}
+    if "ok" not in statuses:
+        return min(statuses - {"unsupported"}, default="-" if rows else "")
+    if statuses == {"ok"}:
+        return "ok"
+    return "fwd" if all((row["status"] == "ok") == (row["phase"] == "fwd") for row in rows) else "some"
+
+
+def _repeatable(by_topic: dict[str, list[Row]]) -> str:
+    passed = [row for rows in by_topic.values() for row in rows if row["status"] == "ok"]
+    varying = {row["phase"] for row in passed if not row["repeatable"]}
+    return "" if not passed else "yes" if not varying else "no" if "fwd" in varying else "fwd"
+
+
+def _fitting(columns: list[list[str]], width: int) -> list[list[list[str]]]:
+    groups: list[list[list[str]]] = []
+    for column in columns:
+        if not groups or sum(max(map(len, other)) + 2 for other in (*groups[-1], column)) > width:
+            groups.append([])
+        groups[-1].append(column)
+    return groups
