@@ -56,9 +56,8 @@ class Graphs:
         views = (x.flatten(0, 1) if self._ragged else x.transpose(1, 2) for x in (*inputs.values(), *outputs.values()))
         scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device="cuda")
         cudnn.set_stream(handle=_handle(), stream=torch.cuda.current_stream().cuda_stream)
-        graph.execute(
-            dict(zip(nodes, (*self._tables.values(), *views), strict=True)) | bound_offsets, scratch, handle=_handle()
-        )
+        bound = dict(zip(nodes, (*self._tables.values(), *views), strict=True))
+        graph.execute(bound | bound_offsets, scratch, handle=_handle())
 
     def _build(self, operation: str, inputs: dict[str, Any], outputs: dict[str, Any], more: dict[str, Any]) -> Any:
         single = cudnn.data_type.FLOAT

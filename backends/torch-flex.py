@@ -43,8 +43,8 @@ def prepare(
         attention = flex_attention
     else:
         attention = torch.compile(flex_attention, mode=compile, dynamic=False, fullgraph=True)
-    if case.seq < 128 and case.seq * case.group > block_q:  # its decoding kernel needs a group's queries in one block
-        kernel_options = {"FORCE_USE_FLEX_ATTENTION": True} | (kernel_options or {})
+    if kernel_options is None and case.seq < 128 and case.seq * case.group > block_q:
+        kernel_options = {"FORCE_USE_FLEX_ATTENTION": True}  # its decoding kernel needs a group's queries in one block
     run = functools.partial(
         attention,
         score_mod=_score_mod(case),

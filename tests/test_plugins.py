@@ -173,7 +173,7 @@ def test_the_coordinator_imports_no_framework(box):
 
 
 def test_an_unsupported_row_says_whose_limit_it_is(box):
-    box.write("library.py", "def kernel(): raise NotImplementedError('later')")
+    box.write("library.py", "def run(*_): raise NotImplementedError('later')")
     plugins = {
         "lacks": ("FEATURES = ()\nLIBRARY_LACKS = ['scale']", "library limit: it has no scale"),
         "undeclared": ("FEATURES = ()", "plugin limit: its FEATURES lack scale"),
@@ -181,7 +181,7 @@ def test_an_unsupported_row_says_whose_limit_it_is(box):
         "trimmed": ("BUILD_REFUSALS = ['left']\ndef run(*_): raise ValueError('left out')", "build limit: left out"),
         "unfinished": ("def run(*_): raise NotImplementedError('later')", "plugin limit: NotImplementedError: later"),
         "inside": (
-            "from library import kernel\nrun = lambda *_: kernel()",
+            "from library import run",
             "library limit: NotImplementedError: later",
         ),
         "own-words": ("import attnbench\nREFUSALS = ['big']\ndef run(*_): raise attnbench.Unsupported('big')", "big"),
