@@ -37,7 +37,7 @@ test: $(DEV_SETUP)
 
 test-slurm: $(DEV_SETUP)
 	$(SLURM_SETUP)
-	$(RUN) -m pytest -m slurm tests/test_slurm.py $(ARGS)
+	$(RUN) -m pytest -m slurm tests/run/test_slurm.py $(ARGS)
 
 lint: $(DEV_SETUP)
 	$(RUN) -m ruff check .
@@ -47,7 +47,7 @@ lint: $(DEV_SETUP)
 # The wrong card is refused here, before gigabytes are downloaded for it.
 setup:
 	@"$(BOOTSTRAP)" -c 'import sys; sys.version_info >= (3, 11) or sys.exit("error: attnbench needs Python 3.11 or newer. Name one with BOOTSTRAP=python3.12.")'
-	@kind=$$($(SOURCE) "$(BOOTSTRAP)" -m attnbench.devices "$(GPU)") && $(MAKE) -s $(VENV)/.$$kind
+	@kind=$$($(SOURCE) "$(BOOTSTRAP)" -m attnbench.runtime.devices "$(GPU)") && $(MAKE) -s $(VENV)/.$$kind
 
 flash-attn: setup
 	$(VENV)/bin/pip install ninja wheel

@@ -13,12 +13,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from attnbench import authoring
-from attnbench.case import Case, build_case
-from attnbench.frameworks import open_framework
-from attnbench.tensors import slots
-from attnbench.worker.bytecode import cache_bytecode_for
-from attnbench.worker.plugin import Plugin
+from attnbench.problem.case import Case, build_case
+from attnbench.problem.tensors import slots
+from attnbench.runtime import authoring
+from attnbench.runtime.bytecode import cache_bytecode_for
+from attnbench.runtime.frameworks import open_framework
+from attnbench.runtime.worker.plugin import Plugin
 
 _WARM_UP_MS, _REPEAT_MS = 25, 100  # do_bench's defaults
 

@@ -14,15 +14,15 @@ from typing import Any
 
 import psutil
 
-from attnbench.case import properties
-from attnbench.coordinator.comparison import Comparison
-from attnbench.environments.choice import Wishes, provide
-from attnbench.frameworks import compile_caches
-from attnbench.planning.backends import Backend
-from attnbench.planning.request import Request
-from attnbench.presentation.progress import say
+from attnbench.plan.backends import Backend
+from attnbench.plan.environments.choice import Wishes, provide
+from attnbench.plan.request import Request
+from attnbench.problem.case import properties
 from attnbench.results.columns import key_of
 from attnbench.results.reader import read_files
+from attnbench.run.comparison import Comparison
+from attnbench.runtime.frameworks import compile_caches
+from attnbench.ui.terminal.progress import say
 
 HARNESS = Path(__file__).resolve().parents[1] / "harness"
 _MIB = 2**20

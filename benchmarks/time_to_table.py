@@ -7,8 +7,8 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from attnbench.environments.choice import Wishes
 from attnbench.errors import InputError
+from attnbench.plan.environments.choice import Wishes
 from passes import Bench, Figures
 
 # In this order, since a pass uses the caches that its side's "empty" pass has filled.

@@ -4,7 +4,7 @@ import signal
 import pytest
 from hypothesis import settings
 
-from attnbench.devices import find_device
+from attnbench.runtime.devices import find_device
 from support import Sandbox
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)

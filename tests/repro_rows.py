@@ -2,9 +2,9 @@
 
 import re
 
-from attnbench.planning.backends import select_backends
-from attnbench.planning.builtin import builtin_backends
-from test_diff import invoke, make_row, write_rows
+from attnbench.plan.backends import select_backends
+from attnbench.plan.builtin import builtin_backends
+from stored_rows import invoke, make_row, write_rows
 
 SHAPE = {"batch": 2, "heads": 4, "seq": 24, "head_dim": 16}
 ROBOT = {"mask": "prefix-action:16:2:4:pad=3-0", "stop_gradient": True, "phase": "fwdbwd", "kv_heads": 1}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from attnbench.case import build_case
+from attnbench.problem.case import build_case
 from attnbench.reference.expectation import INPUT_SETS, Expectation
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -4,13 +4,13 @@ The names in `__all__` are the public API, and every submodule is private. Impor
 library, because plugins do so in interpreters where attnbench is not installed.
 """
 
-from attnbench.api import check, compare, load
-from attnbench.api.arguments import Function
-from attnbench.authoring import alibi_bias, dense_mask, device, note
-from attnbench.case import Case
 from attnbench.errors import Unsupported
-from attnbench.masks import Mask
-from attnbench.stop_gradient import split_at_stop_gradient
+from attnbench.problem.case import Case
+from attnbench.problem.masks import Mask
+from attnbench.runtime.authoring import alibi_bias, dense_mask, device, note
+from attnbench.runtime.stop_gradient import split_at_stop_gradient
+from attnbench.ui.api import check, compare, load
+from attnbench.ui.api.arguments import Function
 
 __all__ = [
     "Case",

@@ -1,3 +1,3 @@
-from attnbench.cli import main
+from attnbench.ui.cli import main
 
 main()

@@ -3,8 +3,8 @@
 import importlib
 from typing import Any
 
-from attnbench.devices.base import Runtime
-from attnbench.tensors import Slot
+from attnbench.problem.tensors import Slot
+from attnbench.runtime.devices.base import Runtime
 
 
 class Arrays:

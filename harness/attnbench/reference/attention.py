@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from attnbench.case import Case
-from attnbench.dtypes import TF32
+from attnbench.problem.case import Case
+from attnbench.problem.dtypes import TF32
+from attnbench.problem.tensors import bhsd_shape, output_names
 from attnbench.reference.arrays import Arrays
 from attnbench.reference.tiles import Part, seen_keys, tiles
-from attnbench.tensors import bhsd_shape, output_names
 
 Tensors = dict[str, Any]
 

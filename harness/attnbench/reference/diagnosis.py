@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from attnbench.dtypes import TF32
-from attnbench.masks.none import NoMask
+from attnbench.problem.dtypes import TF32
+from attnbench.problem.masks.none import NoMask
+from attnbench.problem.tensors import GRADIENTS, output_names
 from attnbench.reference import mistakes
 from attnbench.reference.attention import Tensors, attend
 from attnbench.reference.expectation import Expectation
 from attnbench.reference.location import describe_rows
 from attnbench.reference.mistakes import Mistake
 from attnbench.reference.tiles import Part
-from attnbench.tensors import GRADIENTS, output_names
 
 _SCREENED_ROWS = 64
 _VERIFIED = 3

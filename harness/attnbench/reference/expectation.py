@@ -4,12 +4,12 @@ import functools
 import math
 from typing import Any
 
-from attnbench.case import Case
-from attnbench.dtypes import DTYPES, TF32
+from attnbench.problem.case import Case
+from attnbench.problem.dtypes import DTYPES, TF32
+from attnbench.problem.tensors import output_names
 from attnbench.reference.arrays import Arrays
 from attnbench.reference.attention import Tensors, attend
 from attnbench.reference.inputs import edge_inputs, random_inputs
-from attnbench.tensors import output_names
 
 # On the edge inputs a few logits decide each row, so right kernels scatter more, and the faults sought are gross.
 INPUT_SETS = {"random": (random_inputs, 1.0), "edges": (edge_inputs, 2.0)}

@@ -1,10 +1,10 @@
 """The two input sets of a case."""
 
-from attnbench.case import Case, default_scale
+from attnbench.problem.case import Case, default_scale
+from attnbench.problem.tensors import bhsd_shape, input_names
 from attnbench.reference.arrays import Arrays
 from attnbench.reference.attention import Tensors
 from attnbench.reference.tiles import Part, seen_keys, tiles
-from attnbench.tensors import bhsd_shape, input_names
 
 _NOISE_BESIDE_EDGES = 0.5
 _HIGHEST_LOGIT = 50

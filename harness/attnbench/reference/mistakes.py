@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from attnbench.case import Case, default_scale
-from attnbench.masks import Mask
-from attnbench.masks.causal import Band, Causal, CausalTopLeft, Window
-from attnbench.masks.custom import Custom
-from attnbench.masks.none import NoMask
+from attnbench.problem.case import Case, default_scale
+from attnbench.problem.masks import Mask
+from attnbench.problem.masks.causal import Band, Causal, CausalTopLeft, Window
+from attnbench.problem.masks.custom import Custom
+from attnbench.problem.masks.none import NoMask
 from attnbench.reference.arrays import Arrays
 from attnbench.reference.attention import Tensors
 

@@ -3,19 +3,19 @@
 import math
 from typing import Any
 
-from attnbench.case import build_case
-from attnbench.devices import open_runtime
-from attnbench.devices.base import Runtime
-from attnbench.dtypes import DTYPES
+from attnbench.problem.case import build_case
+from attnbench.problem.dtypes import DTYPES
+from attnbench.problem.tensors import GRADIENTS, input_names, output_names, shared_bytes, slots
 from attnbench.reference.arrays import open_arrays
 from attnbench.reference.attention import Tensors
 from attnbench.reference.diagnosis import diagnose
 from attnbench.reference.expectation import INPUT_SETS, WEAK_LIMIT, Expectation
 from attnbench.reference.tiles import require_index_width_not_to_matter
-from attnbench.tensors import GRADIENTS, input_names, output_names, shared_bytes, slots
-from attnbench.worker.area import Area
-from attnbench.worker.bytecode import cache_bytecode_for
-from attnbench.worker.serve import BaseServer, Reply
+from attnbench.runtime.bytecode import cache_bytecode_for
+from attnbench.runtime.devices import open_runtime
+from attnbench.runtime.devices.base import Runtime
+from attnbench.runtime.serve import BaseServer, Reply
+from attnbench.runtime.shared_buffer import Area
 
 
 class Server(BaseServer):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from attnbench.case import Case
-from attnbench.masks.custom import Custom, MaskError
+from attnbench.problem.case import Case
+from attnbench.problem.masks.custom import Custom, MaskError
 from attnbench.reference.arrays import Arrays
 
 _FEW_ROWS = 1024  # and yet enough to repay converting K and V for each tile

@@ -3,11 +3,11 @@
 import math
 import re
 
-from attnbench.case import build_case, default_scale
 from attnbench.errors import InputError
-from attnbench.planning.axes import AXES
+from attnbench.problem.axes import AXES
+from attnbench.problem.case import build_case, default_scale
 from attnbench.results.columns import COLUMNS, SCHEMA, Row
-from attnbench.spreadsheets.table import Table
+from attnbench.results.spreadsheets.table import Table
 
 _STAMP = "0000-00-00T00:00:00Z"
 _MOST_ROUNDING = 0.01  # only a time of one or two digits can be rounded by more

@@ -8,10 +8,10 @@ from attnbench.errors import InputError, located
 from attnbench.results.cells import from_cell
 from attnbench.results.columns import COLUMNS, OPTIONAL, SCHEMA, Row
 from attnbench.results.damage import drop_torn_row, require_decimal_points, require_unrounded_times, restore_scales
+from attnbench.results.spreadsheets.reader import NoHeader, read_tables
+from attnbench.results.spreadsheets.table import Table, squash
+from attnbench.results.spreadsheets.words import day_comes_first
 from attnbench.results.values import Values
-from attnbench.spreadsheets.reader import NoHeader, read_tables
-from attnbench.spreadsheets.table import Table, squash
-from attnbench.spreadsheets.words import day_comes_first
 
 _KNOWN = {squash(name): name for name in COLUMNS}
 _UNNAMED = re.compile(r"(Unnamed: [0-9.]+)?")  # pandas gives that name to a column without one

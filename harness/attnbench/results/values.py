@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from attnbench.errors import InputError, unknown
-from attnbench.planning.axes import AXES, mask_spelling
+from attnbench.problem.axes import AXES, mask_spelling
 from attnbench.results.cells import from_cell
 from attnbench.results.columns import COLUMNS, DESCRIPTIONS, LIST_SEPARATOR, plain_text
-from attnbench.spreadsheets.numbers import Notation
-from attnbench.spreadsheets.words import truth, utc_stamp
+from attnbench.results.spreadsheets.numbers import Notation
+from attnbench.results.spreadsheets.words import truth, utc_stamp
 
 _NO_FIGURE = ("na", "n/a", "#n/a", "nan", "<na>", "null", "none")
 _UNBOUNDED = ("inf", "+inf", "infinity", "nan")

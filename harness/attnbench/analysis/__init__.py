@@ -1,0 +1,1 @@
+"""What follows from rows alone: ranking, gates, `why`, `diff`, reports and `repro`."""

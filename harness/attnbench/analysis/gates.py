@@ -1,0 +1,84 @@
+"""Acceptance gates: limits that one and the same variant must meet on every case."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from attnbench.grouping import grouped
+from attnbench.results.columns import Row
+from attnbench.results.wording import case_title, row_label
+
+METRICS = (
+    "output_diff", "gradient_diff", "time_ms", "queued_ms", "wall_ms", "setup_s", "peak_mem_mib", "total_mem_mib",
+)  # fmt: skip
+RULES = ("max", "max_ratio", "min_speedup")
+
+
+@dataclass(frozen=True)
+class Gate:
+    metric: str
+    rule: str
+    limit: float
+    phase: str | None = None
+
+    def __str__(self) -> str:
+        what = {"max": "", "max_ratio": " ratio", "min_speedup": " speed-up"}[self.rule]
+        bound = ">=" if self.rule == "min_speedup" else "<="
+        return f"{self.metric}{what} {bound} {self.limit:.4g}" + (f" in {self.phase}" if self.phase else "")
+
+    def applies_to(self, row: Row) -> bool:
+        if self.phase:
+            return row["phase"] == self.phase
+        return self.metric != "gradient_diff" or row["phase"] != "fwd"
+
+    def value(self, row: Row, baseline: Row | None) -> float | None:
+        """None where a figure is missing, or the two were not taken alike."""
+        own = row[self.metric] if row["status"] == "ok" else None
+        if own is None or not baseline or baseline["status"] != "ok":
+            return None
+        if self.rule == "max":
+            return own
+        theirs = baseline[self.metric]
+        if not own or not theirs or (self.metric == "time_ms" and row["timer"] != baseline["timer"]):
+            return None
+        return own / theirs if self.rule == "max_ratio" else theirs / own
+
+    def accepts(self, value: float | None) -> bool:
+        return value is not None and (value >= self.limit if self.rule == "min_speedup" else value <= self.limit)
+
+
+def verdict(gates: list[Gate], rows: list[Row], baseline: str) -> dict[str, Any]:
+    """It passes if every candidate backend has a variant that is right on all cases and meets all gates."""
+    baselines = {row["case_id"]: row for row in rows if row_label(row) == baseline}
+    candidates = grouped(
+        (row for row in rows if row_label(row) != baseline), lambda row: (row["backend"], row["variant"])
+    )
+    backends: dict[str, dict[str, Any]] = {}
+    for (backend, variant), own in candidates.items():
+        results = [_result(gate, own, baselines) for gate in gates]
+        not_ok = [{"case": case_title(row), "status": row["status"]} for row in own if row["status"] != "ok"]
+        passed = not not_ok and len(own) == len(baselines) and all(result["passed"] for result in results)
+        entry = backends.setdefault(backend, {"passed": False, "variants": {}})
+        entry["variants"][variant] = {"passed": passed, "not_ok": not_ok, "gates": results}
+        entry["passed"] |= passed
+    passed = bool(backends) and all(entry["passed"] for entry in backends.values())
+    return {"schema": 1, "passed": passed, "baseline": baseline, "backends": backends, "notes": _notes(gates, rows)}
+
+
+def _result(gate: Gate, rows: list[Row], baselines: dict[str, Row]) -> dict[str, Any]:
+    values = {row["case_id"]: gate.value(row, baselines.get(row["case_id"])) for row in rows if gate.applies_to(row)}
+    values = {case: value if value is not None and math.isfinite(value) else None for case, value in values.items()}
+    present = [value for value in values.values() if value is not None]
+    complete = bool(values) and len(present) == len(values)  # a gate that met no case has not been passed
+    worst = (min if gate.rule == "min_speedup" else max)(present) if complete else None
+    return {"gate": str(gate), **asdict(gate), "passed": gate.accepts(worst), "worst": worst, "values": values}
+
+
+def _notes(gates: list[Gate], rows: list[Row]) -> list[str]:
+    step = max((row["output_step"] or 0.0 for row in rows), default=0.0)
+    return [
+        f"the limit of {gate.limit:g} on output_diff is below one rounding step of the largest output ({step:g}), "
+        "so two right kernels can fail it."
+        for gate in gates
+        if (gate.metric, gate.rule) == ("output_diff", "max") and gate.limit < step
+    ]

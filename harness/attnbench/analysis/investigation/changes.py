@@ -1,0 +1,120 @@
+"""Matching the rows of two runs, and judging each match."""
+
+import math
+from dataclasses import dataclass
+
+from attnbench.analysis.investigation.selection import card, spelling
+from attnbench.errors import InputError
+from attnbench.grouping import grouped
+from attnbench.results.columns import KEY, Row, key_of
+from attnbench.results.standing import is_timed, latest
+
+REGRESSIONS = ("slower", "now fails", "missing")
+VERDICTS = (*REGRESSIONS, "faster", "same", "now ok", "new", "never ok")
+_FORCE = "Add --force to compare them all the same."
+_KEY_BY_OPTIONS = tuple("options" if name == "variant" else name for name in KEY)
+
+Key = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Change:
+    old: Row | None
+    new: Row | None
+    verdict: str
+
+    @property
+    def row(self) -> Row:
+        return self.new or self.old or {}
+
+    @property
+    def ratio(self) -> float | None:
+        timed = self.old and self.new and is_timed(self.old) and is_timed(self.new)
+        return self.new["time_ms"] / self.old["time_ms"] if timed and self.old and self.new else None
+
+
+def parse_threshold(text: str) -> float:
+    """From a percentage to a fraction."""
+    try:
+        if 0 <= (percent := float(text.strip().removesuffix("%"))) < math.inf:
+            return percent / 100
+    except ValueError:
+        pass
+    raise InputError(f"--threshold {text}: give a percentage of 0 or more, such as 5.")
+
+
+def is_beyond(ratio: float, threshold: float) -> bool:
+    """By the longer time over the shorter, so that swapping the files only swaps faster and slower."""
+    return max(ratio, 1 / ratio) > 1 + threshold
+
+
+def without_repeats(rows: list[Row]) -> list[Row]:
+    return [latest(same) for same in grouped(rows, lambda row: (key_of(row), card(row))).values()]
+
+
+def compare_runs(old: list[Row], new: list[Row], threshold: float, force: bool) -> list[Change]:
+    """Each side has one row for a key on a kind of card."""
+    former = _former_keys(old, new)
+    old_keys, new_keys = grouped(old, key_of), grouped(new, lambda row: former.get(key_of(row), key_of(row)))
+    if not old_keys.keys() & new_keys.keys():
+        raise InputError(f"the files have no row in common: {_mismatch(old, new)}")
+    changes = []
+    for key in old_keys | new_keys:
+        for before, after in _matches(old_keys.get(key, []), new_keys.get(key, []), force):
+            changes.append(Change(before, after, _verdict(before, after, threshold, force)))
+    if not any(change.ratio or change.verdict in REGRESSIONS for change in changes):
+        raise InputError("no row is ok in both files, so no time was compared. Give an OLD file with ok rows.")
+    return changes
+
+
+def _former_keys(old: list[Row], new: list[Row]) -> dict[Key, Key]:
+    """By the new key, for variants that differ only in name: `--option`, as in `repro`'s command, gives none."""
+    before, after = _unmatched_by_options(old, new), _unmatched_by_options(new, old)
+    pairs = [(before[alike], after[alike]) for alike in before if alike in after]
+    return {now[0]: then[0] for then, now in pairs if len(then) == len(now) == 1}
+
+
+def _unmatched_by_options(rows: list[Row], others: list[Row]) -> dict[Key, list[Key]]:
+    matched = set(map(key_of, others))
+    left = {key_of(row): row for row in rows if row["options"] and key_of(row) not in matched}
+    return grouped(left, lambda key: tuple(left[key][name] for name in _KEY_BY_OPTIONS))
+
+
+def _matches(old: list[Row], new: list[Row], force: bool) -> list[tuple[Row | None, Row | None]]:
+    before, after = ({card(row): row for row in rows} for rows in (old, new))
+    if not old or not new or before.keys() & after.keys():
+        return [(before.get(name), after.get(name)) for name in before | after]
+    cards = f"OLD ran on {' and '.join(before)}, and NEW on {' and '.join(after)}."
+    if len(old) > 1 or len(new) > 1:
+        raise InputError(f"{cards} Give files that hold one kind of card each.")
+    if not force:
+        raise InputError(f"{cards} {_FORCE}")
+    return [(old[0], new[0])]
+
+
+def _verdict(old: Row | None, new: Row | None, threshold: float, force: bool) -> str:
+    if old is None:
+        return "new"
+    if not is_timed(old):
+        return "now ok" if new and is_timed(new) else "never ok"
+    if new is None:
+        return "missing"
+    if not is_timed(new):
+        return "now fails"
+    if old["timer"] != new["timer"] and not force:
+        raise InputError(f"{spelling(old)} was timed by {old['timer']} in OLD, and by {new['timer']} in NEW. {_FORCE}")
+    if not is_beyond(new["time_ms"] / old["time_ms"], threshold):
+        return "same"
+    if new["time_low_ms"] > old["time_high_ms"]:
+        return "slower"
+    return "faster" if new["time_high_ms"] < old["time_low_ms"] else "same"
+
+
+def _mismatch(old: list[Row], new: list[Row]) -> str:
+    for column in ("backend", "variant", "load", "cache"):
+        before, after = ({str(row[column]) for row in rows} for rows in (old, new))
+        if not before & after:
+            hint = " A plugin is named after its file, so keep the file's name." if column == "backend" else ""
+            sides = f"OLD has {column} {', '.join(sorted(before))}, and NEW has {', '.join(sorted(after))}"
+            return f"{sides}. Run both alike.{hint}"
+    return "no backend ran the same case in both. Run both with the same scenario and options."

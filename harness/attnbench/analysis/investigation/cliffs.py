@@ -1,0 +1,73 @@
+"""Steps in a sweep at which a backend fails, or its time grows much faster than its work."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from attnbench.analysis.investigation.kernels import main_kernel, short
+from attnbench.analysis.investigation.pairs import conditions, unit
+from attnbench.analysis.investigation.revisions import differences
+from attnbench.analysis.investigation.selection import spelling
+from attnbench.grouping import grouped
+from attnbench.problem.axes import AXES
+from attnbench.problem.case import default_scale
+from attnbench.results.columns import Row
+from attnbench.results.standing import is_timed
+from attnbench.results.wording import case_title, figure
+
+_CLIFF = 0.75  # of the rate at the size before
+
+
+def _usual_scale(row: Row) -> float | None:
+    return None if row["scale"] == default_scale(row["head_dim"]) else row["scale"]
+
+
+# The axis of a sweep, and the properties that move with it, each replaced by what stays fixed.
+_SWEEPS: list[tuple[str, Callable[[Row], dict[str, Any]]]] = [
+    ("seq", lambda row: {"kv_seq": row["kv_seq"] - row["seq"]}),
+    ("seq", lambda row: {"kv_seq": row["kv_seq"] - row["seq"], "batch": row["batch"] * row["seq"]}),
+    ("seq", lambda row: {}),
+    ("kv_seq", lambda row: {}),
+    ("batch", lambda row: {}),
+    ("heads", lambda row: {"kv_heads": row["heads"] / row["kv_heads"]}),
+    ("heads", lambda row: {}),
+    ("head_dim", lambda row: {"value_dim": row["value_dim"] - row["head_dim"], "scale": _usual_scale(row)}),
+]
+
+
+def cliffs(rows: list[Row]) -> Iterator[str]:
+    """Among one backend's rows."""
+    for axis, fixed in _SWEEPS:
+        for sweep in _sweeps(rows, axis, fixed):
+            for before, after in itertools.pairwise(sweep):
+                if before[axis] < after[axis] and (fall := _fall(before, after)):
+                    step = f"from {axis} {before[axis]} to {after[axis]}"
+                    yield f"{spelling(after)}, {step}: {fall} ({case_title(after)})"
+
+
+def _sweeps(rows: list[Row], axis: str, fixed: Callable[[Row], dict[str, Any]]) -> list[list[Row]]:
+    def rest(row: Row) -> tuple[Any, ...]:
+        values = row | fixed(row)
+        return conditions(row), *(values[name] for name in AXES if name != axis)
+
+    return [sorted(sweep, key=lambda row: row[axis]) for sweep in grouped(rows, rest).values()]
+
+
+def _fall(before: Row, after: Row) -> str | None:
+    if not is_timed(before) or differences([before, after]):
+        return None
+    if not is_timed(after):
+        return f"ok, then {after['status']}"
+    if before["timer"] != after["timer"] or not (before["flops"] and after["flops"]):
+        return None
+    if after["flops"] / after["time_low_ms"] >= _CLIFF * before["flops"] / before["time_high_ms"]:
+        return None
+    rates = [figure(row["flops"] / row["time_ms"] / 1e9) for row in (before, after)]
+    remarks = [f"{rates[0]} TFLOP/s falls to {rates[1]}"]
+    if (kernel := main_kernel(after)) and kernel != main_kernel(before):
+        remarks.append(f"the longest kernel becomes {short(kernel, 60)}")
+    if after["throttling"] and not before["throttling"]:
+        remarks.append("the card is throttled")
+    if unit(before) != unit(after):
+        remarks.append("it ran on another card or driver")
+    return ", and ".join(remarks)

@@ -1,0 +1,115 @@
+"""The report of `attnbench diff`."""
+
+import collections
+from collections.abc import Iterator
+
+from rich.console import Console
+
+from attnbench.analysis.investigation.changes import REGRESSIONS, VERDICTS, Change, is_beyond
+from attnbench.analysis.investigation.kernels import kernel_times, short
+from attnbench.analysis.investigation.pairs import conditions
+from attnbench.analysis.investigation.selection import card, spelling
+from attnbench.grouping import grouped
+from attnbench.results.columns import Row, split_list
+from attnbench.results.standing import is_timed
+from attnbench.results.wording import case_title, count_of, figure
+from attnbench.ui.terminal.plain import print_line, tabulate
+
+_SETTINGS = ("timer", "driver", "plugin_digest", "variant", "options", "environment", "mask_path", "detail", "seed")
+_MOST_KERNELS = 3
+_HOST_SLOWDOWN = 1.5  # queued_ms has no interval, and moves by a third between honest runs
+
+
+def print_diff(out: Console, changes: list[Change], threshold: float) -> None:
+    compared = sum(change.ratio is not None for change in changes)
+    print_line(
+        out, f"{count_of(compared, 'time')} compared. A change needs over {threshold * 100:g}% and separated intervals."
+    )
+    _settings(out, changes)
+    _kernels(out, changes)
+    listed = [change for change in changes if _remarks(change, threshold) or change.verdict in VERDICTS[:4]]
+    for title, alike in grouped(listed, lambda change: conditions(change.row)).items():
+        print_line(out, f"On {title}", heading=True)
+        alike.sort(key=lambda change: (VERDICTS.index(change.verdict), -(change.ratio or 0)))
+        columns = ("old ms", "new ms", "change", "verdict", "backend", "case", "")
+        tabulate(out, columns, [_line(change, threshold) for change in alike], figures=3)
+    counts = collections.Counter(change.verdict for change in changes)
+    tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if counts[verdict])
+    regressions = sum(counts[verdict] for verdict in REGRESSIONS)
+    print_line(
+        out, f"{count_of(regressions, 'regression') if regressions else 'No regression'}: {tally}.", heading=True
+    )
+
+
+def _line(change: Change, threshold: float) -> tuple[str, ...]:
+    times = (
+        figure(row["time_ms"], 4) if row and is_timed(row) else row["status"] if row else ""
+        for row in (change.old, change.new)
+    )
+    size = f"{change.ratio - 1:+.1%}" if change.ratio else ""
+    remarks = "; ".join(_remarks(change, threshold))
+    return *times, size, change.verdict, spelling(change.row), case_title(change.row), remarks
+
+
+def _remarks(change: Change, threshold: float) -> list[str]:
+    old, new = change.old, change.new
+    if not new or not old:
+        return []
+    if change.ratio is None:
+        reason = new["reason"] or ("it has a time now" if is_timed(new) else "it has no time")
+        return [reason] if (old["status"], is_timed(old)) != (new["status"], is_timed(new)) else []
+    remarks = []
+    if change.verdict != "same":
+        remarks += ["other kernels"] if _kernel_names(old) != _kernel_names(new) else []
+        for side, row in (("old", old), ("new", new)):
+            remarks += [f"{side}: {warning.partition(':')[0]}" for warning in split_list(row["warnings"])]
+    elif is_beyond(change.ratio, threshold):
+        remarks.append("over the threshold, but the intervals overlap: rerun on a quieter machine")
+    elif new["timer"] != "host" and old["queued_ms"] and (new["queued_ms"] or 0) > _HOST_SLOWDOWN * old["queued_ms"]:
+        remarks.append(f"a call in a loop went from {figure(old['queued_ms'])} to {figure(new['queued_ms'])} ms")
+    return remarks
+
+
+def _settings(out: Console, changes: list[Change]) -> None:
+    matched = [(change.old, change.new) for change in changes if change.old and change.new]
+    found = [(text, spelling(new)) for old, new in matched for text in _differences(old, new)]
+    everyone = {spelling(new) for _, new in matched}
+    if found:
+        print_line(out, "What changed", heading=True)
+    for text, items in grouped(found, lambda item: item[0]).items():
+        names = dict.fromkeys(name for _, name in items)
+        print_line(out, f"- {text} ({'all backends' if len(names) == len(everyone) > 1 else ', '.join(names)})")
+
+
+def _differences(old: Row, new: Row) -> Iterator[str]:
+    before, after = ({"card": card(row)} | _versions(row) | {n: row[n] for n in _SETTINGS} for row in (old, new))
+    both_ran = old["status"] == new["status"] == "ok"  # else an empty cell only shows how far the row got
+    for name in before | after:
+        values = before.get(name), after.get(name)
+        if values[0] != values[1] and (both_ran or None not in values):
+            yield f"{name}: {' -> '.join('none' if value is None else str(value) for value in values)}"
+
+
+def _versions(row: Row) -> dict[str, str]:
+    return {name: version for name, _, version in (item.partition("=") for item in (row["versions"] or "").split())}
+
+
+def _kernels(out: Console, changes: list[Change]) -> None:
+    timed = [(change.old, change.new) for change in changes if change.old and change.new and change.ratio]
+    changed = [(old, new) for old, new in timed if _kernel_names(old) != _kernel_names(new)]
+    if changed:
+        print_line(out, "Kernels that changed", heading=True)
+    for name, pairs in grouped(changed, lambda pair: spelling(pair[1])).items():
+        print_line(out, f"- {name}, in {count_of(len(pairs), 'case')}")
+        for word, sides in (("gone", pairs), ("new ", [(new, old) for old, new in pairs])):
+            only = list(
+                dict.fromkeys(k for own, other in sides for k in kernel_times(own) if k not in kernel_times(other))
+            )
+            for kernel in only[:_MOST_KERNELS]:
+                print_line(out, f"    {word} {short(kernel)}")
+            if len(only) > _MOST_KERNELS:
+                print_line(out, f"    {word} and {len(only) - _MOST_KERNELS} more")
+
+
+def _kernel_names(row: Row) -> set[str]:
+    return set(kernel_times(row))

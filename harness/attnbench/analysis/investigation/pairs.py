@@ -1,0 +1,84 @@
+"""The rows of two backends, paired case by case."""
+
+import math
+from dataclasses import dataclass
+
+from attnbench.analysis.investigation.selection import card, spelling
+from attnbench.analysis.ranking import ranked
+from attnbench.errors import InputError
+from attnbench.grouping import grouped
+from attnbench.results.columns import Row
+from attnbench.results.standing import is_result, is_timed, latest
+
+
+@dataclass(frozen=True)
+class Pair:
+    a: Row
+    b: Row
+    passed_over: tuple[Row, ...] = ()  # other rows with the same keys
+
+    @property
+    def comparable(self) -> bool:
+        return is_timed(self.a) and is_timed(self.b) and self.a["timer"] == self.b["timer"]
+
+    @property
+    def ratio(self) -> float:
+        return self.a["time_ms"] / self.b["time_ms"]
+
+    @property
+    def queued_ratio(self) -> float | None:
+        a, b = self.a["queued_ms"], self.b["queued_ms"]
+        return a / b if self.comparable and all(0 < (time or 0) < math.inf for time in (a, b)) else None
+
+    @property
+    def tied(self) -> bool:
+        return ranked([self.a, self.b])[1][0] == 1
+
+    @property
+    def outcome(self) -> str:
+        """Of A."""
+        if not self.comparable:
+            return "not comparable"
+        return "tied" if self.tied else "slower" if self.ratio > 1 else "faster"
+
+
+def conditions(row: Row) -> str:
+    return f"{card(row)}, {row['load']}, {row['cache']} cache"
+
+
+def pair_up(a_rows: list[Row], b_rows: list[Row]) -> list[Pair]:
+    """Never across kinds of card or conditions, and on the very same card where both have a result there."""
+    a_name, b_name = spelling(a_rows[0]), spelling(b_rows[0])
+    if a_name == b_name:
+        raise InputError(f"A and B are both {a_name}. Name two backends, or compare two runs with `attnbench diff`.")
+    a_cases, b_cases = (grouped(rows, lambda row: (row["case_id"], conditions(row))) for rows in (a_rows, b_rows))
+    pairs = []
+    for key in (key for key in a_cases if key in b_cases):
+        a_units, b_units = (grouped(cases[key], unit) for cases in (a_cases, b_cases))
+        together = [(a_units[found], b_units[found]) for found in a_units if found in b_units]
+        together = [sides for sides in together if all(any(map(is_result, side)) for side in sides)]
+        for sides in together or [(a_cases[key], b_cases[key])]:
+            a, b = map(latest, sides)
+            pairs.append(Pair(a, b, tuple(row for side in sides for row in side if row is not a and row is not b)))
+    if not pairs:
+        raise InputError(
+            f"{a_name} and {b_name} share no case on one kind of card, with one load and cache. "
+            "Run both in one `attnbench compare`."
+        )
+    return pairs
+
+
+def unit(row: Row) -> tuple[str | None, str | None]:
+    return row["device_uuid"], row["driver"]
+
+
+def most_telling(pairs: list[Pair]) -> Pair:
+    """Where A is furthest behind; failing that, furthest ahead; failing that, where the hosts differ most."""
+
+    def weight(pair: Pair) -> tuple[int, float]:
+        place = ("not comparable", "tied", "faster", "slower").index(pair.outcome)
+        if not pair.comparable:
+            return place, is_timed(pair.a) + is_timed(pair.b)
+        return place, abs(math.log((pair.tied and pair.queued_ratio) or pair.ratio))
+
+    return max(pairs, key=weight)

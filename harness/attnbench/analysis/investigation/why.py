@@ -1,0 +1,149 @@
+"""The report of `attnbench why`."""
+
+import collections
+import math
+import statistics
+from collections.abc import Callable
+
+from rich.console import Console
+
+from attnbench.analysis.investigation.cliffs import cliffs
+from attnbench.analysis.investigation.findings import HOST_GAP, findings
+from attnbench.analysis.investigation.kernels import copy_ms, is_copy, kernel_times, short
+from attnbench.analysis.investigation.pairs import Pair, conditions, most_telling, pair_up
+from attnbench.analysis.investigation.revisions import CAUTION, mixtures
+from attnbench.analysis.investigation.selection import spelling
+from attnbench.grouping import grouped
+from attnbench.results.columns import Row
+from attnbench.results.standing import is_timed
+from attnbench.results.wording import case_title, count_of, figure
+from attnbench.ui.terminal.plain import print_line, tabulate
+
+_MOST_CASES = 32
+_MOST_KERNELS = 16
+_MOST_CLIFFS = 8
+
+
+def print_why(out: Console, a_rows: list[Row], b_rows: list[Row]) -> None:
+    pairs = pair_up(a_rows, b_rows)
+    print_line(out, f"A is {spelling(a_rows[0])}, and B is {spelling(b_rows[0])}.")
+    passed_over = sum(len(pair.passed_over) for pair in pairs)
+    if passed_over:
+        print_line(
+            out,
+            "Some rows are in the file more than once. "
+            f"Only the latest result of each is used, leaving out {passed_over}.",
+        )
+    if alone := len(a_rows) + len(b_rows) - 2 * len(pairs) - passed_over:
+        print_line(out, f"Left out, for lack of a partner on the same case and card: {count_of(alone, 'row')}.")
+    for side in ([pair.a for pair in pairs], [pair.b for pair in pairs]):
+        for mixture in mixtures(side):
+            print_line(out, f"warning: {mixture} {CAUTION} No cliff is claimed across such a step.")
+    for title, alike in grouped(pairs, lambda pair: conditions(pair.a)).items():
+        print_line(out, f"On {title}", heading=True)
+        if len(alike) > 1:
+            _summary(out, alike)
+            _cliffs(out, alike)
+        _detail(out, most_telling(alike), "The most telling case: " if len(alike) > 1 else "")
+
+
+def _summary(out: Console, pairs: list[Pair]) -> None:
+    counts = collections.Counter(pair.outcome for pair in pairs).most_common()
+    print_line(
+        out, f"Of {len(pairs):,} cases, A is {', '.join(f'{outcome} in {count:,}' for outcome, count in counts)}."
+    )
+    if ratios := [pair.ratio for pair in pairs if pair.comparable]:
+        mean = statistics.geometric_mean(ratios)
+        print_line(
+            out, f"A / B runs from {min(ratios):.2f}× to {max(ratios):.2f}×, with a geometric mean of {mean:.2f}×."
+        )
+    if hidden := sum(pair.outcome in ("tied", "faster") and (pair.queued_ratio or 0) > HOST_GAP for pair in pairs):
+        print_line(out, f"In {count_of(hidden, 'case')} A is slower only in a loop, where the host's work counts too.")
+    widest = sorted(pairs, key=lambda pair: -abs(math.log(pair.ratio)) if pair.comparable else 0)[:_MOST_CASES]
+    lines = [
+        (
+            *(figure(row["time_ms"], 4) if is_timed(row) else row["status"] for row in (pair.a, pair.b)),
+            f"{'=' if pair.tied else ''}{pair.ratio:.2f}×" if pair.comparable else "",
+            f"{pair.queued_ratio:.2f}×" if pair.queued_ratio else "",
+            pair.a["case_id"],
+            case_title(pair.a),
+        )
+        for pair in sorted(widest, key=_sweep_order)
+    ]
+    tabulate(out, ("A ms", "B ms", "A / B", "in a loop", "case", ""), lines, figures=4)
+    if len(pairs) > _MOST_CASES:
+        print_line(out, f"These are the {_MOST_CASES} widest gaps. The case options, such as --seq, choose others.")
+
+
+def _sweep_order(pair: Pair) -> tuple[object, ...]:
+    return tuple(pair.a[name] for name in ("phase", "mask", "dtype", "head_dim", "heads", "seq", "kv_seq", "batch"))
+
+
+def _cliffs(out: Console, pairs: list[Pair]) -> None:
+    if found := [*cliffs([pair.a for pair in pairs]), *cliffs([pair.b for pair in pairs])]:
+        print_line(out, "Cliffs", heading=True)
+        for cliff in found[:_MOST_CLIFFS]:
+            print_line(out, f"- {cliff}")
+        if len(found) > _MOST_CLIFFS:
+            print_line(out, f"- and {len(found) - _MOST_CLIFFS} more; narrow the cases to see them")
+
+
+def _detail(out: Console, pair: Pair, lead: str) -> None:
+    print_line(out, f"{lead}{case_title(pair.a)} (--case {pair.a['case_id']})", heading=True)
+    lines = [(name, text(pair.a) or "", text(pair.b) or "") for name, text in _FIGURES.items()]
+    tabulate(out, ("", "A", "B"), [line for line in lines if any(line[1:])])
+    for column in ("detail", "options", "versions"):
+        for side, row in (("A", pair.a), ("B", pair.b)):
+            if row[column]:
+                print_line(out, f"{column} of {side}: {row[column]}")
+    _kernels(out, pair)
+    print_line(out, "What the rows show", heading=True)
+    for finding in findings(pair):
+        print_line(out, f"- {finding}")
+
+
+def _kernels(out: Console, pair: Pair) -> None:
+    sides = kernel_times(pair.a), kernel_times(pair.b)
+    names = sorted(sides[0] | sides[1], key=lambda name: -max(side.get(name, 0) for side in sides))
+    shown, rest = names[:_MOST_KERNELS], names[_MOST_KERNELS:]
+    lines = [
+        (*(figure(side.get(name)) for side in sides), "copy" if is_copy(name) else "", short(name)) for name in shown
+    ]
+    if rest:
+        totals = (figure(sum(side.get(name, 0) for name in rest) or None) for side in sides)
+        lines.append((*totals, "", f"{count_of(len(rest), 'shorter kernel')}"))
+    if lines:
+        print_line(out, "")
+        tabulate(out, ("A ms", "B ms", "", "kernel"), lines, figures=2)
+
+
+def _time(row: Row) -> str:
+    low, median, high = (figure(row[name], 4) for name in ("time_low_ms", "time_ms", "time_high_ms"))
+    return f"{median} ({low} to {high})" if is_timed(row) else ""
+
+
+def _beyond_device(row: Row, column: str) -> str:
+    """Never below zero: queued calls find a warm cache, and so can beat the device's time."""
+    if not is_timed(row) or row["timer"] == "host" or row[column] is None:
+        return ""
+    return _amount(max(0, row[column] - row["time_ms"]))
+
+
+def _amount(value: float | None) -> str:
+    return "0" if value == 0 else figure(value)
+
+
+_FIGURES: dict[str, Callable[[Row], str | None]] = {
+    "row, status": lambda row: f"{row['number']}, {row['status']}",
+    "timer": lambda row: row["timer"],
+    "time, ms": _time,
+    "  in copies and transposes": lambda row: _amount(copy_ms(row)),
+    "TFLOP/s": lambda row: figure(row["tflops"]),
+    "a call in a loop, ms": lambda row: figure(row["queued_ms"]),
+    "  launch overhead, roughly": lambda row: _beyond_device(row, "queued_ms"),
+    "a call and its wait, ms": lambda row: figure(row["wall_ms"]),
+    "  beyond device time": lambda row: _beyond_device(row, "wall_ms"),
+    "setup, s": lambda row: figure(row["setup_s"], 2),
+    "peak memory, MiB": lambda row: _amount(row["peak_mem_mib"]),
+    "mask path": lambda row: row["mask_path"],
+}

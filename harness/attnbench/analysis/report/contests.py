@@ -1,0 +1,58 @@
+"""The rows that may be ranked together: one case, measured in one way on one kind of device."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from attnbench.analysis.ranking import ranked
+from attnbench.grouping import grouped
+from attnbench.results.columns import Row
+from attnbench.results.standing import is_timed
+from attnbench.results.wording import clock_name
+
+
+class Conditions(NamedTuple):
+    device: str | None
+    timer: str | None
+    load: str | None
+    cache: str | None
+
+    def __str__(self) -> str:
+        clock = self.timer and clock_name(self.timer)
+        return ", ".join(filter(None, (self.device, clock, self.load, self.cache and f"{self.cache} cache")))
+
+
+@dataclass(eq=False)
+class Contest:
+    conditions: Conditions
+    timed: list[Row]  # fastest first
+    failed: list[Row]
+
+    @property
+    def case(self) -> Row:
+        return (self.timed or self.failed)[0]
+
+    @cached_property
+    def finalists(self) -> list[Row]:
+        """Each backend's best variant. A backend that runs alone competes with its own variants."""
+        best = [rows[0] for rows in grouped(self.timed, lambda row: row["backend"]).values()]
+        return best if len(best) > 1 else self.timed
+
+    @cached_property
+    def winners(self) -> list[Row]:
+        return [row for rank, row in ranked(self.finalists) if rank == 1]
+
+
+def place_of(row: Row) -> tuple[str, ...]:
+    """A failed row has no timer, so it belongs to every contest of its place."""
+    return row["case_id"], row["device"], row["load"], row["cache"]
+
+
+def contests_of(rows: list[Row]) -> list[Contest]:
+    contests = []
+    for (_, device, load, cache), own in grouped(rows, place_of).items():
+        timed = sorted(filter(is_timed, own), key=lambda row: row["time_ms"])
+        failed = [row for row in own if not is_timed(row)]
+        for timer, comparable in (grouped(timed, lambda row: row["timer"]) or {None: []}).items():
+            contests.append(Contest(Conditions(device, timer, load, cache), comparable, failed))
+    return contests

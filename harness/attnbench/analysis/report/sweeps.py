@@ -1,0 +1,67 @@
+"""The contests that may share a figure: one scenario under one set of conditions."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from attnbench.analysis.investigation.revisions import mixtures
+from attnbench.analysis.report.contests import Conditions, Contest, place_of
+from attnbench.analysis.report.dimensions import describe, in_order, shapes_of, swept_dimension, values_of, varying
+from attnbench.grouping import grouped
+from attnbench.results.columns import Row
+from attnbench.results.wording import row_label
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Cases that differ only along the swept axis, in its order."""
+
+    title: str
+    contests: list[Contest]
+
+
+class Sweep:
+    def __init__(self, scenario: str, conditions: Conditions, contests: list[Contest]) -> None:
+        self.scenario, self.conditions, self.contests = scenario, conditions, contests
+        self.timed = [row for contest in contests for row in contest.timed]
+        self.once_wrong = {row_label(row) for contest in contests for row in contest.failed if row["status"] == "wrong"}
+        self.mixtures = mixtures(row for contest in contests for row in (*contest.timed, *contest.failed))
+        shapes = shapes_of([contest.case for contest in contests])
+        self.shapes = dict(zip(contests, shapes, strict=True))
+        self.moving = varying(shapes)
+        self.axis = swept_dimension(shapes)
+        self.fixed = describe(shapes[0], [name for name in shapes[0] if name not in self.moving])
+
+    @property
+    def title(self) -> str:
+        return f"{self.scenario}: {self.conditions}" if self.scenario else str(self.conditions)
+
+    def kinds(self, across: Collection[str] = ()) -> list[Kind]:
+        """Columns in `across` do not set kinds apart either."""
+        columns = [name for name in self.moving if name not in self.axis and name not in across]
+        ordered = sorted(self.contests, key=lambda contest: in_order(values_of(self.shapes[contest], self.axis)))
+        groups = grouped(ordered, lambda contest: values_of(self.shapes[contest], columns))
+        return [
+            Kind(describe(self.shapes[groups[values][0]], columns), groups[values])
+            for values in sorted(groups, key=in_order)
+        ]
+
+    def position(self, contest: Contest) -> tuple[Any, ...]:
+        return values_of(self.shapes[contest], self.axis)
+
+    def case_title(self, contest: Contest) -> str:
+        return describe(self.shapes[contest], self.moving)
+
+
+def sweeps_of(contests: list[Contest], rows: list[Row]) -> list[Sweep]:
+    """A case that two scenarios share is part of both."""
+    scenarios = {
+        place: dict.fromkeys(row["scenario"] or "" for row in own) for place, own in grouped(rows, place_of).items()
+    }
+    members = [(scenario, contest) for contest in contests for scenario in scenarios[place_of(contest.case)]]
+    sweeps = []
+    for (scenario, _), own in grouped(members, lambda pair: (pair[0], pair[1].conditions._replace(timer=None))).items():
+        unwon = [contest for _, contest in own if not contest.timed]
+        by_timer = grouped((contest for _, contest in own if contest.timed), lambda contest: contest.conditions)
+        sweeps += [Sweep(scenario, conditions, won + unwon) for conditions, won in by_timer.items()]
+    return sweeps

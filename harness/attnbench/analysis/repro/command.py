@@ -1,0 +1,73 @@
+"""The `attnbench compare` command that runs a row again."""
+
+import json
+import shlex
+from collections.abc import Iterable
+from typing import Any
+
+from attnbench.errors import InputError, located
+from attnbench.plan.request import Request
+from attnbench.problem.axes import AXES, flag
+from attnbench.problem.case import build_case, essentials
+from attnbench.results.columns import Row, plain_text
+
+
+def compare_command(options: Iterable[tuple[str, object]]) -> str:
+    words = (word for name, value in options for word in (flag(name), str(value)))
+    return plain_text(shlex.join(["attnbench", "compare", *words]))
+
+
+def rerun_command(row: Row) -> str:
+    name, device, values = backend_name(row), device_of(row), case_values(row)
+    # Without its mask, whose file need not be on this machine.
+    case = essentials(build_case(values | {"mask": "none"})) | {"mask": values["mask"]}
+    selector = (row["plugin"] or name) + row["backend"].removeprefix(name)  # with its @LABEL
+    options: list[tuple[str, object]] = [("backend", selector), ("device", device), *case.items()]
+    options += [("option", f"{key}={json.dumps(value)}") for key, value in json_cell(row, "options").items()]
+    usual_cache = "warm" if device.startswith("cpu") or row["load"] == "sustained" else "cold"
+    usual = {"load": "rested", "cache": usual_cache, "seed": 0}
+    options += [(column, row[column]) for column, value in usual.items() if row[column] not in (None, value)]
+    if row["timeout_s"] not in (None, Request.timeout_s):
+        options.append(("timeout", f"{row['timeout_s']:g}"))
+    for key, option in (("python", "python"), ("import_path", "import_path"), ("requires", "require")):
+        options += [(option, f"{row['backend']}={wish}") for wish in environment_list(row, key)]
+    return compare_command(options)
+
+
+def backend_name(row: Row) -> str:
+    """Without the label of its environment."""
+    name, _, label = row["backend"].rpartition("@")
+    return row["backend"] if not name or (row["plugin"] or "").endswith(f"@{label}.py") else name
+
+
+def device_of(row: Row) -> str:
+    return row["device_id"] or ("cuda" if row["vendor"] == "nvidia" else "cpu")
+
+
+def case_values(row: Row) -> dict[str, Any]:
+    """Held to the rules of the command line, since they go into a command and into code."""
+    values = {}
+    for name, parse in AXES.items():
+        if row[name] is not None:
+            with located(_place(row, name)):
+                values[name] = parse(row[name])
+    return values
+
+
+def json_cell(row: Row, column: str) -> dict[str, Any]:
+    try:
+        if isinstance(value := json.loads(row[column] or "{}"), dict):
+            return value
+    except (ValueError, RecursionError):
+        pass
+    raise InputError(f"{_place(row, column)}: it is not a JSON object. Mend or empty that cell.")
+
+
+def environment_list(row: Row, key: str) -> list[Any]:
+    given = json_cell(row, "environment").get(key) or []
+    return given if isinstance(given, list) else [given]
+
+
+def _place(row: Row, column: str) -> str:
+    """Only a row that was read from a file has a number."""
+    return f"row {row['number']}, column {column}" if "number" in row else f"column {column}"

@@ -1,0 +1,100 @@
+"""Backends as the coordinator knows them, and choosing them."""
+
+import fnmatch
+import functools
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from attnbench.errors import InputError, unknown
+from attnbench.plan.discovery import Found, discover
+from attnbench.plan.environments.environment import Environment
+from attnbench.plan.plugin_source import PluginSource
+
+
+@dataclass(eq=False)
+class Backend:
+    found: Found
+    label: str = ""  # tells apart the environments of one plugin
+    environment: Environment = field(default_factory=Environment)
+
+    @property
+    def name(self) -> str:
+        return f"{self.found.name}@{self.label}" if self.label else self.found.name
+
+    @property
+    def path(self) -> Path:
+        return self.found.path
+
+    @functools.cached_property
+    def source(self) -> PluginSource:
+        return PluginSource(Path(os.devnull) if self.found.problem else self.path, self.found.package_root)
+
+    @property
+    def devices(self) -> list[str]:
+        """Empty for all."""
+        return self._names("DEVICES")
+
+    def matches(self, pattern: str) -> bool:
+        return any(fnmatch.fnmatchcase(name, pattern) for name in (self.name, self.found.name))
+
+    def runs_on(self, device_kind: str) -> bool:
+        return not self.devices or device_kind in self.devices
+
+    def emulates(self, device_kind: str) -> bool:
+        return device_kind in self._names("EMULATED_ON")
+
+    def starts_on(self, device_kind: str) -> bool:
+        return self.runs_on(device_kind) or self.emulates(device_kind)
+
+    def _names(self, constant: str) -> list[str]:
+        value = self.source.declared(constant) or ()
+        return [str(name).lower() for name in (value if isinstance(value, tuple | list | set) else [value])]
+
+
+def select_backends(selectors: Iterable[str]) -> list[Backend]:
+    """Names, globs over the names, and plugin files, each with an optional @LABEL."""
+    known = functools.cache(discover)
+    chosen: dict[str, Backend] = {}
+    for selector in selectors:
+        spelling, label = _split_label(selector)
+        for found in [_file(spelling)] if is_file(spelling) else _named(spelling, known()):
+            backend = Backend(found, label)
+            if not (first := chosen.setdefault(backend.name, backend).found).is_same_file(found):
+                raise InputError(f"{first.path} and {found.path} would both be named {backend.name}. Rename one.")
+    return list(chosen.values())
+
+
+def all_backends() -> list[Backend]:
+    """Without complaint about a clash."""
+    return [Backend(found) for alike in discover().values() for found in alike]
+
+
+def is_file(selector: str) -> bool:
+    return _split_label(selector)[0].endswith(".py") or os.sep in selector
+
+
+def is_glob(selector: str) -> bool:
+    return not is_file(selector) and any(sign in selector for sign in "*?[")
+
+
+def _split_label(selector: str) -> tuple[str, str]:
+    match = None if selector.endswith(".py") else re.fullmatch(r"(.+)@([\w.+-]+)", selector)
+    return (match[1], match[2]) if match else (selector, "")
+
+
+def _file(spelling: str) -> Found:
+    path = Path(spelling).expanduser()
+    if path.suffix != ".py" or not os.path.isfile(path):  # noqa: PTH113
+        raise InputError(f"there is no plugin file {spelling}. Give the path of a .py file.")
+    return Found(path.stem, path.parent.resolve() / path.name)
+
+
+def _named(pattern: str, known: dict[str, list[Found]]) -> list[Found]:
+    if not (names := fnmatch.filter(known, pattern)):
+        for file in filter(os.path.isfile, (f"{pattern}.py", f"backends/{pattern}.py")):
+            raise InputError(f"unknown backend {pattern!r}. For the file here, write {file}.")
+        raise unknown("backend", pattern, known)
+    return [found for name in names for found in known[name]]

@@ -1,0 +1,79 @@
+"""The plugins that can be chosen by name: built in, in ./backends/, and behind packages' entry points."""
+
+import contextlib
+import importlib.metadata
+import importlib.util
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from attnbench.grouping import grouped
+from attnbench.plan.builtin import builtin_backends
+
+ENTRY_POINT_GROUP = "attnbench.backends"
+BUILT_IN = "built in"
+
+
+@dataclass(frozen=True)
+class Found:
+    name: str
+    path: Path
+    origin: str = ""  # empty for a file that was named by its path
+    package: str = ""  # that the plugin's module is part of
+    problem: str | None = None
+    distribution: str = ""  # that installed it
+
+    @property
+    def package_root(self) -> Path | None:
+        return self.path.parents[self.package.count(".")] if self.package else None
+
+    def is_same_file(self, other: "Found") -> bool:
+        """A checkout's backends/ and an installed copy of it are no clash."""
+        with contextlib.suppress(OSError):
+            return self.path == other.path or (
+                BUILT_IN in (self.origin, other.origin) and self.path.read_bytes() == other.path.read_bytes()
+            )
+        return False
+
+
+def discover() -> dict[str, list[Found]]:
+    """By name. A name with several entries is a clash, which matters only to those who ask for it."""
+    everything = [*(Found(name, path, BUILT_IN) for name, path in builtin_backends().items()), *_local(), *_installed()]
+    return {
+        name: [found for n, found in enumerate(alike) if not any(map(found.is_same_file, alike[:n]))]
+        for name, alike in grouped(everything, lambda found: found.name).items()
+    }
+
+
+def _local() -> Iterator[Found]:
+    for path in sorted(Path("backends").glob("[!_.]*.py")):
+        with contextlib.suppress(OSError):  # many projects have a folder of this name, with other things in it
+            if re.search(rb"\b(FRAMEWORK|LAYOUT)\b", path.read_bytes()):
+                yield Found(path.stem, path.resolve(), "./backends")
+
+
+def _installed() -> Iterator[Found]:
+    for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
+        origin = f"package {entry.dist.name if entry.dist else entry.value}"
+        if not (path := _module_file(entry.value)):
+            problem = f"the entry point of {origin} must name an installed module, and {entry.value!r} is none"
+            yield Found(entry.name, Path(entry.value), origin, problem=problem)
+        else:
+            package = entry.value if path.name == "__init__.py" else entry.value.rpartition(".")[0]
+            yield Found(entry.name, path, origin, package, distribution=entry.dist.name if entry.dist else "")
+
+
+def _module_file(module: str) -> Path | None:
+    """Without importing its package, which may well import a framework."""
+    top, *rest = module.split(".")
+    try:
+        spec = importlib.util.find_spec(top)
+    except (ImportError, ValueError):
+        return None
+    if not spec:
+        return None
+    places = [Path(folder, *rest) for folder in spec.submodule_search_locations or ()]
+    files = [file for place in places for file in (place / "__init__.py", place.with_suffix(".py"))]
+    files += [] if rest else [Path(spec.origin or "")]
+    return next((file.absolute() for file in files if file.suffix == ".py" and file.is_file()), None)

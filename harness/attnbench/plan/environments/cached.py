@@ -1,0 +1,92 @@
+"""Environments that uv builds, once for each set of requirements."""
+
+import fcntl
+import hashlib
+import importlib.metadata
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from attnbench.places import cache_folder
+from attnbench.plan.environments.needs import Needs
+
+_OLDEST_PYTHON = ">=3.11"  # that a worker runs in
+
+
+class BuildError(Exception):
+    pass
+
+
+class CachedEnvironment:
+    def __init__(self, needs: Needs, beside: list[str]) -> None:
+        self.requirements = sorted({*map(str, needs.requirements), *beside})
+        # What lies behind a URL can change while its name and version stay.
+        self.changeable = [requirement.name for requirement in needs.requirements if requirement.url]
+        self._tested = needs.tested
+        suits = needs.suits_this_python
+        self._base = sys.executable if suits else str(needs.python & _OLDEST_PYTHON)
+        key = "\n".join([sys.implementation.cache_tag if suits else self._base, *self.requirements])
+        self.folder = cache_folder("environments") / hashlib.sha256(key.encode()).hexdigest()[:12]
+        self.python = self.folder / "venv/bin/python"
+
+    @property
+    def is_ready(self) -> bool:
+        return (self.folder / "ready").exists() and self.python.exists()
+
+    def build(self, say: Callable[[str], None]) -> None:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with (self.folder / "lock").open("a") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if self.changeable or not self.is_ready:
+                    self._fill(say)
+        except OSError as error:
+            raise BuildError(f"cannot write {self.folder}: {error.strerror}; set ATTNBENCH_CACHE_DIR") from None
+
+    def _fill(self, say: Callable[[str], None]) -> None:
+        wanted, pinned = self.folder / "requirements.in", self.folder / "requirements.txt"
+        wanted.write_text("\n".join(self.requirements) + "\n")
+        # uv keeps the pins that it finds, where it can. So the environment differs from this one only where it must.
+        pinned.write_text(_installed_here() + "".join(f"{pin}\n" for pin in self._tested))
+        (self.folder / "ready").unlink(missing_ok=True)
+        shutil.rmtree(self.folder / "venv", ignore_errors=True)
+        refresh = [f"--refresh-package={name}" for name in self.changeable]
+        _uv(say, "venv", "--quiet", "--no-project", "--python", self._base, self.folder / "venv")
+        _uv(say, "pip", "compile", *refresh, "--python", self.python, wanted, "--output-file", pinned)
+        _uv(say, "pip", "sync", *refresh, "--python", self.python, pinned)
+        (self.folder / "ready").touch()
+
+
+def _installed_here() -> str:
+    pins = {found.name: found.version for found in importlib.metadata.distributions() if found.name}
+    return "".join(f"{name}=={version.partition('+')[0]}\n" for name, version in pins.items())
+
+
+def _uv(say: Callable[[str], None], *arguments: str | Path) -> None:
+    command = [_uv_program(), *map(str, arguments)]
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    lines = []
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, env=environment
+    ) as process:
+        assert process.stderr
+        for line in process.stderr:
+            lines.append(line.strip())
+            if not line.startswith((" + ", "Using ")):
+                say(f"  {line.rstrip()}")
+    if process.returncode:
+        raise BuildError(" ".join(lines[-6:])[-400:])
+
+
+def _uv_program() -> str:
+    try:
+        from uv import find_uv_bin
+
+        return find_uv_bin()
+    except (ImportError, FileNotFoundError):
+        if found := shutil.which("uv"):
+            return found
+        raise BuildError("uv is not installed; pip install uv") from None

@@ -1,0 +1,75 @@
+"""A config's values, each with where it came from."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from attnbench.errors import InputError
+from attnbench.plan.models.families import FAMILIES, TEXT_TYPES, Family
+
+_NESTED = ("text_config", "llm_config", "language_config")
+_SIZES = ("hidden_size", "num_attention_heads", "max_position_embeddings")
+
+
+@dataclass(frozen=True)
+class Found:
+    value: Any
+    origin: str
+
+
+class Config:
+    """The part of a config that describes the text model."""
+
+    def __init__(self, whole: dict[str, Any]) -> None:
+        self.whole = whole
+        self.section = next((key for key in _NESTED if isinstance(whole.get(key), dict)), None)
+        own = whole[self.section] if self.section else whole
+        inner = own["attn_config"] if isinstance(own.get("attn_config"), dict) else {}
+        self.values: dict[str, Any] = inner | own
+        self._paths = {key: f"attn_config.{key}" for key in inner if key not in own}
+        self.model_type = str(own.get("model_type") or TEXT_TYPES.get(str(whole.get("model_type")), ""))
+        self.is_known = self.model_type in FAMILIES
+        self.family = FAMILIES.get(self.model_type, Family())
+        sizes = dict(zip(_SIZES, self.family.sizes, strict=True)) if self.section and self.family.sizes else {}
+        self._defaults = sizes | self.family.defaults
+        self.asked: set[str] = set()
+
+    def find(self, *keys: str) -> Found | None:
+        """The first of these spellings that has a value. An explicit null switches a default off."""
+        self.asked.update(keys)
+        for key in keys:
+            if self.values.get(key) is not None:
+                return Found(self.values[key], ".".join(filter(None, [self.section, self._paths.get(key, key)])))
+        for key in keys:
+            if key in self._defaults and key not in self.values:
+                return Found(self._defaults[key], f"{key} is absent: the default of {self.model_type}")
+        return None
+
+    def count(self, *keys: str) -> Found | None:
+        found = self.find(*keys)
+        if found and (type(found.value) is not int or not 0 < found.value < 2**63):
+            raise _wrong_type("one whole number above 0", found)
+        return found
+
+    def number(self, *keys: str) -> Found | None:
+        found = self.find(*keys)
+        if found and (type(found.value) not in (int, float) or not 0 < found.value < 2**63):
+            raise _wrong_type("one number above 0", found)
+        return found
+
+    def switch(self, *keys: str) -> Found | None:
+        found = self.find(*keys)
+        if found and type(found.value) is not bool:
+            raise _wrong_type("true or false", found)
+        return found
+
+    def is_on(self, key: str) -> Found | None:
+        found = self.switch(key)
+        return found if found and found.value else None
+
+
+def _wrong_type(kind: str, found: Found) -> InputError:
+    return InputError(
+        f"{found.origin} is {json.dumps(found.value)[:80]}, where {kind} is needed. "
+        "Correct it, or give the shape with case options in place of --model."
+    )

@@ -1,0 +1,119 @@
+"""The plan of a run: which backend variants meet which cases."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from attnbench.errors import InputError, located, unknown
+from attnbench.plan.backends import Backend, all_backends, select_backends
+from attnbench.plan.knobs import given_variants, tuned_variants
+from attnbench.plan.request import Request
+from attnbench.plan.scenario import Scenario
+from attnbench.plan.variants import Variant, variants_of
+from attnbench.problem.axes import expand
+from attnbench.problem.case import Case
+from attnbench.results.wording import label
+from attnbench.runtime.devices.base import Device
+
+MOST_ROWS = 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class Contender:
+    backend: Backend
+    variant: Variant
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.backend.name, self.variant.name
+
+    def __str__(self) -> str:
+        return label(*self.key)
+
+
+@dataclass(frozen=True)
+class Job:
+    case: Case
+    contender: Contender
+
+    @property
+    def backend(self) -> Backend:
+        return self.contender.backend
+
+
+@dataclass(frozen=True)
+class Plan:
+    cases: list[Case]
+    contenders: list[Contender]  # the baseline first
+    baseline: Contender | None
+    digest: str  # of the cases of all shards
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [Job(case, contender) for case in self.cases for contender in self.contenders]
+
+    @property
+    def backends(self) -> list[Backend]:
+        return list(dict.fromkeys(contender.backend for contender in self.contenders))
+
+
+def make_plan(scenario: Scenario, request: Request, device: Device) -> Plan:
+    cases = expand(scenario.grids, device.default_dtype)
+    with located(scenario.source):
+        listed = select_backends(scenario.backends)
+    backends = select_backends(request.backends) or listed or default_backends(device)
+    given = given_variants(backends, request.options, scenario.presets)
+    tuned = tuned_variants(backends, given) if request.tune else {}
+
+    def contenders_of(backend: Backend) -> list[Contender]:
+        variants = variants_of(backend, scenario.variants, scenario.presets, request.all_variants)
+        return [Contender(backend, variant) for variant in variants]
+
+    with located(scenario.source):
+        others = all_backends() if scenario.variants else []
+        known = {backend.name: backend for backend in (*others, *listed, *backends)}
+        _validate_variants(scenario, known, [*listed, *backends] if listed else None)
+        by_backend = {backend: contenders_of(backend) for backend in backends}
+        baseline = _baseline(scenario.baseline, [*backends, *listed], contenders_of) if scenario.baseline else None
+    by_key = {baseline.key: baseline} if baseline else {}
+    for backend, usual in by_backend.items():
+        chosen = [Contender(backend, variant) for variant in given.get(backend, ())] or usual
+        for contender in chosen + [Contender(backend, variant) for variant in tuned.get(backend, ())]:
+            by_key.setdefault(contender.key, contender)
+    if (rows := len(cases) * len(by_key)) > MOST_ROWS:
+        raise InputError(f"that makes {rows:,} rows, and the limit is {MOST_ROWS:,}. Split it into several runs.")
+    return Plan(request.shard.of(cases) if request.shard else cases, list(by_key.values()), baseline, _digest(cases))
+
+
+def _digest(cases: list[Case]) -> str:
+    """In whichever order they were given, as that does not change how they are divided."""
+    return "d" + hashlib.sha256(" ".join(sorted(case.id for case in cases)).encode()).hexdigest()[:12]
+
+
+def default_backends(device: Device) -> list[Backend]:
+    return [backend for backend in select_backends(["*"]) if backend.runs_on(device.kind)]
+
+
+def _validate_variants(scenario: Scenario, known: dict[str, Backend], running: list[Backend] | None) -> None:
+    """A mistake shows even if this run leaves the entry out."""
+    for grid in scenario.variants:
+        if not (matching := [backend for backend in known.values() if backend.matches(grid.backend)]):
+            raise InputError(f"{grid.place}: {unknown('backend', grid.backend, known)}")
+        is_baseline = grid.backend == (scenario.baseline or "").partition(":")[0]
+        if running and not is_baseline and not any(backend.matches(grid.backend) for backend in running):
+            raise InputError(f"{grid.place}: {grid.backend} is not among the backends. Add it there.")
+        grid.expand(matching[0], scenario.presets)
+
+
+def _baseline(spelling: str, chosen: list[Backend], contenders_of: Callable[[Backend], list[Contender]]) -> Contender:
+    name, _, variant = spelling.partition(":")
+    with located("baseline"):
+        backend, *others = [backend for backend in chosen if backend.name == name] or select_backends([name])
+        if other := next((other for other in others if not other.found.is_same_file(backend.found)), None):
+            raise InputError(f"{other.path} and {backend.path} would both be named {name}. Rename one.")
+        if backend.name != name:
+            raise InputError(f"{name!r} is not the name of one backend. List it under backends, and give its name.")
+        choices = {contender.variant.name: contender for contender in contenders_of(backend)}
+        if (variant or "default") not in choices:
+            raise unknown(f"variant of {name} (write it as {name}:VARIANT)", variant or "default", choices)
+    return choices[variant or "default"]

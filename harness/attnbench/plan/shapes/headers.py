@@ -1,0 +1,67 @@
+"""What the columns of a shape list are called."""
+
+import difflib
+import re
+
+from attnbench.errors import InputError
+from attnbench.problem.axes import AXES
+from attnbench.results.spreadsheets.table import squash
+
+_SPELLINGS = {
+    "batch": "b bs bsz batch_size batches",
+    "heads": "h hq nh n_head n_heads num_heads number_of_heads num_attention_heads attention_heads q_heads heads_q "
+    "query_heads num_q_heads num_query_heads n_heads_q num_heads_q",
+    "kv_heads": "hk hkv n_kv_heads num_kv_heads key_value_heads num_key_value_heads heads_kv n_heads_k n_heads_kv "
+    "num_heads_k num_heads_kv",
+    "seq": "s sq seq_len seq_length sequence sequence_length length q_len q_seq q_seq_len seq_q seq_len_q query_length",
+    "kv_seq": "sk skv kv_len kv_length kv_seq_len kv_sequence_length k_len seq_k seq_kv seq_len_k seq_len_kv "
+    "key_length cache_len cache_length",
+    "head_dim": "d dh hdim d_head dim_head head_size head_dimension qk_head_dim head_dim_qk",
+    "value_dim": "dv v_dim v_head_dim head_dim_v value_dimension",
+    "dtype": "data_type torch_dtype",
+    "mask": "mask_type attn_mask attention_mask",
+    "phase": "pass direction",
+    "scale": "softmax_scale sm_scale",
+    "softcap": "logit_softcap attn_logit_softcapping",
+    # These two are other ways to give the mask.
+    "causal": "is_causal",
+    "window": "window_size sliding_window",
+}
+KNOWN = {
+    squash(spelling): name for name in (*AXES, *_SPELLINGS) for spelling in (name, *_SPELLINGS.get(name, "").split())
+}
+
+# A column with such a name may well be meant for one of these properties.
+_HINTS = {
+    r"^(n|t|l|m|len|tokens|ctx|nctx|context(len|length|size)?)$|seq": "seq",
+    r"kv.*(len|seq)|(len|seq).*kv|^past": "kv_seq",
+    r"kv.*head|head.*kv|gqa|querygroups": "kv_heads",
+    r"^(dim|dmodel|hidden(size|dim)?|embed(ding)?dim)$|head.*dim|dim.*head": "head_dim",
+    r"heads": "heads",
+    r"batch": "batch",
+    r"mask|causal|window": "mask",
+    r"dtype": "dtype",
+    r"^kv(cache)?$": "kv_seq",
+}
+
+
+def properties_of(header: list[str], has_values: list[bool]) -> list[str | None]:
+    """The property that each column gives, or None for a column of the user's own."""
+    names = [KNOWN.get(squash(written)) for written in header]
+    for index, (written, name) in enumerate(zip(header, names, strict=True)):
+        if name and name in names[:index]:
+            raise InputError(f"columns {header[names.index(name)]!r} and {written!r} both give {name}. Remove one.")
+        is_doubtful = name is None and has_values[index] and not written.startswith("#")
+        if is_doubtful and (meant := [guess for guess in _guesses(squash(written)) if guess not in names]):
+            raise InputError(
+                f"unknown column {written!r}. Did you mean {meant[0]!r}? Rename it, "
+                "or start its name with # to have it ignored."
+            )
+    return names
+
+
+def _guesses(name: str) -> list[str]:
+    near = difflib.get_close_matches(name, [known for known in KNOWN if len(known) > 2], n=1, cutoff=0.8)
+    shuffled = [axis for axis in AXES if sorted(squash(axis)) == sorted(name)]
+    hinted = [axis for pattern, axis in _HINTS.items() if re.search(pattern, name)]
+    return [*(KNOWN[known] for known in near), *shuffled, *hinted]

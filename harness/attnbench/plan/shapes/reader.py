@@ -1,0 +1,87 @@
+"""Reading a shape list. Whatever is skipped or assumed goes into the remarks."""
+
+from pathlib import Path
+
+from attnbench.errors import InputError, located
+from attnbench.plan.scenario import Scenario
+from attnbench.plan.shapes.headers import KNOWN, properties_of
+from attnbench.plan.shapes.row import REAL, WHOLE, grid_of
+from attnbench.problem.axes import AXES, LEFT_OUT, MOST_CASES, Grid, expand
+from attnbench.results.spreadsheets.reader import NoHeader, read_tables
+from attnbench.results.spreadsheets.table import Table, squash
+
+_SUMMARIES = ("total", "totals", "grandtotal", "subtotal", "sum", "average", "mean", "summe", "gesamt")
+_USUAL = LEFT_OUT | {"dtype": "as is usual on the device"}
+_EXAMPLE = "Start with a header such as batch,heads,seq,head_dim, and give a case in each row below it."
+
+
+def read_shapes(path: Path, overrides: Grid) -> Scenario:
+    shapes = Scenario(path.stem, grids=[])
+    with located(str(path)):
+        try:
+            tables = read_tables(path, KNOWN)
+        except NoHeader:
+            raise InputError(f"no line names a property of a case. {_EXAMPLE}") from None
+        if (count := sum(len(table.records) for table in tables)) > MOST_CASES:
+            raise InputError(f"it has {count:,} rows, and the limit is {MOST_CASES:,}. Split it into several runs.")
+        for table in tables:
+            _add(shapes, table, path.parent, overrides)
+        if not shapes.grids:
+            raise InputError(f"it has no cases. {_EXAMPLE}")
+    shapes.remarks = [f"Read {path}:", *(f"  {remark}" for remark in dict.fromkeys(shapes.remarks))]
+    return shapes
+
+
+def _add(shapes: Scenario, table: Table, folder: Path, overrides: Grid) -> None:
+    has_values = [any(table.cells(index)) for index in range(len(table.header))]
+    with located(f"line {table.line}"):
+        names = properties_of(table.header, has_values)
+    if "precision" in names and "dtype" not in names and _holds_dtypes(table, names.index("precision")):
+        names[names.index("precision")] = "dtype"
+    columns = {name: index for index, name in enumerate(names) if name}
+    table.square(list(columns.values()))
+    notation = table.notation([index for name, index in columns.items() if name in WHOLE + REAL])
+    skipped = [*table.notes, *([] if table.records else [table.line])]
+    defaults: dict[str, list[int]] = {}
+    for line, record in table.records.items():
+        cells = {name: text for name, index in columns.items() if (text := record[index].strip())}
+        if not cells or squash(next(filter(str.strip, record))) in _SUMMARIES:
+            skipped.append(line)
+            continue
+        with located(f"line {line}"):
+            grid = grid_of(cells, notation, folder) | overrides
+            expand([grid], "float32")  # so that a case that cannot be is reported with its line
+        shapes.grids.append(grid)
+        for name in _USUAL:
+            if name not in grid:
+                defaults.setdefault(name, []).append(line)
+    shapes.remarks += _about_columns(table.header, names, has_values)
+    if skipped:
+        shapes.remarks.append(f"skipped as a title, comment or total: {_lines(sorted(skipped))}")
+    for name, lines in defaults.items():
+        where = f"is empty on {_lines(lines)}" if name in columns else "is not given"
+        shapes.remarks.append(f"{name} {where}, so it is {_USUAL[name]}")
+
+
+def _about_columns(header: list[str], names: list[str | None], has_values: list[bool]) -> list[str]:
+    renamed, ignored = [], []
+    for index, (written, name) in enumerate(zip(header, names, strict=True)):
+        if name and squash(written) != squash(name):
+            renamed.append(f"{written!r} is {name}")
+        elif not name and has_values[index]:
+            ignored.append(repr(written) if written else f"number {index + 1}")
+    lists = {"columns": renamed, "ignored columns": ignored}
+    return [f"{title}: {', '.join(entries)}" for title, entries in lists.items() if entries]
+
+
+def _holds_dtypes(table: Table, index: int) -> bool:
+    """Many people call the dtype its precision."""
+    try:
+        return bool([AXES["dtype"](cell) for cell in table.cells(index) if cell])
+    except InputError:
+        return False
+
+
+def _lines(lines: list[int]) -> str:
+    more = f" and {len(lines) - 5:,} more" if len(lines) > 5 else ""
+    return f"line{'s' if len(lines) > 1 else ''} {', '.join(map(str, lines[:5]))}{more}"

@@ -1,0 +1,54 @@
+"""From the cells of one row of a shape list to its case."""
+
+from pathlib import Path
+from typing import Any
+
+from attnbench.errors import InputError, located
+from attnbench.problem.axes import AXES, Grid
+from attnbench.results.spreadsheets.numbers import Notation
+from attnbench.results.spreadsheets.words import truth
+
+WHOLE = ("batch", "heads", "kv_heads", "seq", "kv_seq", "head_dim", "value_dim", "window")
+REAL = ("scale", "softcap", "logit_gain")
+
+_SWITCHES = ("alibi", "lse", "stop_gradient", "causal")
+_CAN_BE_OFF = ("softcap", "window")
+_OFF = ("none", "null", "no", "off", "false", "na", "n/a", "-", "0", "0.0", "0,0", "-1")
+
+
+def grid_of(cells: dict[str, str], notation: Notation, folder: Path) -> Grid:
+    """The cells are by property, and none is empty."""
+    values = {}
+    for name, text in cells.items():
+        with located(f"column {name}"):
+            values[name] = _value(name, text.removeprefix("'"), notation)
+    causal, window = values.pop("causal", None), values.pop("window", None)
+    if mask := _mask(values.get("mask"), causal, window):
+        kind, *arguments = mask.split(":")
+        if kind == "custom" and arguments:  # its file is found from the list's folder
+            arguments[0] = str(folder / Path(arguments[0]).expanduser())
+        values["mask"] = ":".join([kind, *arguments])
+    return {name: [value] for name, value in values.items()}
+
+
+def _value(name: str, text: str, notation: Notation) -> Any:
+    if name in _SWITCHES:
+        return truth(text)
+    if name in _CAN_BE_OFF and text.lower() in _OFF:
+        return None
+    parse = AXES["seq" if name == "window" else name]
+    if name in WHOLE and not text.lower().endswith("k"):
+        return parse(notation.whole(text))
+    return parse(notation.real(text) if name in REAL and not text.isalpha() else text)
+
+
+def _mask(mask: str | None, causal: bool | None, window: int | None) -> str | None:
+    if window:
+        if causal is False or mask not in (None, "causal", "window", f"window:{window}"):
+            raise InputError("a window is causal, and the row's mask is not. Give the mask in one column.")
+        return f"window:{window}"
+    if causal is None:
+        return mask
+    if mask and mask.startswith(("causal", "window")) != causal:
+        raise InputError(f"mask is {mask}, but causal is {str(causal).lower()}. Give the mask in one column.")
+    return mask or ("causal" if causal else "none")

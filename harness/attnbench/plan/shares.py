@@ -1,0 +1,62 @@
+"""Dividing cases between cards or shards. A case is never split, so its backends are measured on one card."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from attnbench.errors import InputError
+from attnbench.grouping import grouped
+from attnbench.problem.case import Case, flops
+from attnbench.results.columns import Row
+from attnbench.results.wording import count_of
+
+_OVERHEAD_FLOPS = 1e12  # compiling and checking cost about as much as timing this much work
+
+
+@dataclass(frozen=True)
+class Shard:
+    number: int  # from 1
+    count: int
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.count}"
+
+    def of(self, cases: list[Case]) -> list[Case]:
+        if self.count > len(cases):
+            sizes = f"{self.count} shards of {count_of(len(cases), 'case')}"
+            raise InputError(f"{sizes} would leave some empty. Use at most {len(cases)}.")
+        return divide(cases, self.count)[self.number - 1]
+
+
+def parse_shard(spelling: str) -> Shard:
+    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", spelling.strip())
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"--shard {spelling}: write it as I/N, with I from 1 to N.")
+    return Shard(int(match[1]), int(match[2]))
+
+
+def divide(cases: list[Case], count: int) -> list[list[Case]]:
+    """The dearest first, each to the share that has least so far. It depends on nothing but the cases."""
+    loads, owner = [0.0] * count, {}
+    for case in sorted(cases, key=lambda case: (-_cost(case), case.id)):
+        owner[case] = share = loads.index(min(loads))
+        loads[share] += _cost(case)
+    shares: list[list[Case]] = [[] for _ in range(count)]
+    for case in cases:
+        shares[owner[case]].append(case)
+    return shares
+
+
+def card_of(row: Row) -> str | None:
+    """Where the row was measured. None if it was not, or its file does not say."""
+    return None if row["status"] in ("unsupported", "unavailable") else row["device_uuid"] or row["device_id"]
+
+
+def split_cases(rows: Iterable[Row]) -> list[list[Row]]:
+    """The measured rows of each case that has them from more than one card."""
+    by_case = grouped(filter(card_of, rows), lambda row: (row["case_id"], row["load"], row["cache"]))
+    return [own for own in by_case.values() if len(set(map(card_of, own))) > 1]
+
+
+def _cost(case: Case) -> float:
+    return _OVERHEAD_FLOPS + flops(case, case.batch * case.heads * case.seq * case.kv_seq)

@@ -1,0 +1,41 @@
+"""Where a run's cases come from."""
+
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from attnbench.errors import InputError
+from attnbench.plan.models.workloads import read_model
+from attnbench.plan.scenario import Scenario, find_scenario
+from attnbench.plan.shapes.reader import read_shapes
+from attnbench.problem.axes import Grid
+
+
+@dataclass(frozen=True)
+class Source:
+    scenario: str | None = None
+    model: str | None = None
+    shapes: Path | None = None
+    overrides: Grid = field(default_factory=dict)
+
+    def resolve(self, device_kind: str) -> Scenario:
+        """The scenario to run, with the overrides in its grids."""
+        if self.model is not None and self.shapes is not None:
+            raise InputError("--model and --shapes each give the cases. Choose one, and vary it with case options.")
+        named = None if self.scenario is None else find_scenario(self.scenario, device_kind)
+        if self.model is not None:
+            return _within(named, read_model(self.model, device_kind, self.overrides))
+        if self.shapes is not None:
+            return _within(named, read_shapes(self.shapes.expanduser(), self.overrides))
+        scenario = named or (Scenario("custom") if self.overrides else find_scenario("default", device_kind))
+        return replace(scenario, grids=[grid | self.overrides for grid in scenario.grids])
+
+
+def _within(scenario: Scenario | None, cases: Scenario) -> Scenario:
+    """A scenario lends its backends, variants and gates to other cases."""
+    name = re.sub(r"[^\w.-]+", "-", cases.name).strip(".-")[:48] or "custom"  # it starts the result file's name
+    if scenario is None:
+        return replace(cases, name=name)
+    remark = f"These cases replace those of scenario {scenario.name}. Its backends, variants and gates stay."
+    remarks = [*scenario.remarks, *cases.remarks, remark]
+    return replace(scenario, name=f"{scenario.name}-{name}", grids=cases.grids, remarks=remarks)

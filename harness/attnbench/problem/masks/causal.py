@@ -1,0 +1,83 @@
+"""Masks that are a band along the diagonal."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from attnbench.problem.masks.base import Mask
+
+
+class Causal(Mask):
+    kind = "causal"
+
+    def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
+        return j <= self.position(i)
+
+    @property
+    def _diagonal(self) -> int | None:
+        return self.position(0)
+
+
+class CausalTopLeft(Mask):
+    kind = "causal-top-left"
+
+    def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
+        return j <= i
+
+    @property
+    def _diagonal(self) -> int | None:
+        return 0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Window(Mask):
+    """The last `window` keys, the query's own included."""
+
+    kind = "window"
+    _usage = ":KEYS"
+    _smallest = 1
+
+    window: int
+
+    def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
+        p = self.position(i)
+        return (j <= p) & (j > p - self.window)
+
+    @property
+    def _diagonal(self) -> int | None:
+        return self.position(0) if self.window >= self.kv_seq else None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Band(Mask):
+    """The query's own key, `left` keys before it and `right` keys after it."""
+
+    kind = "band"
+    _usage = ":LEFT:RIGHT"
+
+    left: int
+    right: int
+
+    def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
+        p = self.position(i)
+        return (j >= p - self.left) & (j <= p + self.right)
+
+    @property
+    def _diagonal(self) -> int | None:
+        return self.position(self.right) if self.left >= self.kv_seq - 1 else None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gap(Mask):
+    """Only the keys more than `gap` behind the query."""
+
+    kind = "gap"
+    _usage = ":DISTANCE"
+
+    gap: int
+
+    def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
+        return j < self.position(i) - self.gap
+
+    @property
+    def _diagonal(self) -> int | None:
+        return self.position(0) - self.gap - 1

@@ -1,0 +1,165 @@
+"""One comparison, from a request to its rows, on one device or several."""
+
+import contextlib
+import threading
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import replace
+from pathlib import Path
+
+from attnbench.places import log_folder_of
+from attnbench.plan.backends import Backend
+from attnbench.plan.environments.choice import assign, provide
+from attnbench.plan.plan import Job, make_plan
+from attnbench.plan.request import Request
+from attnbench.plan.shares import Shard, split_cases
+from attnbench.problem.case import Case
+from attnbench.results.columns import Row, key_of
+from attnbench.results.reader import read_rows
+from attnbench.results.stamps import made_whole, restamped, stamp_of
+from attnbench.results.store import Store, claim
+from attnbench.results.wording import count_of
+from attnbench.run.device_lock import exclusive
+from attnbench.run.pool import Workers
+from attnbench.run.resume import missing_jobs, require_same_libraries, spread, strays
+from attnbench.run.rounds import Run
+from attnbench.run.rows import identity
+from attnbench.run.settings import Settings, conditions
+from attnbench.runtime.devices import find_devices
+from attnbench.runtime.devices.base import Device
+from attnbench.ui.terminal.progress import Display, say
+
+# A scheduler signals all of a job's processes, in any order. A worker that is first must not be recorded as crashed.
+_SIGNAL_GAP_S = 0.25
+
+
+class Comparison:
+    def __init__(self, request: Request, devices: list[Device] | None = None) -> None:
+        """Everything that can be wrong with the request shows here, before anything runs."""
+        self.request = request
+        self.devices = devices or find_devices(request.device, request.gpu)
+        self.scenario = request.source.resolve(self.devices[0].kind)
+        self.plan = make_plan(self.scenario, request, self.devices[0])
+        self._load, self._cache = conditions(request.load, request.cache, self.devices[0])
+        assign(self.plan.backends, request.wishes)
+        for backend in self.plan.backends:
+            backend.source.digest  # noqa: B018 (taken now, of the code that is about to run)
+        self.saved = 0
+        for remark in self.scenario.remarks:
+            say(remark)
+
+    @property
+    def headline(self) -> str:
+        cases, contenders = len(self.plan.cases), len(self.plan.contenders)
+        sizes = f"{count_of(cases, 'case')} × {count_of(contenders, 'backend')} = {count_of(cases * contenders, 'row')}"
+        shard = f", shard {self.request.shard}" if self.request.shard else ""
+        return f"{self.scenario.name}{shard}: {sizes} on {self._place()}"
+
+    def _place(self) -> str:
+        names = Counter(" ".join(filter(None, [device.name, device.form_factor])) for device in self.devices)
+        return " and ".join(name if count == 1 else f"{count} × {name}" for name, count in names.items())
+
+    def measure(self, path: Path, resume: bool) -> list[Row]:
+        """The plan's rows. Each is in the file as soon as it is known."""
+        settings = self._settings(log_folder_of(path).absolute())
+        with claim(path, log_folder_of(path)):
+            store = Store(path, read_rows(path) if resume and path.exists() else [])
+            self.saved = len(store.rows)
+            if shard := self.request.shard:
+                stamp = self._stamp(shard, self.plan.cases, store, settings[0])
+                settings = [replace(own, stamp=stamp) for own in settings]
+            shares = spread(missing_jobs(self.plan.jobs, store, settings[0]), store, self.devices)
+            say(self.headline + (f"; {sum(map(len, shares)):,} left to run" if store.rows else ""))
+            provide(self.plan.backends, self.devices[0], self.request.wishes.install, say)
+            self._run(store, settings, shares)
+            if not shard:
+                store.revise(made_whole(list(store.rows.values()), {case.id for case in self.plan.cases}))
+        return [store.rows[key_of(identity(job, settings[0]))] for job in self.plan.jobs]
+
+    def _settings(self, logs: Path) -> list[Settings]:
+        first = Settings(
+            device=self.devices[0],
+            log_folder=logs,
+            timeout_s=self.request.timeout_s,
+            seed=self.request.seed,
+            scenario=self.scenario.name,
+            load=self._load,
+            cache=self._cache,
+            baseline=self.plan.baseline,
+            shard=self.request.shard,
+        )
+        if len(self.devices) == 1:
+            return [first]
+        return [replace(first, device=device, log_prefix=f"{device.kind}{device.index}-") for device in self.devices]
+
+    def _stamp(self, shard: Shard, cases: list[Case], store: Store, settings: Settings) -> Row:
+        keys = {key_of(identity(Job(case, one), settings)) for case in cases for one in self.plan.contenders}
+        return stamp_of(shard.number, shard.count, self.plan.digest, keys, store.rows.values())
+
+    def _run(self, store: Store, settings: list[Settings], shares: list[list[Job]]) -> None:
+        saving, stopped = threading.Lock(), threading.Event()
+        with contextlib.ExitStack() as stack:
+            display = stack.enter_context(Display(sum(map(len, shares))))
+            stack.enter_context(exclusive(self.devices, display.warn))
+            crews = [stack.enter_context(contextlib.closing(Workers(own))) for own in settings]
+
+            def save(job: Job, row: Row) -> None:
+                if row["status"] == "crashed":
+                    stopped.wait(_SIGNAL_GAP_S)
+                with saving:
+                    if stopped.is_set():  # the row tells only of our having killed its worker
+                        raise KeyboardInterrupt
+                    store.add(row)
+                    self.saved = len(store.rows)
+                    display.row(row)
+
+            def stop() -> None:
+                with saving:
+                    stopped.set()
+                for workers in crews:
+                    workers.kill_all()
+
+            runs = [Run(workers, display, save) for workers in crews]
+
+            def start_workers(shares: list[list[Job]]) -> None:
+                _side_by_side(runs, shares, lambda run, jobs: run.start_workers(_backends(jobs)), stop)
+                for workers in crews:
+                    require_same_libraries(store, workers.loaded)
+
+            if store.rows:
+                start_workers(shares)
+            else:
+                store.write()
+            if stamp := settings[0].stamp:  # only now, so that a refused resume changes nothing
+                store.revise(restamped(store.rows.values(), {case.id: stamp for case in self.plan.cases}))
+            _side_by_side(runs, shares, Run.run, stop)
+            # Only now is it known which cases have gained a measurement from another card than their first.
+            if any(again := strays(self.plan.jobs, store, settings)):
+                display.warn("some cases were begun on another card; measuring their earlier rows again")
+                start_workers(again)
+                able = [[job for job in jobs if job.backend in crews[n].loaded] for n, jobs in enumerate(again)]
+                _side_by_side(runs, able, Run.run, stop)
+            if split := split_cases(store.rows.values()):
+                display.warn(f"rows from several cards in {count_of(len(split), 'case')}; --resume with all backends")
+
+
+def _backends(jobs: list[Job]) -> list[Backend]:
+    return list(dict.fromkeys(job.backend for job in jobs))
+
+
+def _side_by_side(
+    runs: list[Run], shares: list[list[Job]], work: Callable[[Run, list[Job]], None], stop: Callable[[], None]
+) -> None:
+    if len(runs) == 1:
+        work(runs[0], shares[0])
+        return
+    with ThreadPoolExecutor(len(runs)) as threads:
+        try:
+            futures = [threads.submit(work, run, jobs) for run, jobs in zip(runs, shares, strict=True)]
+            done, _ = wait(futures, return_when=FIRST_EXCEPTION)
+            for future in done:
+                future.result()
+        except BaseException:
+            stop()
+            raise

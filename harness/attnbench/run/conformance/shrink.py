@@ -1,0 +1,46 @@
+"""Making a failing case small."""
+
+from collections.abc import Callable, Generator
+from typing import Any
+
+from attnbench.errors import InputError
+from attnbench.problem.axes import checked_case
+from attnbench.problem.case import DEFAULTS, Case, essentials
+
+Values = dict[str, Any]
+
+
+def _half(*names: str, least: int = 1) -> Callable[[Values], Values]:
+    # Rounded up, so that one past a tile's edge stays one past a smaller tile's edge.
+    return lambda values: values | {name: max(min(least, values[name]), -(-values[name] // 2)) for name in names}
+
+
+def _without(name: str) -> Callable[[Values], Values]:
+    return lambda values: {key: value for key, value in values.items() if key != name}
+
+
+_STEPS: tuple[Callable[[Values], Values], ...] = (
+    lambda values: values | {"phase": "fwd"},
+    lambda values: values | {"batch": 1},
+    lambda values: values | {"heads": 1, "kv_heads": 1},
+    _half("heads", "kv_heads"),
+    *map(_without, (*DEFAULTS, "scale", "value_dim")),
+    lambda values: values | {"mask": "none"},
+    _half("seq", "kv_seq"),
+    _half("seq"),
+    _half("kv_seq"),
+    _half("head_dim", least=16),
+)
+
+
+def shrink(case: Case) -> Generator[Case, bool, None]:
+    """Yields smaller cases. Send whether each still fails; the last that did is the smallest."""
+    for step in _STEPS:
+        while True:
+            try:
+                smaller = checked_case(step(essentials(case)))
+            except InputError:
+                break
+            if smaller == case or not (yield smaller):
+                break
+            case = smaller

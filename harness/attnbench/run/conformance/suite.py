@@ -1,0 +1,89 @@
+"""What is checked."""
+
+import contextlib
+import itertools
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from attnbench.errors import InputError
+from attnbench.problem.axes import Grid, expand
+from attnbench.problem.case import Case
+from attnbench.runtime.devices.base import Device
+
+_BASE: Grid = {"batch": [2], "heads": [4], "seq": [256], "head_dim": [64], "mask": ["none"], "phase": ["fwd", "fwdbwd"]}
+_BOTH_MASKS: Grid = {"mask": ["none", "causal"]}
+
+
+@dataclass(frozen=True)
+class Topic:
+    """An option that contradicts `about` leaves the topic out. One that contradicts `setting` replaces that."""
+
+    name: str
+    about: Grid
+    setting: Grid = field(default_factory=dict)
+    gpu_only: bool = False
+
+
+def _mask(spelling: str, name: str | None = None, **setting: list[Any]) -> Topic:
+    return Topic(name or f"mask {spelling.partition(':')[0]}", {"mask": [spelling]}, setting)
+
+
+def _topics() -> tuple[Topic, ...]:
+    """Made for each use, because the custom mask's path starts from the current folder."""
+    return (
+        Topic("basic", {}, _BOTH_MASKS),
+        *(Topic(dtype, {"dtype": [dtype]}) for dtype in ("float16", "bfloat16", "float32")),
+        Topic("TF32", {"dtype": ["float32"], "precision": ["tf32"]}, gpu_only=True),
+        Topic("tile edges", {"seq": [1, 65, 127, 129]}, _BOTH_MASKS),
+        Topic("head dims", {"head_dim": [40, 128, 256]}),
+        Topic("fewer queries than keys", {"seq": [128], "kv_seq": [384]}, _BOTH_MASKS),
+        Topic("one query", {"seq": [1], "kv_seq": [257]}, _BOTH_MASKS),
+        Topic("more queries than keys", {"seq": [256], "kv_seq": [128]}),
+        Topic("grouped heads", {"kv_heads": [2, 1]}),
+        Topic("strided inputs", {"memory_layout": ["bshd", "bhsd"]}),
+        Topic("large logits", {"logit_gain": [8.0, 32.0]}),
+        Topic("one key among many", {"kv_seq": [16384]}, {"batch": [1], "seq": [128]} | _BOTH_MASKS),
+        _mask("causal-top-left", seq=[128], kv_seq=[256]),
+        _mask("window:65"),
+        _mask("band:40:24"),
+        _mask("prefix-lm:70"),
+        _mask("documents:100:30"),
+        _mask("padding:256:100"),
+        _mask("prefix-action:196:3:20"),
+        _mask(f"custom:{os.path.relpath(Path(__file__).with_name('sample_mask.py'))}:stripes"),
+        Topic("empty rows", {"seq": [256], "kv_seq": [128], "mask": ["causal"]}),
+        _mask("gap:64", "empty rows"),
+        _mask("padding:256:0", "empty rows"),
+        Topic("custom scale", {"scale": [0.3]}),
+        Topic("value dimension", {"value_dim": [32]}),
+        Topic("softcap", {"softcap": [5.0]}),
+        Topic("ALiBi", {"alibi": [True]}),
+        Topic("log-sum-exp", {"lse": [True]}),
+        Topic("stop-gradient", {"stop_gradient": [True], "mask": ["prefix-lm:70"]}),
+        Topic(
+            "past 2^31 elements",
+            {"batch": [17], "heads": [8], "seq": [128], "kv_seq": [131072], "head_dim": [128], "phase": ["fwd"]},
+            gpu_only=True,
+        ),
+    )
+
+
+def suite(overrides: Grid, device: Device) -> dict[str, list[Case]]:
+    """The cases of each topic."""
+    topics: dict[str, list[Case]] = {}
+    for topic in _topics():
+        about = {name: [v for v in values if v in overrides.get(name, values)] for name, values in topic.about.items()}
+        if topic.gpu_only and device.kind == "cpu":
+            continue
+        grid = _BASE | topic.setting | overrides | about
+        if not topic.about:
+            topics[topic.name] = expand([grid], device.default_dtype)  # what is wrong here is the user's input
+            continue
+        for values in itertools.product(*grid.values()):
+            with contextlib.suppress(InputError):  # as when --heads 3 meets two key/value heads
+                point = {name: [value] for name, value in zip(grid, values, strict=True)}
+                cases = expand([point], device.default_dtype)
+                topics.setdefault(topic.name, []).extend(cases)
+    return topics

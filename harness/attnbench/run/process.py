@@ -1,0 +1,175 @@
+"""One worker process, as its supervisor sees it."""
+
+import contextlib
+import json
+import os
+import re
+import select
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from attnbench import runtime
+from attnbench.run.profile import Profile
+
+_BOOT = Path(runtime.__file__).with_name("boot.py")
+_POLL_S = 0.05
+_LONGEST_LOG = 16 << 20
+_KEPT_LOG = 1 << 20
+# Waits on a pipe that only the coordinator holds, so it outlives even `kill -9` for just long enough to clean up.
+_GUARD = 'read line; kill -s KILL -- "-$0"'
+
+
+class Failure(Exception):
+    """A request that ended in a row's status."""
+
+    def __init__(self, status: str, reason: str) -> None:
+        super().__init__(reason)
+        self.status, self.reason = status, reason
+
+
+class Process:
+    def __init__(
+        self,
+        python: str,
+        server: str,
+        environment: dict[str, str],
+        log: Path,
+        cores: Sequence[int],
+        keep: Sequence[int],
+        profile: Profile,
+    ) -> None:
+        self.log, self._role, self._profile = log, "reference" if "reference" in server else "backend", profile
+        self._oom_kills = _oom_kills()
+        self._received = b""
+        self._spent_s = 0.0
+        self._since: float | None = None
+        self._channel, theirs = socket.socketpair()
+        try:
+            with theirs, log.open("ab") as output:
+                self._child = subprocess.Popen(
+                    [python, "-u", _BOOT, server, str(theirs.fileno()), *map(str, cores)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    env=environment,
+                    pass_fds=[theirs.fileno(), *keep],
+                    start_new_session=True,  # one group to kill, grandchildren included, and Ctrl-C reaches only us
+                )
+        except OSError as error:
+            self._channel.close()
+            raise Failure("unavailable", f"cannot start its worker: {error}") from None
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD, str(self._child.pid)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    @property
+    def alive(self) -> bool:
+        return self._child.poll() is None
+
+    @property
+    def request_s(self) -> float:
+        """How long the current or last request has taken, without its waits for a turn on the card."""
+        since = self._since
+        return self._spent_s + (0.0 if since is None else time.monotonic() - since)
+
+    def call(self, method: str, timeout_s: float, **arguments: Any) -> dict[str, Any]:
+        self._signal(signal.SIGCONT)
+        began = time.monotonic()
+        self._spent_s, self._since = 0.0, began
+        with contextlib.suppress(OSError):  # a dead worker is noticed below
+            self._channel.sendall(json.dumps([method, arguments]).encode() + b"\n")
+        while True:
+            message = self._receive(timeout_s)
+            self._spent_s, self._since = self.request_s, time.monotonic() if message.get("waiting") is False else None
+            if "waiting" not in message:
+                seconds = time.monotonic() - began
+                parts = message.get("parts", {}) | {"waiting": seconds - self._spent_s}
+                self._profile.record(f"{self._role}.{method}", seconds, parts)
+            if "result" in message:
+                return message["result"]
+            if "status" in message:
+                if message["fatal"]:
+                    self.stop()
+                raise Failure(message["status"], message["reason"])
+
+    def pause(self) -> None:
+        """Until the next request. A plugin's leftover threads would otherwise slow the other backends' rows."""
+        self._signal(signal.SIGSTOP)
+
+    def kill(self) -> None:
+        self._signal(signal.SIGKILL)
+
+    def stop(self) -> None:
+        """Kill the worker and all that it started, and wait until its memory is free."""
+        self.kill()
+        self._guard.kill()
+        self._guard.wait()
+        assert self._guard.stdin
+        self._guard.stdin.close()
+        self._child.wait()
+        self._channel.close()
+        self._trim_log()
+
+    def _signal(self, number: int) -> None:
+        if self._guard.returncode is None:  # once stopped, the group's number may belong to someone else
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._child.pid, number)
+
+    def _receive(self, timeout_s: float) -> dict[str, Any]:
+        while b"\n" not in self._received:
+            self._trim_log()
+            was_alive = self.alive  # its children may hold the channel open after it has died
+            if self._channel.fileno() >= 0 and select.select([self._channel], [], [], _POLL_S)[0]:
+                with contextlib.suppress(ConnectionError):
+                    if data := self._channel.recv(1 << 16):
+                        self._received += data
+                        continue
+                raise self._death()
+            if not was_alive:
+                raise self._death()
+            if self.request_s > timeout_s:
+                self._stop_with_traceback()
+                raise Failure("timeout", "no answer in time; if it is only slow, raise --timeout")
+        line, self._received = self._received.split(b"\n", 1)
+        return json.loads(line)
+
+    def _stop_with_traceback(self) -> None:
+        """Have the worker log where it is stuck, then stop it."""
+        self._child.send_signal(signal.SIGUSR1)
+        time.sleep(_POLL_S)
+        self.stop()
+
+    def _death(self) -> Failure:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._child.wait(timeout=5)
+        code = self._child.returncode
+        self.stop()
+        if code == -signal.SIGKILL and _oom_kills() > self._oom_kills:
+            return Failure("oom", "the host ran out of memory, and the kernel killed the worker")
+        if code is None:
+            return Failure("crashed", "the worker closed its channel")
+        ending = f"exited with status {code}" if code >= 0 else f"died of signal {-code} ({signal.strsignal(-code)})"
+        return Failure("crashed", f"the worker {ending}")
+
+    def _trim_log(self) -> None:
+        with contextlib.suppress(OSError):
+            if self.log.stat().st_size > _LONGEST_LOG:
+                os.truncate(self.log, _KEPT_LOG)
+                with self.log.open("a") as log:
+                    log.write("\n[attnbench cut a flood of output here]\n")
+
+
+def _oom_kills() -> int:
+    with contextlib.suppress(OSError):
+        if match := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
+            return int(match[1])
+    return 0

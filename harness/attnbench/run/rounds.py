@@ -1,0 +1,179 @@
+"""A run: rounds of parallel warm-up and serial trials, then whatever ran out of memory, alone."""
+
+import contextlib
+import itertools
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from attnbench.errors import Limit
+from attnbench.grouping import grouped
+from attnbench.plan.backends import Backend
+from attnbench.plan.plan import Job
+from attnbench.problem.case import Case, properties
+from attnbench.problem.tensors import shared_bytes
+from attnbench.results.columns import Row
+from attnbench.run.compiling import Warm, WarmUp, warm_up_one
+from attnbench.run.pool import ReferenceFailure, Workers
+from attnbench.run.process import Failure
+from attnbench.run.rows import Findings, make_row
+from attnbench.run.trial import Trial
+
+_CASES_IN_A_ROUND = 25  # bounds memory: the compiled code that workers hold, and how many it pays to start
+_COPIES_OF_A_CASE = 4  # the shared area, the reference's two input sets, and the backend's
+
+
+class Observer(Protocol):
+    def activity(self, text: str) -> None: ...
+
+    def warn(self, text: str) -> None: ...
+
+
+class Run:
+    def __init__(self, workers: Workers, observer: Observer, on_row: Callable[[Job, Row], None]) -> None:
+        self._workers, self._settings, self._observer, self._on_row = workers, workers.settings, observer, on_row
+        self._warm: dict[Job, Warm] = {}
+        self._to_retry: list[Job] = []
+        self._alone = False
+
+    def start_workers(self, backends: list[Backend]) -> None:
+        def start(backend: Backend) -> None:
+            with contextlib.suppress(Failure):
+                self._workers.start(backend)
+
+        self._observer.activity("starting the workers")
+        self._workers.in_parallel(start, filter(self._can_start, backends))
+
+    def run(self, jobs: list[Job]) -> None:
+        self._alone = False
+        waiting = _by_case([job for job in jobs if self._is_feasible(job)])
+        while waiting:
+            batch, waiting = waiting[:_CASES_IN_A_ROUND], waiting[_CASES_IN_A_ROUND:]
+            postponed = set(self._warm_up([job for _, case_jobs in batch for job in case_jobs]))
+            for case, case_jobs in batch:
+                self._try_case(case, [job for job in case_jobs if job in self._warm])
+            waiting[:0] = _by_case([job for _, case_jobs in batch for job in case_jobs if job in postponed])
+            if waiting:
+                self._workers.ask_all_lanes("forget")
+        self._retry_alone()
+
+    def _can_start(self, backend: Backend) -> bool:
+        return backend.starts_on(self._settings.device.kind)
+
+    def _is_feasible(self, job: Job) -> bool:
+        device = self._settings.device
+        if not self._can_start(job.backend):
+            reason = f"it does not run on {device.kind}; its DEVICES are {', '.join(job.backend.devices)}"
+            self._finish(job, Findings(), Failure("unsupported", f"{Limit.LIBRARY}: {reason}"))
+        elif (needed := _COPIES_OF_A_CASE * shared_bytes(job.case)) > device.memory_bytes:
+            sizes = f"needs over {needed / 2**30:.0f} GiB, and the device has {device.memory_bytes / 2**30:.0f}"
+            self._finish(job, Findings(), Failure("oom", f"checking this case {sizes}; use a smaller shape"))
+        else:
+            return True
+        return False
+
+    def _warm_up(self, jobs: list[Job]) -> list[Job]:
+        crowded_out: list[Job] = []
+        done = itertools.count(1)
+
+        def on_done(job: Job, outcome: Warm | Failure) -> None:
+            self._observer.activity(f"importing and compiling: {next(done)} of {len(jobs)}")
+            if isinstance(outcome, Warm):
+                self._warm[job] = outcome
+            elif outcome.status == "oom":
+                crowded_out.append(job)
+            else:
+                self._finish(job, Findings(), outcome)
+
+        self._observer.activity(f"importing and compiling: 0 of {len(jobs)}")
+        with self._workers.profile.in_parallel():
+            postponed = WarmUp(self._workers, jobs, on_done).run()
+        if self._workers.reference_warning:
+            self._observer.warn(self._workers.reference_warning)
+        for job in crowded_out:
+            self._warm_up_now(job)
+        return postponed
+
+    def _warm_up_now(self, job: Job) -> bool:
+        self._observer.activity(f"compiling {job.contender}")
+        try:
+            self._warm[job] = self._fresh(job)
+        except Failure as failure:
+            self._finish(job, Findings(), failure, may_retry=True)
+            return False
+        return True
+
+    def _fresh(self, job: Job) -> Warm:
+        if self._alone:
+            self._workers.stop_lanes(sparing=job.backend)
+            with contextlib.suppress(Failure):
+                self._workers.ask_reference("release_memory")
+        return warm_up_one(self._workers, job)
+
+    def _try_case(self, case: Case, jobs: list[Job]) -> None:
+        if not jobs:
+            return
+        reference: dict[str, Any] = {}
+        for position, job in enumerate(jobs):
+            self._observer.activity(f"{'timing' if self._settings.timed else 'checking'} {job.contender}")
+            try:
+                reference = reference or self._open_reference(case, job)
+            except Failure as failure:
+                for unchecked in jobs[position:]:
+                    self._finish(unchecked, Findings(), failure, may_retry=True)
+                return
+            findings = Findings(reference=reference, setup_s=self._warm[job].setup_s)
+            failures_before = self._workers.reference_failures
+            outcome = self._try(job, findings, self._settings.timed)
+            self._finish(job, findings, outcome, may_retry=True)
+            if self._workers.reference_failures != failures_before:  # it has dropped the case
+                reference = {}
+        with contextlib.suppress(Failure):
+            self._workers.ask_reference("close")
+
+    def _open_reference(self, case: Case, first: Job) -> dict[str, Any]:
+        reference = self._workers.ask_reference(
+            "open", case=properties(case), seed=self._settings.seed, frugal=self._alone
+        )
+        baseline = self._settings.baseline
+        if baseline and first.contender is not baseline and self._can_start(baseline.backend):
+            # Its row exists already, but the others are compared with its outputs.
+            self._try(Job(case, baseline), Findings(reference=reference), timed=False)
+        return reference
+
+    def _try(self, job: Job, findings: Findings, timed: bool) -> Failure | None:
+        emulated = job.backend.emulates(self._settings.device.kind)
+        try:
+            warm = self._warm.pop(job, None)
+            if not (warm and warm.lane.alive):  # another job's fault took the worker down
+                warm = self._fresh(job)
+            Trial(self._workers, job, warm, findings).run(findings.reference["area"], timed and not emulated)
+        except Failure as failure:
+            return failure
+        if emulated and timed:
+            reason = "it passed the check in an emulator, whose speed means nothing"
+            return Failure("unsupported", f"{Limit.LIBRARY}: {reason}")
+        return None
+
+    def _retry_alone(self) -> None:
+        jobs, self._to_retry, self._alone = self._to_retry, [], True
+        if jobs:
+            self._workers.stop_lanes()
+        for job in sorted(jobs, key=lambda job: job.backend.name):
+            if self._warm_up_now(job):
+                self._try_case(job.case, [job])
+
+    def _finish(self, job: Job, findings: Findings, failure: Failure | None, may_retry: bool = False) -> None:
+        self._warm.pop(job, None)
+        if failure and may_retry and not self._alone and _may_be_anothers_fault(failure):
+            self._to_retry.append(job)
+        else:
+            self._on_row(job, make_row(job, self._settings, self._workers.loaded.get(job.backend), findings, failure))
+
+
+def _by_case(jobs: list[Job]) -> list[tuple[Case, list[Job]]]:
+    return list(grouped(jobs, lambda job: job.case).items())
+
+
+def _may_be_anothers_fault(failure: Failure) -> bool:
+    """A neighbour's memory, or the reference's death."""
+    return failure.status == "oom" or (failure.status == "crashed" and isinstance(failure, ReferenceFailure))

@@ -1,0 +1,53 @@
+"""What is the same for every row of a run."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from attnbench.errors import InputError, located
+from attnbench.plan.plan import Contender
+from attnbench.plan.shares import Shard
+from attnbench.problem.axes import choice
+from attnbench.results.columns import Row
+from attnbench.runtime.devices.base import Device
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    device: Device
+    log_folder: Path
+    timeout_s: float
+    seed: int
+    scenario: str = ""
+    load: str = "rested"
+    cache: str = "cold"
+    baseline: Contender | None = None
+    timed: bool = True
+    shard: Shard | None = None
+    stamp: Row = field(default_factory=dict)  # the shard's columns
+    log_prefix: str = ""  # where several devices share the folder
+
+    def __post_init__(self) -> None:
+        _given_jobs()  # a bad value is refused before --overwrite empties the file
+
+    @property
+    def jobs(self) -> int:
+        """How many workers may import or compile at once."""
+        return _given_jobs() or len(self.device.cores)
+
+
+def _given_jobs() -> int | None:
+    given = os.environ.get("ATTNBENCH_JOBS", "").strip()
+    if given and not (given.isdecimal() and int(given)):
+        raise InputError(f"ATTNBENCH_JOBS is {given!r}. Set it to a whole number above 0, or unset it.")
+    return int(given) if given else None
+
+
+def conditions(load: str, cache: str | None, device: Device) -> tuple[str, str]:
+    with located("--load"):
+        load = choice("rested", "sustained")(load)
+    with located("--cache"):
+        cache = choice("cold", "warm")(cache or ("warm" if load == "sustained" else device.default_cache))
+    if (load, cache) == ("sustained", "cold"):
+        raise InputError("--load sustained queues its calls back to back, so the cache is warm. Drop --cache cold.")
+    return load, cache

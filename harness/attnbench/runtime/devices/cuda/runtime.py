@@ -1,0 +1,104 @@
+"""A card as a worker drives it, through the primary context that every framework uses."""
+
+import contextlib
+import ctypes
+import functools
+import time
+from collections.abc import Callable, Iterator
+
+from attnbench.runtime.devices.base import HostTimer, Runtime
+from attnbench.runtime.devices.cuda import driver
+from attnbench.runtime.devices.cuda.driver import call, fetch, wide
+from attnbench.runtime.devices.cuda.flush import CacheFlush
+from attnbench.runtime.devices.cuda.tracer import CuptiTimer
+from attnbench.runtime.devices.cuda.turns import Turns
+
+_LAZY_PEER_ACCESS = 1
+_POOL_OF_POINTER = 17
+_RELEASE_THRESHOLD = 4
+_LONGEST_REST_S = 0.25
+
+
+class CudaRuntime(Runtime):
+    sampling_budget_s = 0.25
+
+    def __init__(self) -> None:
+        self._pools: set[int] = set()
+        call("cuInit", 0)
+        call("cuCtxSetCurrent", fetch(ctypes.c_void_p, "cuDevicePrimaryCtxRetain", 0))
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        call("cuMemcpy", wide(target), wide(source), wide(nbytes))
+        self.synchronize()
+
+    def flush_cache(self) -> None:
+        self._flush()
+
+    def free_bytes(self) -> int:
+        return fetch(ctypes.c_size_t, "cuMemGetInfo_v2", ctypes.byref(ctypes.c_size_t())).value
+
+    def is_crowded(self) -> bool:
+        total = ctypes.c_size_t()
+        return fetch(ctypes.c_size_t, "cuMemGetInfo_v2", ctypes.byref(total)).value < total.value / 2
+
+    def synchronize(self) -> None:
+        call("cuCtxSynchronize")
+
+    def rest(self, busy_s: float) -> None:
+        time.sleep(min(busy_s, _LONGEST_REST_S))
+
+    def hold_pool(self, address: int) -> None:
+        # Left alone, a pool unmaps its memory at every wait, and the next call pays milliseconds to map it again.
+        with contextlib.suppress(driver.DriverError):
+            if pool := fetch(ctypes.c_void_p, "cuPointerGetAttribute", _POOL_OF_POINTER, wide(address)).value:
+                call("cuMemPoolSetAttribute", wide(pool), _RELEASE_THRESHOLD, ctypes.byref(wide(2**64 - 1)))
+                self._pools.add(pool)
+
+    def release_memory(self) -> None:
+        self.synchronize()
+        for pool in self._pools:
+            call("cuMemPoolTrimTo", wide(pool), wide(0))
+
+    def timer(self) -> tuple[HostTimer, str | None]:
+        return self._timer
+
+    def share(self, nbytes: int) -> tuple[int, str] | None:
+        address = driver.allocate(nbytes)
+        try:
+            return address, bytes(fetch(driver.IpcHandle, "cuIpcGetMemHandle", wide(address))).hex()
+        except driver.DriverError:
+            self.unshare(address)
+            return None
+
+    def unshare(self, address: int) -> None:
+        call("cuMemFree_v2", wide(address))
+
+    def attach(self, handle: str) -> int:
+        opaque = driver.IpcHandle.from_buffer_copy(bytes.fromhex(handle))
+        return fetch(ctypes.c_uint64, "cuIpcOpenMemHandle_v2", opaque, _LAZY_PEER_ACCESS).value
+
+    def detach(self, address: int) -> None:
+        call("cuIpcCloseMemHandle", wide(address))
+
+    @contextlib.contextmanager
+    def taking_turns(self, lock_path: str, on_wait: Callable[[bool], None]) -> Iterator[None]:
+        with self._turns.taken(lock_path, on_wait):
+            yield
+
+    @functools.cached_property
+    def _flush(self) -> CacheFlush:
+        return CacheFlush()
+
+    @functools.cached_property
+    def _turns(self) -> Turns:
+        return Turns()
+
+    @functools.cached_property
+    def _timer(self) -> tuple[HostTimer, str | None]:
+        try:
+            return CuptiTimer(), None
+        except Exception as error:  # missing, of the wrong version, or taken by a profiler
+            return HostTimer(), (
+                f"timed on the host clock, launch cost included, because CUPTI is not usable ({error}); "
+                "install the cupti-python that matches this CUDA version"
+            )

@@ -1,0 +1,113 @@
+"""What the harness needs from a framework."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from attnbench.problem.case import Case
+
+Inputs = Sequence[Any]  # q, k, v, and dout where there are gradients
+Outputs = tuple[Any, Any]  # what the plugin's forward function returned, and the gradients
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A plugin's functions for one case."""
+
+    forward: Callable[..., Any]
+    backward: Callable[..., Any] | None
+    transposed: bool  # the buffers' head and sequence axes are the other way round from the plugin's
+
+
+@dataclass(frozen=True)
+class Program:
+    """One phase of a kernel: `timed(inputs, untimed(inputs))`."""
+
+    timed: Callable[[Inputs, Any], Outputs]
+    untimed: Callable[[Inputs], Any] = lambda inputs: None
+    planned_bytes: int | None = None  # the memory of one call, where a compiler plans it
+
+
+class Framework(ABC):
+    compiles_ahead: ClassVar[bool] = False  # a program no longer depends on the plugin's Python state
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+
+    @abstractmethod
+    def versions(self) -> dict[str, str]: ...
+
+    @abstractmethod
+    def allocate(self, shape: tuple[int, ...], dtype: str) -> Any:
+        """A contiguous array on the device that the harness may write through its address."""
+
+    @abstractmethod
+    def address(self, array: Any) -> int: ...
+
+    @abstractmethod
+    def contiguous(self, array: Any) -> Any:
+        """The array in row-major memory on the device. Raises TypeError for anything but an array of this framework."""
+
+    @abstractmethod
+    def arange(self, size: int) -> Any: ...
+
+    @abstractmethod
+    def vector(self, values: Sequence[float]) -> Any: ...
+
+    @abstractmethod
+    def concatenate(self, arrays: Sequence[Any], axis: int) -> Any: ...
+
+    @abstractmethod
+    def split(self, array: Any, index: int, axis: int) -> Sequence[Any]: ...
+
+    @abstractmethod
+    def detach(self, array: Any) -> Any: ...
+
+    @abstractmethod
+    def program(self, kernel: Kernel, case: Case, inputs: Inputs) -> Program: ...
+
+    def constant(self, array: Any) -> Any:
+        """A NumPy array, for use in a function that the framework traces."""
+        return array
+
+    def present(self, buffers: Inputs, kernel: Kernel, case: Case) -> Inputs:
+        """The buffers as a program takes them."""
+        return [buffer.swapaxes(1, 2) for buffer in buffers] if kernel.transposed else buffers
+
+    def configure(self, case: Case) -> None:  # noqa: B027
+        """Set process-wide switches for the case."""
+
+    def wait(self, outputs: Any) -> None:  # noqa: B027
+        """Return once the framework has handed all work for these outputs to the device."""
+
+    def watch_memory(self, program: Program) -> Callable[[], int | None]:
+        """Ask the result after one call: the most memory that it held at once, with its results, without its inputs."""
+        return lambda: program.planned_bytes
+
+    def compilations(self) -> int:
+        """A count that rises whenever the framework compiles."""
+        return 0
+
+    def release_memory(self) -> None:  # noqa: B027
+        """Return pooled memory to the device."""
+
+    def forget_programs(self) -> None:  # noqa: B027
+        """Drop compiled code."""
+
+
+def explicit_program(kernel: Kernel, case: Case) -> Program:
+    """A program that needs no automatic differentiation: inference, or the plugin's own backward function."""
+    forward, backward = kernel.forward, kernel.backward
+    if not case.needs_gradients:
+        return Program(lambda inputs, _: (forward(*inputs), ()))
+    assert backward is not None
+    return two_step_program(
+        case, lambda inputs: forward(*inputs[:3]), lambda inputs, out: (out, backward(*inputs[:3], out, inputs[3]))
+    )
+
+
+def two_step_program(case: Case, forward: Callable[[Inputs], Any], pull: Callable[[Inputs, Any], Outputs]) -> Program:
+    if case.phase == "bwd":
+        return Program(timed=pull, untimed=forward)
+    return Program(lambda inputs, _: pull(inputs, forward(inputs)))

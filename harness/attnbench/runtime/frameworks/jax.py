@@ -1,0 +1,112 @@
+"""JAX. Programs are compiled ahead of time, so nothing can be traced again while they are timed."""
+
+import importlib.util
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jaxlib
+
+from attnbench.problem.case import Case
+from attnbench.runtime.frameworks.base import Framework, Inputs, Kernel, Program
+
+
+class Adapter(Framework):
+    compiles_ahead = True
+
+    def __init__(self, device: str) -> None:
+        try:
+            self._device = jax.devices(device)[0]
+        except (RuntimeError, AssertionError) as error:
+            build = "has its CUDA plugin" if importlib.util.find_spec("jax_plugins") else "was built without CUDA"
+            raise ImportError(f"jax {jax.__version__} {build}, and cannot use this card ({error})") from None
+        super().__init__(device)
+
+    def versions(self) -> dict[str, str]:
+        found = {"jax": jax.__version__, "jaxlib": jaxlib.__version__}
+        cuda = getattr(jax._src.lib, "cuda_versions", None)
+        if self.device == "cuda" and cuda:
+            found["cudnn"] = str(cuda.cudnn_get_version())
+        return found
+
+    def allocate(self, shape: tuple[int, ...], dtype: str) -> Any:
+        return jnp.zeros(shape, dtype).block_until_ready()
+
+    def address(self, array: Any) -> int:
+        return array.unsafe_buffer_pointer()
+
+    def contiguous(self, array: Any) -> Any:
+        if not isinstance(array, jax.Array):
+            raise TypeError(f"a {type(array).__name__}, not a JAX array")
+        return array
+
+    def arange(self, size: int) -> Any:
+        return jnp.arange(size, dtype=jnp.int32)
+
+    def vector(self, values: Sequence[float]) -> Any:
+        return jnp.array(values, jnp.float32)
+
+    def concatenate(self, arrays: Sequence[Any], axis: int) -> Any:
+        return jnp.concatenate(arrays, axis)
+
+    def split(self, array: Any, index: int, axis: int) -> Sequence[Any]:
+        return jnp.split(array, [index], axis)
+
+    def detach(self, array: Any) -> Any:
+        return jax.lax.stop_gradient(array)
+
+    def constant(self, array: Any) -> Any:
+        return jax.lax.optimization_barrier(array)  # XLA would spend minutes folding a large one
+
+    def present(self, buffers: Inputs, kernel: Kernel, case: Case) -> Inputs:
+        return buffers  # JAX has no views: the program transposes, and XLA may fuse that away
+
+    def configure(self, case: Case) -> None:
+        # JAX's own default for float32 is TF32, and PyTorch's is strict.
+        precision = {"strict": "highest", "tf32": "tensorfloat32"}[case.precision] if case.dtype == "float32" else None
+        jax.config.update("jax_default_matmul_precision", precision)
+
+    def program(self, kernel: Kernel, case: Case, inputs: Inputs) -> Program:
+        def view(x: Any) -> Any:
+            return x.swapaxes(1, 2) if kernel.transposed else x
+
+        def forward(inputs: Inputs) -> tuple[Any, Any]:
+            q, k, v = map(view, inputs[:3])
+            if not case.needs_gradients or kernel.backward:
+                return kernel.forward(q, k, v), None
+            if not case.lse:
+                return jax.vjp(kernel.forward, q, k, v)
+            out, pullback, lse = jax.vjp(kernel.forward, q, k, v, has_aux=True)
+            return (out, lse), pullback
+
+        def gradients(inputs: Inputs, state: tuple[Any, Any]) -> Any:
+            result, pullback = state
+            if not case.needs_gradients:
+                return ()
+            if kernel.backward:
+                return kernel.backward(*map(view, inputs[:3]), result, view(inputs[3]))
+            return pullback(view(inputs[3]))
+
+        def whole(inputs: Inputs) -> tuple[Any, Any]:
+            state = forward(inputs)
+            return state[0], gradients(inputs, state)  # XLA drops whatever is not returned
+
+        if case.phase != "bwd":
+            run, planned = _compile(whole, inputs)
+            return Program(lambda inputs, _: run(inputs), planned_bytes=planned)
+        run_forward, _ = _compile(forward, inputs)
+        pull, planned = _compile(gradients, inputs, run_forward(inputs))
+        return Program(lambda inputs, state: (state[0], pull(inputs, state)), run_forward, planned)
+
+    def wait(self, outputs: Any) -> None:
+        jax.block_until_ready(outputs)
+
+    def forget_programs(self) -> None:
+        jax.clear_caches()
+
+
+def _compile(function: Callable[..., Any], *arguments: Any) -> tuple[Callable[..., Any], int | None]:
+    compiled = jax.jit(function).lower(*arguments).compile()
+    plan = compiled.memory_analysis()
+    return compiled, plan and plan.temp_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes

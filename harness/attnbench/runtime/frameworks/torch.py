@@ -1,0 +1,109 @@
+"""PyTorch."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from attnbench.errors import Limit, Unsupported
+from attnbench.problem.case import Case
+from attnbench.runtime.frameworks.base import (
+    Framework,
+    Inputs,
+    Kernel,
+    Outputs,
+    Program,
+    explicit_program,
+    two_step_program,
+)
+
+
+class Adapter(Framework):
+    def __init__(self, device: str) -> None:
+        if device == "cuda" and not torch.cuda.is_available():
+            build = f"was built for CUDA {torch.version.cuda}" if torch.version.cuda else "was built without CUDA"
+            raise ImportError(f"torch {torch.__version__} {build}, and cannot use this card")
+        super().__init__(device)
+
+    def versions(self) -> dict[str, str]:
+        found = {"torch": str(torch.__version__)}
+        if self.device == "cuda":
+            found["cudnn"] = str(torch.backends.cudnn.version())
+        return found
+
+    def allocate(self, shape: tuple[int, ...], dtype: str) -> Any:
+        return torch.empty(shape, dtype=getattr(torch, dtype), device=self.device)
+
+    def address(self, array: Any) -> int:
+        return array.data_ptr()
+
+    def contiguous(self, array: Any) -> Any:
+        if not isinstance(array, torch.Tensor):
+            raise TypeError(f"a {type(array).__name__}, not a torch tensor")
+        if array.device.type != self.device:
+            raise TypeError(f"on {array.device.type}, not on {self.device}")
+        return array.detach().contiguous()
+
+    def arange(self, size: int) -> Any:
+        return torch.arange(size, dtype=torch.int32, device=self.device)
+
+    def vector(self, values: Sequence[float]) -> Any:
+        return torch.tensor(values, dtype=torch.float32, device=self.device)
+
+    def concatenate(self, arrays: Sequence[Any], axis: int) -> Any:
+        return torch.cat(list(arrays), axis)
+
+    def split(self, array: Any, index: int, axis: int) -> Sequence[Any]:
+        return array.split([index, array.shape[axis] - index], axis)
+
+    def detach(self, array: Any) -> Any:
+        return array.detach()
+
+    def present(self, buffers: Inputs, kernel: Kernel, case: Case) -> Inputs:
+        inputs = super().present(buffers, kernel, case)
+        if case.needs_gradients and kernel.backward is None:
+            return [x.detach().requires_grad_() for x in inputs[:3]] + [inputs[3]]
+        return inputs
+
+    def configure(self, case: Case) -> None:
+        torch.set_grad_enabled(case.needs_gradients)
+        torch.set_float32_matmul_precision("high" if case.precision == "tf32" else "highest")
+        if "torch._dynamo" in sys.modules:  # importing it costs seconds, and eager plugins never need it
+            config = torch._dynamo.config
+            # By default a second shape gets a slower, dynamic kernel, and a ninth runs eagerly.
+            config.automatic_dynamic_shapes = False
+            config.recompile_limit = config.accumulated_recompile_limit = 1_000_000
+            config.fail_on_recompile_limit_hit = not config.suppress_errors
+
+    def program(self, kernel: Kernel, case: Case, inputs: Inputs) -> Program:
+        if not case.needs_gradients or kernel.backward is not None:
+            return explicit_program(kernel, case)
+
+        def pull(inputs: Inputs, result: Any) -> Outputs:
+            out = result[0] if isinstance(result, tuple | list) else result
+            if not getattr(out, "requires_grad", False):
+                raise Unsupported(f"{Limit.PLUGIN}: its result records no gradient")
+            # Unlike backward(), grad() accumulates nothing between calls.
+            return result, torch.autograd.grad(out, inputs[:3], inputs[3], allow_unused=True)
+
+        return two_step_program(case, lambda inputs: kernel.forward(*inputs[:3]), pull)
+
+    def watch_memory(self, program: Program) -> Callable[[], int | None]:
+        if self.device != "cuda":
+            return lambda: None
+        torch.cuda.reset_peak_memory_stats()
+        # Requested bytes, because allocated bytes are rounded up to whatever block the pool had free.
+        before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+        return lambda: torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
+
+    def compilations(self) -> int:
+        return torch._dynamo.utils.counters["stats"]["unique_graphs"] if "torch._dynamo" in sys.modules else 0
+
+    def release_memory(self) -> None:
+        if self.device == "cuda":
+            torch.cuda.empty_cache()
+
+    def forget_programs(self) -> None:
+        if "torch._dynamo" in sys.modules:
+            torch._dynamo.reset()

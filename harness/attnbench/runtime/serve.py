@@ -1,0 +1,101 @@
+"""The request loop: one JSON line in, one out, on a socket of its own, where no library's prints can land."""
+
+import contextlib
+import json
+import os
+import socket
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from attnbench.errors import Unsupported
+from attnbench.problem.masks.custom import MaskError
+from attnbench.runtime.devices.base import Runtime
+
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "failed to allocate", "alloc_failed", "bad_alloc")
+_LONGEST_REASON = 400
+
+Reply = dict[str, Any]
+
+
+class BaseServer:
+    """Each public method is a request."""
+
+    runtime: Runtime | None = None
+
+    def __init__(self, send: Callable[[Reply], None]) -> None:
+        self._send = send
+        self._parts: dict[str, float] = {}
+
+    @contextlib.contextmanager
+    def _spent_on(self, stage: str) -> Iterator[None]:
+        """For the run's profile: this part of the request belongs to another stage than the rest."""
+        began = time.monotonic()
+        yield
+        self._parts[stage] = self._parts.get(stage, 0.0) + time.monotonic() - began
+
+    def _explain(self, error: BaseException) -> tuple[str, str]:
+        """The status and reason for a request that raised."""
+        if isinstance(error, Unsupported):
+            return "unsupported", brief(str(error)) or "the plugin gave no reason"
+        if isinstance(error, MaskError):
+            return "error", brief(str(error))
+        reason = brief(f"{type(error).__name__}: {error}")
+        if isinstance(error, MemoryError) or any(text in str(error).lower() for text in _OUT_OF_MEMORY):
+            return "oom", reason
+        return "error", reason
+
+    def close(self) -> None:
+        """Drop the work in hand."""
+
+    def release_memory(self) -> None:
+        """Return all pooled memory to the device."""
+
+    def _make_room(self) -> None:
+        """Filling a pool again is slow, so it is kept for as long as the device has plenty."""
+        if self.runtime and self.runtime.is_crowded():
+            self.release_memory()
+
+    def _recover(self) -> bool:
+        """False if the process is of no further use, as after an illegal access on a GPU."""
+        try:
+            if self.runtime:
+                self.runtime.synchronize()
+                self.close()
+                self.release_memory()
+        except Exception:
+            return False
+        return True
+
+
+def brief(text: str) -> str:
+    line = " ".join(text.split())
+    half = _LONGEST_REASON // 2  # both ends, since compilers put the cause after a listing
+    return line if len(line) <= _LONGEST_REASON else f"{line[:half]} ... {line[-half:]}"
+
+
+def serve(server_class: type[BaseServer], descriptor: int) -> None:
+    os.set_inheritable(descriptor, False)
+    channel, sending = socket.socket(fileno=descriptor), threading.Lock()
+
+    def send(message: Reply) -> None:
+        with sending:
+            channel.sendall(json.dumps(message).encode() + b"\n")
+
+    server = server_class(send)
+    for line in channel.makefile("rb"):
+        method, arguments = json.loads(line)
+        server._parts = {}
+        try:
+            reply = {"result": getattr(server, method)(**arguments) or {}, "parts": server._parts}
+        except BaseException as error:  # a plugin may call sys.exit
+            traceback.print_exc(file=sys.__stderr__)
+            status, reason = server._explain(error)
+            reply = {"status": status, "reason": reason}
+        if "status" in reply:  # out here, where the traceback no longer holds the failed call's arrays
+            reply["fatal"] = not server._recover()
+        send(reply)
+    os._exit(0)  # libraries' exit handlers can hang

@@ -1,0 +1,122 @@
+"""One kernel on one case, with its buffers."""
+
+import functools
+import random
+import struct
+from collections.abc import Iterator
+from ctypes import addressof, create_string_buffer
+from typing import Any
+
+from attnbench.problem.case import Case
+from attnbench.problem.tensors import GRADIENTS, input_names, slots
+from attnbench.runtime.devices.base import Runtime
+from attnbench.runtime.frameworks import Framework, Kernel, Outputs, Program
+
+_ROTATION_BYTES = 16  # aligned, so that the copy stays fast
+_STAMP_BYTES = 8
+
+
+class Malformed(Exception):
+    """The result is of the wrong type, shape or dtype."""
+
+
+class BoundKernel:
+    program: Program
+    peak_bytes: int | None
+
+    def __init__(self, framework: Framework, runtime: Runtime, case: Case, kernel: Kernel, layout: str) -> None:
+        self.framework, self.runtime, self.case, self.kernel = framework, runtime, case, kernel
+        self._slots = slots(case, layout)
+        self._buffers = {name: framework.allocate(self._slots[name].shape, case.dtype) for name in input_names(case)}
+        self._addresses = {name: framework.address(buffer) for name, buffer in self._buffers.items()}
+        runtime.hold_pool(self._addresses["q"])
+        self._variations = 0
+        self.inputs = framework.present(list(self._buffers.values()), kernel, case)
+
+    def call(self) -> Outputs:
+        """One call that is not timed. It leaves its `peak_bytes`."""
+        state = self.program.untimed(self.inputs)
+        peak_since = self.framework.watch_memory(self.program)
+        outputs = self.program.timed(self.inputs, state)
+        self.peak_bytes = peak_since()
+        return self.finish(outputs)
+
+    def finish(self, outputs: Any) -> Any:
+        self.framework.wait(outputs)
+        self.runtime.synchronize()
+        return outputs
+
+    def fill_with_noise(self) -> None:
+        """Stand-in inputs for compiling. Zeros would mislead an autotuner, because they draw less power."""
+        noise = _noise(self.case.dtype)
+        for name, address in self._addresses.items():
+            total = self._slots[name].nbytes
+            self.runtime.copy(address, addressof(noise), done := min(total, len(noise)))
+            while done < total:
+                self.runtime.copy(address + done, address, step := min(done, total - done))
+                done += step
+
+    def load_inputs(self, area: int) -> None:
+        """Always into the same buffers, which exposes a result cached by identity or by address."""
+        for name, address in self._addresses.items():
+            self.runtime.copy(address, area + self._slots[name].offset, self._slots[name].nbytes)
+
+    def vary_inputs(self, area: int) -> None:
+        """Rotate every input and stamp its start, so that nothing cached by content serves a timed call."""
+        self._variations += 1
+        noise, copy = _noise(self.case.dtype), self.runtime.copy
+        stamp = addressof(noise) + 4 * self._variations % (len(noise) // 4 * 4 - _STAMP_BYTES)
+        for name, address in self._addresses.items():
+            source, size = area + self._slots[name].offset, self._slots[name].nbytes
+            shift = self._variations * _ROTATION_BYTES % size
+            copy(address, source + shift, size - shift)
+            if shift:
+                copy(address + size - shift, source, shift)
+            copy(address, stamp, min(_STAMP_BYTES, size))
+
+    def store(self, outputs: Outputs, area: int) -> None:
+        """Hand over the outputs, and the inputs too, for the reference to see that they are untouched."""
+        for name, array in self._named(outputs):
+            slot, dense = self._slots[name], self._validated(name, array)
+            self.runtime.synchronize()
+            self.runtime.copy(area + slot.offset, self.framework.address(dense), slot.nbytes)
+        for name, address in self._addresses.items():
+            self.runtime.copy(area + self._slots[name].offset, address, self._slots[name].nbytes)
+
+    def _named(self, outputs: Outputs) -> Iterator[tuple[str, Any]]:
+        result, gradients = outputs
+        if not self.case.lse:
+            yield "out", result
+        elif isinstance(result, tuple | list) and len(result) == 2:
+            yield from zip(("out", "lse"), result, strict=True)
+        else:
+            raise Malformed("the case asks for the log-sum-exp: return (out, lse)")
+        if self.case.needs_gradients:
+            if not isinstance(gradients, tuple | list) or len(gradients) != len(GRADIENTS):
+                raise Malformed("backward must return (dq, dk, dv)")
+            yield from zip(GRADIENTS, gradients, strict=True)
+
+    def _validated(self, name: str, array: Any) -> Any:
+        slot = self._slots[name]
+        if array is None:
+            raise Malformed(f"{name} is missing")
+        try:
+            dense = self.framework.contiguous(array)
+        except TypeError as error:
+            raise Malformed(f"{name} is {error}") from None
+        if (shape := tuple(array.shape)) != slot.shape:
+            swapped = len(shape) > 2 and (shape[0], shape[2], shape[1], *shape[3:]) == slot.shape
+            cause = "heads and sequence swapped (check LAYOUT): " if swapped else ""
+            raise Malformed(f"{cause}{name} has shape {shape}, not {slot.shape} ({slot.layout})")
+        if (dtype := str(array.dtype).rpartition(".")[2]) != slot.dtype:
+            raise Malformed(f"{name} has dtype {dtype}, not {slot.dtype}")
+        return dense
+
+
+@functools.cache
+def _noise(dtype: str) -> Any:
+    draw = random.Random(0).gauss
+    pack = {"float16": "<e", "bfloat16": "<f", "float32": "<f"}[dtype]
+    upper_half = slice(2 if dtype == "bfloat16" else 0, None)
+    data = b"".join(struct.pack(pack, draw(0, 1))[upper_half] for _ in range(4099))  # prime, so rows differ
+    return create_string_buffer(data, len(data))

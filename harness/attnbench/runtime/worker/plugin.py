@@ -1,0 +1,104 @@
+"""Loading a plugin file, and holding it to the protocol."""
+
+import contextlib
+import importlib.abc
+import importlib.machinery
+import importlib.metadata
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+from attnbench.errors import Limit, Unsupported
+from attnbench.places import INSTALL_FOLDERS, is_builtin_backend
+from attnbench.problem.case import FEATURES, Case, features_needed
+from attnbench.problem.tensors import LAYOUTS, storage_layout
+from attnbench.runtime.authoring import device
+from attnbench.runtime.frameworks import FRAMEWORKS, Kernel
+
+
+class PluginError(Exception):
+    pass
+
+
+class Plugin:
+    def __init__(self, path: Path, package: str) -> None:
+        self._module = module = _execute(path, package)
+        self.framework = _declared(module, "FRAMEWORK", FRAMEWORKS)
+        self.layout = _declared(module, "LAYOUT", LAYOUTS)
+        self.features = _strings(module, "FEATURES")
+        self._library_lacks = _strings(module, "LIBRARY_LACKS")
+        self.refusals = dict.fromkeys(_strings(module, "BUILD_REFUSALS"), Limit.BUILD)
+        self.refusals |= dict.fromkeys(_strings(module, "REFUSALS"), Limit.LIBRARY)
+        for name, features in (("FEATURES", self.features), ("LIBRARY_LACKS", self._library_lacks)):
+            if strange := set(features) - set(FEATURES):
+                raise PluginError(f"{name} has {', '.join(sorted(strange))}; choose from {', '.join(FEATURES)}")
+        if not hasattr(module, "prepare") and not hasattr(module, "run"):
+            raise PluginError("define run(q, k, v) or prepare(case)")
+
+    def kernel(self, case: Case, options: dict[str, Any]) -> Kernel:
+        if missing := [feature for feature in features_needed(case) if feature not in self.features]:
+            if absent := [feature for feature in missing if feature in self._library_lacks]:
+                raise Unsupported(f"{Limit.LIBRARY}: it has no {', '.join(absent)}")
+            raise Unsupported(f"{Limit.PLUGIN}: its FEATURES lack {', '.join(missing)}")
+        made = self._prepared(case, options) if hasattr(self._module, "prepare") else self._module.run
+        forward, backward = made if isinstance(made, tuple) else (made, getattr(self._module, "backward", None))
+        if not callable(forward):
+            raise PluginError(f"prepare must return a function of q, k and v, not {type(forward).__name__}")
+        return Kernel(forward, backward, transposed=storage_layout(case, self.layout) != self.layout)
+
+    def _prepared(self, case: Case, options: dict[str, Any]) -> Any:
+        with contextlib.suppress(Unsupported):  # it is raised again if the plugin evaluates the mask
+            case.mask._get_ready(case.batch, case.heads, device() if self.framework == "torch" else "cpu")
+        return self._module.prepare(case, **options)
+
+
+def library_versions(modules: list[str], distributions: list[str]) -> dict[str, str]:
+    """What each imported module says of itself; failing that, what its installer recorded."""
+    found = {name: getattr(sys.modules.get(name), "__version__", None) for name in modules}
+    for name in distributions:
+        if not found.get(name.replace("-", "_")):
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                found[name] = importlib.metadata.version(name)
+    return {name: str(version) for name, version in found.items() if version}
+
+
+class _Siblings(importlib.abc.MetaPathFinder):
+    """Finds the plugin's own package, or else modules beside it, after the installed ones. Never the plugin itself."""
+
+    def __init__(self, plugin: Path, package: str) -> None:
+        self._plugin, self._top = plugin, package.partition(".")[0]
+        self._folder = plugin.parents[package.count(".") + 1 if package else 0]
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        if path is not None or (name != self._top if self._top else name == self._plugin.stem):
+            return None
+        if is_builtin_backend(self._folder / f"{name}.py"):
+            return None
+        return importlib.machinery.PathFinder.find_spec(name, [str(self._folder)])
+
+
+def _execute(path: Path, package: str) -> Any:
+    if package or path.parent.name not in INSTALL_FOLDERS:
+        sys.meta_path.append(_Siblings(path, package))
+    if package:  # this environment may hold another version of the package, and the plugin is part of that
+        path = Path(next(iter(importlib.import_module(package).__path__)), path.name)
+    name = f"{package}._attnbench_plugin".lstrip(".")
+    spec = importlib.util.spec_from_file_location(name, path, submodule_search_locations=None)
+    assert spec and spec.loader
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    # Not through the loader, whose bytecode cache misses an edit made within the same second.
+    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _declared(module: Any, name: str, choices: tuple[str, ...]) -> str:
+    value = getattr(module, name, None)
+    if value not in choices:
+        raise PluginError(f"set {name} to one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def _strings(module: Any, name: str) -> tuple[str, ...]:
+    value = getattr(module, name, ())
+    return (value,) if isinstance(value, str) else tuple(value)

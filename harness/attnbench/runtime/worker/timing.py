@@ -1,0 +1,177 @@
+"""Timing a job that has passed its check."""
+
+import collections
+import gc
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from attnbench.runtime.devices.base import HostTimer, Sample
+from attnbench.runtime.worker.bound_kernel import BoundKernel
+from attnbench.runtime.worker.median import FEWEST_SAMPLES, Estimate, estimate
+
+_MOST_SAMPLES = 384
+_TIGHT = 0.01  # sampling stops once the interval is this narrow, relative to the median
+_QUEUE_MS = 12  # long beside the one wait that ends a queue
+_QUEUE_SLACK = 1.5  # by this much a queue may fall short
+_CONFIRMED = 0.1
+_CACHED = 5
+_SHORTEST_QUEUE = 5
+_LONGEST_QUEUE = 1000
+_QUEUE_STATE_BYTES = 4 << 30
+_HEAT_UP_S = 2.0
+
+
+class Timing:
+    _times: Estimate
+
+    def __init__(self, bound: BoundKernel, area: int, cold: bool, sustained: bool) -> None:
+        self._bound, self._area, self._cold, self._sustained = bound, area, cold, sustained
+        self._queue_length = 2
+        self._loaded_queues: list[float] = []
+
+    def device_figures(self, timer: HostTimer) -> dict[str, Any]:
+        samples = self._under_load(timer) if self._sustained else self._until_tight(timer, self._single)
+        self._times = _estimate(samples)
+        return {
+            "time_ms": self._times.median,
+            "time_low_ms": self._times.low,
+            "time_high_ms": self._times.high,
+            "samples": len(samples),
+            "timer": timer.name,
+            "computed": any(sample.computed for sample in samples),
+            **_kernel_figures(samples),
+        }
+
+    def host_figures(self) -> dict[str, Any]:
+        """A figure that the sampled time confirms is taken once. One that the host decides is taken several times."""
+        walls = self._host_ms(self._single, 1)
+        if not self._is_confirmed(walls[0]):
+            walls += self._host_ms(self._single, _clamp(_QUEUE_MS / walls[0], 3, 15) - 1)
+        queued_ms = statistics.median(self._queues_ms(statistics.median(walls)))
+        cached = _looks_cached(queued_ms, self._times.low)
+        return {"wall_ms": statistics.median(walls), "queued_ms": None if cached else queued_ms, "cached": cached}
+
+    def _queues_ms(self, wall_ms: float) -> list[float]:
+        if self._sustained:  # the later half of the heating: by now, the card has had time to recover
+            return self._loaded_queues[len(self._loaded_queues) // 2 :]
+        self._queue_length = _queue_length(wall_ms)
+        first = self._full_queue_ms()
+        return [first] if self._is_confirmed(first) else [first, *self._host_ms(self._queue, 2)]
+
+    def _under_load(self, timer: HostTimer) -> list[Sample]:
+        """Queues, unless one call fills a queue's time by itself, or the plugin answers repeated calls from a cache."""
+        single_ms = min(sample.milliseconds for sample in self._sampled(timer, self._single, 3))
+        hot = time.perf_counter() + _HEAT_UP_S
+        while time.perf_counter() < hot:
+            self._loaded_queues.append(self._full_queue_ms())
+        if single_ms < _QUEUE_MS / _QUEUE_SLACK:
+            samples = self._until_tight(timer, self._queue)
+            if not _looks_cached(_estimate(samples).median, single_ms):
+                return samples
+        return self._until_tight(timer, self._single)
+
+    def _until_tight(self, timer: HostTimer, draw: Callable[[HostTimer], int]) -> list[Sample]:
+        deadline = time.perf_counter() + self._bound.runtime.sampling_budget_s
+        samples = self._sampled(timer, draw, FEWEST_SAMPLES)
+        while len(samples) < _MOST_SAMPLES and time.perf_counter() < deadline:
+            if _estimate(samples).relative_width <= _TIGHT:
+                break
+            samples += self._sampled(timer, draw, len(samples))
+        return samples
+
+    def _is_confirmed(self, host_ms: float) -> bool:
+        return abs(host_ms - self._times.median) <= _CONFIRMED * self._times.median
+
+    def _full_queue_ms(self) -> float:
+        """The time for each call of one queue. A queue that ends too soon is made longer, and run again."""
+        while True:
+            (call_ms,) = self._host_ms(self._queue, 1)
+            if _queue_length(call_ms) <= _QUEUE_SLACK * self._queue_length:
+                return call_ms
+            self._queue_length = _queue_length(call_ms)
+
+    def _host_ms(self, draw: Callable[[HostTimer], int], count: int) -> list[float]:
+        return [sample.milliseconds for sample in self._sampled(HostTimer(), draw, count)]
+
+    def _sampled(self, timer: HostTimer, draw: Callable[[HostTimer], int], count: int) -> list[Sample]:
+        with _no_garbage_collection(), timer.recording() as samples:
+            calls = [draw(timer) for _ in range(count)]
+        return [_for_each_call(sample, n) for sample, n in zip(samples, calls, strict=True)]
+
+    def _single(self, timer: HostTimer) -> int:
+        bound = self._bound
+        bound.vary_inputs(self._area)
+        return self._timed(timer, [bound.program.untimed(bound.inputs)], flush=self._cold)
+
+    def _queue(self, timer: HostTimer) -> int:
+        """Calls issued back to back. In `bwd` each needs a forward pass of its own, so memory can shorten the queue."""
+        bound, states = self._bound, []
+        bound.vary_inputs(self._area)
+        free = bound.runtime.free_bytes()
+        for _ in range(self._queue_length):
+            states.append(bound.program.untimed(bound.inputs))
+            if states[-1] is not None and free - bound.runtime.free_bytes() > min(_QUEUE_STATE_BYTES, free // 4):
+                break
+        return self._timed(timer, states, flush=False)
+
+    def _timed(self, timer: HostTimer, states: list[Any], flush: bool) -> int:
+        bound, calls = self._bound, len(states)
+        timed, inputs = bound.program.timed, bound.inputs
+        bound.finish(states)
+        if flush:
+            bound.runtime.flush_cache()
+            bound.runtime.synchronize()
+        started = time.perf_counter()
+        timer.begin()
+        for _ in range(calls - 1):
+            timed(inputs, states.pop())
+        outputs = bound.finish(timed(inputs, states.pop()))
+        timer.end(lambda: None if self._sustained else bound.runtime.rest(time.perf_counter() - started))
+        del outputs  # only now: freeing is no part of the call
+        return calls
+
+
+def _for_each_call(sample: Sample, calls: int) -> Sample:
+    return Sample(sample.milliseconds / calls, sample.kernels[: len(sample.kernels) // calls], sample.computed)
+
+
+def _kernel_figures(samples: list[Sample]) -> dict[str, Any]:
+    totals: list[dict[str, float]] = []
+    for sample in samples:
+        totals.append(collections.defaultdict(float))
+        for name, milliseconds in sample.kernels:
+            totals[-1][name] += milliseconds
+    names = dict.fromkeys(name for total in totals for name in total)
+    return {
+        "kernel_times": {name: statistics.median(total.get(name, 0.0) for total in totals) for name in names},
+        "kernels_differ": len({tuple(sorted(name for name, _ in sample.kernels)) for sample in samples}) > 1,
+    }
+
+
+def _estimate(samples: list[Sample]) -> Estimate:
+    return estimate([sample.milliseconds for sample in samples])
+
+
+def _looks_cached(queued_ms: float, single_ms: float) -> bool:
+    """Queued calls share their inputs, and single ones never do. No warm cache explains so large a gap."""
+    return queued_ms * _CACHED < single_ms
+
+
+def _queue_length(call_ms: float) -> int:
+    return _clamp(_QUEUE_MS / call_ms, _SHORTEST_QUEUE if call_ms < _QUEUE_MS else 2, _LONGEST_QUEUE)
+
+
+def _clamp(value: float, low: int, high: int) -> int:
+    return max(low, min(high, round(value)))
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

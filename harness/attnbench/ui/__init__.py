@@ -1,0 +1,1 @@
+"""What people use: the commands, the Python API, and the terminal."""

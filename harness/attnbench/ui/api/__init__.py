@@ -1,0 +1,146 @@
+"""attnbench from Python. Workers import this too, so each function imports what it needs only when it is called."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from attnbench.errors import InputError
+from attnbench.ui.api.arguments import Backends, ByBackend, CaseOptions
+
+if TYPE_CHECKING:
+    from typing import Unpack
+
+    from pandas import DataFrame
+
+
+def compare(
+    backends: Backends = (),
+    *,
+    scenario: str | os.PathLike[str] | None = None,
+    model: str | os.PathLike[str] | None = None,
+    shapes: str | os.PathLike[str] | None = None,
+    options: Mapping[str, Any] | None = None,
+    tune: bool = False,
+    all_variants: bool = False,
+    device: str | None = None,
+    gpu: str | None = None,
+    load: str = "rested",
+    cache: str | None = None,
+    timeout: float = 600,
+    seed: int = 0,
+    python: ByBackend | None = None,
+    import_path: ByBackend | None = None,
+    require: ByBackend | None = None,
+    install: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    **case: Unpack[CaseOptions],
+) -> DataFrame:
+    """Check and time backends, as `attnbench compare` does, and return its rows.
+
+    A backend is a name, a glob, a plugin file or a function, and each runs in a process of its own. The rows are saved
+    too, at `.attrs["path"]`. Bad input raises ValueError.
+    """
+    from attnbench.places import new_run_path
+    from attnbench.plan.request import Request
+    from attnbench.plan.sources import Source
+    from attnbench.results.destination import check_output
+    from attnbench.run.comparison import Comparison
+    from attnbench.ui.api.conversion import frame, grid, selectors, wishes
+
+    with _as_value_error():
+        request = Request(
+            source=Source(_text(scenario), _text(model), Path(shapes) if shapes else None, grid(case)),
+            backends=selectors(backends),
+            wishes=wishes(python, import_path, require, install),
+            options=dict(options or {}),
+            tune=tune,
+            all_variants=all_variants,
+            device=device,
+            gpu=gpu,
+            load=load,
+            cache=cache,
+            timeout_s=timeout,
+            seed=seed,
+        )
+        comparison = Comparison(request)
+        given = Path(out).expanduser() if out else None
+        check_output(given, resume, overwrite)
+        path = given or new_run_path(comparison.scenario.name)
+        table = frame(comparison.measure(path, resume))
+    table.attrs["path"] = str(path)
+    return table
+
+
+def check(
+    backends: Backends,
+    *,
+    device: str | None = None,
+    gpu: str | None = None,
+    timeout: float = 600,
+    seed: int = 0,
+    python: ByBackend | None = None,
+    import_path: ByBackend | None = None,
+    require: ByBackend | None = None,
+    install: bool = False,
+    **case: Unpack[CaseOptions],
+) -> int:
+    """Run the conformance suite, as `attnbench check` does, and return how many cases passed.
+
+    Raises AssertionError, with the reasons, if a case fails or a backend passes none. Bad input raises ValueError.
+    """
+    __tracebackhide__ = True  # pytest then shows the author's line, and not ours
+    import shutil
+    import tempfile
+
+    from attnbench.plan.request import Request
+    from attnbench.plan.sources import Source
+    from attnbench.run.conformance.examination import Examination
+    from attnbench.ui.api.conversion import grid, selectors, wishes
+    from attnbench.ui.terminal.conformance import complaints
+
+    with _as_value_error():
+        request = Request(
+            source=Source(overrides=grid(case)),
+            backends=selectors(backends),
+            wishes=wishes(python, import_path, require, install),
+            device=device,
+            gpu=gpu,
+            timeout_s=timeout,
+            seed=seed,
+        )
+        examination = Examination(request)
+    logs = Path(tempfile.mkdtemp(prefix="attnbench-", suffix=".logs"))
+    examination.run(logs)
+    if found := complaints(examination.outcomes, examination.smallest_failures):
+        raise AssertionError("\n".join([*found, f"Logs: {logs}"]))
+    shutil.rmtree(logs)
+    return examination.passed
+
+
+def load(*paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> DataFrame:
+    """The rows of result files, however a spreadsheet has saved them. A file that cannot be read raises ValueError."""
+    from attnbench.results.reader import read_files
+    from attnbench.ui.api.conversion import frame, listed
+
+    with _as_value_error():
+        if not (files := [Path(path).expanduser() for given in paths for path in listed(given)]):
+            raise InputError("there is no file to load. Give at least one.")
+        return frame(read_files(files))
+
+
+def _text(path: str | os.PathLike[str] | None) -> str | None:
+    return None if path is None else os.fspath(path)
+
+
+@contextlib.contextmanager
+def _as_value_error() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise ValueError(str(error)) from None

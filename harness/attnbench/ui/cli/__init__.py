@@ -1,0 +1,41 @@
+"""The command line."""
+
+import io
+import signal
+import sys
+
+from attnbench.errors import InputError
+from attnbench.results.columns import plain_text
+from attnbench.results.store import SaveError
+
+INTERRUPTED = 130
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # an ASCII locale must not cost a run its tables
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, signal.default_int_handler)
+    try:
+        _dispatch()
+    except ModuleNotFoundError as error:  # `make PYTHON=...` installs nothing
+        print(f"error: this interpreter lacks {error.name}. Install it, or let `make` set up .venv.", file=sys.stderr)
+        sys.exit(2)
+    except (InputError, SaveError) as error:
+        print(f"error: {plain_text(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+
+
+def _dispatch() -> None:
+    if sys.argv[1:] == ["list"]:  # it has no options, and starting typer's parser would double its time
+        from attnbench.ui.cli.listing import print_everything
+
+        print_everything()
+    else:
+        from attnbench.ui.cli.app import app
+
+        app(prog_name="attnbench")

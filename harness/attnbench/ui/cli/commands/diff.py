@@ -1,0 +1,35 @@
+"""`attnbench diff`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+
+def command(
+    old: Annotated[Path, Argument(metavar="OLD.csv", help="The results before the change.")],
+    new: Annotated[Path, Argument(metavar="NEW.csv", help="The results after it.")],
+    threshold: Annotated[str, Option(metavar="PERCENT", help="Smaller changes count as the same.")] = "5",
+    force: Annotated[bool, Option("--force", help="Compare even across different cards or timers.")] = False,
+) -> None:
+    """Compare two runs. Exit with 1 if a row got slower, fails now, or is missing."""
+    from attnbench.analysis.investigation.changes import REGRESSIONS, compare_runs, parse_threshold, without_repeats
+    from attnbench.analysis.investigation.diff import print_diff
+    from attnbench.analysis.investigation.selection import numbered_rows
+    from attnbench.ui.terminal.console import console
+    from attnbench.ui.terminal.plain import print_line
+
+    fraction = parse_threshold(threshold)
+    runs = []
+    for path in (old, new):
+        rows = numbered_rows(path)
+        runs.append(without_repeats(rows))
+        if repeats := len(rows) - len(runs[-1]):
+            print_line(
+                console(stderr=True),
+                f"warning: {path} repeats rows. Only the latest result of each is used, leaving out {repeats}.",
+            )
+    changes = compare_runs(runs[0], runs[1], fraction, force)
+    print_diff(console(), changes, fraction)
+    raise typer.Exit(int(any(change.verdict in REGRESSIONS for change in changes)))

@@ -1,0 +1,38 @@
+"""`attnbench new`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from attnbench.errors import InputError, unknown
+from attnbench.runtime.frameworks import FRAMEWORKS
+
+
+def command(
+    name: Annotated[str, Argument(help="The backend's name. The file is NAME.py.")],
+    framework: Annotated[str, Option(metavar="|".join(FRAMEWORKS), autocompletion=lambda: list(FRAMEWORKS))] = "torch",
+) -> None:
+    """Write a plugin that passes `attnbench check`, for you to put your kernel in."""
+    from attnbench.plan.builtin import builtin_backends
+
+    if framework.lower() not in FRAMEWORKS:
+        raise unknown("framework", framework, FRAMEWORKS)
+    path = Path(name.removesuffix(".py") + ".py")
+    if not re.fullmatch(r"[^\W_][\w.-]{0,99}\.py", path.name):
+        raise InputError(f"{name!r} cannot name a backend. Start with a letter or digit; then - _ . may follow too.")
+    if path.stem in builtin_backends():
+        raise InputError(f"{path.stem} is a built-in backend. Choose another name.")
+    template = Path(__file__).parents[2] / "templates" / f"{framework.lower()}_plugin.py"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.write(template.read_bytes())
+    except FileExistsError as error:
+        raise InputError(f"{error.filename} exists. Choose another name, or delete it.") from None
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. Choose another place.") from None
+    print(f"Wrote {path}. Put your kernel in its `run`, then:")
+    print(f"  attnbench check {path}")
+    print(f"  attnbench compare --backend {path} --backend '*' --seq 1k --mask causal")

@@ -1,0 +1,33 @@
+"""`attnbench report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def command(
+    files: Annotated[list[Path], Argument(metavar="FILE.csv...", help="Results, from one machine or several.")],
+    out: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="Repeatable: .html, .md, .png or .svg. Default: a page beside the first CSV."),
+    ] = None,
+    figure: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="What a .png or .svg shows: time, tflops, gb-per-s, memory, phases, host, winners, roofline. [time]",
+        ),
+    ] = None,
+    figures: Annotated[
+        Path | None, Option(metavar="DIR", help="Also write every figure there, as PNG and SVG.")
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=VALUE", help="Keep only these rows. Repeatable; takes comma lists and globs."),
+    ] = None,
+) -> None:
+    """Turn result files into a page, figures or Markdown. It needs no GPU."""
+    from attnbench.analysis.report.request import ReportRequest
+
+    ReportRequest(files, out or [], figure, figures, where or []).fulfil()

@@ -1,0 +1,74 @@
+"""`attnbench doctor`: each backend really runs one small case, since many faults show only at the first call."""
+
+import platform
+import sys
+
+from attnbench.places import log_folder_of, new_run_path, short_path
+from attnbench.plan.backends import select_backends
+from attnbench.plan.environments.choice import Wishes, assign, provide
+from attnbench.plan.plan import Contender, Job
+from attnbench.plan.variants import Variant
+from attnbench.problem.axes import expand
+from attnbench.results.columns import Row, plain_text
+from attnbench.run.pool import Loaded
+from attnbench.run.untimed import untimed_run
+from attnbench.runtime.devices import absences, find_device
+from attnbench.runtime.devices.base import Device
+from attnbench.ui.terminal.console import console, plain_table, show
+from attnbench.ui.terminal.progress import say
+
+_TIMEOUT_S = 300
+_CLOCKS = {"cupti": "cupti: the time for which the card is busy", "host": "host: the host's clock"}
+
+
+def run_doctor(selectors: list[str], device_spelling: str | None, wishes: Wishes) -> int:
+    device = find_device(device_spelling)
+    backends = select_backends(selectors or ["*"])
+    assign(backends, wishes)
+    provide(backends, device, wishes.install, say)
+    (case,) = expand([{"heads": [2], "seq": [256]}], "float32" if device.kind == "cpu" else "float16")
+    jobs = [Job(case, Contender(backend, Variant())) for backend in backends if backend.runs_on(device.kind)]
+    logs = log_folder_of(new_run_path("doctor"))
+    rows: dict[Job, Row] = {}
+    with untimed_run(device, logs, rows, total=len(jobs), timeout_s=_TIMEOUT_S, seed=0) as (run, workers):
+        run.run(jobs)
+
+    out = console()
+    facts = plain_table("", "")
+    facts.show_header = False
+    for name, text in _facts(device, list(workers.loaded.values())):
+        facts.add_row(name, plain_text(text))
+    show(out, facts)
+    table = plain_table("backend", "state", "")
+    for job in jobs:
+        row, cached = rows[job], job.backend.environment.cached_python
+        fine = f"{row['versions']}{f' (in {short_path(cached)})' if cached else ''}"
+        table.add_row(row["backend"], row["status"], row["reason"] or fine)
+    for backend in backends:
+        if not backend.runs_on(device.kind):
+            table.add_row(plain_text(backend.name), "elsewhere", plain_text(f"it needs {' or '.join(backend.devices)}"))
+    out.print()
+    show(out, table)
+    working = sum(map(_can_run, rows.values()))
+    out.print(f"\n{working} of {len(jobs)} backends for this device can run. Logs: {logs}")
+    return 0 if jobs and working == len(jobs) else 1
+
+
+def _can_run(row: Row) -> bool:
+    """A backend that loads and only declines this one case is healthy."""
+    return row["status"] == "ok" or (row["status"] == "unsupported" and bool(row["framework"]))
+
+
+def _facts(device: Device, loaded: list[Loaded]) -> list[tuple[str, str]]:
+    facts = [
+        ("python", f"{platform.python_version()}, {short_path(sys.executable)}"),
+        (
+            "device",
+            f"{device}, {device.name} {device.form_factor}".rstrip() + f", {device.memory_bytes / 2**30:.0f} GiB",
+        ),
+        *((f"no {kind}", why) for kind, why in absences().items()),
+    ]
+    if device.kind != "cpu":
+        facts.append(("driver", device.driver or "unknown, as are clocks and throttling; pip install nvidia-ml-py"))
+    timers = dict.fromkeys(found.timer_warning or _CLOCKS.get(found.timer, found.timer) for found in loaded)
+    return facts + [("timer", timer) for timer in timers or ["unknown until a backend loads"]]

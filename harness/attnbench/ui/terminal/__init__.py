@@ -1,0 +1,1 @@
+"""Progress, tables and verdicts, as the terminal shows them."""

@@ -1,0 +1,72 @@
+"""What `attnbench check` prints."""
+
+from rich.console import Console
+
+from attnbench.analysis.markdown import cell, code
+from attnbench.grouping import grouped
+from attnbench.results.columns import Row
+from attnbench.results.wording import case_title
+from attnbench.run.conformance.table import LEGEND, Outcomes, has_failed, tables
+from attnbench.ui.terminal.console import plain_table, show
+
+_WIDEST = 120
+_NAMED_TOPICS = 8
+
+
+def print_conformance(out: Console, outcomes: Outcomes) -> None:
+    for header, *rows in tables(outcomes, min(out.width, _WIDEST)):
+        table = plain_table(*header)
+        for row in rows:
+            table.add_row(*row)
+        out.print()
+        show(out, table)
+    out.print(f"\n{LEGEND}", style="dim")
+    for backend, by_topic in outcomes.items():
+        _print_reasons(out, backend, by_topic)
+
+
+def conformance_markdown(outcomes: Outcomes, device: str) -> str:
+    """The table, under the device and the versions that it holds for."""
+    rows = [row for by_topic in outcomes.values() for own in by_topic.values() for row in own]
+    versions = sorted({version for row in rows for version in (row["versions"] or "").split()})
+    lines = [f"On {code(device)}, with {', '.join(map(code, versions)) or 'no library'}."]
+    for header, *body in tables(outcomes, _WIDEST):
+        lines += ["", *(f"| {' | '.join(row)} |" for row in ([*map(cell, header)], ["---"] * len(header), *body))]
+    return "\n".join([*lines, ""])
+
+
+def complaints(outcomes: Outcomes, smallest_failures: list[Row]) -> list[str]:
+    """A few lines on each backend that failed, or passed nothing."""
+    lines = []
+    for backend, by_topic in outcomes.items():
+        rows = [row | {"topic": topic} for topic, own in by_topic.items() for row in own]
+        if failed := list(filter(has_failed, rows)):
+            smallest = next((row for row in smallest_failures if row["backend"] == backend), failed[0])
+            lines.append(f"{backend} failed {len(failed)} of {len(rows)} cases, on {_where(failed)}.")
+            lines.append(f"  {smallest['status']} on {case_title(smallest)}: {smallest['reason']}")
+        elif not any(row["status"] == "ok" for row in rows):
+            lines.append(f"{backend} passed no case. It is {rows[0]['status']}: {rows[0]['reason']}")
+    return lines
+
+
+def _print_reasons(out: Console, backend: str, by_topic: dict[str, list[Row]]) -> None:
+    rows: list[Row] = [row | {"topic": topic} for topic, own in by_topic.items() for row in own]
+    passed = [row for row in rows if row["status"] == "ok"]
+    summary = backend
+    if passed:
+        nearest = max(passed, key=lambda row: row["error"] / row["error_limit"])
+        share = nearest["error"] / nearest["error_limit"]
+        summary += f" ({nearest['versions']}): passed with errors up to {share:.2f} of the limit, on {nearest['topic']}"
+    out.print(f"\n{summary}", style="bold")
+    for warning, warned in grouped(passed, lambda row: row["warnings"]).items():
+        if warning:
+            out.print(f"  warning on {_where(warned)}: {warning}", style="yellow")
+    others = grouped((row for row in rows if row["status"] != "ok"), lambda row: (row["status"], row["reason"]))
+    for (status, reason), alike in others.items():
+        example = f" ({case_title(alike[0])})" if has_failed(alike[0]) else ""
+        out.print(f"  {status} on {_where(alike)}{example}: {reason}", style="red" if has_failed(alike[0]) else "dim")
+
+
+def _where(rows: list[Row]) -> str:
+    topics = list(dict.fromkeys(row["topic"] for row in rows))
+    return ", ".join(topics) if len(topics) <= _NAMED_TOPICS else f"{len(rows)} cases"

@@ -1,0 +1,71 @@
+"""Progress and warnings, on standard error: a live line on a terminal, plain lines in a log."""
+
+import time
+from types import TracebackType
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from attnbench.results.columns import Row, plain_text, split_list
+from attnbench.results.wording import case_title, figure, row_label
+from attnbench.ui.terminal.console import console
+
+_LOG_PERIOD_S = 10
+
+
+def say(text: str) -> None:
+    console(stderr=True).print(plain_text(text), soft_wrap=True)
+
+
+class Display:
+    def __init__(self, total: int, for_timing: bool = True) -> None:
+        self._console = console(stderr=True)
+        self._total, self._done, self._for_timing = total, 0, for_timing
+        self._warned: set[str] = set()
+        self._last_line = 0.0
+        self._began = time.monotonic()
+        columns = (
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+        )
+        # Slow, because drawing takes a core from the calls that are being timed.
+        self._bar = Progress(
+            *columns, console=self._console, transient=True, refresh_per_second=2, redirect_stdout=False
+        )
+        self._task = self._bar.add_task("", total=total)
+
+    def __enter__(self) -> "Display":
+        if self._console.is_terminal:
+            self._bar.start()
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if self._console.is_terminal:
+            self._bar.stop()
+
+    def activity(self, text: str) -> None:
+        self._bar.update(self._task, description=plain_text(text))
+        if time.monotonic() - self._last_line > _LOG_PERIOD_S:
+            self._log(f"{self._done}/{self._total} {text}" if self._done else text)
+
+    def warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self._console.print(f"warning: {plain_text(text)}", style="yellow")
+
+    def row(self, row: Row) -> None:
+        self._done += 1
+        self._total = max(self._total, self._done)  # shrinking a failure adds cases
+        self._bar.update(self._task, completed=self._done, total=self._total)
+        if not self._for_timing:
+            return
+        outcome = f"{figure(row['time_ms'], 4)} ms" if row["time_ms"] else row["status"]
+        self._log(f"{self._done}/{self._total} {row_label(row)}: {outcome} ({case_title(row)})")
+        for warning in split_list(row["warnings"]):
+            self.warn(f"{row['backend']}: {warning}")
+
+    def _log(self, text: str) -> None:
+        self._last_line = time.monotonic()
+        if not self._console.is_terminal:
+            self._console.print(f"[{self._last_line - self._began:5.0f}s] {plain_text(text)}")

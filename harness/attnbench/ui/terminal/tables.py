@@ -1,0 +1,64 @@
+"""A ranked table for each case."""
+
+import collections
+from collections.abc import Callable
+
+from rich.console import Console
+from rich.table import Table
+
+from attnbench.analysis.ranking import ranked, same_kernel_as
+from attnbench.grouping import grouped
+from attnbench.results.columns import Row, split_list
+from attnbench.results.wording import case_title, clock_name, figure, row_label
+from attnbench.ui.terminal.console import plain_table, show
+
+
+def print_tables(out: Console, rows: list[Row]) -> None:
+    for case_rows in grouped(rows, lambda row: (row["case_id"], row["load"], row["cache"])).values():
+        out.print(f"\n{case_title(case_rows[0])}", style="bold")
+        timed = [row for row in case_rows if row["status"] == "ok"]
+        for timer, comparable in grouped(timed, lambda row: row["timer"]).items():
+            first = comparable[0]
+            out.print(f"{clock_name(timer)}, {first['load']}, {first['cache']} cache", style="dim")
+            show(out, _table(comparable))
+            for backend, variants in grouped(comparable, lambda row: row["backend"]).items():
+                if sum(row["backend"] == backend for row in case_rows) > 1:
+                    out.print(f"  best right variant of {backend}: {ranked(variants)[0][1]['variant']}")
+        for row in case_rows:
+            if row["status"] != "ok":
+                style = "red" if row["status"] == "wrong" else "dim"
+                out.print(f"  {row_label(row)}: {row['status']}: {row['reason']}", style=style)
+
+
+def _table(rows: list[Row]) -> Table:
+    ranks = ranked(rows)
+    best = ranks[0][1]
+    figures: dict[str, Callable[[Row], str]] = {
+        "ms": lambda row: figure(row["time_ms"], 4),
+        "±": lambda row: f"{(row['time_high_ms'] - row['time_low_ms']) / 2 / row['time_ms']:.1%}",
+        "TFLOP/s": lambda row: figure(row["tflops"]),
+        "GB/s": lambda row: figure(row["gb_per_s"]) if row["seq"] < row["kv_seq"] else "",
+        "vs best": lambda row: f"{row['time_ms'] / best['time_ms']:.2f}×",
+        "queued ms": lambda row: figure(row["queued_ms"]),
+        "MiB": lambda row: figure(row["peak_mem_mib"], 2),
+        "setup s": lambda row: figure(row["setup_s"], 2),
+    }
+    figures = {name: text for name, text in figures.items() if any(map(text, rows))}
+    table = plain_table("#", "backend", *figures, "", right=("#", *figures))
+    shared = collections.Counter(rank for rank, _ in ranks)
+    for position, (rank, row) in enumerate(ranks):
+        place = f"{'=' if shared[rank] > 1 else ''}{rank}"
+        remarks = _remarks(row, [faster for _, faster in ranks[:position]])
+        table.add_row(place, row_label(row), *(text(row) for text in figures.values()), remarks)
+    return table
+
+
+def _remarks(row: Row, faster: list[Row]) -> str:
+    twin = same_kernel_as(row, faster)
+    remarks = [
+        "baseline" if row["baseline"] == row_label(row) else "",
+        f"same kernel as {twin['backend']}" if twin else "",
+        f"{row['mask_path']} mask" if row["mask_path"] not in (None, "native") else "",
+        *("! " + warning.partition(":")[0] for warning in split_list(row["warnings"])),
+    ]
+    return "; ".join(filter(None, remarks))

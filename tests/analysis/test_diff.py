@@ -1,0 +1,142 @@
+"""`attnbench diff`."""
+
+import re
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from attnbench.analysis.investigation.changes import compare_runs
+from attnbench.errors import InputError
+from stored_rows import H100, HOSTILE, has_control_characters, invoke, make_row, write_rows
+
+
+@pytest.fixture
+def diff(tmp_path):
+    def run(old, new, *options):
+        return invoke("diff", write_rows(tmp_path / "old.csv", *old), write_rows(tmp_path / "new.csv", *new), *options)
+
+    return run
+
+
+def test_two_honest_runs_flag_nothing(box):
+    timed = (pd.read_csv(H100 / "default.csv").status == "ok").sum()
+    outcome = box.run("diff", H100 / "default.csv", H100 / "default-repeat.csv")
+    assert outcome.code == 0
+    assert f"No regression: {timed} same" in outcome.out
+
+
+def test_one_backend_made_a_tenth_slower_is_flagged_and_no_other(box):
+    table = pd.read_csv(H100 / "default-repeat.csv")
+    slowed = (table.backend == "torch-sdpa-flash") & (table.status == "ok")
+    table.loc[slowed, ["time_ms", "time_low_ms", "time_high_ms"]] *= 1.1
+    table.to_csv(box.folder / "slowed.csv", index=False)
+    outcome = box.run("diff", H100 / "default.csv", "slowed.csv")
+    assert outcome.code == 1
+    assert re.findall(r"%  slower +(\S+)", outcome.out) == ["torch-sdpa-flash"] * slowed.sum()
+
+
+@pytest.mark.parametrize(
+    ("new", "options", "code", "said"),
+    [
+        (make_row(ms=1.1), (), 1, "+10.0%  slower"),
+        (make_row(ms=1.04), (), 0, "1 same"),
+        (make_row(ms=1.04), ("--threshold", "3%"), 1, "1 slower"),
+        (make_row(ms=1.1), ("--threshold", "15"), 0, "1 same"),
+        (make_row(ms=1.2, spread=0.3), (), 0, "the intervals overlap"),
+        (make_row(ms=0.8), (), 0, "-20.0%  faster"),
+        (make_row(queued_ms=3.0), (), 0, "a call in a loop went from 1.00 to 3.00 ms"),
+        (make_row(status="wrong", reason="dq is off"), (), 1, "dq is off"),
+        (make_row(status="unavailable"), (), 1, "1 now fails"),
+        (make_row(time_ms=None), (), 1, "it has no time"),
+    ],
+)
+def test_verdicts(diff, new, options, code, said):
+    outcome = diff([make_row()], [new], *options)
+    assert outcome.exit_code == code
+    assert said in outcome.stdout
+
+
+def test_only_a_missing_row_that_was_ok_is_a_regression(diff):
+    kept = make_row("kept")
+    assert diff([kept, make_row(status="oom")], [kept, make_row("added")]).exit_code == 0
+    outcome = diff([kept, make_row()], [kept])
+    assert (outcome.exit_code, "1 missing" in outcome.stdout) == (1, True)
+
+
+def test_a_variant_under_another_name_is_matched_by_its_options_if_that_is_unambiguous(diff):
+    big, large, spelt_out = (make_row(variant=name, options='{"block": 2}') for name in ("big", "large", "block=2"))
+    out = diff([big], [spelt_out]).stdout
+    assert "variant: big -> block=2" in out
+    assert "No regression: 1 same" in out
+    assert "1 missing, 1 same" in diff([big, spelt_out], [spelt_out]).stdout
+    other_options = spelt_out | {"options": '{"block": 4}'}
+    for old, new in (([big, large], spelt_out), ([big], other_options), ([make_row(variant="eager")], make_row())):
+        with pytest.raises(InputError, match="no row in common"):
+            diff(old, [new])
+
+
+def test_it_shows_what_changed(diff):
+    old = make_row(versions="cudnn=9 torch=2.1", kernels="fast_kernel", kernel_ms="1", plugin_digest="p1")
+    new = make_row(ms=2.0, versions="cudnn=9 torch=2.2", kernels="slow_kernel", kernel_ms="2", plugin_digest="p2")
+    out = diff([old], [new]).stdout
+    for said in ("torch: 2.1 -> 2.2", "plugin_digest: p1 -> p2", "gone fast_kernel", "new  slow_kernel", "1 slower"):
+        assert said in out
+    assert "cudnn" not in out
+
+
+@pytest.mark.parametrize("cells", [{"device": "A100"}, {"form_factor": "PCIe"}, {"timer": "host"}])
+def test_other_cards_and_timers_only_when_told(diff, cells):
+    with pytest.raises(InputError, match="--force"):
+        diff([make_row()], [make_row(ms=2.0, **cells)])
+    assert diff([make_row()], [make_row(ms=2.0, **cells)], "--force").exit_code == 1
+
+
+def test_each_card_of_a_mixed_file_meets_itself(diff):
+    rows = [make_row(ms=1.0), make_row(ms=3.0, device="A100")]
+    assert "No regression: 2 same" in diff(rows, rows[::-1]).stdout
+    with pytest.raises(InputError, match="one kind of card"):
+        diff(rows, [make_row(device="B200")], "--force")
+
+
+def test_of_a_repeated_row_the_latest_counts_and_it_says_so(diff):
+    outcome = diff([make_row()], [make_row(ms=2.0, started_at="2026-02-01T00:00:00Z"), make_row()])
+    assert outcome.exit_code == 1
+    assert "latest" in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ([make_row()], [], "no rows"),
+        ([make_row()], [make_row("renamed")], "keep the file's name"),
+        ([make_row()], [make_row(cache="warm")], "cache cold"),
+        ([make_row()], [make_row(case={"seq": 16})], "same case"),
+        ([make_row(status="oom")], [make_row()], "no time was compared"),
+    ],
+)
+def test_comparing_nothing_is_no_pass(diff, old, new, said):
+    with pytest.raises(InputError, match=said):
+        diff(old, new)
+
+
+@pytest.mark.parametrize("threshold", ["nan", "inf", "-1", "much"])
+def test_a_threshold_cannot_hide_everything(diff, threshold):
+    with pytest.raises(InputError, match="percentage"):
+        diff([make_row()], [make_row(ms=2.0)], "--threshold", threshold)
+
+
+@given(st.floats(0.5, 2), st.floats(0, 0.2), st.floats(0, 0.3))
+def test_swapping_the_files_swaps_the_verdict(ms, spread, threshold):
+    one, other = [make_row(spread=spread)], [make_row(ms=ms)]
+    verdicts = {compare_runs(*sides, threshold, False)[0].verdict for sides in ((one, other), (other, one))}
+    assert verdicts in ({"same"}, {"slower", "faster"})
+
+
+def test_text_stays_text(diff):
+    cells = {"kernels": HOSTILE, "kernel_ms": "1", "versions": HOSTILE, "warnings": HOSTILE}
+    new = [make_row(HOSTILE, ms=2.0, **cells), make_row(status="error", reason=HOSTILE)]
+    out = diff([make_row(HOSTILE), make_row()], new).stdout
+    assert "[red]x[/red]" in out
+    assert not has_control_characters(out)

@@ -1,0 +1,150 @@
+"""What a report concludes, on rows whose answers are known."""
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from attnbench.analysis.report.markdown import markdown_of
+from attnbench.analysis.report.metrics import roofline_percent
+from attnbench.analysis.report.summary import Summary
+from attnbench.analysis.report.table import table_of
+from attnbench.results.reader import read_files
+from report_rows import H100, row
+
+LATER = "2026-02-01T00:00:00Z"
+
+
+def stretches(rows):
+    (answer,) = Summary(rows).answers
+    return [(it.span, [won["backend"] for won in it.winners], it.lead, it.rivals) for it in answer.stretches]
+
+
+def sweep_of(**times):
+    return [row(name, time, seq=128 * 2**step) for name, own in times.items() for step, time in enumerate(own)]
+
+
+def test_it_says_where_the_winner_changes_and_by_how_much():
+    assert stretches(sweep_of(a=[1, 2, 6, 12], b=[2, 3, 4, 6])) == [
+        ("seq 128 to 256", ["a"], "1.50× to 2.00×", ["b"]),
+        ("seq 512 to 1024", ["b"], "1.50× to 2.00×", ["a"]),
+    ]
+
+
+def test_a_tie_that_comes_and_goes_is_no_change():
+    assert stretches(sweep_of(a=[1, 2.005, 4], b=[1.5, 2, 5])) == [("seq 128 to 512", ["a"], "tie to 1.50×", ["b"])]
+
+
+def test_tied_winners_lead_the_first_that_is_not_tied():
+    assert stretches([row("a", 1), row("b", 1.005), row("c", 3)]) == [("", ["a", "b"], "3.00×", ["c"])]
+
+
+def test_the_lead_is_over_another_backend_and_not_another_variant():
+    rows = [row("a", 1, variant="x"), row("a", 1.1, variant="y"), row("b", 2)]
+    assert stretches(rows) == [("", ["a"], "2.00×", ["b"])]
+    assert stretches(rows[:2]) == [("", ["a"], "1.10×", ["a [y]"])]
+
+
+@pytest.mark.parametrize(
+    "loser",
+    [row("b", 0.1, status="wrong"), row("b"), row("b", float("nan")), row("b", 0.0), row("b", -1.0)],
+)
+def test_only_a_right_row_with_a_time_can_win(loser):
+    rows = [row("a", 1), loser]
+    assert stretches(rows) == [("", ["a"], "", [])]
+    assert [remark.backend for remark in Summary(rows).left_out] == ["b"]
+
+
+def test_a_case_that_nobody_got_right_is_in_the_answer():
+    rows = [*sweep_of(a=[1, 2]), row("a", seq=512, status="oom")]
+    assert [found[:2] for found in stretches(rows)] == [("seq 128 to 256", ["a"]), ("seq 512", [])]
+
+
+@pytest.mark.parametrize("other", [{"device": "Card B"}, {"timer": "host"}, {"load": "sustained"}, {"cache": "warm"}])
+def test_unlike_measurements_are_ranked_apart(other):
+    summary = Summary([row("a", 1), row("b", 2), row("a", 9, **other), row("b", 3, **other)])
+    assert sorted((it.leaders, it.stretches[0].lead) for it in summary.answers) == [(["a"], "2.00×"), (["b"], "3.00×")]
+    assert not summary.repeats.superseded
+
+
+def test_the_latest_of_a_repeated_key_stands_and_the_report_says_so():
+    rows = [row("a", 3, started_at=LATER), row("a", 1), row("b", 2)]
+    assert stretches(rows) == stretches(rows[::-1]) == [("", ["b"], "1.50×", ["a"])]
+    (notice,) = Summary(rows).notices
+    assert "1 row set aside" in notice
+    assert "200.0%" in notice
+
+
+def test_a_later_failure_displaces_a_time_but_a_missing_library_does_not():
+    assert not Summary([row("a", 1), row("a", status="wrong", started_at=LATER)]).answers
+    assert Summary([row("a", 1), row("a", status="unavailable", started_at=LATER)]).answers[0].leaders == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "warning"),
+    [
+        ([row("a", 1, warnings="throttled: it was hot; wait")], "throttled"),
+        ([row("a", 1, started_at=LATER), row("a", status="wrong")], "wrong in an earlier run"),
+        ([row("a", 1), row("a", status="wrong", phase="bwd")], "wrong in another case"),
+        ([row("a", 1, queued_ms=5), row("b", 2, queued_ms=2)], "b is faster in a loop"),
+    ],
+)
+def test_a_doubtful_winner_carries_its_warning(rows, warning):
+    assert Summary(rows).answers[0].stretches[0].warnings == [warning]
+
+
+@pytest.mark.parametrize(
+    ("cases", "axis", "kinds"),
+    [
+        ([{"seq": s, "batch": 1024 // s, "heads": 256 // d, "head_dim": d} for s in (128, 256, 512, 1024)
+          for d in (32, 64, 128)], ("seq", "batch"), 3),
+        ([{"seq": 1, "kv_seq": s, "batch": b} for s in (64, 128, 256) for b in (1, 16)], ("kv_seq",), 2),
+        ([{"heads": h, "phase": phase} for h in (1, 8) for phase in ("fwd", "bwd")], (), 4),
+        ([{"seq": 64, "mask": "none"}, {"seq": 128, "mask": "causal"}], (), 2),
+        ([{"case_id": "c1"}, {"case_id": "c2"}], (), 2),
+    ],
+)  # fmt: skip
+def test_the_swept_axis_is_found(cases, axis, kinds):
+    (sweep,) = Summary([row("a", 1, **case) for case in cases]).sweeps
+    assert (sweep.axis, len(sweep.kinds())) == (axis, kinds)
+
+
+def test_roofline_takes_the_limit_that_binds():
+    peaks = {"peak_tflops": 100.0, "peak_gb_per_s": 1000.0}  # 1 ms is 1e11 FLOPs, or 1e9 bytes
+    assert roofline_percent(row("a", 4, flops=10**11, moved_bytes=10**8, **peaks)) == pytest.approx(25)
+    assert roofline_percent(row("a", 4, flops=10**11, moved_bytes=3 * 10**9, **peaks)) == pytest.approx(75)
+    assert roofline_percent(row("a", 4, flops=10**11, moved_bytes=10**8, peak_gb_per_s=1000.0)) is None
+
+
+def test_on_real_results_the_fastest_by_pandas_is_always_a_winner():
+    table = pd.read_csv(H100 / "default.csv").query("status == 'ok'")
+    fastest = table.loc[table.groupby("case_id").time_ms.idxmin()].set_index("case_id").backend
+    contests = Summary(read_files([H100 / "default.csv"])).contests
+    assert {contest.case["case_id"]: contest.winners[0]["backend"] for contest in contests} == fastest.to_dict()
+
+
+ANY_ROW = st.builds(
+    row,
+    st.sampled_from("abc"),
+    st.sampled_from([None, 0.0, 1.0, 1.005, 2.0, float("inf")]),
+    status=st.sampled_from(["ok", "ok", "wrong", "unavailable"]),
+    seq=st.sampled_from([1, 128, 256]),
+    phase=st.sampled_from(["fwd", "bwd"]),
+    device=st.sampled_from(["Card A", None]),
+    scenario=st.sampled_from(["custom", "other"]),
+)
+
+
+@given(st.lists(ANY_ROW, max_size=20))
+def test_every_row_is_ranked_left_out_or_superseded_and_in_the_table(rows):
+    summary = Summary(rows)
+    left_out = sum(len(remark.rows) for remark in summary.left_out)
+    assert len(summary.timed) + left_out + len(summary.repeats.superseded) == len(rows)
+    assert sorted(table_of(summary)["order"]) == list(range(len(rows)))
+    assert all(won["status"] == "ok" for it in summary.answers for part in it.stretches for won in part.winners)
+
+
+def test_markdown_of_a_large_input_fits_an_issue_and_says_what_it_omits():
+    text = markdown_of(Summary(read_files([H100 / "default.csv", H100 / "cutlass-vs-flash.csv"])))
+    assert len(text) < 65_536
+    assert "Only the first 8 of 36 cases" in text

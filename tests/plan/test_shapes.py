@@ -1,0 +1,118 @@
+"""`--shapes`, and scenario files as editors save them."""
+
+import pytest
+
+from attnbench.errors import InputError
+from attnbench.plan.sources import Source
+from attnbench.problem.axes import expand, parse_options
+from support import make_case
+
+PLAIN = """batch,heads,kv_heads,seq,head_dim,dtype,mask,softcap
+1,8,8,1024,64,float16,causal,30.5
+2,32,8,4096,128,bfloat16,window:1024,
+"""
+CASES = [
+    make_case(heads=8, seq=1024, head_dim=64, dtype="float16", mask="causal", softcap=30.5),
+    make_case(batch=2, heads=32, kv_heads=8, seq=4096, head_dim=128, dtype="bfloat16", mask="window:1024"),
+]
+
+
+@pytest.fixture
+def resolve(tmp_path):
+    def resolve_saved(content, scenario=None, **options):
+        (path := tmp_path / "my shapes.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+        overrides = parse_options({name: [text] for name, text in options.items()})
+        return Source(scenario, shapes=path, overrides=overrides).resolve("cpu")
+
+    return resolve_saved
+
+
+def cases(scenario):
+    return expand(scenario.grids, "float32")
+
+
+SAME = {
+    "plain": PLAIN,
+    "bom and crlf": PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16 and tabs": PLAIN.replace(",", "\t").encode("utf-16"),
+    "decimal commas": PLAIN.replace(",", ";").replace(".", ",").replace("4096", "4.096"),
+    "thousands": PLAIN.replace("4096", '"4,096"').replace("1,8,8", "1.0,8.0,8.0"),
+    "title, gaps, total": "Größen, je batch\n,,\n".encode("cp1252")
+    + PLAIN.replace("5\n", "5\n,,\n# big\n").encode()
+    + b"Total,40,,5120,,,,",
+    "joined": PLAIN + "Mask;Seq;Data Type;Soft cap\ncausal;1k;half;30,5\n",
+    "other names": """
+        Comment, Batch Size, Num Heads, num_key_value_heads, SEQ_LEN, Head size, Precision, Causal, Window, Softcap
+        "small, for tests", 1, 8, , 1K, 64, Half, TRUE, , 30.5
+        big, 2, 32, 8, 4k , 128, torch.bfloat16, yes, 1k, none""",
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_a_saved_list_gives_the_same_cases(resolve, form):
+    assert cases(resolve(SAME[form])) == CASES
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("seq,head_dims\n64,128\n", "line 1: unknown column 'head_dims'. Did you mean 'head_dim'"),
+        ("seq,haeds\n64,4\n", "Did you mean 'heads'"),
+        ("B,T,N,H\n1,2,3,4\n", "unknown column 'T'"),
+        ("seq,seq_len\n64,128\n", "both give seq"),
+        ("Title\nheads;seq\n8;8.000\n", "line 3: column seq: '8.000' could be 8 or 8000"),
+        ("seq\tsoftcap\n64\t1,250\n", "line 2: column softcap: '1,250' could be 1.25 or 1250"),
+        ("heads,seq\n8,1.5\n", "line 2: column seq: '1.5' is not a whole number"),
+        ("heads,seq\n8,1,024\n", "line 2: it has 3 cells"),
+        ("heads,seq,note\n8,64,\n8,1,024,\n", "line 3: it has 4 cells"),
+        ("batch,heads,seq\n1,64\n", "line 2: it has 2 cells"),
+        ('heads,seq,note\n8,64,"wide\n8,128,x\n', "line 2: a quote"),
+        ('heads,seq,note\n8,64,"\n8,128,"\n', "line 2: a quote"),
+        ('heads,kv_heads,note\n8,8,"two\nlines"\n\n8,3,\n', r"line 5: heads \(8\) must be a multiple"),
+        ("seq,dtype\n64,fp8\n", "line 2: column dtype: unknown value 'fp8'"),
+        ("mask,causal\nnone,true\n", "line 2: mask is none, but causal is true"),
+        ("window,causal\n64,false\n", "line 2: a window is causal"),
+        ("1,8,1024,64\n", "no line names a property"),
+        ("batch,seq\n", "no cases"),
+        ("", "no cases"),
+    ],
+)
+def test_what_is_unclear_is_refused_with_its_line(resolve, content, message):
+    with pytest.raises(InputError, match=message):
+        resolve(content)
+
+
+def test_a_value_that_is_also_a_column_name_stays_a_value(resolve):
+    assert [case.mask for case in cases(resolve("mask\nnone\ncausal\n"))] == ["none", "causal"]
+
+
+def test_what_is_ignored_or_assumed_is_said(resolve):
+    remarks = "\n".join(resolve("My list\nseq_len,heads,owner,# head_dims\n64,4,me,1\n128,,me,1\n").remarks)
+    for said in ("'seq_len' is seq", "columns: 'owner'", "total: line 1", "heads is empty on line 4, so it is 8"):
+        assert said in remarks
+    assert "head_dim is not given, so it is 64" in remarks
+
+
+def test_options_override_and_a_scenario_keeps_all_but_its_cases(resolve):
+    scenario = resolve(PLAIN, "cutlass-vs-flash", seq="32,64")
+    assert [(case.heads, case.seq) for case in cases(scenario)] == [(8, 32), (8, 64), (32, 32), (32, 64)]
+    assert scenario.backends == Source("cutlass-vs-flash").resolve("cpu").backends != []
+    with pytest.raises(InputError, match="Choose one"):
+        Source(model="any", shapes="any.csv").resolve("cpu")
+
+
+def test_a_list_runs_and_finds_a_custom_mask_beside_it(box):
+    box.write("lists/Masks.py", "def Every(b, h, i, j): return j >= 0")
+    box.write("lists/mine.csv", "Seq;Heads;Mask;Note\x1b[2J\n16;2;None;a\n24;4;custom:Masks.py:Every;b\n")
+    outcome = box.compare(*box.plugin("fine"), "--shapes", "lists/mine.csv")
+    assert outcome.table[["scenario", "seq", "heads", "status"]].to_numpy().tolist() == [
+        ["mine", 16, 2, "ok"],
+        ["mine", 24, 4, "ok"],
+    ]
+    assert "ignored columns" in outcome.err
+    assert "\x1b" not in outcome.err
+
+
+def test_a_scenario_may_have_a_bom_and_crlf(tmp_path):
+    (path := tmp_path / "saved.toml").write_bytes('[grid]\r\nseq = "4k"\r\ndtype = "BF16"\r\n'.encode("utf-8-sig"))
+    assert [(case.seq, case.dtype) for case in cases(Source(str(path)).resolve("cpu"))] == [(4096, "bfloat16")]

@@ -1,0 +1,78 @@
+"""The schema, its table in the docs, and `attnbench export`. Run this file to bring that table up to date."""
+
+import json
+
+import jsonschema
+import pandas as pd
+import pytest
+
+from attnbench.errors import InputError
+from attnbench.results.columns import COLUMNS, DESCRIPTIONS
+from attnbench.results.export import export
+from attnbench.results.schema import json_schema
+from support import ROOT, SMALL
+
+PAGE = ROOT / "docs/format.md"
+STORED = ROOT / "results/h100/shape-c.csv"
+
+
+def current_page():
+    lines = ["| column | type | meaning |", "|---|---|---|"]
+    for name, column in DESCRIPTIONS.items():
+        kind = ", ".join(f"`{value}`" for value in column.get("values", ())) or column["type"]
+        lines.append(f"| `{name}` | {kind}{'; optional' if column.get('optional') else ''} | {column['about']} |")
+    return PAGE.read_text(encoding="utf-8").partition(lines[0])[0] + "\n".join(lines) + "\n"
+
+
+def strict_rows(text):
+    return [json.loads(line, parse_constant=pytest.fail) for line in text.splitlines()]
+
+
+def test_the_docs_list_the_columns_as_they_are():
+    assert PAGE.read_text(encoding="utf-8") == current_page(), "run: python tests/results/test_format.py"
+
+
+def test_exported_rows_of_two_machines_meet_the_printed_schema(box):
+    schema = json.loads(box.run("schema").out)
+    jsonschema.Draft202012Validator.check_schema(schema)
+    assert (schema["version"], list(schema["properties"])) == (1, list(COLUMNS))
+
+    plugins = (*box.plugin("fine"), *box.plugin("broken", "def run(q, k, v): return q * np.nan"))
+    files = [box.compare(*plugins, *SMALL).csv, STORED]
+    rows, expected = strict_rows(box.run("export", *files).out), pd.concat(map(pd.read_csv, files))
+    for row in rows:
+        jsonschema.Draft202012Validator(schema).validate(row)
+    assert [row["time_ms"] for row in rows] == [None if pd.isna(time) else time for time in expected.time_ms]
+    assert (rows[1]["status"], rows[1]["error"]) == ("wrong", "inf")
+
+
+@pytest.mark.parametrize("change", [{"schema": 2}, {"seq": "4k"}, {"status": "fine"}, {"error": "low"}, {"mask": None}])
+def test_the_schema_tells_a_bad_row(tmp_path, change):
+    export([STORED], out := tmp_path / "rows.jsonl")
+    row, validator = strict_rows(out.read_text())[0], jsonschema.Draft202012Validator(json_schema())
+    assert validator.is_valid(row)
+    assert not validator.is_valid(row | change)
+
+
+def test_export_to_csv_undoes_a_spreadsheets_spelling(tmp_path):
+    table = pd.read_csv(STORED).assign(note="mine")
+    table.replace({"float16": "FP16"}).to_csv(saved := tmp_path / "saved.csv", sep=";", decimal=",", encoding="utf-16")
+    export([saved], clean := tmp_path / "clean.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(clean)[table.columns], table)
+
+
+@pytest.mark.parametrize(
+    ("out", "message"),
+    [("in.csv", "one of the inputs"), ("link.jsonl", "one of the inputs"), ("other.csv", "exists"), ("x.xlsx", "ends")],
+)
+def test_export_overwrites_no_measurements(tmp_path, out, message):
+    for name in ("in.csv", "other.csv"):
+        (tmp_path / name).write_bytes(STORED.read_bytes())
+    (tmp_path / "link.jsonl").symlink_to("in.csv")
+    with pytest.raises(InputError, match=message):
+        export([tmp_path / "in.csv"], tmp_path / out)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [STORED.read_bytes()] * 3
+
+
+if __name__ == "__main__":
+    PAGE.write_text(current_page(), encoding="utf-8")

@@ -1,0 +1,77 @@
+"""Several devices in one run, with shares of the CPU standing in for cards."""
+
+import signal
+
+import pandas as pd
+import psutil
+import pytest
+
+from attnbench.errors import InputError
+from attnbench.runtime.devices import find_devices
+from attnbench.runtime.devices.base import usable_cores
+from attnbench.runtime.devices.cuda.card import Card
+from sharing import FOUR_CASES, HANGS, running
+from support import wait_until
+
+two_cores = pytest.mark.skipif(len(usable_cores()) < 2, reason="needs two cores")
+UUID = "8932f937-d72c-4106-c12f-20bd9faed9f6"
+
+
+@two_cores
+@pytest.mark.parametrize("later", ["cpu:1,cpu:0", "cpu:2,cpu:3"], ids=["same devices", "other devices"])
+def test_a_case_stays_on_one_device_through_ctrl_c_and_resume(box, later):
+    arguments = (*box.plugin("first"), *box.plugin("second", HANGS.format(seq=32)), *FOUR_CASES)
+    box.write("hang", "")
+    with running(box, "compare", "--device", "cpu:0,cpu:1", "--out", "out.csv", *arguments) as command:
+        wait_until((box.folder / "hanging").exists)
+        family = psutil.Process(command.pid).children(recursive=True)
+        command.send_signal(signal.SIGINT)
+        command.communicate(timeout=120)
+    assert command.returncode == 130
+    assert not psutil.wait_procs(family, timeout=30)[1]
+    before = pd.read_csv(box.folder / "out.csv")
+    assert set(before.status) == {"ok"}
+    assert list(before[before.seq == 32].backend) == ["first"]
+
+    (box.folder / "hang").unlink()
+    after = box.compare(*arguments, "--resume", device=later).table
+    assert list(after.status) == ["ok"] * 8
+    assert set(after.groupby("case_id").device_id.nunique()) == {1}
+    if "cpu:0" in later:
+        assert set(after.device_id) == {"cpu:0", "cpu:1"}
+    else:
+        before = before[before.duplicated("case_id", keep=False)]  # finished cases are not measured again
+    assert set(before.time_ms) <= set(after.time_ms)
+
+
+@two_cores
+def test_devices_get_cores_of_their_own_and_one_alone_gets_all():
+    first, second = find_devices("cpu:0,cpu:1", None)
+    assert first.cores and second.cores and not set(first.cores) & set(second.cores)
+    (alone,) = find_devices("cpu:1", None)
+    assert (str(alone), alone.cores) == ("cpu:1", usable_cores())
+
+
+@pytest.mark.parametrize("spelling", ["cpu,cpu:0", "cpu:0,cuda:1", "cpu:0,", "all,cpu", "cpu:x"])
+def test_a_bad_list_of_devices_is_refused(spelling):
+    with pytest.raises(InputError, match="device"):
+        find_devices(spelling, None)
+
+
+@pytest.mark.parametrize(
+    ("visible", "name", "expected"),
+    [
+        ("", "H100", "1"),
+        ("2,0", "H100", "0"),
+        ("0, 2,-1,1", "H100", "2"),
+        ("GPU-11111111,GPU-8932f937", "H100", "GPU-8932f937"),
+        (f"MIG-1111,MIG-2222,MIG-{UUID}", "H100", f"MIG-{UUID}"),
+        ("", "H100 MIG 1g.10gb", f"MIG-{UUID}"),
+    ],
+)
+def test_the_workers_of_the_second_card_see_it_alone(monkeypatch, visible, name, expected):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    card = Card(index=1, name=name, uuid=UUID, vendor="nvidia", memory_bytes=1)
+    assert card.environment() == {"CUDA_VISIBLE_DEVICES": expected}

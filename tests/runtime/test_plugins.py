@@ -1,0 +1,205 @@
+"""The plugin protocol, through the real command and real workers."""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import ROOT, SMALL
+
+SOURCES = {
+    "torch": """
+        import torch
+        def attend(q, k, v, scale=None):
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v, scale=scale)
+    """,
+    "jax": """
+        import jax
+        def attend(q, k, v, scale=None):
+            return jax.nn.dot_product_attention(*(x.swapaxes(1, 2) for x in (q, k, v)), scale=scale).swapaxes(1, 2)
+    """,
+    "numpy": """
+        import numpy as np
+        def attend(q, k, v, scale=None):
+            weights = np.exp(q @ k.swapaxes(2, 3) * (scale or q.shape[-1] ** -0.5))
+            return weights / weights.sum(-1, keepdims=True) @ v
+    """,
+}
+CALLS = {
+    "right-bhsd": ("BHSD", "attend(q, k, v)"),
+    "right-bshd": ("BSHD", "attend(q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2)).swapaxes(1, 2)"),
+    "wrong-layout": ("BSHD", "attend(q, k, v)"),
+    "no-scale": ("BHSD", "attend(q, k, v, 1.0)"),
+}
+
+
+@pytest.mark.parametrize("framework", SOURCES)
+def test_right_plugins_are_ok_and_the_classic_mistakes_are_wrong(box, framework):
+    backends = []
+    for name, (layout, call) in CALLS.items():
+        source = f"FRAMEWORK = {framework!r}\nLAYOUT = {layout!r}\ndef run(q, k, v):\n    return {call}"
+        backends += box.plugin(name, source, base=SOURCES[framework])
+    outcome = box.compare(*backends, "--heads", "16", "--seq", "16,40", "--head-dim", "32", "--mask", "none,causal")
+    table = outcome.table
+    right = table.backend.str.startswith("right") & (table["mask"] == "none")
+    assert outcome.code == 0
+    assert len(table) == 16
+    assert (table.status == np.where(right, "ok", "wrong")).all()
+    assert (table.time_ms.notna() == right).all()
+    assert (table.framework == framework).all()
+    unmasked = table[table["mask"] == "none"].groupby("backend").reason
+    assert unmasked.get_group("wrong-layout").str.startswith("heads and sequence swapped").all()
+    assert unmasked.get_group("no-scale").str.contains("no scale").all()
+    assert table[table.backend.str.startswith("right") & ~right].reason.str.startswith("mask ignored").all()
+
+
+def test_every_framework_and_layout_gets_the_same_bits(box):
+    spy = """
+        import numpy as np, attnbench
+        def keep(x):
+            x = np.asarray(x.float() if FRAMEWORK == "torch" else x, "float32")
+            np.save(FRAMEWORK, x if LAYOUT == "BHSD" else x.swapaxes(1, 2))
+        def run(q, k, v):
+            if FRAMEWORK == "jax":
+                import jax
+                jax.debug.callback(keep, k)
+            else:
+                keep(k)
+            return q
+    """
+    layouts = {"torch": "BHSD", "jax": "BSHD", "numpy": "BSHD"}
+    backends = [
+        box.plugin(f"{f}-spy", f"FRAMEWORK = {f!r}\nLAYOUT = {layout!r}", base=spy) for f, layout in layouts.items()
+    ]
+    box.compare(*sum(backends, ()), *SMALL, "--dtype", "bfloat16")
+    first, *others = (np.load(box.folder / f"{framework}.npy") for framework in layouts)
+    assert first.shape == (2, 4, 48, 16)
+    assert 0.9 < first.std() < 1.1
+    for other in others:
+        np.testing.assert_array_equal(first, other)
+
+
+def test_a_failing_plugin_costs_only_its_own_row(box):
+    plugins = {
+        "fine": ("", "ok", None),
+        "refuses": ("import attnbench\ndef prepare(case): raise attnbench.Unsupported('no')", "unsupported", "no"),
+        "known-limit": ("REFUSALS = ['too big']\ndef run(q, k, v): raise ValueError('too big')", "unsupported", "big"),
+        "elsewhere": ("DEVICES = ('cuda',)", "unsupported", "does not run on cpu"),
+        "missing": ("INSTALL = 'pip install absent'\nimport absent", "unavailable", "pip install absent"),
+        "broken-library": ("import explosive", "unavailable", "bad ABI"),
+        "raises": ("def run(q, k, v): 1 / 0", "error", "division by zero (raises.py, line 14)"),
+        "exits": ("def run(q, k, v): raise SystemExit(3)", "error", "SystemExit"),
+        "syntax": ("def run(:", "error", "syntax.py, line 14"),
+        "no-layout": ("del LAYOUT", "error", "set LAYOUT to one of"),
+        "no-function": ("def prepare(case): pass", "error", "prepare must return a function"),
+        "nothing": ("def run(q, k, v): pass", "wrong", "out is missing"),
+        "short": ("def run(q, k, v): return q[:, :, 1:]", "wrong", "has shape"),
+        "a-list": ("def run(q, k, v): return [1]", "wrong", "not a NumPy array"),
+        "not-a-number": ("def run(q, k, v): return q * np.nan", "wrong", "NaN"),
+    }
+    box.write("explosive.py", "raise RuntimeError('bad ABI')")
+    outcome = box.compare(
+        *(part for name, (source, *_) in plugins.items() for part in box.plugin(name, source)), *SMALL
+    )
+    rows = outcome.rows
+    assert rows.status.to_dict() == {name: status for name, (_, status, _) in plugins.items()}
+    for name, (_, status, reason) in plugins.items():
+        if reason:
+            assert reason in rows.reason[name]
+            assert f"{name}: {status}" in outcome.out
+    log = box.folder / rows.reason["raises"].partition("Log: ")[2]
+    assert "ZeroDivisionError" in log.read_text()
+
+
+def test_features_are_opt_in_and_no_ok_row_exits_with_1(box):
+    outcome = box.compare(*box.plugin("old"), *SMALL, "--softcap", "30", "--scale", "0.1")
+    assert outcome.rows.reason["old"] == "plugin limit: its FEATURES lack scale, softcap"
+    assert outcome.code == 1
+
+
+def test_a_plugin_may_keep_its_case_in_a_global(box):
+    source = """
+        def prepare(case):
+            global length
+            length = case.seq
+            return lambda q, k, v: attention(q[:, :, :length], k, v)
+    """
+    assert list(box.compare(*box.plugin("global", source), "--seq", "32,16", "--heads", "1").table.status) == ["ok"] * 2
+
+
+def test_a_plugin_can_share_its_librarys_name_and_have_its_own_import_path(box):
+    box.write("site/kernels/__init__.py", "__version__ = '7.1'")
+    box.write("mine/helper.py", "FACTOR = 1")
+    plugin = box.plugin("mine/kernels", "import kernels, helper\nassert kernels.__version__")
+    assert box.compare(*plugin, *SMALL).rows.status["kernels"] == "unavailable"
+    row = box.compare(*plugin, *SMALL, "--resume", "--import-path", "kernels=site").rows.loc["kernels"]
+    assert row.status == "ok"
+    assert "kernels=7.1" in row.versions
+
+
+def test_a_backend_runs_in_an_interpreter_that_has_nothing_but_numpy(box):
+    venv.create(box.folder / "bare", symlinks=True)
+    site = next((box.folder / "bare").glob("lib/python*/site-packages"))
+    for entry in Path(np.__file__).parents[1].glob("numpy*"):
+        (site / entry.name).symlink_to(entry)
+    source = """
+        import sys, importlib.util, attnbench
+        def prepare(case):
+            assert not importlib.util.find_spec("rich")
+            attnbench.note(detail=sys.prefix)
+            return attention
+    """
+    row = box.compare(*box.plugin("guest", source), *SMALL, "--python", "guest=bare/bin/python").rows.loc["guest"]
+    assert (row.status, row.detail) == ("ok", str(box.folder / "bare"))
+
+
+def test_the_coordinator_imports_no_framework(box):
+    script = f"""
+        import atexit, sys
+        atexit.register(lambda: print("imported:", sorted({{"torch", "jax", "numpy"}} & set(sys.modules))))
+        sys.argv[1:] = ["compare", "--device", "cpu", *{box.plugin("fine") + SMALL}]
+        from attnbench.ui.cli import main
+        main()
+    """
+    command = [sys.executable, box.write("spy.py", script)]
+    output = subprocess.run(command, cwd=box.folder, env=box.env, capture_output=True, text=True, check=True).stdout
+    assert "1 ok" in output
+    assert "imported: []" in output
+    assert len(list(box.folder.glob("results/runs/custom-*.csv"))) == 1
+
+
+def test_an_unsupported_row_says_whose_limit_it_is(box):
+    box.write("library.py", "def run(*_): raise NotImplementedError('later')")
+    plugins = {
+        "lacks": ("FEATURES = ()\nLIBRARY_LACKS = ['scale']", "library limit: it has no scale"),
+        "undeclared": ("FEATURES = ()", "plugin limit: its FEATURES lack scale"),
+        "refuses": ("REFUSALS = ['big']\ndef run(*_): raise ValueError('too big')", "library limit: too big"),
+        "trimmed": ("BUILD_REFUSALS = ['left']\ndef run(*_): raise ValueError('left out')", "build limit: left out"),
+        "unfinished": ("def run(*_): raise NotImplementedError('later')", "plugin limit: NotImplementedError: later"),
+        "inside": (
+            "from library import run",
+            "library limit: NotImplementedError: later",
+        ),
+        "own-words": ("import attnbench\nREFUSALS = ['big']\ndef run(*_): raise attnbench.Unsupported('big')", "big"),
+    }
+    backends = [box.plugin(name, f"FEATURES = ['scale']\n{source}") for name, (source, _) in plugins.items()]
+    rows = box.compare(*sum(backends, ()), *SMALL, "--scale", "0.25000001").rows
+    assert set(rows.status) == {"unsupported"}
+    assert rows.reason.to_dict() == {name: reason for name, (_, reason) in plugins.items()}
+
+
+def test_a_built_in_backend_does_not_stand_in_for_the_library_of_its_name():
+    script = """if True:
+        import importlib.util, pathlib, sys
+        from attnbench.runtime.worker.plugin import Plugin
+        Plugin(pathlib.Path(sys.argv[1]), "")
+        assert importlib.util.find_spec("_masks")
+        specs = map(importlib.util.find_spec, ("cudnn", "xformers", "tokamax"))
+        assert not any(spec and "backends" in spec.origin for spec in specs)
+    """
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "harness")}
+    subprocess.run([sys.executable, "-c", script, ROOT / "backends/jax-naive.py"], env=environment, check=True)
