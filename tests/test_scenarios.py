@@ -33,8 +33,10 @@ def plan_of(scenario, all_variants=False, **options):
         ("flex-eager", 10, 3),
         ("flex-backward", 12, 2),
         ("prefix-action", 4, 4 + 12 + 12 - 1),
-        ("decode", 16, 11),
-        ("flash-paper", 36, 11),
+        ("decode", 16, 12),
+        ("flash-paper", 36, 12),
+        ("packed", 4, 13),
+        ("training", 12, 10),
     ],
 )
 def test_size_of_each_built_in(name, cases, contenders):
