@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.problem.case import Case, build_case
-from attnbench.problem.tensors import slots
+from attnbench.problem.storage import slots
 from attnbench.runtime import authoring
 from attnbench.runtime.bytecode import cache_bytecode_for
 from attnbench.runtime.frameworks import open_framework

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from attnbench.problem.case import DEFAULTS
+from attnbench.problem.properties import DEFAULTS
 from attnbench.results.columns import COLUMNS
 from attnbench.results.store import Store
 from support import ROOT

@@ -6,7 +6,7 @@ import pytest
 
 from attnbench.errors import InputError
 from attnbench.plan.sources import Source
-from attnbench.problem.axes import expand, parse_options
+from attnbench.problem.grid import expand, parse_options
 
 
 def config(model_type, **values):

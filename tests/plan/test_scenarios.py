@@ -11,7 +11,7 @@ from attnbench.errors import InputError
 from attnbench.plan.plan import make_plan
 from attnbench.plan.request import Request
 from attnbench.plan.scenario import find_scenario, read_scenario
-from attnbench.problem.axes import parse_options
+from attnbench.problem.grid import parse_options
 from attnbench.runtime.devices import find_device
 from support import RIGHT_NUMPY, ROOT
 

@@ -4,7 +4,7 @@ import pytest
 
 from attnbench.errors import InputError
 from attnbench.plan.sources import Source
-from attnbench.problem.axes import expand, parse_options
+from attnbench.problem.grid import expand, parse_options
 from support import make_case
 
 PLAIN = """batch,heads,kv_heads,seq,head_dim,dtype,mask,softcap

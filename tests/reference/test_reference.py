@@ -22,6 +22,10 @@ CASES = [
     {"mask": "gap:5", "scale": 0.7, "heads": 6, "alibi": True},
     {"mask": "padding:30:0"},
     {"mask": "prefix-action:25:3:4:pad=0-6", "stop_gradient": True, "kv_heads": 2},
+    {"mask": "gap:20", "sinks": True, "softcap": 3.0, "kv_heads": 2, "scale": 0.7},
+    {"mask": "window:7", "bias": "heads", "bias_gradient": True, "softcap": 3.0, "alibi": True, "kv_seq": 50},
+    {"mask": "padding:30:0", "bias": "full", "bias_gradient": True, "sinks": True, "kv_heads": 1},
+    {"mask": "prefix-lm:9", "stop_gradient": True, "bias": "full"},
 ]
 
 
@@ -36,7 +40,9 @@ def case_of(**values):
 
 def by_autograd(case, inputs):
     q, k, v, dout = (torch.as_tensor(inputs[name]).double() for name in ("q", "k", "v", "dout"))
-    leaves = [x.requires_grad_() for x in (q, k, v)]
+    bias, sinks = (torch.as_tensor(inputs.get(name, 0)).double() for name in ("bias", "sinks"))
+    leaves = {"dq": q, "dk": k, "dv": v} | ({"dbias": bias} if case.bias_gradient else {})
+    leaves = {name: x.requires_grad_() for name, x in (leaves | ({"dsinks": sinks} if case.sinks else {})).items()}
     outs, lses = torch.zeros_like(dout), torch.full(dout.shape[:3], -math.inf, dtype=torch.float64)
     keys = torch.arange(case.kv_seq)
     for b, h, i in np.ndindex(case.batch, case.heads, case.seq):
@@ -48,11 +54,15 @@ def by_autograd(case, inputs):
             scores = case.softcap * torch.tanh(scores / case.softcap)
         if case.alibi:
             scores = scores - case.alibi_slopes[h] * (i + case.kv_seq - case.seq - keys).abs().double()
-        if (seen := case.mask.visible(b, h, i, keys)).any():
-            outs[b, h, i] = scores[seen].softmax(0) @ own_v[seen]
-            lses[b, h, i] = scores[seen].logsumexp(0).detach()
-    gradients = torch.autograd.grad(outs, leaves, dout)
-    return {"out": outs.detach(), "lse": lses, **dict(zip(("dq", "dk", "dv"), gradients, strict=True))}
+        if case.bias:
+            scores = scores + bias[b if case.bias == "full" else 0, h, i]
+        seen = case.mask.visible(b, h, i, keys)
+        logits = torch.cat([scores[seen], sinks[0, h, 0]]) if case.sinks else scores[seen]
+        if len(logits):
+            outs[b, h, i] = logits.softmax(0)[: int(seen.sum())] @ own_v[seen]
+            lses[b, h, i] = logits.logsumexp(0).detach()
+    gradients = torch.autograd.grad(outs, list(leaves.values()), dout)
+    return {"out": outs.detach(), "lse": lses, **dict(zip(leaves, gradients, strict=True))}
 
 
 @pytest.mark.parametrize("values", CASES, ids=str)
@@ -62,6 +72,7 @@ def test_matches_autograd_whatever_the_tile_size(arrays, values):
     expected = by_autograd(case, inputs)
     for arrays.tile_elements in (200, 4000, 1 << 20):
         found = attend(arrays, case, inputs).values
+        assert found.keys() == expected.keys()
         for name, value in expected.items():
             np.testing.assert_allclose(found[name], value, rtol=1e-10, atol=1e-12, err_msg=name)
 

@@ -10,8 +10,8 @@ from attnbench.plan.knobs import given_variants, tuned_variants
 from attnbench.plan.request import Request
 from attnbench.plan.scenario import Scenario
 from attnbench.plan.variants import Variant, variants_of
-from attnbench.problem.axes import expand
 from attnbench.problem.case import Case
+from attnbench.problem.grid import expand
 from attnbench.results.wording import label
 from attnbench.runtime.devices.base import Device
 

@@ -11,7 +11,8 @@ from attnbench.errors import InputError, located, unknown
 from attnbench.plan.backends import is_file
 from attnbench.plan.builtin import builtin_scenarios
 from attnbench.plan.variants import Presets, VariantGrid
-from attnbench.problem.axes import Grid, choice, parse_axis
+from attnbench.problem.grid import Grid, parse_axis
+from attnbench.problem.parsers import choice
 
 FORMAT_VERSION = 1
 MOST_BYTES = 1 << 20

@@ -8,7 +8,7 @@ from attnbench.errors import InputError
 from attnbench.plan.models.workloads import read_model
 from attnbench.plan.scenario import Scenario, find_scenario
 from attnbench.plan.shapes.reader import read_shapes
-from attnbench.problem.axes import Grid
+from attnbench.problem.grid import Grid
 
 
 @dataclass(frozen=True)

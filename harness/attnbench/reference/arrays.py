@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from attnbench.problem.tensors import Slot
+from attnbench.problem.storage import Slot
 from attnbench.runtime.devices.base import Runtime
 
 
@@ -50,7 +50,7 @@ class Arrays:
         return (raw & -(1 << dropped)).view(self.xp.float32)
 
     def write(self, runtime: Runtime, area: int, slot: Slot, x: Any) -> None:
-        x = self.xp.ascontiguousarray(_relaid(x, slot))
+        x = self.xp.ascontiguousarray(slot.pack(x))
         raw = (x.view("uint32") >> 16).astype("uint16") if slot.dtype == "bfloat16" else self.cast(x, slot.dtype)
         runtime.copy(area + slot.offset, raw.ctypes.data, slot.nbytes)
 
@@ -58,7 +58,7 @@ class Arrays:
         raw = self.xp.empty(slot.shape, "uint16" if slot.dtype == "bfloat16" else slot.dtype)
         runtime.copy(raw.ctypes.data, area + slot.offset, slot.nbytes)
         x = (raw.astype("uint32") << 16).view("float32") if slot.dtype == "bfloat16" else self.cast(raw, "float32")
-        return _relaid(x, slot)
+        return slot.unpack(x)
 
     def release_memory(self) -> None:
         pass
@@ -94,7 +94,7 @@ class TorchArrays(Arrays):
         return self.cast(x, dtype)
 
     def write(self, runtime: Runtime, area: int, slot: Slot, x: Any) -> None:
-        raw = _relaid(x, slot).contiguous()
+        raw = slot.pack(x).contiguous()
         runtime.synchronize()
         runtime.copy(area + slot.offset, raw.data_ptr(), slot.nbytes)
 
@@ -102,7 +102,7 @@ class TorchArrays(Arrays):
         raw = self.xp.empty(slot.shape, dtype=getattr(self.xp, slot.dtype), device=self.device)
         runtime.synchronize()
         runtime.copy(raw.data_ptr(), area + slot.offset, slot.nbytes)
-        return _relaid(raw, slot)
+        return slot.unpack(raw)
 
     def release_memory(self) -> None:
         self.xp.cuda.empty_cache()
@@ -116,8 +116,3 @@ def open_arrays(device: str) -> tuple[Arrays, str | None]:
         return TorchArrays(device), None
     except (ImportError, RuntimeError, AssertionError):
         return Arrays(), f"the reference runs on the CPU, which is slow; install a build of torch for {device}"
-
-
-def _relaid(x: Any, slot: Slot) -> Any:
-    """Between BHSD, in which the reference works, and the slot's layout."""
-    return x.swapaxes(1, 2) if slot.layout == "BSHD" else x

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from attnbench.problem.definitions import Feature, Mistake, Tensors
 from attnbench.problem.dtypes import TF32
+from attnbench.problem.features import features_of
 from attnbench.problem.masks.none import NoMask
-from attnbench.problem.tensors import GRADIENTS, output_names
+from attnbench.problem.tensors import LSE, OUT, gradients_of, inputs_of, outputs_of
 from attnbench.reference import mistakes
-from attnbench.reference.attention import Tensors, attend
+from attnbench.reference.attention import attend
 from attnbench.reference.expectation import Expectation
 from attnbench.reference.location import describe_rows
-from attnbench.reference.mistakes import Mistake
 from attnbench.reference.tiles import Part
 
 _SCREENED_ROWS = 64
@@ -29,16 +30,22 @@ def diagnose(expectation: Expectation, outputs: Tensors) -> tuple[str | None, st
     return diagnosis.cause(), place
 
 
+def _features_in(mistake: Mistake) -> list[Feature]:
+    return features_of(mistake.case)[:: -1 if mistake.reverses_features else 1]
+
+
 class _Diagnosis:
     def __init__(self, expectation: Expectation, outputs: Tensors) -> None:
         self.right, self.arrays, self.xp = expectation, expectation.arrays, expectation.arrays.xp
         self.got = {name: self.arrays.cast(value, "float64") for name, value in outputs.items()}
         self.errors = {name: expectation.row_errors(name, value) for name, value in self.got.items()}
         self.bad_rows = {name: self.errors[name] > expectation.verdict(name, got)[1] for name, got in self.got.items()}
-        failed = [name for name in output_names(expectation.case) if self.bad_rows[name].any()]
+        failed = [name for name in expectation.outputs if self.bad_rows[name].any()]
+        self.gradients = [tensor.name for tensor in gradients_of(expectation.case)]
         # A wrong forward pass spoils the gradients too, so it is the one to explain.
-        self.suspects = failed if failed[0] in GRADIENTS else failed[:1]
-        self.case = expectation.case if failed[0] in GRADIENTS else replace(expectation.case, phase="fwd")
+        self.suspects = failed if failed[0] in self.gradients else failed[:1]
+        self.first = expectation.outputs[failed[0]]
+        self.case = expectation.case if failed[0] in self.gradients else replace(expectation.case, phase="fwd")
 
     def cause(self) -> str | None:
         if cause := self._empty_rows():
@@ -52,14 +59,14 @@ class _Diagnosis:
 
     def _empty_rows(self) -> str | None:
         name, empty = self.suspects[0], self.right.empty_rows
-        if name in ("dk", "dv") or (self.bad_rows[name] != empty).any():
+        if self.first.axes[:3] != LSE.axes or (self.bad_rows[name] != empty).any():
             return None
         rows = self.got[name][empty]
         if self.xp.isnan(rows).all():
             return f"empty rows give NaN in {name}"
-        if name == "lse":
-            return f"empty rows give an lse of {float(rows[0]):.3g}, not -inf" if (rows == rows[0]).all() else None
-        if name == "out":
+        if self.first is LSE and (rows == rows[0]).all():
+            return f"empty rows give an lse of {float(rows[0]):.3g}, not {float(self.right.values[name][empty][0]):.3g}"
+        if self.first is OUT:
             values = self.arrays.cast(self.right.inputs["v"], "float64").mean(2)
             mean = values[:, self.arrays.arange(0, self.case.heads) // self.case.group, None]
             if abs((self.got[name] - mean)[empty]).max() <= 4 * self.right.limit(name) * abs(mean).max():
@@ -92,14 +99,12 @@ class _Diagnosis:
         return "; ".join(causes)
 
     def _named_factor(self, name: str, factor: float) -> str:
-        if name == "lse" and math.isclose(factor, 1 / math.log(2), rel_tol=0.005):
+        tensor = self.right.outputs[name]
+        if tensor.logarithmic and math.isclose(factor, 1 / math.log(2), rel_tol=0.005):
             return "the other log base: lse is in base 2, not e"
-        readings = {}
-        if name in ("dq", "dk"):
-            readings["the scale is left out"] = 1 / self.case.scale
-        if name in ("dk", "dv") and self.case.group > 1:
-            readings["a group's heads are averaged, not summed"] = 1 / self.case.group
-        known = [f" ({text})" for text, value in readings.items() if math.isclose(factor, value, rel_tol=0.005)]
+        known = [
+            f" ({text})" for text, value in tensor.usual_factors.items() if math.isclose(factor, value, rel_tol=0.005)
+        ]
         return f"{name} is {factor:.4g} times the right value{''.join(known[:1])}"
 
     def _other_attention(self) -> str | None:
@@ -131,25 +136,35 @@ class _Diagnosis:
         return mistakes.scale_mistake(self.case, centre)
 
     def _misfit(self, mistake: Mistake) -> float:
-        name, case = self.suspects[0], mistake.case
+        tensor, name, case = self.first, self.first.name, mistake.case
+        inputs = mistake.inputs(self.right.inputs)
+        if name not in (output.name for output in outputs_of(case)) or any(
+            tuple(inputs[given.name].shape) != given.shape(case) for given in inputs_of(case)
+        ):
+            return math.inf  # the mistake does not fit a feature's tensors
         _, heads, rows = self.errors[name].shape
         b, flat = divmod(int(self.errors[name].argmax()), heads * rows)
         h, i = divmod(flat, rows)[:: -1 if mistake.swaps_axes else 1]
-        kv_head = h if name in ("dk", "dv") else h // case.group
+        kv_head = h if "kv_heads" in tensor.axes else h // case.group
         start = max(0, i - _SCREENED_ROWS // 2)
-        queries = range(case.seq) if name in ("dk", "dv") else range(start, min(case.seq, start + _SCREENED_ROWS))
-        part = Part(range(b, b + 1), range(kv_head, kv_head + 1), queries, case.group)
-        want = attend(self.arrays, case, mistake.inputs(self.right.inputs), part).values[name]
-        got = self._as_seen_by(mistake, name)[part.index(name)]
+        # An axis that the tensor lacks is summed over, so all of it is needed.
+        queries = range(start, min(case.seq, start + _SCREENED_ROWS)) if "seq" in tensor.axes else range(case.seq)
+        batch = range(b, b + 1) if "batch" in tensor.axes else range(case.batch)
+        part = Part(batch, range(kv_head, kv_head + 1), queries, case.group)
+        want = attend(self.arrays, case, inputs, part, features=_features_in(mistake)).values[name]
+        got = self._as_seen_by(mistake, name)[part.index(tensor)]
         return float((self.xp.where(got == want, 0.0, got - want) ** 2).mean())
 
     def _reproduces(self, mistake: Mistake) -> bool:
-        other = Expectation(self.arrays, mistake.case, mistake.inputs(self.right.inputs), self.right.slack)
+        inputs = mistake.inputs(self.right.inputs)
+        other = Expectation(self.arrays, mistake.case, inputs, self.right.slack, _features_in(mistake))
         # The gradients that passed are evidence too: the mistake must not have spoilt them.
-        names = GRADIENTS if self.case.needs_gradients else self.suspects
+        names = [
+            name for name in (self.gradients if self.case.needs_gradients else self.suspects) if name in other.outputs
+        ]
         errors = {name: other.error(name, self._as_seen_by(mistake, name)) for name in names}
         return all(error <= other.limit(name) for name, error in errors.items()) and all(
-            self._fits(name, errors[name], other.limit(name)) for name in self.suspects
+            self._fits(name, errors[name], other.limit(name)) for name in self.suspects if name in errors
         )
 
     def _as_seen_by(self, mistake: Mistake, name: str) -> Any:

@@ -5,10 +5,11 @@ import math
 from typing import Any
 
 from attnbench.problem.case import Case
+from attnbench.problem.definitions import Feature, Tensor, Tensors
 from attnbench.problem.dtypes import DTYPES, TF32
-from attnbench.problem.tensors import output_names
+from attnbench.problem.tensors import OUT, outputs_of
 from attnbench.reference.arrays import Arrays
-from attnbench.reference.attention import Tensors, attend
+from attnbench.reference.attention import attend
 from attnbench.reference.inputs import edge_inputs, random_inputs
 
 # On the edge inputs a few logits decide each row, so right kernels scatter more, and the faults sought are gross.
@@ -21,20 +22,26 @@ _NEGLIGIBLE = 1e-4  # rows this far below the tensor's typical row are judged ag
 
 
 class Expectation:
-    def __init__(self, arrays: Arrays, case: Case, inputs: Tensors, slack: float = 1.0) -> None:
-        self.arrays, self.case, self.inputs, self.slack = arrays, case, inputs, slack
+    def __init__(
+        self, arrays: Arrays, case: Case, inputs: Tensors, slack: float = 1.0, features: list[Feature] | None = None
+    ) -> None:
+        self.arrays, self.case, self.inputs, self.slack, self._features = arrays, case, inputs, slack, features
+        self.outputs = {tensor.name: tensor for tensor in outputs_of(case)}
         self.format = TF32 if case.precision == "tf32" else DTYPES[case.dtype]
-        answer = attend(arrays, case, inputs)
+        answer = attend(arrays, case, inputs, features=features)
         self.values, self.visible_pairs, self._largest_logit = answer.values, answer.visible_pairs, answer.largest_logit
         self.visible_keys = int(answer.keys_seen.sum())
-        self.empty_rows = answer.values["lse"] == -math.inf
-        self._sizes = {name: self._row_sizes(name, answer.uncancelled[name]) for name in output_names(case)}
+        self.empty_rows = answer.empty_rows
+        self._sizes = {name: self._row_sizes(tensor, answer.uncancelled[name]) for name, tensor in self.outputs.items()}
 
     def row_errors(self, name: str, got: Any) -> Any:
         """Each row's distance from the answer, relative to its size. NaN counts as infinite."""
         xp, want = self.arrays.xp, self.values[name]
         got = self.arrays.cast(got, "float64")
-        errors = xp.where(got == want, 0.0, abs(got - want)) if name == "lse" else norms(got - want) / self._sizes[name]
+        if self.outputs[name].logarithmic:
+            errors = xp.where(got == want, 0.0, abs(got - want))
+        else:
+            errors = norms(got - want) / self._sizes[name]
         return xp.where(xp.isnan(errors), math.inf, errors)
 
     def error(self, name: str, got: Any) -> float:
@@ -54,15 +61,17 @@ class Expectation:
         # A rounded logit moves its weight in proportion to its size. With few rows, plain attention may be lucky.
         rounding = self.format.epsilon * max(_EPSILONS * self.slack, self._largest_logit - 2)
         # Every dtype sums in float32, and that error grows with the terms. Uncapped, float16 would pass as it.
-        summing = DTYPES["float32"].epsilon * min(64 + self._terms(name) / 8, 1536)
+        tensor = self.outputs[name]
+        terms = max(self._terms(tensor), self.case.kv_seq if "seq" in tensor.axes else 0)  # a softmax is a sum too
+        summing = DTYPES["float32"].epsilon * min(64 + terms / 8, 1536)
         plain = self._plain[name][0]
         return max(rounding + summing, _PLAIN_MULTIPLE * self.slack * plain if math.isfinite(plain) else 0.0)
 
     @functools.cached_property
     def _plain(self) -> dict[str, tuple[float, float]]:
         """The worst and the mean row of plain attention in the case's dtype."""
-        values = attend(self.arrays, self.case, self.inputs, plain=True).values
-        errors = {name: self.row_errors(name, values[name]) for name in output_names(self.case)}
+        values = attend(self.arrays, self.case, self.inputs, plain=True, features=self._features).values
+        errors = {name: self.row_errors(name, values[name]) for name in self.outputs}
         return {name: (float(rows.max()), self._mean(rows)) for name, rows in errors.items()}
 
     @staticmethod
@@ -70,18 +79,20 @@ class Expectation:
         """Over the rows that have any error, since hidden keys' rows are exact and would dilute it."""
         return float(errors.clip(None, 1).sum()) / max(1, int((errors > 0).sum()))
 
-    def _terms(self, name: str) -> int:
-        return self.case.seq * self.case.group if name in ("dk", "dv") else self.case.kv_seq
+    def _terms(self, tensor: Tensor) -> int:
+        """How many scores go into one element."""
+        case, sizes = self.case, dict(zip(tensor.axes, tensor.shape(self.case), strict=True))
+        own = math.prod(sizes.get(axis, 1) for axis in ("batch", "heads", "kv_heads", "seq", "kv_seq"))
+        return case.batch * case.heads * case.seq * case.kv_seq // own
 
-    def _row_sizes(self, name: str, uncancelled: Any) -> Any:
-        if name == "lse":
-            return None  # a logarithm's absolute error is already a relative one
-        value = self.values[name]
+    def _row_sizes(self, tensor: Tensor, uncancelled: Any) -> Any:
+        if tensor.logarithmic:
+            return None
+        value = self.values[tensor.name]
         sizes = self.arrays.xp.maximum(norms(value), uncancelled**0.5)
         # Gradients are sums of normalised weights, and each of those may underflow.
-        underflow = DTYPES[self.case.dtype].smallest_normal * math.sqrt(
-            value.shape[-1] * (1 if name == "out" else self._terms(name))
-        )
+        terms = 1 if tensor is OUT else self._terms(tensor)
+        underflow = DTYPES[tensor.dtype or self.case.dtype].smallest_normal * math.sqrt(value.shape[-1] * terms)
         return sizes + (underflow + _NEGLIGIBLE * float((sizes * sizes).mean()) ** 0.5)
 
 

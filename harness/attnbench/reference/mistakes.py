@@ -5,24 +5,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from attnbench.problem.case import Case, default_scale
+from attnbench.problem.case import Case
+from attnbench.problem.definitions import Mistake, Tensors, changed
+from attnbench.problem.features import features_of
 from attnbench.problem.masks import Mask
 from attnbench.problem.masks.causal import Band, Causal, CausalTopLeft, Window
 from attnbench.problem.masks.custom import Custom
 from attnbench.problem.masks.none import NoMask
+from attnbench.problem.properties import default_scale
 from attnbench.reference.arrays import Arrays
-from attnbench.reference.attention import Tensors
 
 TILE_SIZES = (16, 32, 64, 128, 256)
 _OFFSETS = tuple(sign * offset for offset in (*range(1, 9), 16, 32, 64, 128) for sign in (1, -1))
-
-
-@dataclass(frozen=True)
-class Mistake:
-    cause: str
-    case: Case
-    inputs: Callable[[Tensors], Tensors] = lambda inputs: inputs
-    swaps_axes: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,12 +88,10 @@ def _other_widths(mask: Mask) -> Iterator[tuple[str, Mask]]:
 
 
 def score_mistakes(case: Case) -> Iterator[Mistake]:
-    if case.softcap:
-        yield Mistake("softcap ignored", replace(case, softcap=None))
-    if case.alibi:
-        yield Mistake("ALiBi ignored", replace(case, alibi=False))
+    for feature in features_of(case):
+        yield from feature.mistakes(case)
     if case.stop_gradient:
-        yield Mistake("stop-gradient ignored", replace(case, stop_gradient=False))
+        yield Mistake("stop-gradient ignored", changed(case, stop_gradient=False))
 
 
 def usual_scales(case: Case) -> dict[str, float]:

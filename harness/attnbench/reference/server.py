@@ -4,10 +4,11 @@ import math
 from typing import Any
 
 from attnbench.problem.case import build_case
+from attnbench.problem.definitions import Tensors
 from attnbench.problem.dtypes import DTYPES
-from attnbench.problem.tensors import GRADIENTS, input_names, output_names, shared_bytes, slots
+from attnbench.problem.storage import shared_bytes, slots
+from attnbench.problem.tensors import gradients_of
 from attnbench.reference.arrays import open_arrays
-from attnbench.reference.attention import Tensors
 from attnbench.reference.diagnosis import diagnose
 from attnbench.reference.expectation import INPUT_SETS, WEAK_LIMIT, Expectation
 from attnbench.reference.tiles import require_index_width_not_to_matter
@@ -47,7 +48,7 @@ class Server(BaseServer):
                 self.runtime.synchronize()
             self._expectations[name] = Expectation(self._arrays, self._case, inputs, slack)
         # Plain attention too is computed now, while no backend holds memory.
-        limits = {name: max(map(found.limit, output_names(self._case))) for name, found in self._expectations.items()}
+        limits = {name: max(map(found.limit, found.outputs)) for name, found in self._expectations.items()}
         expectation = self._expectations["random"]
         largest = float(abs(expectation.values["out"]).max())
         self._make_room()
@@ -68,11 +69,11 @@ class Server(BaseServer):
         self._make_room()
 
     def judge(self) -> Reply:
-        expectation, names = self._current, output_names(self._case)
+        expectation, names = self._current, tuple(self._current.outputs)
         self._previous, self._outputs = self._outputs, self._read(names)
         verdicts = [expectation.verdict(name, self._outputs[name]) for name in names]
         error, limit = max(verdicts, key=lambda verdict: verdict[0] / verdict[1])
-        changed = [name for name in input_names(self._case) if not _equal(self._read((name,)), expectation.inputs)]
+        changed = [name for name in expectation.inputs if not _equal(self._read((name,)), expectation.inputs)]
         self._make_room()  # the backend's next call may need all that its last one did
         return {
             "error": error,
@@ -99,8 +100,9 @@ class Server(BaseServer):
         )
         found = {"output_diff": float(abs(ours["out"] - theirs["out"]).max())}
         if self._case.needs_gradients:
-            gap = sum(float(((ours[name] - theirs[name]) ** 2).sum()) for name in GRADIENTS)
-            size = sum(float((theirs[name] ** 2).sum()) for name in GRADIENTS)
+            names = [tensor.name for tensor in gradients_of(self._case)]
+            gap = sum(float(((ours[name] - theirs[name]) ** 2).sum()) for name in names)
+            size = sum(float((theirs[name] ** 2).sum()) for name in names)
             found["gradient_diff"] = math.sqrt(gap / size) if size else math.inf if gap else 0.0
         return found
 

@@ -6,9 +6,11 @@ from itertools import product
 from typing import Any
 
 from attnbench.problem.case import Case
+from attnbench.problem.definitions import Tensor
 from attnbench.problem.masks.custom import Custom, MaskError
 from attnbench.reference.arrays import Arrays
 
+_ALL = slice(None)
 _FEW_ROWS = 1024  # and yet enough to repay converting K and V for each tile
 
 
@@ -29,15 +31,22 @@ class Part:
     def heads(self) -> range:
         return range(self.kv_heads.start * self.group, self.kv_heads.stop * self.group)
 
-    def extent(self, name: str) -> tuple[range, ...]:
-        """The leading axes that this part spans in the named tensor."""
-        return (self.batch, self.kv_heads) if name in ("k", "v", "dk", "dv") else (self.batch, self.heads, self.rows)
+    def shape(self, tensor: Tensor, case: Case) -> tuple[int, ...]:
+        """Of the piece of the tensor that this part spans."""
+        spans = self._spans()
+        sizes = zip(tensor.axes, tensor.shape(case), strict=True)
+        return tuple(len(spans[axis]) if axis in spans else size for axis, size in sizes)
 
-    def index(self, name: str, within: "Part | None" = None) -> tuple[slice, ...]:
-        """Where this part lies in the named tensor, or in the piece of it that covers `within`."""
-        own = self.extent(name)
-        starts = [axis.start for axis in within.extent(name)] if within else [0] * len(own)
-        return tuple(slice(axis.start - start, axis.stop - start) for axis, start in zip(own, starts, strict=True))
+    def index(self, tensor: Tensor, within: "Part | None" = None, keys: slice = _ALL) -> tuple[slice, ...]:
+        """Where this part lies in the tensor, or in the piece of it that covers `within`."""
+        places: dict[str | None, slice] = {"kv_seq": keys}
+        for axis, span in self._spans().items():
+            start = within._spans()[axis].start if within else 0
+            places[axis] = slice(span.start - start, span.stop - start)
+        return tuple(places.get(axis, _ALL) for axis in tensor.axes)
+
+    def _spans(self) -> dict[str | None, range]:
+        return {"batch": self.batch, "heads": self.heads, "kv_heads": self.kv_heads, "seq": self.rows}
 
     def indices(self, arrays: Arrays, kv_seq: int) -> list[Any]:
         """b, h, i and j, each along its own axis."""

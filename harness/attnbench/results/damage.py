@@ -4,8 +4,8 @@ import math
 import re
 
 from attnbench.errors import InputError
-from attnbench.problem.axes import AXES
-from attnbench.problem.case import build_case, default_scale
+from attnbench.problem.case import build_case
+from attnbench.problem.properties import PROPERTIES, default_scale
 from attnbench.results.columns import COLUMNS, SCHEMA, Row
 from attnbench.results.spreadsheets.table import Table
 
@@ -53,7 +53,7 @@ def _exact_scale(row: Row) -> float:
     scale, usual = row["scale"], default_scale(row["head_dim"])
     if row["mask"].startswith("custom"):  # its id needs the mask's file
         return usual if math.isclose(scale, usual, rel_tol=1e-8) else scale
-    values = {name: row[name] for name in AXES if row[name] is not None}
+    values = {name: row[name] for name in PROPERTIES if row[name] is not None}
     roots = [round(scale**-2) ** -0.5, 1 / round(1 / scale)] if 1e-4 < scale < 1 else []
     try:
         return next((s for s in (usual, *roots) if build_case(values | {"scale": s}).id == row["case_id"]), scale)

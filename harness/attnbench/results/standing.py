@@ -2,7 +2,7 @@
 
 import math
 
-from attnbench.problem.case import DEFAULTS
+from attnbench.problem.properties import DEFAULTS
 from attnbench.results.columns import Row
 
 _INTERVAL = ("time_low_ms", "time_high_ms")

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from attnbench.errors import InputError, unknown
-from attnbench.problem.axes import AXES, mask_spelling
+from attnbench.problem.parsers import mask_spelling
+from attnbench.problem.properties import PROPERTIES
 from attnbench.results.cells import from_cell
 from attnbench.results.columns import COLUMNS, DESCRIPTIONS, LIST_SEPARATOR, plain_text
 from attnbench.results.spreadsheets.numbers import Notation
@@ -69,8 +70,8 @@ class Values(dict[str, Any]):
             return int(text)
         if text.lower() in _NO_FIGURE:
             return None
-        if self._column in AXES and text[-1:] in ("k", "K"):
-            return AXES[self._column](text)
+        if self._column in PROPERTIES and text[-1:] in ("k", "K"):
+            return PROPERTIES[self._column].parse(text)
         return self._notation.whole(text, may_be_rounded=self._column in _LONG)
 
     def _real(self, text: str) -> float | None:
@@ -97,8 +98,8 @@ class Values(dict[str, Any]):
             return text if _KERNEL_TIMES.fullmatch(text) else self._kernel_times(text)
         if column == "mask":
             return mask_spelling(text)
-        if column in AXES:
-            return AXES[column](unicodedata.normalize("NFKC", text))
+        if column in PROPERTIES:
+            return PROPERTIES[column].parse(unicodedata.normalize("NFKC", text))
         if column in _LOWER_CASE or (column == "variant" and text.lower() == "default"):
             text = text.lower()
         if allowed and text not in allowed:

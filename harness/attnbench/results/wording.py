@@ -1,6 +1,6 @@
 """How cases, backends and figures are written for people."""
 
-from attnbench.problem.case import default_scale
+from attnbench.problem.properties import default_scale
 from attnbench.results.columns import Row
 
 _CLOCKS = {"cupti": "device time", "host": "host time"}

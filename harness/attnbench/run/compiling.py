@@ -13,7 +13,7 @@ import psutil
 from attnbench.grouping import grouped
 from attnbench.plan.backends import Backend
 from attnbench.plan.plan import Job
-from attnbench.problem.tensors import shared_bytes
+from attnbench.problem.storage import shared_bytes
 from attnbench.run.pool import Workers, request_for
 from attnbench.run.process import Failure, Process
 

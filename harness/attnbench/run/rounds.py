@@ -10,7 +10,7 @@ from attnbench.grouping import grouped
 from attnbench.plan.backends import Backend
 from attnbench.plan.plan import Job
 from attnbench.problem.case import Case, properties
-from attnbench.problem.tensors import shared_bytes
+from attnbench.problem.storage import shared_bytes
 from attnbench.results.columns import Row
 from attnbench.run.compiling import Warm, WarmUp, warm_up_one
 from attnbench.run.pool import ReferenceFailure, Workers

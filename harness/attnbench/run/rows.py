@@ -7,7 +7,7 @@ from typing import Any
 from attnbench.places import short_path
 from attnbench.plan.plan import Job
 from attnbench.problem.case import flops, properties
-from attnbench.problem.tensors import input_bytes, least_traffic
+from attnbench.problem.storage import input_bytes, least_traffic
 from attnbench.results.columns import COLUMNS, LIST_SEPARATOR, SCHEMA, Row, plain_text
 from attnbench.run.pool import Loaded
 from attnbench.run.process import Failure
@@ -88,7 +88,7 @@ def make_row(job: Job, settings: Settings, loaded: Loaded | None, findings: Find
         row["repeatable"] = findings.repeatable  # for `check`; it has no column
     if reference := findings.reference:
         row["flops"] = flops(case, reference["visible_pairs"])
-        row["moved_bytes"] = least_traffic(case, reference["visible_keys"])
+        row["moved_bytes"] = least_traffic(case, reference["visible_keys"], reference["visible_pairs"])
     if findings.differences and settings.baseline:
         row |= findings.differences | {"baseline": str(settings.baseline), "output_step": reference["output_step"]}
     notes = {"warnings": [], **findings.notes}

@@ -7,7 +7,7 @@ from pathlib import Path
 from attnbench.errors import InputError, located
 from attnbench.plan.plan import Contender
 from attnbench.plan.shares import Shard
-from attnbench.problem.axes import choice
+from attnbench.problem.parsers import choice
 from attnbench.results.columns import Row
 from attnbench.runtime.devices.base import Device
 

@@ -60,7 +60,7 @@ def alibi_bias(case: Case) -> Any:
     """What ALiBi adds to the scores: float32, of shape (1, heads, seq, kv_seq), on the device."""
     _, _, i, j = _indices(case)
     slopes = active_framework().vector(case.alibi_slopes).reshape(1, -1, 1, 1)
-    return -slopes * abs(case.mask.position(i) - j)
+    return -slopes * active_framework().single(abs(case.mask.position(i) - j))
 
 
 def _indices(case: Case) -> list[Any]:

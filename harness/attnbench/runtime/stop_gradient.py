@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec
 
 from attnbench.problem.case import Case
+from attnbench.problem.definitions import changed
 from attnbench.problem.masks.region import Region
+from attnbench.problem.tensors import keywords_of
 from attnbench.runtime.authoring import active_framework
 
 Options = ParamSpec("Options")
@@ -29,7 +30,7 @@ def split_at_stop_gradient(layout: str) -> Callable[[Prepare[Options]], Prepare[
             prefix, rest = parts_of(case)
             head = prepare(prefix, *args, **options)
             tail = prepare(rest, *args, **options)
-            return _joined(head, tail, prefix.seq, layout.index("S"), case.lse)
+            return _joined(head, tail, prefix.seq, layout.index("S"), case)
 
         return prepare_both
 
@@ -44,18 +45,23 @@ def parts_of(case: Case) -> tuple[Case, Case]:
 
 def _part(case: Case, start: int, end: int) -> Case:
     mask = Region(end - start, end, case.mask, start)
-    return replace(case, seq=mask.seq, kv_seq=mask.kv_seq, mask=mask, stop_gradient=False)
+    return changed(case, seq=mask.seq, kv_seq=mask.kv_seq, mask=mask, stop_gradient=False)
 
 
-def _joined(head: Kernel, tail: Kernel, prefix: int, axis: int, with_lse: bool) -> Kernel:
-    framework = active_framework()
+def _joined(head: Kernel, tail: Kernel, prefix: int, axis: int, case: Case) -> Kernel:
+    framework, with_lse = active_framework(), case.lse
+    axes = {tensor.name: tensor.axes for tensor in keywords_of(case) if not tensor.squeezed}
 
-    def run(q: Any, k: Any, v: Any) -> Any:
+    def pieces(keywords: dict[str, Any], **spans: slice) -> dict[str, Any]:
+        cuts = {name: tuple(spans.get(str(own), slice(None)) for own in axes[name]) for name in axes}
+        return keywords | {name: keywords[name][cut] for name, cut in cuts.items()}
+
+    def run(q: Any, k: Any, v: Any, **keywords: Any) -> Any:
         (q0, q1), (k0, k1), (v0, v1) = (framework.split(x, prefix, axis) for x in (q, k, v))
-        first = head(q0, k0, v0)
+        first = head(q0, k0, v0, **pieces(keywords, seq=slice(prefix), kv_seq=slice(prefix)))
         k_frozen = framework.concatenate([framework.detach(k0), k1], axis)
         v_frozen = framework.concatenate([framework.detach(v0), v1], axis)
-        second = tail(q1, k_frozen, v_frozen)
+        second = tail(q1, k_frozen, v_frozen, **pieces(keywords, seq=slice(prefix, None)))
         if with_lse:
             return framework.concatenate([first[0], second[0]], axis), framework.concatenate([first[1], second[1]], 2)
         return framework.concatenate([first, second], axis)

@@ -9,8 +9,7 @@ from attnbench.analysis.investigation.pairs import conditions, unit
 from attnbench.analysis.investigation.revisions import differences
 from attnbench.analysis.investigation.selection import spelling
 from attnbench.grouping import grouped
-from attnbench.problem.axes import AXES
-from attnbench.problem.case import default_scale
+from attnbench.problem.properties import PROPERTIES, default_scale
 from attnbench.results.columns import Row
 from attnbench.results.standing import is_timed
 from attnbench.results.wording import case_title, figure
@@ -48,7 +47,7 @@ def cliffs(rows: list[Row]) -> Iterator[str]:
 def _sweeps(rows: list[Row], axis: str, fixed: Callable[[Row], dict[str, Any]]) -> list[list[Row]]:
     def rest(row: Row) -> tuple[Any, ...]:
         values = row | fixed(row)
-        return conditions(row), *(values[name] for name in AXES if name != axis)
+        return conditions(row), *(values[name] for name in PROPERTIES if name != axis)
 
     return [sorted(sweep, key=lambda row: row[axis]) for sweep in grouped(rows, rest).values()]
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.errors import InputError, unknown
-from attnbench.problem.axes import Grid, flag
-from attnbench.problem.case import DEFAULTS, default_scale
+from attnbench.problem.grid import Grid, flag
 from attnbench.problem.masks import parse_mask
+from attnbench.problem.properties import DEFAULTS, default_scale
 from attnbench.results.columns import Row
 from attnbench.results.reader import read_rows
 from attnbench.results.standing import completed

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from attnbench.grouping import grouped
-from attnbench.problem.case import DEFAULTS, default_scale
+from attnbench.problem.properties import DEFAULTS, default_scale
 from attnbench.results.columns import Row
 
 Shape = dict[str, Any]  # a case's properties; one at its default is None

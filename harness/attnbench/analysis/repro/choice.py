@@ -8,7 +8,7 @@ from attnbench.analysis.investigation.pairs import conditions
 from attnbench.analysis.investigation.selection import of_backend, of_cases, spelling
 from attnbench.analysis.repro.command import backend_name
 from attnbench.errors import InputError
-from attnbench.problem.axes import Grid
+from attnbench.problem.grid import Grid
 from attnbench.results.columns import Row
 from attnbench.results.wording import case_title
 from attnbench.ui.terminal.console import console

@@ -7,8 +7,9 @@ from typing import Any
 
 from attnbench.errors import InputError, located
 from attnbench.plan.request import Request
-from attnbench.problem.axes import AXES, flag
 from attnbench.problem.case import build_case, essentials
+from attnbench.problem.grid import flag
+from attnbench.problem.properties import PROPERTIES
 from attnbench.results.columns import Row, plain_text
 
 
@@ -47,10 +48,10 @@ def device_of(row: Row) -> str:
 def case_values(row: Row) -> dict[str, Any]:
     """Held to the rules of the command line, since they go into a command and into code."""
     values = {}
-    for name, parse in AXES.items():
-        if row[name] is not None:
+    for name, described in PROPERTIES.items():
+        if row.get(name) is not None:
             with located(_place(row, name)):
-                values[name] = parse(row[name])
+                values[name] = described.parse(row[name])
     return values
 
 

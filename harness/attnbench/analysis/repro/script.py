@@ -18,11 +18,12 @@ from attnbench.analysis.repro.source.harness import STAND_INS
 from attnbench.analysis.repro.source.specialise import Specialised, keywords, specialise
 from attnbench.analysis.repro.source.syntax import Unsure, load
 from attnbench.analysis.repro.subject import Subject
-from attnbench.problem.case import default_scale
 from attnbench.problem.dtypes import DTYPES, TF32
 from attnbench.problem.masks import loading, mask_mod
 from attnbench.problem.masks.custom import Custom
-from attnbench.problem.tensors import bhsd_shape, input_names, output_names, storage_layout
+from attnbench.problem.properties import default_scale
+from attnbench.problem.storage import input_layout
+from attnbench.problem.tensors import bhsd_shape, input_names, output_names
 
 _MOST_SCORES = 2**25  # in the float64 reference: a few seconds on a CPU
 _FEWEST_ROWS = 4
@@ -103,7 +104,7 @@ def _context(subject: Subject) -> dict[str, Any]:
         "seed": abs(subject.row["seed"] or 0),
         "formula": None if isinstance(case.mask, Custom) else formula(case.mask),
         "needs_loader": _needs_loader(subject),
-        "storage": storage_layout(case, subject.layout),
+        "storage": input_layout(case, subject.layout),
         "shapes": {name: bhsd_shape(case, name) for name in (*input_names(case), "out")},
         "inputs": ", ".join(input_names(case)),
         "outputs": output_names(case),

@@ -11,10 +11,10 @@ from attnbench.analysis.repro.source.files import read_source, with_neighbours
 from attnbench.analysis.repro.source.syntax import module_bindings
 from attnbench.errors import InputError
 from attnbench.imports import parsed
-from attnbench.problem.axes import checked_case
 from attnbench.problem.case import Case
+from attnbench.problem.grid import checked_case
 from attnbench.problem.masks.custom import Custom
-from attnbench.problem.tensors import LAYOUTS
+from attnbench.problem.storage import LAYOUTS
 from attnbench.results.columns import Row
 from attnbench.runtime.frameworks import FRAMEWORKS
 from attnbench.runtime.stop_gradient import parts_of

@@ -8,7 +8,8 @@ from attnbench.plan.models.attention import Attention, attention_of
 from attnbench.plan.models.config import Config, Found
 from attnbench.plan.models.location import load_config
 from attnbench.plan.scenario import Scenario
-from attnbench.problem.axes import AXES, Grid, expand, flag, parse_axis
+from attnbench.problem.grid import Grid, expand, flag, parse_axis
+from attnbench.problem.properties import PROPERTIES
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def _widest_window(attention: Attention) -> int:
 def _what_was_read(attention: Attention, overrides: Grid) -> list[str]:
     found = [*attention.properties.items(), *(("mask", mask) for mask in attention.masks)]
     lines = []
-    for name, item in sorted(found, key=lambda entry: list(AXES).index(entry[0])):
+    for name, item in sorted(found, key=lambda entry: list(PROPERTIES).index(entry[0])):
         replaced = f"; replaced by {flag(name)}" if name in overrides else ""
         lines.append(_line(name, item.value, item.origin + replaced))
     if "dtype" not in attention.properties and "dtype" not in overrides:
@@ -105,7 +106,7 @@ def _line(name: str, value: Any, origin: str) -> str:
 def _what_is_run(attention: Attention, workloads: dict[str, Grid], overrides: Grid) -> list[str]:
     lines = []
     for name, grid in workloads.items():
-        sizes = [f"{axis} {','.join(map(str, grid[axis]))}" for axis in AXES if grid.get(axis, [None]) != [None]]
+        sizes = [f"{axis} {','.join(map(str, grid[axis]))}" for axis in PROPERTIES if grid.get(axis, [None]) != [None]]
         lines.append(f"{name:<9} {', '.join(sizes)}")
     keys = [length for grid in workloads.values() for length in (*grid["seq"], *grid["kv_seq"]) if length]
     if attention.longest and max(keys) > attention.longest.value:

@@ -4,7 +4,7 @@ import difflib
 import re
 
 from attnbench.errors import InputError
-from attnbench.problem.axes import AXES
+from attnbench.problem.properties import PROPERTIES
 from attnbench.results.spreadsheets.table import squash
 
 _SPELLINGS = {
@@ -28,7 +28,9 @@ _SPELLINGS = {
     "window": "window_size sliding_window",
 }
 KNOWN = {
-    squash(spelling): name for name in (*AXES, *_SPELLINGS) for spelling in (name, *_SPELLINGS.get(name, "").split())
+    squash(spelling): name
+    for name in (*PROPERTIES, *_SPELLINGS)
+    for spelling in (name, *_SPELLINGS.get(name, "").split())
 }
 
 # A column with such a name may well be meant for one of these properties.
@@ -62,6 +64,6 @@ def properties_of(header: list[str], has_values: list[bool]) -> list[str | None]
 
 def _guesses(name: str) -> list[str]:
     near = difflib.get_close_matches(name, [known for known in KNOWN if len(known) > 2], n=1, cutoff=0.8)
-    shuffled = [axis for axis in AXES if sorted(squash(axis)) == sorted(name)]
+    shuffled = [axis for axis in PROPERTIES if sorted(squash(axis)) == sorted(name)]
     hinted = [axis for pattern, axis in _HINTS.items() if re.search(pattern, name)]
     return [*(KNOWN[known] for known in near), *shuffled, *hinted]

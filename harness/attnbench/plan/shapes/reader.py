@@ -6,12 +6,14 @@ from attnbench.errors import InputError, located
 from attnbench.plan.scenario import Scenario
 from attnbench.plan.shapes.headers import KNOWN, properties_of
 from attnbench.plan.shapes.row import REAL, WHOLE, grid_of
-from attnbench.problem.axes import AXES, LEFT_OUT, MOST_CASES, Grid, expand
+from attnbench.problem.grid import MOST_CASES, Grid, expand
+from attnbench.problem.properties import PROPERTIES
 from attnbench.results.spreadsheets.reader import NoHeader, read_tables
 from attnbench.results.spreadsheets.table import Table, squash
 
 _SUMMARIES = ("total", "totals", "grandtotal", "subtotal", "sum", "average", "mean", "summe", "gesamt")
-_USUAL = LEFT_OUT | {"dtype": "as is usual on the device"}
+_BASIC = {name: one.default for name, one in PROPERTIES.items() if one.always_in_id and one.default}
+_USUAL = _BASIC | {"dtype": "as is usual on the device"}
 _EXAMPLE = "Start with a header such as batch,heads,seq,head_dim, and give a case in each row below it."
 
 
@@ -77,7 +79,7 @@ def _about_columns(header: list[str], names: list[str | None], has_values: list[
 def _holds_dtypes(table: Table, index: int) -> bool:
     """Many people call the dtype its precision."""
     try:
-        return bool([AXES["dtype"](cell) for cell in table.cells(index) if cell])
+        return bool([PROPERTIES["dtype"].parse(cell) for cell in table.cells(index) if cell])
     except InputError:
         return False
 

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.errors import InputError, located
-from attnbench.problem.axes import AXES, Grid
+from attnbench.problem.grid import Grid
+from attnbench.problem.properties import PROPERTIES
 from attnbench.results.spreadsheets.numbers import Notation
 from attnbench.results.spreadsheets.words import truth
 
@@ -36,7 +37,7 @@ def _value(name: str, text: str, notation: Notation) -> Any:
         return truth(text)
     if name in _CAN_BE_OFF and text.lower() in _OFF:
         return None
-    parse = AXES["seq" if name == "window" else name]
+    parse = PROPERTIES["seq" if name == "window" else name].parse
     if name in WHOLE and not text.lower().endswith("k"):
         return parse(notation.whole(text))
     return parse(notation.real(text) if name in REAL and not text.isalpha() else text)

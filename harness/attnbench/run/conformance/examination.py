@@ -11,7 +11,7 @@ from attnbench.plan.plan import Contender, Job, default_backends
 from attnbench.plan.request import Request
 from attnbench.plan.variants import Variant
 from attnbench.problem.case import Case
-from attnbench.problem.tensors import shared_bytes
+from attnbench.problem.storage import shared_bytes
 from attnbench.results.columns import Row
 from attnbench.run.conformance.shrink import shrink
 from attnbench.run.conformance.suite import suite

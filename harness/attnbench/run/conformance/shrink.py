@@ -4,10 +4,12 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from attnbench.errors import InputError
-from attnbench.problem.axes import checked_case
-from attnbench.problem.case import DEFAULTS, Case, essentials
+from attnbench.problem.case import Case, essentials
+from attnbench.problem.grid import checked_case
+from attnbench.problem.properties import PROPERTIES
 
 Values = dict[str, Any]
+_OPTIONAL = [name for name, described in PROPERTIES.items() if not described.always_in_id]
 
 
 def _half(*names: str, least: int = 1) -> Callable[[Values], Values]:
@@ -24,7 +26,7 @@ _STEPS: tuple[Callable[[Values], Values], ...] = (
     lambda values: values | {"batch": 1},
     lambda values: values | {"heads": 1, "kv_heads": 1},
     _half("heads", "kv_heads"),
-    *map(_without, (*DEFAULTS, "scale", "value_dim")),
+    *map(_without, reversed(_OPTIONAL)),
     lambda values: values | {"mask": "none"},
     _half("seq", "kv_seq"),
     _half("seq"),

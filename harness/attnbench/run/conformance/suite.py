@@ -3,27 +3,18 @@
 import contextlib
 import itertools
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from attnbench.errors import InputError
-from attnbench.problem.axes import Grid, expand
+from attnbench.problem import features
 from attnbench.problem.case import Case
+from attnbench.problem.definitions import Topic
+from attnbench.problem.grid import Grid, expand
 from attnbench.runtime.devices.base import Device
 
 _BASE: Grid = {"batch": [2], "heads": [4], "seq": [256], "head_dim": [64], "mask": ["none"], "phase": ["fwd", "fwdbwd"]}
 _BOTH_MASKS: Grid = {"mask": ["none", "causal"]}
-
-
-@dataclass(frozen=True)
-class Topic:
-    """An option that contradicts `about` leaves the topic out. One that contradicts `setting` replaces that."""
-
-    name: str
-    about: Grid
-    setting: Grid = field(default_factory=dict)
-    gpu_only: bool = False
 
 
 def _mask(spelling: str, name: str | None = None, **setting: list[Any]) -> Topic:
@@ -58,8 +49,7 @@ def _topics() -> tuple[Topic, ...]:
         _mask("padding:256:0", "empty rows"),
         Topic("custom scale", {"scale": [0.3]}),
         Topic("value dimension", {"value_dim": [32]}),
-        Topic("softcap", {"softcap": [5.0]}),
-        Topic("ALiBi", {"alibi": [True]}),
+        *(topic for feature in features.ALL for topic in feature.topics),
         Topic("log-sum-exp", {"lse": [True]}),
         Topic("stop-gradient", {"stop_gradient": [True], "mask": ["prefix-lm:70"]}),
         Topic(

@@ -1,13 +1,14 @@
 """What the harness needs from a framework."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 from attnbench.problem.case import Case
 
-Inputs = Sequence[Any]  # q, k, v, and dout where there are gradients
+Inputs = Mapping[str, Any]  # arrays, by the names of the case's tensors
 Outputs = tuple[Any, Any]  # what the plugin's forward function returned, and the gradients
 
 
@@ -17,7 +18,20 @@ class Kernel:
 
     forward: Callable[..., Any]
     backward: Callable[..., Any] | None
-    transposed: bool  # the buffers' head and sequence axes are the other way round from the plugin's
+    keywords: tuple[str, ...]  # the inputs that it gets beside q, k and v
+    differentiated: tuple[str, ...]  # the inputs that have gradients, in the order of those
+    transposed: tuple[str, ...]  # the inputs whose head and sequence axes lie the other way round from the plugin's
+
+    def run(self, inputs: Inputs) -> Any:
+        return self.forward(inputs["q"], inputs["k"], inputs["v"], **{name: inputs[name] for name in self.keywords})
+
+    def run_backward(self, inputs: Inputs, result: Any) -> Any:
+        assert self.backward
+        keywords = {name: inputs[name] for name in self.keywords}
+        return self.backward(inputs["q"], inputs["k"], inputs["v"], result, inputs["dout"], **keywords)
+
+    def views(self, buffers: Inputs) -> Inputs:
+        return {name: x.swapaxes(1, 2) if name in self.transposed else x for name, x in buffers.items()}
 
 
 @dataclass(frozen=True)
@@ -30,10 +44,27 @@ class Program:
 
 
 class Framework(ABC):
+    """Its module imports the library only when this is made, since the coordinator reads the static methods."""
+
     compiles_ahead: ClassVar[bool] = False  # a program no longer depends on the plugin's Python state
 
     def __init__(self, device: str) -> None:
         self.device = device
+
+    @staticmethod
+    @abstractmethod
+    def requirements(device: str) -> list[str]:
+        """What a new environment needs so that the framework can use the device."""
+
+    @staticmethod
+    def variables(device: str, compile_threads: int) -> dict[str, str]:
+        """Settings that the library reads on import."""
+        return {}
+
+    @staticmethod
+    def cache_variables(folder: Path) -> dict[str, str]:
+        """Settings that make it keep its compiled kernels there."""
+        return {}
 
     @abstractmethod
     def versions(self) -> dict[str, str]: ...
@@ -56,6 +87,10 @@ class Framework(ABC):
     def vector(self, values: Sequence[float]) -> Any: ...
 
     @abstractmethod
+    def single(self, array: Any) -> Any:
+        """The array in float32."""
+
+    @abstractmethod
     def concatenate(self, arrays: Sequence[Any], axis: int) -> Any: ...
 
     @abstractmethod
@@ -73,7 +108,7 @@ class Framework(ABC):
 
     def present(self, buffers: Inputs, kernel: Kernel, case: Case) -> Inputs:
         """The buffers as a program takes them."""
-        return [buffer.swapaxes(1, 2) for buffer in buffers] if kernel.transposed else buffers
+        return kernel.views(buffers)
 
     def configure(self, case: Case) -> None:  # noqa: B027
         """Set process-wide switches for the case."""
@@ -98,13 +133,9 @@ class Framework(ABC):
 
 def explicit_program(kernel: Kernel, case: Case) -> Program:
     """A program that needs no automatic differentiation: inference, or the plugin's own backward function."""
-    forward, backward = kernel.forward, kernel.backward
     if not case.needs_gradients:
-        return Program(lambda inputs, _: (forward(*inputs), ()))
-    assert backward is not None
-    return two_step_program(
-        case, lambda inputs: forward(*inputs[:3]), lambda inputs, out: (out, backward(*inputs[:3], out, inputs[3]))
-    )
+        return Program(lambda inputs, _: (kernel.run(inputs), ()))
+    return two_step_program(case, kernel.run, lambda inputs, result: (result, kernel.run_backward(inputs, result)))
 
 
 def two_step_program(case: Case, forward: Callable[[Inputs], Any], pull: Callable[[Inputs, Any], Outputs]) -> Program:

@@ -2,20 +2,40 @@
 
 import importlib.util
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
-
-import jax
-import jax.numpy as jnp
-import jaxlib
 
 from attnbench.problem.case import Case
 from attnbench.runtime.frameworks.base import Framework, Inputs, Kernel, Program
+
+jax: Any
+jnp: Any
 
 
 class Adapter(Framework):
     compiles_ahead = True
 
+    @staticmethod
+    def requirements(device: str) -> list[str]:
+        return ["jax[cuda13]" if device == "cuda" else "jax"]
+
+    @staticmethod
+    def variables(device: str, compile_threads: int) -> dict[str, str]:
+        return {
+            "JAX_PLATFORMS": device if device == "cpu" else f"{device},cpu",
+            # Otherwise JAX takes 75% of the card at once, and never returns what its own pool grew to.
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            "XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async",
+            "XLA_CLIENT_MEM_FRACTION": "0.95",
+        }
+
+    @staticmethod
+    def cache_variables(folder: Path) -> dict[str, str]:
+        return {"JAX_COMPILATION_CACHE_DIR": str(folder / "jax"), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+
     def __init__(self, device: str) -> None:
+        global jax, jnp
+        jax, jnp = map(importlib.import_module, ("jax", "jax.numpy"))
         try:
             self._device = jax.devices(device)[0]
         except (RuntimeError, AssertionError) as error:
@@ -24,7 +44,7 @@ class Adapter(Framework):
         super().__init__(device)
 
     def versions(self) -> dict[str, str]:
-        found = {"jax": jax.__version__, "jaxlib": jaxlib.__version__}
+        found = {"jax": jax.__version__, "jaxlib": importlib.import_module("jaxlib").__version__}
         cuda = getattr(jax._src.lib, "cuda_versions", None)
         if self.device == "cuda" and cuda:
             found["cudnn"] = str(cuda.cudnn_get_version())
@@ -47,6 +67,9 @@ class Adapter(Framework):
     def vector(self, values: Sequence[float]) -> Any:
         return jnp.array(values, jnp.float32)
 
+    def single(self, array: Any) -> Any:
+        return array.astype(jnp.float32)
+
     def concatenate(self, arrays: Sequence[Any], axis: int) -> Any:
         return jnp.concatenate(arrays, axis)
 
@@ -68,25 +91,22 @@ class Adapter(Framework):
         jax.config.update("jax_default_matmul_precision", precision)
 
     def program(self, kernel: Kernel, case: Case, inputs: Inputs) -> Program:
-        def view(x: Any) -> Any:
-            return x.swapaxes(1, 2) if kernel.transposed else x
-
-        def forward(inputs: Inputs) -> tuple[Any, Any]:
-            q, k, v = map(view, inputs[:3])
+        def forward(buffers: Inputs) -> tuple[Any, Any]:
+            inputs = kernel.views(buffers)
             if not case.needs_gradients or kernel.backward:
-                return kernel.forward(q, k, v), None
-            if not case.lse:
-                return jax.vjp(kernel.forward, q, k, v)
-            out, pullback, lse = jax.vjp(kernel.forward, q, k, v, has_aux=True)
-            return (out, lse), pullback
+                return kernel.run(inputs), None
 
-        def gradients(inputs: Inputs, state: tuple[Any, Any]) -> Any:
-            result, pullback = state
+            def run(*leaves: Any) -> Any:
+                return kernel.run({**inputs, **dict(zip(kernel.differentiated, leaves, strict=True))})
+
+            out, pullback, *lse = jax.vjp(run, *(inputs[name] for name in kernel.differentiated), has_aux=case.lse)
+            return (out, *lse) if case.lse else out, pullback
+
+        def gradients(buffers: Inputs, state: tuple[Any, Any]) -> Any:
+            inputs, (result, pullback) = kernel.views(buffers), state
             if not case.needs_gradients:
                 return ()
-            if kernel.backward:
-                return kernel.backward(*map(view, inputs[:3]), result, view(inputs[3]))
-            return pullback(view(inputs[3]))
+            return kernel.run_backward(inputs, result) if kernel.backward else pullback(inputs["dout"])
 
         def whole(inputs: Inputs) -> tuple[Any, Any]:
             state = forward(inputs)

@@ -1,17 +1,24 @@
 """NumPy: CPU only, and no gradients but the plugin's own."""
 
+import importlib
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from attnbench.errors import Limit, Unsupported
 from attnbench.problem.case import Case
 from attnbench.runtime.frameworks.base import Framework, Inputs, Kernel, Program, explicit_program
 
+np: Any
+
 
 class Adapter(Framework):
+    @staticmethod
+    def requirements(device: str) -> list[str]:
+        return ["numpy"]
+
     def __init__(self, device: str) -> None:
+        global np
+        np = importlib.import_module("numpy")
         if device != "cpu":
             raise Unsupported(f"{Limit.LIBRARY}: a NumPy plugin runs on the CPU only; pass --device cpu")
         super().__init__(device)
@@ -41,6 +48,9 @@ class Adapter(Framework):
 
     def vector(self, values: Sequence[float]) -> Any:
         return np.array(values, np.float32)
+
+    def single(self, array: Any) -> Any:
+        return array.astype(np.float32)
 
     def concatenate(self, arrays: Sequence[Any], axis: int) -> Any:
         return np.concatenate(arrays, axis)

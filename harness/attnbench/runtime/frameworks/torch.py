@@ -1,10 +1,10 @@
 """PyTorch."""
 
+import importlib
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
-
-import torch
 
 from attnbench.errors import Limit, Unsupported
 from attnbench.problem.case import Case
@@ -18,9 +18,25 @@ from attnbench.runtime.frameworks.base import (
     two_step_program,
 )
 
+torch: Any
+
 
 class Adapter(Framework):
+    @staticmethod
+    def requirements(device: str) -> list[str]:
+        return ["numpy", "torch"]
+
+    @staticmethod
+    def variables(device: str, compile_threads: int) -> dict[str, str]:
+        return {"TORCHINDUCTOR_COMPILE_THREADS": str(compile_threads)}
+
+    @staticmethod
+    def cache_variables(folder: Path) -> dict[str, str]:
+        return {"TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor")}  # its own place lasts only until /tmp is cleared
+
     def __init__(self, device: str) -> None:
+        global torch
+        torch = importlib.import_module("torch")
         if device == "cuda" and not torch.cuda.is_available():
             build = f"was built for CUDA {torch.version.cuda}" if torch.version.cuda else "was built without CUDA"
             raise ImportError(f"torch {torch.__version__} {build}, and cannot use this card")
@@ -51,6 +67,9 @@ class Adapter(Framework):
     def vector(self, values: Sequence[float]) -> Any:
         return torch.tensor(values, dtype=torch.float32, device=self.device)
 
+    def single(self, array: Any) -> Any:
+        return array.float()
+
     def concatenate(self, arrays: Sequence[Any], axis: int) -> Any:
         return torch.cat(list(arrays), axis)
 
@@ -62,9 +81,8 @@ class Adapter(Framework):
 
     def present(self, buffers: Inputs, kernel: Kernel, case: Case) -> Inputs:
         inputs = super().present(buffers, kernel, case)
-        if case.needs_gradients and kernel.backward is None:
-            return [x.detach().requires_grad_() for x in inputs[:3]] + [inputs[3]]
-        return inputs
+        leaves = kernel.differentiated if kernel.backward is None else ()
+        return {**inputs, **{name: inputs[name].detach().requires_grad_() for name in leaves}}
 
     def configure(self, case: Case) -> None:
         torch.set_grad_enabled(case.needs_gradients)
@@ -85,9 +103,10 @@ class Adapter(Framework):
             if not getattr(out, "requires_grad", False):
                 raise Unsupported(f"{Limit.PLUGIN}: its result records no gradient")
             # Unlike backward(), grad() accumulates nothing between calls.
-            return result, torch.autograd.grad(out, inputs[:3], inputs[3], allow_unused=True)
+            leaves = [inputs[name] for name in kernel.differentiated]
+            return result, torch.autograd.grad(out, leaves, inputs["dout"], allow_unused=True)
 
-        return two_step_program(case, lambda inputs: kernel.forward(*inputs[:3]), pull)
+        return two_step_program(case, kernel.run, pull)
 
     def watch_memory(self, program: Program) -> Callable[[], int | None]:
         if self.device != "cuda":

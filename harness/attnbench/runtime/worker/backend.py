@@ -11,7 +11,7 @@ from typing import Any
 from attnbench.errors import Limit, Unsupported
 from attnbench.problem.case import build_case
 from attnbench.problem.masks.custom import MaskError
-from attnbench.problem.tensors import shared_bytes
+from attnbench.problem.storage import shared_bytes
 from attnbench.runtime import authoring
 from attnbench.runtime.bytecode import cache_bytecode_for
 from attnbench.runtime.devices import open_runtime

@@ -8,7 +8,8 @@ from ctypes import addressof, create_string_buffer
 from typing import Any
 
 from attnbench.problem.case import Case
-from attnbench.problem.tensors import GRADIENTS, input_names, slots
+from attnbench.problem.storage import slots
+from attnbench.problem.tensors import gradients_of, inputs_of
 from attnbench.runtime.devices.base import Runtime
 from attnbench.runtime.frameworks import Framework, Kernel, Outputs, Program
 
@@ -27,11 +28,12 @@ class BoundKernel:
     def __init__(self, framework: Framework, runtime: Runtime, case: Case, kernel: Kernel, layout: str) -> None:
         self.framework, self.runtime, self.case, self.kernel = framework, runtime, case, kernel
         self._slots = slots(case, layout)
-        self._buffers = {name: framework.allocate(self._slots[name].shape, case.dtype) for name in input_names(case)}
+        given = (self._slots[tensor.name] for tensor in inputs_of(case))
+        self._buffers = {slot.tensor.name: framework.allocate(slot.shape, slot.dtype) for slot in given}
         self._addresses = {name: framework.address(buffer) for name, buffer in self._buffers.items()}
         runtime.hold_pool(self._addresses["q"])
         self._variations = 0
-        self.inputs = framework.present(list(self._buffers.values()), kernel, case)
+        self.inputs = framework.present(self._buffers, kernel, case)
 
     def call(self) -> Outputs:
         """One call that is not timed. It leaves its `peak_bytes`."""
@@ -48,9 +50,10 @@ class BoundKernel:
 
     def fill_with_noise(self) -> None:
         """Stand-in inputs for compiling. Zeros would mislead an autotuner, because they draw less power."""
-        noise = _noise(self.case.dtype)
         for name, address in self._addresses.items():
-            total = self._slots[name].nbytes
+            slot = self._slots[name]
+            # Noise is no valid value for what may not vary, such as indices.
+            noise, total = _noise(slot.dtype) if slot.tensor.varies else create_string_buffer(4096), slot.nbytes
             self.runtime.copy(address, addressof(noise), done := min(total, len(noise)))
             while done < total:
                 self.runtime.copy(address + done, address, step := min(done, total - done))
@@ -64,10 +67,12 @@ class BoundKernel:
     def vary_inputs(self, area: int) -> None:
         """Rotate every input and stamp its start, so that nothing cached by content serves a timed call."""
         self._variations += 1
-        noise, copy = _noise(self.case.dtype), self.runtime.copy
-        stamp = addressof(noise) + 4 * self._variations % (len(noise) // 4 * 4 - _STAMP_BYTES)
+        copy = self.runtime.copy
         for name, address in self._addresses.items():
-            source, size = area + self._slots[name].offset, self._slots[name].nbytes
+            if not (slot := self._slots[name]).tensor.varies:
+                continue
+            source, size, noise = area + slot.offset, slot.nbytes, _noise(slot.dtype)
+            stamp = addressof(noise) + 4 * self._variations % (len(noise) // 4 * 4 - _STAMP_BYTES)
             shift = self._variations * _ROTATION_BYTES % size
             copy(address, source + shift, size - shift)
             if shift:
@@ -91,10 +96,10 @@ class BoundKernel:
             yield from zip(("out", "lse"), result, strict=True)
         else:
             raise Malformed("the case asks for the log-sum-exp: return (out, lse)")
-        if self.case.needs_gradients:
-            if not isinstance(gradients, tuple | list) or len(gradients) != len(GRADIENTS):
-                raise Malformed("backward must return (dq, dk, dv)")
-            yield from zip(GRADIENTS, gradients, strict=True)
+        if names := [tensor.name for tensor in gradients_of(self.case)]:
+            if not isinstance(gradients, tuple | list) or len(gradients) != len(names):
+                raise Malformed(f"backward must return ({', '.join(names)})")
+            yield from zip(names, gradients, strict=True)
 
     def _validated(self, name: str, array: Any) -> Any:
         slot = self._slots[name]
@@ -107,7 +112,8 @@ class BoundKernel:
         if (shape := tuple(array.shape)) != slot.shape:
             swapped = len(shape) > 2 and (shape[0], shape[2], shape[1], *shape[3:]) == slot.shape
             cause = "heads and sequence swapped (check LAYOUT): " if swapped else ""
-            raise Malformed(f"{cause}{name} has shape {shape}, not {slot.shape} ({slot.layout})")
+            layout = f" ({slot.layout})" if slot.layout else ""
+            raise Malformed(f"{cause}{name} has shape {shape}, not {slot.shape}{layout}")
         if (dtype := str(array.dtype).rpartition(".")[2]) != slot.dtype:
             raise Malformed(f"{name} has dtype {dtype}, not {slot.dtype}")
         return dense

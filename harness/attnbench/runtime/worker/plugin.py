@@ -11,8 +11,10 @@ from typing import Any
 
 from attnbench.errors import Limit, Unsupported
 from attnbench.places import INSTALL_FOLDERS, is_builtin_backend
-from attnbench.problem.case import FEATURES, Case, features_needed
-from attnbench.problem.tensors import LAYOUTS, storage_layout
+from attnbench.problem.case import Case, features_needed
+from attnbench.problem.properties import OPT_IN
+from attnbench.problem.storage import LAYOUTS, input_layout
+from attnbench.problem.tensors import inputs_of, keywords_of
 from attnbench.runtime.authoring import device
 from attnbench.runtime.frameworks import FRAMEWORKS, Kernel
 
@@ -31,8 +33,8 @@ class Plugin:
         self.refusals = dict.fromkeys(_strings(module, "BUILD_REFUSALS"), Limit.BUILD)
         self.refusals |= dict.fromkeys(_strings(module, "REFUSALS"), Limit.LIBRARY)
         for name, features in (("FEATURES", self.features), ("LIBRARY_LACKS", self._library_lacks)):
-            if strange := set(features) - set(FEATURES):
-                raise PluginError(f"{name} has {', '.join(sorted(strange))}; choose from {', '.join(FEATURES)}")
+            if strange := set(features) - set(OPT_IN):
+                raise PluginError(f"{name} has {', '.join(sorted(strange))}; choose from {', '.join(OPT_IN)}")
         if not hasattr(module, "prepare") and not hasattr(module, "run"):
             raise PluginError("define run(q, k, v) or prepare(case)")
 
@@ -45,7 +47,14 @@ class Plugin:
         forward, backward = made if isinstance(made, tuple) else (made, getattr(self._module, "backward", None))
         if not callable(forward):
             raise PluginError(f"prepare must return a function of q, k and v, not {type(forward).__name__}")
-        return Kernel(forward, backward, transposed=storage_layout(case, self.layout) != self.layout)
+        inputs, swapped = inputs_of(case), input_layout(case, self.layout) != self.layout
+        return Kernel(
+            forward,
+            backward,
+            keywords=tuple(tensor.name for tensor in keywords_of(case)),
+            differentiated=tuple(tensor.name for tensor in inputs if tensor.gradient and case.needs_gradients),
+            transposed=tuple(tensor.name for tensor in inputs if tensor.follows_layout and swapped),
+        )
 
     def _prepared(self, case: Case, options: dict[str, Any]) -> Any:
         with contextlib.suppress(Unsupported):  # it is raised again if the plugin evaluates the mask

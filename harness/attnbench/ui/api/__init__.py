@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from attnbench.errors import InputError
-from attnbench.ui.api.arguments import Backends, ByBackend, CaseOptions
+from attnbench.ui.api.arguments import Backends, ByBackend
 
 if TYPE_CHECKING:
-    from typing import Unpack
-
     from pandas import DataFrame
 
 
@@ -39,12 +37,13 @@ def compare(
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
     overwrite: bool = False,
-    **case: Unpack[CaseOptions],
+    **case: Any,
 ) -> DataFrame:
     """Check and time backends, as `attnbench compare` does, and return its rows.
 
     A backend is a name, a glob, a plugin file or a function, and each runs in a process of its own. The rows are saved
-    too, at `.attrs["path"]`. Bad input raises ValueError.
+    too, at `.attrs["path"]`. Each property of a case is a keyword, and takes one value or several. Bad input raises
+    ValueError.
     """
     from attnbench.places import new_run_path
     from attnbench.plan.request import Request
@@ -88,7 +87,7 @@ def check(
     import_path: ByBackend | None = None,
     require: ByBackend | None = None,
     install: bool = False,
-    **case: Unpack[CaseOptions],
+    **case: Any,
 ) -> int:
     """Run the conformance suite, as `attnbench check` does, and return how many cases passed.
 

@@ -10,7 +10,8 @@ import pandas as pd
 from attnbench.errors import InputError, located, unknown
 from attnbench.grouping import grouped
 from attnbench.plan.environments.choice import Wishes
-from attnbench.problem.axes import AXES, Grid, parse_axis
+from attnbench.problem.grid import Grid, parse_axis
+from attnbench.problem.properties import PROPERTIES
 from attnbench.results.columns import COLUMNS, Row
 from attnbench.ui.api.arguments import Backends, ByBackend, Function
 from attnbench.ui.api.functions import plugin_file
@@ -38,8 +39,8 @@ def selectors(backends: Backends) -> list[str]:
 def grid(case: Mapping[str, Any]) -> Grid:
     found = {}
     for name, given in case.items():
-        if name not in AXES:
-            raise unknown("argument", name, AXES)
+        if name not in PROPERTIES:
+            raise unknown("argument", name, PROPERTIES)
         if given is not None:
             values = given.split(",") if isinstance(given, str) else listed(given)
             with located(name):

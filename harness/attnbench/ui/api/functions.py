@@ -127,7 +127,7 @@ def _holds_distributions(folder: Path) -> bool:
 
 
 def _framework(name: str, packages: set[str]) -> str:
-    found = list(packages & {"torch", "jax"} or packages & {"numpy"})
+    found = list(packages & set(FRAMEWORKS[:-1]) or packages & set(FRAMEWORKS))
     if len(found) != 1:
         raise InputError(f"which framework does {name} use? Pass attnbench.Function({name}, framework='torch').")
     return found[0]

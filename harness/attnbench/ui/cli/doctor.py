@@ -8,7 +8,7 @@ from attnbench.plan.backends import select_backends
 from attnbench.plan.environments.choice import Wishes, assign, provide
 from attnbench.plan.plan import Contender, Job
 from attnbench.plan.variants import Variant
-from attnbench.problem.axes import expand
+from attnbench.problem.grid import expand
 from attnbench.results.columns import Row, plain_text
 from attnbench.run.pool import Loaded
 from attnbench.run.untimed import untimed_run

@@ -6,30 +6,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from attnbench.problem.axes import flag
+from attnbench.problem.definitions import Property
+from attnbench.problem.grid import flag
+from attnbench.problem.properties import PROPERTIES
 from attnbench.ui.cli.completion import backend_names
 
-_AXIS_HELP = {
-    "batch": "Batch sizes. This and the next options take comma lists, and the cases are their product. [1]",
-    "heads": "Query heads. [8]",
-    "kv_heads": "Key/value heads. [as heads]",
-    "seq": "Query length; 4k is 4096. [1024]",
-    "kv_seq": "Key length. [as seq]",
-    "head_dim": "Dimension of q and k. [64]",
-    "value_dim": "Dimension of v. [as head-dim]",
-    "dtype": "float16, bfloat16, float32. [bfloat16 on a GPU, float32 on a CPU]",
-    "mask": "none, causal, window:W, ...; `attnbench list` shows all. [none]",
-    "phase": "fwd, bwd, fwdbwd. [fwd]",
-    "scale": "Factor on the scores. [head-dim ** -0.5]",
-    "softcap": "Cap on the scores, or none. [none]",
-    "alibi": "true, false. [false]",
-    "lse": "Return the log-sum-exp too: true, false. [false]",
-    "stop_gradient": "No gradient into the prefix's K and V from later queries: true, false. [false]",
-    "precision": "Matrix products in float32: strict, tf32. [strict]",
-    "memory_layout": "contiguous, bshd (a model's transposed views), bhsd. [contiguous]",
-    "logit_gain": "Standard deviation of the scores. [1]",
-}
-
+_PANEL = "Cases: each option takes a comma list, and 4k is 4096"
 _CHOICE = "Names, globs or files; NAME@LABEL is a copy for another environment. Default: all."
 Backends = Annotated[list[str] | None, Option(metavar="NAME|FILE.py", help=_CHOICE, autocompletion=backend_names)]
 Targets = Annotated[
@@ -49,12 +31,19 @@ Install = Annotated[bool, Option("--install", help="Download and cache environme
 
 
 def with_case_options(command: Callable[..., None]) -> Callable[..., None]:
-    return _with_axes(command, _AXIS_HELP)
+    return _with_axes(command, {name: _help(described) for name, described in PROPERTIES.items()})
 
 
 def with_case_filters(command: Callable[..., None]) -> Callable[..., None]:
     """For commands that choose among rows, where the options have no defaults to speak of."""
-    return _with_axes(command, {name: f"Only rows whose {name} is in this comma list." for name in _AXIS_HELP})
+    return _with_axes(command, {name: f"Only rows whose {name} is in this comma list." for name in PROPERTIES})
+
+
+def _help(described: Property) -> str:
+    values = ("true", "false") if described.type is bool else described.values
+    listed = f" Values: {', '.join(values)}." if values else ""
+    default = described.default_help or (described.follows and f"as {described.follows}") or described.default
+    return f"{described.help}{listed} Default: {default or str(default).lower()}.".replace("`", "")
 
 
 def _with_axes(command: Callable[..., None], helps: dict[str, str]) -> Callable[..., None]:
@@ -66,7 +55,9 @@ def _with_axes(command: Callable[..., None], helps: dict[str, str]) -> Callable[
             name,
             inspect.Parameter.KEYWORD_ONLY,
             default=None,
-            annotation=Annotated[list[str] | None, Option(flag(name), metavar="LIST", help=text)],
+            annotation=Annotated[
+                list[str] | None, Option(flag(name), metavar="LIST", help=text, rich_help_panel=_PANEL)
+            ],
         )
         for name, text in helps.items()
     ]

@@ -7,28 +7,29 @@ from typing import Annotated
 from typer import Argument, Option
 
 from attnbench.errors import InputError, unknown
-from attnbench.runtime.frameworks import FRAMEWORKS
+
+_FOLDER = Path(__file__).parents[2] / "templates"
+_TEMPLATES = {path.stem.removesuffix("_plugin"): path for path in sorted(_FOLDER.glob("*_plugin.py"))}
 
 
 def command(
     name: Annotated[str, Argument(help="The backend's name. The file is NAME.py.")],
-    framework: Annotated[str, Option(metavar="|".join(FRAMEWORKS), autocompletion=lambda: list(FRAMEWORKS))] = "torch",
+    framework: Annotated[str, Option(metavar="|".join(_TEMPLATES), autocompletion=lambda: list(_TEMPLATES))] = "torch",
 ) -> None:
     """Write a plugin that passes `attnbench check`, for you to put your kernel in."""
     from attnbench.plan.builtin import builtin_backends
 
-    if framework.lower() not in FRAMEWORKS:
-        raise unknown("framework", framework, FRAMEWORKS)
+    if framework.lower() not in _TEMPLATES:
+        raise unknown("framework", framework, _TEMPLATES)
     path = Path(name.removesuffix(".py") + ".py")
     if not re.fullmatch(r"[^\W_][\w.-]{0,99}\.py", path.name):
         raise InputError(f"{name!r} cannot name a backend. Start with a letter or digit; then - _ . may follow too.")
     if path.stem in builtin_backends():
         raise InputError(f"{path.stem} is a built-in backend. Choose another name.")
-    template = Path(__file__).parents[2] / "templates" / f"{framework.lower()}_plugin.py"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
-            file.write(template.read_bytes())
+            file.write(_TEMPLATES[framework.lower()].read_bytes())
     except FileExistsError as error:
         raise InputError(f"{error.filename} exists. Choose another name, or delete it.") from None
     except OSError as error:

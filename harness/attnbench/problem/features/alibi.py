@@ -1,0 +1,38 @@
+"""ALiBi: a penalty on each score, in proportion to the distance between query and key."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from attnbench.problem import parsers
+from attnbench.problem.definitions import Feature, Mistake, Property, Pullback, Tile, Topic, changed
+
+if TYPE_CHECKING:
+    from attnbench.problem.case import Case
+
+
+def slopes(heads: int) -> tuple[float, ...]:
+    """One for each query head, as in the ALiBi paper."""
+    whole = 2 ** int(math.log2(heads))
+    found = [2 ** (-8 * (n + 1) / whole) for n in range(whole)]
+    return (*found, *(2 ** (-8 * (n + 0.5) / whole) for n in range(heads - whole)))
+
+
+class Alibi(Feature):
+    properties = (
+        Property(
+            "alibi", bool, parsers.switch, False, "Whether the scores have ALiBi's bias.", opt_in=True, optional=False
+        ),
+    )
+    topics = (Topic("ALiBi", {"alibi": [True]}),)
+    widens_limit = False  # the penalty can be huge on rows that it leaves unharmed
+
+    def change_scores(self, tile: Tile, scores: Any) -> tuple[Any, Pullback]:
+        _, h, i, j = tile.indices
+        penalty = tile.vector(slopes(tile.case.heads))[h] * abs(tile.case.mask.position(i) - j)
+        return tile.round(scores - tile.round(penalty)), lambda gradient: gradient
+
+    def mistakes(self, case: Case) -> Iterator[Mistake]:
+        yield Mistake("ALiBi ignored", changed(case, alibi=False))

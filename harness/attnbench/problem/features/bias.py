@@ -1,0 +1,77 @@
+"""A bias that is added to the scores after the scale and any cap, and may be trained, as in T5."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from attnbench.problem import parsers
+from attnbench.problem.definitions import Feature, Mistake, Property, Pullback, Tensor, Tile, Topic, changed
+
+if TYPE_CHECKING:
+    from attnbench.problem.case import Case
+
+
+def _needs_a_bias(case: Case) -> str | None:
+    remedy = "Add --bias heads or --bias full, or pass --bias-gradient false."
+    return f"there is no bias to have a gradient. {remedy}" if case.bias_gradient and not case.bias else None
+
+
+class Bias(Feature):
+    properties = (
+        Property(
+            "bias",
+            str,
+            parsers.choice("none", "heads", "full", none=None),
+            None,
+            "A bias on the scores, if any: one for the whole batch (`heads`), or one for each element (`full`).",
+            values=("heads", "full"),
+            opt_in=True,
+        ),
+        Property(
+            "bias_gradient",
+            bool,
+            parsers.switch,
+            False,
+            "Whether the bias is trained. False in phase `fwd`.",
+            opt_in=True,
+            matters=lambda values: values["phase"] != "fwd",
+            objection=_needs_a_bias,
+        ),
+    )
+    topics = (
+        Topic("bias", {"bias": ["heads"]}),
+        Topic("bias", {"bias": ["full"]}, {"mask": ["causal"], "seq": [100], "kv_seq": [200], "kv_heads": [2]}),
+        Topic("bias gradient", {"bias": ["heads", "full"], "bias_gradient": [True], "phase": ["fwdbwd"]}),
+    )
+
+    def tensors(self, case: Case) -> tuple[Tensor, ...]:
+        axes = ("batch" if case.bias == "full" else None, "heads", "seq", "kv_seq")
+        factors = {"the scale is applied to it": case.scale}
+        if case.bias == "heads" and case.batch > 1:
+            factors["the batch is averaged, not summed"] = 1 / case.batch
+        gradient = Tensor("dbias", axes, follows_layout=False, usual_factors=factors) if case.bias_gradient else None
+        return (Tensor("bias", axes, follows_layout=False, gradient=gradient),)
+
+    def change_scores(self, tile: Tile, scores: Any) -> tuple[Any, Pullback]:
+        (bias,) = self.tensors(tile.case)
+
+        def pullback(gradient: Any) -> Any:
+            tile.add_gradient(bias, gradient)
+            return gradient
+
+        return tile.round(scores + tile.read(bias)), pullback
+
+    def mistakes(self, case: Case) -> Iterator[Mistake]:
+        def using(cause: str, change: Pullback) -> Mistake:
+            return Mistake(cause, case, lambda inputs: inputs | {"bias": change(inputs["bias"])})
+
+        yield Mistake("bias ignored", changed(case, bias=None, bias_gradient=False))
+        yield using("bias added before the scale", lambda bias: bias * case.scale)
+        yield using("bias added to base-2 scores without log2(e)", lambda bias: bias * math.log(2))
+        yield using("the first head's bias used for all", lambda bias: bias[:, [0] * case.heads])
+        if case.bias == "full":
+            yield using("the first batch element's bias used for all", lambda bias: bias[[0] * case.batch])
+        if case.seq == case.kv_seq:
+            yield using("bias transposed", lambda bias: bias.swapaxes(2, 3))

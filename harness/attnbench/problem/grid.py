@@ -1,0 +1,65 @@
+"""Lists of values for the properties, and the cases that they make."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from attnbench.errors import InputError, located, unknown
+from attnbench.problem.case import Case, build_case
+from attnbench.problem.properties import PROPERTIES
+from attnbench.problem.tensors import inputs_of, outputs_of
+
+MOST_CASES = 10_000
+MOST_ELEMENTS = 2**34
+
+Grid = dict[str, list[Any]]
+
+
+def parse_axis(name: str, values: Iterable[Any]) -> list[Any]:
+    if name not in PROPERTIES:
+        raise unknown("key", name, PROPERTIES)
+    parsed = list(dict.fromkeys(map(PROPERTIES[name].parse, values)))
+    if not parsed:
+        raise InputError("the list is empty. Give a value, or remove the key.")
+    return parsed
+
+
+def parse_options(options: dict[str, list[str] | None]) -> Grid:
+    """Comma lists from the command line. An option given twice adds to its list."""
+    grid = {}
+    for name, texts in options.items():
+        if texts:
+            with located(flag(name)):
+                grid[name] = parse_axis(name, ",".join(texts).split(","))
+    return grid
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def expand(grids: list[Grid], default_dtype: str) -> list[Case]:
+    """The distinct cases in each grid's product."""
+    if (count := sum(math.prod(map(len, grid.values())) for grid in grids)) > MOST_CASES:
+        raise InputError(f"that makes {count:,} cases, and the limit is {MOST_CASES:,}. Split it into several runs.")
+    cases: dict[str, Case] = {}
+    for grid in grids:
+        names = [name for name in PROPERTIES if name in grid]
+        for values in itertools.product(*(grid[name] for name in names)):
+            given = {name: value for name, value in zip(names, values, strict=True) if value is not None}
+            case = checked_case({"dtype": default_dtype} | given)
+            cases.setdefault(case.id, case)
+    return list(cases.values())
+
+
+def checked_case(values: dict[str, Any]) -> Case:
+    case = build_case(values)
+    for described in PROPERTIES.values():
+        if objection := described.objection(case):
+            raise InputError(objection)
+    for tensor in (*inputs_of(case), *outputs_of(case)):
+        if (elements := math.prod(tensor.shape(case))) > MOST_ELEMENTS:
+            size = f"{tensor.name} would hold {elements:,} elements"
+            raise InputError(f"{size}, and the limit is 2^34. Use a smaller shape.")
+    return case

@@ -1,0 +1,76 @@
+"""Values as people write them. A parser returns the usual spelling, or raises an InputError."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from attnbench.errors import InputError, unknown
+from attnbench.problem.dtypes import DTYPES
+from attnbench.problem.masks import KINDS
+
+
+def whole(most: int) -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        match = re.fullmatch(r"([0-9]{1,18}) ?(k?)", str(value).strip().lower())
+        number = int(match[1]) * (1024 if match[2] else 1) if match else 0
+        if not 1 <= number <= most:
+            raise InputError(f"{value!r} is not a whole number from 1 to {most}.")
+        return number
+
+    return parse
+
+
+def real(least: float, most: float, **words: Any) -> Callable[[Any], Any]:
+    def parse(value: Any) -> Any:
+        text = str(value).strip().lower()
+        if text in words:
+            return words[text]
+        try:
+            if least <= (number := float(text)) <= most:
+                return number
+        except ValueError:
+            pass
+        raise InputError(f"{value!r} is not a number from {least:g} to {most:g}{''.join(f', or {w}' for w in words)}.")
+
+    return parse
+
+
+def choice(*names: str, **aliases: Any) -> Callable[[Any], Any]:
+    def parse(value: Any) -> Any:
+        text = str(value).strip().lower()
+        if text not in names and text not in aliases:
+            raise unknown("value", value, names)
+        return aliases.get(text, text)
+
+    return parse
+
+
+def mask_spelling(text: str) -> str:
+    """In lower case, without spaces, and with 4k written out. A custom mask's file and function stay as they are."""
+    kind, *arguments = (part.strip() for part in text.split(":"))
+    if kind.lower() == "custom":
+        return ":".join(["custom", *arguments])
+    return re.sub(r"\b([0-9]{1,9})k\b", lambda match: str(int(match[1]) * 1024), ":".join([kind, *arguments]).lower())
+
+
+def mask(value: Any) -> str:
+    text = str(value).strip()
+    if (kind := text.partition(":")[0].strip()).lower() not in KINDS:
+        raise unknown("mask", kind, KINDS)
+    if "," in text:
+        raise InputError(f"{text!r}: a mask has no commas. Write several masks as a list.")
+    return mask_spelling(text)
+
+
+def dtype(value: Any) -> str:
+    short = {"bf16": "bfloat16", "fp16": "float16", "f16": "float16", "half": "float16"}
+    parse = choice(*DTYPES, **short, fp32="float32", f32="float32")
+    return parse(re.sub(r"(?i)^\s*(torch|jnp|np)\.", "", str(value)))
+
+
+def phase(value: Any) -> str:
+    text = str(value).strip().lower().replace("forward", "fwd").replace("backward", "bwd")
+    return choice("fwd", "bwd", "fwdbwd")("fwdbwd" if re.fullmatch("fwd[ +_/-]*bwd", text) else text)
+
+
+switch = choice("true", "false", true=True, false=False, yes=True, no=False, on=True, off=False)

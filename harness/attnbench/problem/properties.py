@@ -1,0 +1,132 @@
+"""The properties of a case, in the order of their columns. A feature brings its own."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from attnbench.problem import features, parsers
+from attnbench.problem.definitions import Property, Values
+
+if TYPE_CHECKING:
+    from attnbench.problem.case import Case
+
+LONGEST_SEQUENCE = 2**24
+
+# Every result file has the columns of these. A new property is a plain `Property`.
+_original = functools.partial(Property, optional=False)
+_basic = functools.partial(Property, optional=False, always_in_id=True)
+
+
+def default_scale(head_dim: int) -> float:
+    return head_dim**-0.5
+
+
+def _needs_whole_groups(case: Case) -> str | None:
+    if case.heads % case.kv_heads == 0:
+        return None
+    return f"heads ({case.heads}) must be a multiple of kv_heads ({case.kv_heads})."
+
+
+def _needs_a_prefix(case: Case) -> str | None:
+    if not case.stop_gradient or (case.seq == case.kv_seq and 0 < case.mask._closed_prefix() < case.seq):
+        return None
+    return (
+        f"a stop-gradient cuts at the end of a prefix, and mask {case.mask} has none within seq {case.seq}. "
+        "Use prefix-lm or prefix-action with seq = kv_seq, or pass --stop-gradient false."
+    )
+
+
+_LISTED = (
+    _basic("batch", int, parsers.whole(2**20), 1, "Batch size."),
+    _basic("heads", int, parsers.whole(2**14), 8, "Query heads."),
+    _basic(
+        "kv_heads", int, parsers.whole(2**14), None, "Key/value heads.", follows="heads", objection=_needs_whole_groups
+    ),
+    _basic("seq", int, parsers.whole(LONGEST_SEQUENCE), 1024, "Query length."),
+    _basic("kv_seq", int, parsers.whole(LONGEST_SEQUENCE), None, "Key length.", follows="seq"),
+    _basic("head_dim", int, parsers.whole(2**13), 64, "Dimension of q and k."),
+    _original(
+        "value_dim",
+        int,
+        parsers.whole(2**13),
+        None,
+        "Dimension of v and of the result.",
+        follows="head_dim",
+        opt_in=True,
+    ),
+    _basic(
+        "dtype",
+        str,
+        parsers.dtype,
+        None,
+        "The number format of q, k and v: `float16`, `bfloat16` or `float32`.",
+        label="{}",
+        default_help="bfloat16 on a GPU, float32 on a CPU",
+    ),
+    _basic("mask", str, parsers.mask, "none", "Such as `causal` or `window:1024`; `attnbench list` shows all."),
+    _basic(
+        "phase",
+        str,
+        parsers.phase,
+        "fwd",
+        "Inference, the pullback alone, or a training step.",
+        label="{}",
+        values=("fwd", "bwd", "fwdbwd"),
+    ),
+    _original(
+        "scale",
+        float,
+        parsers.real(1e-3, 100, default=None),
+        lambda values: default_scale(values["head_dim"]),
+        "The factor on the scores.",
+        default_help="head_dim ** -0.5",
+        opt_in=True,
+    ),
+    *(described for feature in features.ALL for described in feature.properties),
+    _original("lse", bool, parsers.switch, False, "Whether the log-sum-exp is a second output.", opt_in=True),
+    _original(
+        "stop_gradient",
+        bool,
+        parsers.switch,
+        False,
+        "Whether later queries pass no gradient to the prefix's K and V.",
+        opt_in=True,
+        objection=_needs_a_prefix,
+    ),
+    _original(
+        "precision",
+        str,
+        parsers.choice("strict", "tf32"),
+        "strict",
+        "Of matrix products in float32. Other dtypes have none.",
+        label="{}",
+        values=("strict", "tf32"),
+        matters=lambda values: values["dtype"] == "float32",
+    ),
+    _original(
+        "memory_layout",
+        str,
+        parsers.choice("contiguous", "bshd", "bhsd", "transposed", transposed="bshd"),
+        "contiguous",
+        "How the inputs lie in memory. `bshd` is a model's transposed views.",
+        label="{} in memory",
+        values=("contiguous", "bshd", "bhsd"),
+    ),
+    _original("logit_gain", float, parsers.real(0.01, 100), 1.0, "The standard deviation of the scores."),
+)
+PROPERTIES = {described.name: described for described in _LISTED}
+OPT_IN = tuple(name for name, described in PROPERTIES.items() if described.opt_in)  # what FEATURES may name
+DEFAULTS = {  # of the optional properties, where it is a plain value
+    name: described.default
+    for name, described in PROPERTIES.items()
+    if not (described.always_in_id or described.follows or callable(described.default))
+}
+
+
+def with_defaults(given: Values) -> dict[str, Any]:
+    """A value for every property. Only the dtype must be given, since its default is the device's."""
+    values: dict[str, Any] = {}
+    for name, described in PROPERTIES.items():
+        values[name] = given[name] if name in given and described.matters(values) else described.default_given(values)
+    return values
