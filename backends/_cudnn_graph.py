@@ -18,6 +18,8 @@ cudnn: Any = _frontend  # mypy takes the plugin of that name for it
 TOP_LEFT, BOTTOM_RIGHT = cudnn.diagonal_alignment.TOP_LEFT, cudnn.diagonal_alignment.BOTTOM_RIGHT
 _handle = functools.cache(cudnn.create_handle)
 
+Tensors = dict[str, Any]
+
 
 class Graphs:
     """The forward and backward graphs of a case. Each is built at its first call, when the strides are known."""
@@ -30,36 +32,44 @@ class Graphs:
         has_gaps = "seq_len_kv" in options and (not ragged or case.seq != case.kv_seq)
         self._gradient_like = torch.zeros_like if has_gaps else torch.empty_like
 
-    def forward(self, q: Any, k: Any, v: Any) -> tuple[Any, Any]:
+    def forward(self, q: Any, k: Any, v: Any, bias: Any, sinks: Any) -> tuple[Any, Any]:
         case, stats = self._case, None
         outputs = {"o": q.new_empty(*q.shape[:3], case.value_dim)}
         if case.lse or case.needs_gradients:  # in BHS, unless the batch is ragged
             stats = q.new_empty(case.batch, case.heads, case.seq, 1, dtype=torch.float32).transpose(1, 2)
             outputs["stats"] = stats = stats.new_empty(stats.shape) if self._ragged else stats
-        self._execute("sdpa", {"q": q, "k": k, "v": v}, outputs, generate_stats=stats is not None)
+        others = {"bias": bias, "sink_token": sinks}
+        self._execute("sdpa", {"q": q, "k": k, "v": v}, outputs, others, generate_stats=stats is not None)
         return outputs["o"], stats
 
-    def backward(self, q: Any, k: Any, v: Any, out: Any, stats: Any, dout: Any) -> tuple[Any, ...]:
+    def backward(
+        self, q: Any, k: Any, v: Any, bias: Any, sinks: Any, out: Any, stats: Any, dout: Any
+    ) -> tuple[Any, ...]:
         inputs = {"q": q, "k": k, "v": v, "o": out, "stats": stats, "dO": dout}
         order = torch.contiguous_format if self._ragged else torch.preserve_format
         outputs = {name: self._gradient_like(inputs[name], memory_format=order) for name in "qkv"}
         totals = {"max_total_seq_len_q": q.shape[:2].numel(), "max_total_seq_len_kv": k.shape[:2].numel()}
-        self._execute("sdpa_backward", inputs, outputs, **(totals if self._ragged else {}))
-        return tuple(outputs.values())
+        dbias = bias.new_zeros(bias.shape) if self._case.bias_gradient else None
+        dsinks = None if sinks is None else torch.zeros_like(sinks)
+        others = {"bias": bias, "sink_token": sinks, "dBias": dbias, "dSink_token": dsinks}
+        self._execute("sdpa_backward", inputs, outputs, others, **(totals if self._ragged else {}))
+        return *outputs.values(), dbias, dsinks
 
-    def _execute(self, operation: str, inputs: dict[str, Any], outputs: dict[str, Any], **more: Any) -> None:
+    def _execute(self, operation: str, inputs: Tensors, outputs: Tensors, others: Tensors, **more: Any) -> None:
+        """`inputs` and `outputs` have a sequence axis. `others` are described as they are, unless None."""
+        tables = self._tables | {name: x.detach() for name, x in others.items() if x is not None}
         if self._ragged:
             inputs = {name: x.contiguous() for name, x in inputs.items()}
         if operation not in self._built:
-            self._built[operation] = self._build(operation, inputs, outputs, more)
+            self._built[operation] = self._build(operation, inputs, outputs, tables, more)
         graph, nodes, bound_offsets, scratch_bytes = self._built[operation]
         views = (x.flatten(0, 1) if self._ragged else x.transpose(1, 2) for x in (*inputs.values(), *outputs.values()))
         scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device="cuda")
         cudnn.set_stream(handle=_handle(), stream=torch.cuda.current_stream().cuda_stream)
-        bound = dict(zip(nodes, (*self._tables.values(), *views), strict=True))
+        bound = dict(zip(nodes, (*tables.values(), *views), strict=True))
         graph.execute(bound | bound_offsets, scratch, handle=_handle())
 
-    def _build(self, operation: str, inputs: dict[str, Any], outputs: dict[str, Any], more: dict[str, Any]) -> Any:
+    def _build(self, operation: str, inputs: Tensors, outputs: Tensors, tables: Tensors, more: dict[str, Any]) -> Any:
         single = cudnn.data_type.FLOAT
         graph = cudnn.pygraph(
             io_data_type=inputs["q"].dtype, intermediate_data_type=single, compute_data_type=single, handle=_handle()
@@ -79,7 +89,7 @@ class Graphs:
                 node.set_ragged_offset(table)
             return node.set_dim(size).set_stride(stride).set_data_type(x.dtype)
 
-        nodes = {name: graph.tensor_like(x) for name, x in self._tables.items()}
+        nodes = {name: graph.tensor_like(x) for name, x in tables.items()}
         nodes |= {name: describe(graph.tensor_like(x.detach()), name, x) for name, x in inputs.items()}
         results = getattr(graph, operation)(**nodes, **self._options, **more)
         written = [describe(node.set_output(True), *pair) for node, pair in zip(results, outputs.items(), strict=False)]
@@ -92,10 +102,10 @@ class Graphs:
 
 class Attention(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, graphs: Graphs, q: Any, k: Any, v: Any) -> tuple[Any, Any]:
-        out, stats = graphs.forward(q, k, v)
+    def forward(ctx: Any, graphs: Graphs, *inputs: Any) -> tuple[Any, Any]:
+        out, stats = graphs.forward(*inputs)
         ctx.graphs = graphs
-        ctx.save_for_backward(q, k, v, out, stats)
+        ctx.save_for_backward(*inputs, out, stats)
         ctx.set_materialize_grads(False)
         return out, stats
 

@@ -1,4 +1,7 @@
-"""Masks and ALiBi as the functions that flash-attn-4 compiles into its kernel. Their indices are vectors of one."""
+"""Masks, ALiBi and a bias as the functions that flash-attn-4 compiles into its kernel.
+
+Their indices are vectors of one. `aux_tensors` holds whichever the case has of the bias, the slopes and a mask's table.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,22 +17,26 @@ from _torch_masks import block_mask
 
 
 def score_arguments(case: attnbench.Case) -> dict[str, Any]:
-    if not case.alibi:
+    if not (case.alibi or case.bias):
         return {"softcap": case.softcap or 0.0}
     offset = case.mask.position(0)
     cap = create_softcap_scoremod(case.softcap) if case.softcap else lambda score, *_: score
     cap_gradient = create_softcap_scoremod_bwd(case.softcap) if case.softcap else lambda gradient, *_: gradient
 
     def score_mod(score: Any, b: Any, h: Any, q_idx: Any, kv_idx: Any, seqlen_info: Any, aux_tensors: Any) -> Any:
-        distance = (q_idx + offset - kv_idx).to(cutlass.Float32)
-        bias = cute.where(distance < 0, -distance, distance) * aux_tensors[0][h[0]]
-        return cap(score, b, h, q_idx, kv_idx, seqlen_info, aux_tensors) - bias
+        score = cap(score, b, h, q_idx, kv_idx, seqlen_info, aux_tensors)
+        if case.alibi:
+            distance = (q_idx + offset - kv_idx).to(cutlass.Float32)
+            score -= cute.where(distance < 0, -distance, distance) * aux_tensors[1 if case.bias else 0][h[0]]
+        if case.bias:
+            score += aux_tensors[0][b[0] if case.bias == "full" else 0, h[0], q_idx[0], kv_idx[0]].to(cutlass.Float32)
+        return score
 
     def score_mod_bwd(gradient: Any, score: Any, b: Any, h: Any, **where: Any) -> Any:
         return cap_gradient(gradient, score, b, h, *where.values())
 
-    slopes = torch.tensor(case.alibi_slopes, device="cuda")
-    return {"score_mod": _named(score_mod, case), "score_mod_bwd": _named(score_mod_bwd, case), "aux_tensors": [slopes]}
+    slopes = [torch.tensor(case.alibi_slopes, device="cuda")] if case.alibi else None
+    return {"score_mod": _named(score_mod, case), "score_mod_bwd": _named(score_mod_bwd, case), "aux_tensors": slopes}
 
 
 def mask_arguments(case: attnbench.Case, aux_tensors: list[Any]) -> dict[str, Any]:

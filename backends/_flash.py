@@ -37,8 +37,8 @@ def lengths(cut: Segments) -> dict[str, Any]:
 def outputs(case: attnbench.Case, call: Kernel) -> Kernel:
     """Of all that the call returns, the result, and the log-sum-exp if the case has it."""
 
-    def run(q: Any, k: Any, v: Any) -> Any:
-        result = call(q, k, v)
+    def run(q: Any, k: Any, v: Any, **keywords: Any) -> Any:
+        result = call(q, k, v, **keywords)
         return result[:2] if case.lse else result[0] if isinstance(result, tuple) else result
 
     return run
@@ -48,8 +48,8 @@ def packed(case: attnbench.Case, varlen: Kernel) -> Kernel:
     """With the batch's tokens end to end, which is a view of contiguous inputs."""
     call, shape = outputs(case, varlen), (case.batch, case.seq)
 
-    def run(q: Any, k: Any, v: Any) -> Any:
-        result = call(q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1))
+    def run(q: Any, k: Any, v: Any, **keywords: Any) -> Any:
+        result = call(q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1), **keywords)
         if case.lse:
             return result[0].unflatten(0, shape), result[1].unflatten(1, shape).transpose(0, 1)
         return result.unflatten(0, shape)

@@ -11,19 +11,22 @@ from _masks import band, key_counts
 
 
 def attention(case: attnbench.Case, implementation: str) -> Callable[..., Any]:
-    def run(q: Any, k: Any, v: Any) -> Any:
+    def run(q: Any, k: Any, v: Any, bias: Any = None) -> Any:
         options = {"scale": case.scale, "implementation": implementation, **mask_arguments(case)}
         if not case.lse:
-            return jax.nn.dot_product_attention(q, k, v, bias(case), **options)
-        out, lse = jax.nn.dot_product_attention(q, k, v, bias(case), return_residual=True, **options)
+            return jax.nn.dot_product_attention(q, k, v, total_bias(case, bias), **options)
+        out, lse = jax.nn.dot_product_attention(q, k, v, total_bias(case, bias), return_residual=True, **options)
         return out, lse.swapaxes(1, 2)
 
     return run
 
 
-def bias(case: attnbench.Case) -> Any:
+def total_bias(case: attnbench.Case, bias: Any) -> Any:
     """Call this and the next while tracing: as a captured constant, XLA would spend minutes folding a large array."""
-    return attnbench.alibi_bias(case).astype(case.dtype) if case.alibi else None
+    if not case.alibi:
+        return bias
+    alibi = attnbench.alibi_bias(case).astype(case.dtype)
+    return alibi if bias is None else alibi + bias
 
 
 def mask_arguments(case: attnbench.Case) -> dict[str, Any]:

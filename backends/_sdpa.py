@@ -11,7 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import attnbench
 from _sdpa_lse import with_lse
-from _torch_masks import additive_mask, marking_empty_rows
+from _torch_masks import additive, marking_empty_rows
 
 KERNELS = {
     "flash": SDPBackend.FLASH_ATTENTION,
@@ -26,35 +26,40 @@ def sdpa(case: attnbench.Case, kernel: str | None, repeat_kv: bool | None) -> Ca
     if kernel:  # pinned until the next case, since entering the context on every call would be timed
         _pin.close()
         _pin.enter_context(sdpa_kernel(KERNELS[kernel]))
-    mask, is_causal, chosen, grouped = _plan(case, kernel, repeat_kv)
+    mask_for, is_causal, chosen, grouped = _plan(case, kernel, repeat_kv)
     repeats, scale = 1 if grouped else case.group, case.scale
     attnbench.note(detail="K/V repeated" if repeats > 1 else None)
+    operator = with_lse(case, chosen, is_causal) if case.lse else None
 
-    def call(q: Any, k: Any, v: Any) -> Any:
+    def run(q: Any, k: Any, v: Any, bias: Any = None) -> Any:
+        if repeats > 1:
+            k, v = k.repeat_interleave(repeats, 1), v.repeat_interleave(repeats, 1)
+        mask = mask_for(bias)
+        if operator:
+            return operator(q, k, v, mask)
         return scaled_dot_product_attention(q, k, v, mask, is_causal=is_causal, scale=scale, enable_gqa=grouped)
 
-    run = marking_empty_rows(case, with_lse(case, chosen, mask, is_causal)) if case.lse else call
-    if repeats == 1:
-        return run
-    return lambda q, k, v: run(q, k.repeat_interleave(repeats, 1), v.repeat_interleave(repeats, 1))
+    return marking_empty_rows(case, run)
 
 
 def _plan(case: attnbench.Case, kernel: str | None, repeat_kv: bool | None) -> tuple[Any, bool, str, bool]:
-    """The mask, `is_causal`, the kernel that PyTorch picks for them, and `enable_gqa`."""
-    flag = not case.alibi and (case.mask.same_as("none") or case.mask.same_as("causal-top-left"))
-    is_causal = flag and not case.mask.same_as("none")  # it is top-left
-    if not (flag or case.alibi) and case.mask.same_as("causal") and case.seq < case.kv_seq:
+    """The function from a bias to the mask, `is_causal`, the kernel that PyTorch picks for them, and `enable_gqa`."""
+    plain = not (case.alibi or case.bias)  # it takes a flag or a tensor, never both
+    unmasked = case.mask.same_as("none") and not case.alibi
+    is_causal = plain and not unmasked and case.mask.same_as("causal-top-left")
+    if plain and not (unmasked or is_causal) and case.mask.same_as("causal") and case.seq < case.kv_seq:
         # Unless one of these two CUDA kernels takes it, `causal_lower_right` turns into a dense mask on every call.
         takers = [name for name in ("flash", "efficient") if kernel in (name, None) and attnbench.device() == "cuda"]
         with contextlib.suppress(attnbench.Unsupported), sdpa_kernel([KERNELS[name] for name in takers]):
             from torch.nn.attention.bias import causal_lower_right
 
-            choice = _best_choice(case, None, False, repeat_kv)
+            choice, flag = _best_choice(case, None, False, repeat_kv), causal_lower_right(case.seq, case.kv_seq)
             attnbench.note(mask_path="native")
-            return causal_lower_right(case.seq, case.kv_seq), False, *choice
-    attnbench.note(mask_path="native" if flag else None)
-    mask = None if flag else additive_mask(case)
-    return mask, is_causal, *_best_choice(case, mask, is_causal, repeat_kv)
+            return lambda _: flag, False, *choice
+    attnbench.note(mask_path="native" if unmasked or is_causal else None)
+    mask_for = additive(case, masked=not (unmasked or is_causal))
+    mask = _stand_in(case, (case.heads, case.seq, case.kv_seq), case.bias_gradient) if case.bias else mask_for(None)
+    return mask_for, is_causal, *_best_choice(case, mask, is_causal, repeat_kv)
 
 
 def _best_choice(case: attnbench.Case, mask: Any, is_causal: bool, repeat_kv: bool | None) -> tuple[str, bool]:
@@ -71,8 +76,7 @@ def _choice(case: attnbench.Case, mask: Any, is_causal: bool, grouped: bool) -> 
     """The kernel that PyTorch picks, or why there is none. Its error says only that; its reasons come as warnings."""
     keys = case.kv_heads if grouped else case.heads, case.kv_seq
     sizes = (case.heads, case.seq, case.head_dim), (*keys, case.head_dim), (*keys, case.value_dim)
-    like = {"dtype": getattr(torch, case.dtype), "device": attnbench.device(), "requires_grad": case.needs_gradients}
-    stand_ins = [torch.empty(size[-1], **like).expand(case.batch, *size) for size in sizes]
+    stand_ins = [_stand_in(case, size, case.needs_gradients) for size in sizes]
     with warnings.catch_warnings(record=True) as caught, contextlib.suppress(RuntimeError):
         warnings.simplefilter("always")
         number = torch._fused_sdp_choice(*stand_ins, mask, 0.0, is_causal, enable_gqa=grouped)
@@ -80,3 +84,8 @@ def _choice(case: attnbench.Case, mask: Any, is_causal: bool, grouped: bool) -> 
     texts = [str(warning.message).partition(" (Triggered internally")[0] for warning in caught]
     reason = " ".join(text for text in texts if "not used because" not in text and "disabled" not in text)
     return None, "it takes no grouped heads; leave out repeat_kv" if "num_heads" in reason else reason or "no kernel"
+
+
+def _stand_in(case: attnbench.Case, size: tuple[int, int, int], requires_grad: bool) -> Any:
+    like = {"dtype": getattr(torch, case.dtype), "device": attnbench.device(), "requires_grad": requires_grad}
+    return torch.empty(size[-1], **like).expand(case.batch, *size)

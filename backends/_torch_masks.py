@@ -15,14 +15,25 @@ def int32(values: list[int]) -> Any:
     return torch.tensor(values, dtype=torch.int32, device=attnbench.device())
 
 
-def additive_mask(case: attnbench.Case) -> Any:
-    """The mask and ALiBi as a bias that kernels read as it is. A boolean one would be converted on every call."""
-    seen, dtype = attnbench.dense_mask(case), getattr(torch, case.dtype)
-    if case.mask.kind == "padding":
-        seen = seen[:, :, :1]  # the same for all queries
-    bias = attnbench.alibi_bias(case).to(dtype) if case.alibi else seen.new_zeros((), dtype=dtype)
-    aligned = torch.nn.functional.pad(torch.where(seen, bias, -torch.inf), (0, -case.kv_seq % 8))  # rows of 16 bytes
-    return aligned[..., : case.kv_seq]
+def additive(case: attnbench.Case, masked: bool) -> Callable[[Any], Any]:
+    """From a call's bias, or None, to all that is added to the scores. `masked`: no flag serves the mask or ALiBi.
+
+    That part is made once. A boolean mask would be converted on every call.
+    """
+    fixed = None
+    if masked:
+        seen, dtype = attnbench.dense_mask(case), getattr(torch, case.dtype)
+        if case.mask.kind == "padding":
+            seen = seen[:, :, :1]  # the same for all queries
+        alibi = attnbench.alibi_bias(case).to(dtype) if case.alibi else seen.new_zeros((), dtype=dtype)
+        fixed = _aligned(torch.where(seen, alibi, -torch.inf))
+    return lambda bias: fixed if bias is None else _aligned(bias if fixed is None else bias + fixed)
+
+
+def _aligned(x: Any) -> Any:
+    """Kernels read rows that start at multiples of 16 bytes."""
+    keys = x.shape[-1]
+    return x if keys % 8 == 0 and x.is_contiguous() else torch.nn.functional.pad(x, (0, -keys % 8))[..., :keys]
 
 
 def block_mask(case: attnbench.Case, block_q: int, block_kv: int) -> Any:
@@ -48,13 +59,13 @@ def _mask_mod(case: attnbench.Case) -> Callable[..., Any]:
 
 
 def marking_empty_rows(case: attnbench.Case, run: Callable[..., Any]) -> Callable[..., Any]:
-    """The log-sum-exp of a row that sees no key is -inf. Kernels put 0 or +inf there."""
+    """The log-sum-exp of a row that sees no key is -inf, or its sink. Kernels put 0 or +inf there."""
     if not case.lse or not (empty := _empty_rows(case)).any():
         return run
 
-    def run_and_mark(q: Any, k: Any, v: Any) -> tuple[Any, Any]:
-        out, lse = run(q, k, v)
-        return out, lse.masked_fill(empty, -torch.inf)
+    def run_and_mark(q: Any, k: Any, v: Any, **keywords: Any) -> tuple[Any, Any]:
+        out, lse = run(q, k, v, **keywords)
+        return out, torch.where(empty, keywords["sinks"][:, None] if case.sinks else -torch.inf, lse)
 
     return run_and_mark
 

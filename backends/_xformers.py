@@ -11,7 +11,7 @@ import torch
 
 import attnbench
 from _masks import NO_SUCH_MASK, band, key_ranges, segments
-from _torch_masks import additive_mask, marking_empty_rows
+from _torch_masks import additive, marking_empty_rows
 
 # The wheel is linked against CUDA 12, and finds that runtime only if it is on the library path or already loaded.
 for folder in sys.path:
@@ -30,24 +30,26 @@ def attention(case: attnbench.Case, family: str | None) -> Callable[..., Any]:
     """Pinned to the forward and backward ops of `fmha.flash` or `fmha.cutlass`, unless there is no `family`."""
     ops = (getattr(fmha, family).FwOp, getattr(fmha, family).BwOp) if family else (None, None)
     attnbench.note(detail=ops[0] and ops[0].NAME)
-    bias, scale, group = _bias(case, [family] if family else ["flash", "cutlass"]), case.scale, case.group
-    is_packed, shape = isinstance(bias, kinds.VARLEN_BIASES), (case.batch, case.seq)
-    is_flag = not isinstance(bias, torch.Tensor | kinds.LowerTriangularMaskWithTensorBias)
-    repeats = group > 1 and (case.needs_gradients or not is_flag)  # the backward ops take no broadcast heads
+    flags = _usable_flags(case, [family] if family else ["flash", "cutlass"])
+    mask_for = (lambda _: flags[0]) if flags else _dense(case)
+    is_packed = bool(flags) and isinstance(flags[0], kinds.VARLEN_BIASES)
+    scale, group, shape = case.scale, case.group, (case.batch, case.seq)
+    repeats = group > 1 and (case.needs_gradients or not flags)  # the backward ops take no broadcast heads
     attnbench.note(detail="K/V repeated" if repeats else None)
 
-    def run(q: Any, k: Any, v: Any) -> Any:
+    def run(q: Any, k: Any, v: Any, bias: Any = None) -> Any:
+        mask = mask_for(bias)
         if is_packed:
             q, k, v = (x.flatten(0, 1)[None] for x in (q, k, v))
         if group > 1:
             k, v = (x.unsqueeze(3).expand(-1, -1, -1, group, -1) for x in (k, v))
             q, k, v = (q, k.flatten(2, 3), v.flatten(2, 3)) if repeats else (q.unflatten(2, (-1, group)), k, v)
         if not case.lse:
-            return fmha.memory_efficient_attention(q, k, v, bias, scale=scale, op=ops).reshape(*shape, case.heads, -1)
-        out, lse = fmha._fMHA.apply(*ops, q, k, v, bias, 0.0, scale)  # the public call for it records no gradient
+            return fmha.memory_efficient_attention(q, k, v, mask, scale=scale, op=ops).reshape(*shape, case.heads, -1)
+        out, lse = fmha._fMHA.apply(*ops, q, k, v, mask, 0.0, scale)  # the public call for it records no gradient
         lse = lse.flatten(1, -2)
         if is_packed and len(lse) > 1:  # the cutlass op pads each segment's rows
-            spans = bias.q_seqinfo.intervals()
+            spans = mask.q_seqinfo.intervals()
             lse = torch.cat([lse[n, :, : end - start] for n, (start, end) in enumerate(spans)], 1)[None]
         lse = lse[..., : q.shape[1]]
         return out.reshape(*shape, case.heads, -1), lse[0].unflatten(1, shape).transpose(0, 1) if is_packed else lse
@@ -55,7 +57,7 @@ def attention(case: attnbench.Case, family: str | None) -> Callable[..., Any]:
     return marking_empty_rows(case, run)
 
 
-def _bias(case: attnbench.Case, families: list[str]) -> Any:
+def _usable_flags(case: attnbench.Case, families: list[str]) -> list[Any]:
     def takes(family: str, flag: Any) -> bool:
         if family == "cutlass" and isinstance(flag, kinds.BlockDiagonalMask) and not flag.k_seqinfo.min_seqlen:
             return False  # it writes no gradient for a segment without keys
@@ -65,18 +67,22 @@ def _bias(case: attnbench.Case, families: list[str]) -> Any:
         ops = getattr(fmha, family)
         return ops.FwOp.supports(inputs) and (not case.needs_gradients or ops.BwOp.supports(inputs))
 
-    flags = [] if case.alibi else list(_flags(case))
+    flags = [] if case.alibi or case.bias else list(_flags(case))
     # With no dense mask to fall back on, the op gets a flag all the same, and says what it cannot do.
     taken = [flag for flag in flags if any(takes(family, flag) for family in families)]
-    if usable := taken if "cutlass" in families else taken or flags:
-        attnbench.note(mask_path="native")
-        return usable[0]
-    if "cutlass" not in families:
+    usable = taken if "cutlass" in families else taken or flags
+    if not usable and "cutlass" not in families:
         raise attnbench.Unsupported(NO_SUCH_MASK)
-    dense = additive_mask(case).expand(case.batch, case.heads, case.seq, -1)
-    if case.mask.same_as("causal-top-left") and not case.needs_gradients:  # ALiBi, with the hidden tiles skipped
-        return kinds.LowerTriangularMaskWithTensorBias(dense)
-    return dense
+    attnbench.note(mask_path="native" if usable else None)
+    return usable
+
+
+def _dense(case: attnbench.Case) -> Callable[[Any], Any]:
+    # Only the forward op takes a tensor beside the causal flag, and so skips the hidden tiles.
+    causal = case.mask.same_as("causal-top-left") and not (case.needs_gradients or case.mask.same_as("none"))
+    total = additive(case, masked=case.alibi or not (causal or case.mask.same_as("none")))
+    wrap = kinds.LowerTriangularMaskWithTensorBias if causal else lambda x: x
+    return lambda bias: wrap(total(bias).expand(case.batch, case.heads, case.seq, -1))
 
 
 def _flags(case: attnbench.Case) -> Iterator[Any]:

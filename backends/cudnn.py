@@ -1,4 +1,4 @@
-"""cuDNN through its own front end, which has windows, ragged batches and ALiBi, unlike SDPA."""
+"""cuDNN through its own front end, which has windows, ragged batches and sinks, unlike SDPA."""
 
 # /// script
 # dependencies = ["torch", "nvidia-cudnn-frontend>=1.35"]
@@ -11,12 +11,12 @@ from typing import Any
 import attnbench
 from _cudnn_graph import BOTTOM_RIGHT, TOP_LEFT, Attention, Graphs
 from _masks import Segments, band, key_counts, segments
-from _torch_masks import additive_mask, int32, marking_empty_rows
+from _torch_masks import additive, int32, marking_empty_rows
 
 FRAMEWORK = "torch"
 LAYOUT = "BSHD"
 DEVICES = ("cuda",)
-FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient")
+FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "sinks")
 INSTALL = "pip install nvidia-cudnn-frontend"
 
 
@@ -24,24 +24,25 @@ INSTALL = "pip install nvidia-cudnn-frontend"
 def prepare(case: attnbench.Case) -> Callable[..., Any]:
     if case.dtype == "float32":
         raise attnbench.Unsupported("library limit: it takes no float32")
-    options, ragged = _mask(case)
-    if "bias" not in options:
-        attnbench.note(mask_path="native", detail="ragged" if ragged else None)
-    graphs = Graphs(case, options | {"attn_scale": case.scale}, ragged)
+    flags = _flags(case)
+    options, ragged = flags or ({}, None)
+    attnbench.note(mask_path=flags and "native", detail="ragged" if ragged else None)
+    graphs, total = Graphs(case, options | {"attn_scale": case.scale}, ragged), additive(case, masked=not flags)
 
-    def run(q: Any, k: Any, v: Any) -> Any:
-        out, stats = Attention.apply(graphs, q, k, v) if case.needs_gradients else graphs.forward(q, k, v)
+    def run(q: Any, k: Any, v: Any, bias: Any = None, sinks: Any = None) -> Any:
+        inputs = q, k, v, total(bias), None if sinks is None else sinks.view(1, -1, 1, 1)
+        out, stats = Attention.apply(graphs, *inputs) if case.needs_gradients else graphs.forward(*inputs)
         return (out, stats[..., 0].transpose(1, 2)) if case.lse else out
 
     return marking_empty_rows(case, run)
 
 
-def _mask(case: attnbench.Case) -> tuple[dict[str, Any], Segments | None]:
-    mask, window = case.mask, band(case)
+def _flags(case: attnbench.Case) -> tuple[dict[str, Any], Segments | None] | None:
+    """None where the mask or ALiBi must go into the bias. A bias rules out windows and ragged batches."""
+    mask, window = case.mask, None if case.bias else band(case)
     alignment = TOP_LEFT if case.seq == case.kv_seq else BOTTOM_RIGHT
-    has_alibi_flag = window and window[1] == 0 and case.seq == case.kv_seq
-    if case.alibi and not has_alibi_flag:
-        return {"bias": additive_mask(case)}, None
+    if case.alibi and not (window and window[1] == 0 and case.seq == case.kv_seq):
+        return None
     if mask.same_as("none"):
         return {}, None
     if window and case.seq <= case.kv_seq:
@@ -52,10 +53,10 @@ def _mask(case: attnbench.Case) -> tuple[dict[str, Any], Segments | None]:
         return {"diagonal_band_right_bound": 0}, None
     if mask.kind == "padding":
         return _lengths([case.seq] * case.batch, key_counts(case)), None
-    if case.seq <= case.kv_seq and (cut := segments(case)):  # it writes nothing for a segment without keys
+    if case.seq <= case.kv_seq and not case.bias and (cut := segments(case)):  # a segment without keys is not written
         causal = {"diagonal_alignment": alignment, "diagonal_band_right_bound": 0} if cut.causal else {}
         return _lengths(cut.q_lens, cut.kv_lens) | causal, cut
-    return {"bias": additive_mask(case)}, None
+    return None
 
 
 def _lengths(q_lens: list[int], kv_lens: list[int]) -> dict[str, Any]:

@@ -24,7 +24,8 @@ from _masks import band, segments
 FRAMEWORK = "torch"
 LAYOUT = "BSHD"
 DEVICES = ("cuda",)
-FEATURES = ("scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient")
+FEATURES = ("scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient", "bias", "sinks")
+LIBRARY_LACKS = ("bias_gradient",)
 REFUSALS = ("not supported", "Unsupported compute capability", "inputs must be float16")
 TUNING = {"num_splits": [0]}
 
@@ -34,8 +35,16 @@ def prepare(case: attnbench.Case, num_splits: int = 1) -> Callable[..., Any]:
     """Blackwell cards can split the keys. With `num_splits` 0 the library chooses how often."""
     options = score_arguments(case)
     options |= {"softmax_scale": case.scale, "return_lse": case.lse, "num_splits": num_splits}
-    shifts_alibi = case.alibi and case.mask.kind == "documents" and case.seq != case.kv_seq  # segments count from 0
-    if band(case) or (segments(case) and not shifts_alibi):
-        return attention(case, flash_attn_func, flash_attn_varlen_func, no_bound=None, **options)
-    options |= mask_arguments(case, options.get("aux_tensors", []))
-    return outputs(case, functools.partial(flash_attn_func, **options))
+    dense, varlen = (functools.partial(_call, function) for function in (flash_attn_func, flash_attn_varlen_func))
+    # A score_mod's indices start from 0 in each segment.
+    needs_places = case.bias or (case.alibi and case.mask.kind == "documents" and case.seq != case.kv_seq)
+    if band(case) or (segments(case) and not needs_places):
+        return attention(case, dense, varlen, no_bound=None, **options)
+    options |= mask_arguments(case, options.get("aux_tensors") or [])
+    return outputs(case, functools.partial(dense, **options))
+
+
+def _call(function: Callable[..., Any], *qkv: Any, bias: Any = None, sinks: Any = None, **options: Any) -> Any:
+    if bias is not None:
+        options["aux_tensors"] = [bias, *(options.get("aux_tensors") or [])]
+    return function(*qkv, learnable_sink=sinks, **options)

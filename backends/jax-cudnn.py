@@ -11,30 +11,31 @@ import jax.numpy as jnp
 from jax._src.cudnn.fused_attention_stablehlo import MaskType, dot_product_attention
 
 import attnbench
-from _jax_attention import attention, bias, mask_arguments
+from _jax_attention import attention, mask_arguments, total_bias
 from _masks import band, offsets, segments
 
 FRAMEWORK = "jax"
 LAYOUT = "BSHD"
 DEVICES = ("cuda",)
-FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient")
-LIBRARY_LACKS = ("softcap",)
+FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "bias_gradient")
+LIBRARY_LACKS = ("softcap", "sinks")
 REFUSALS = ("No execution plans support the graph", "No valid engine configs")
 INSTALL = "pip install 'jax[cuda13]'"
 
 
 @attnbench.split_at_stop_gradient(LAYOUT)
 def prepare(case: attnbench.Case) -> Callable[..., Any]:
-    plain = not case.alibi and case.value_dim == case.head_dim  # JAX counts v's offsets by q's dimension
+    plain = not (case.alibi or case.bias) and case.value_dim == case.head_dim  # JAX counts v's offsets by q's dimension
     packs = case.mask.kind == "documents" and not band(case) and case.seq == case.kv_seq and plain
     lens = cut.q_lens[: len(cut.q_lens) // case.batch] if packs and (cut := segments(case)) else []
     if not (packs or case.lse or case.value_dim != case.head_dim):
         return attention(case, "cudnn")
     attnbench.note(detail="JAX's private interface")
 
-    def run(q: Any, k: Any, v: Any) -> Any:
+    def run(q: Any, k: Any, v: Any, bias: Any = None) -> Any:
         options = _documents(case, lens) if packs else _flags(case)
-        result = dot_product_attention(q, k, v, bias(case), scale=case.scale, return_residual=case.lse, **options)
+        options |= {"scale": case.scale, "return_residual": case.lse}
+        result = dot_product_attention(q, k, v, total_bias(case, bias), **options)
         if case.lse and "kv_seqlen" in options and not packs:  # it gives 0 where there is no key
             return result[0], jnp.where(options["kv_seqlen"][:, None, None] > 0, result[1], -jnp.inf)
         if not (packs and case.lse):

@@ -14,7 +14,7 @@ import attnbench
 
 FRAMEWORK = "jax"
 LAYOUT = "BSHD"
-FEATURES = ("scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient")
+FEATURES = ("scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "sinks")
 INSTALL = "pip install jax (on a GPU, 'jax[cuda13]')"
 
 
@@ -23,13 +23,15 @@ def prepare(case: attnbench.Case) -> Callable[..., Any]:
     masked = not case.mask.same_as("none")
     has_empty_rows = masked and not jax.jit(lambda: attnbench.dense_mask(case).any(-1).all())()
 
-    def run(q: Any, k: Any, v: Any) -> Any:
+    def run(q: Any, k: Any, v: Any, bias: Any = None, sinks: Any = None) -> Any:
         k, v = jnp.repeat(k, case.group, 2), jnp.repeat(v, case.group, 2)
         scores = jnp.einsum("bihd,bjhd->bhij", q, k) * case.scale
         if case.softcap:
             scores = jnp.tanh(scores / case.softcap) * case.softcap
         if case.alibi:
             scores += attnbench.alibi_bias(case).astype(scores.dtype)
+        if case.bias:
+            scores += bias
         if masked:
             seen = attnbench.dense_mask(case)
             empty = ~seen.any(-1, keepdims=True)
@@ -37,9 +39,13 @@ def prepare(case: attnbench.Case) -> Callable[..., Any]:
             scores = jnp.where(seen | empty if has_empty_rows else seen, scores, -jnp.inf)
         weights = jax.nn.softmax(scores)
         out = jnp.einsum("bhij,bjhd->bihd", jnp.where(empty, 0, weights) if has_empty_rows else weights, v)
-        if not case.lse:
+        if not (case.lse or case.sinks):
             return out
         lse = jax.nn.logsumexp(scores.astype(jnp.float32), -1)
-        return out, jnp.where(empty[..., 0], -jnp.inf, lse) if has_empty_rows else lse
+        lse = jnp.where(empty[..., 0], -jnp.inf, lse) if has_empty_rows else lse
+        if case.sinks:  # a sink takes its share from every key alike
+            share = jax.nn.sigmoid(lse - sinks[:, None]).swapaxes(1, 2)
+            out, lse = (out * share[..., None]).astype(out.dtype), jnp.logaddexp(lse, sinks[:, None])
+        return (out, lse) if case.lse else out
 
     return run

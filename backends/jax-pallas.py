@@ -24,7 +24,7 @@ LAYOUT = "BSHD"
 DEVICES = ("cuda",)
 EMULATED_ON = ("cpu",)
 FEATURES = ("scale", "lse", "stop_gradient")
-LIBRARY_LACKS = ("value_dim", "softcap", "alibi")
+LIBRARY_LACKS = ("value_dim", "softcap", "alibi", "bias", "bias_gradient", "sinks")
 REFUSALS = ("multiple of", "divisible by", "Shared memory size limit", "power of 2", "same number of blocks", ">= 16")
 INSTALL = "pip install 'jax[cuda13]<0.12'"
 TUNING = {"block_q": [64, 128], "block_k": [32, 64, 128], "num_stages": [2, 3]}

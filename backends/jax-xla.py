@@ -12,8 +12,8 @@ from _jax_attention import attention
 
 FRAMEWORK = "jax"
 LAYOUT = "BSHD"
-FEATURES = ("scale", "alibi", "lse", "stop_gradient")
-LIBRARY_LACKS = ("value_dim", "softcap")
+FEATURES = ("scale", "alibi", "lse", "stop_gradient", "bias", "bias_gradient")
+LIBRARY_LACKS = ("value_dim", "softcap", "sinks")
 REFUSALS = ("is not supported by dot_general",)
 INSTALL = "pip install jax (on a GPU, 'jax[cuda13]')"
 

@@ -15,12 +15,13 @@ from tokamax._src.ops.attention.api import IMPLEMENTATIONS
 from tokamax._src.ops.attention.base import Mask
 
 import attnbench
-from _jax_attention import bias
+from _jax_attention import total_bias
 from _masks import band, key_ranges, segments
 
 FRAMEWORK = "jax"
 LAYOUT = "BSHD"
-FEATURES = ("scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient")
+FEATURES = ("scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient", "bias", "bias_gradient")
+LIBRARY_LACKS = ("sinks",)
 REFUSALS = ("is not supported by dot_general", "exceeds available shared memory")
 TUNING = {"implementation": ["mosaic", "triton"]}
 
@@ -29,7 +30,7 @@ TUNING = {"implementation": ["mosaic", "triton"]}
 def prepare(
     case: attnbench.Case, implementation: Literal["mosaic", "triton", "cudnn", "xla", "xla_chunked"] | None = None
 ) -> Callable[..., Any]:
-    if case.alibi and case.softcap:
+    if (case.alibi or case.bias) and case.softcap:
         raise attnbench.Unsupported("library limit: it caps the scores after the bias, not before")
     # Pinned, because its own choice falls back to a slower kernel without a word.
     chosen = implementation or ("mosaic" if attnbench.device() == "cuda" else "xla")
@@ -37,8 +38,8 @@ def prepare(
     attention = IMPLEMENTATIONS[chosen.replace("mosaic", "mosaic_gpu")]
     options = {"logits_scale": case.scale, "logits_soft_cap": case.softcap, "return_residuals": case.lse}
 
-    def run(q: Any, k: Any, v: Any) -> Any:
-        result = attention(q, k, v, bias=bias(case), mask=_mask(case), precision=None, **options)
+    def run(q: Any, k: Any, v: Any, bias: Any = None) -> Any:
+        result = attention(q, k, v, bias=total_bias(case, bias), mask=_mask(case), precision=None, **options)
         if not case.lse:
             return result
         out, (largest, total) = result

@@ -4,7 +4,6 @@
 # dependencies = ["torch>=2.9"]
 # ///
 
-import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -13,10 +12,11 @@ from torch.nn.attention.flex_attention import AuxRequest, flex_attention
 
 import attnbench
 from _torch_masks import block_mask
+from _torch_sinks import with_sinks
 
 FRAMEWORK = "torch"
 LAYOUT = "BHSD"
-FEATURES = ("scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient")
+FEATURES = ("scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "sinks")
 REFUSALS = (
     "must be divisible by",  # the forward tile does not divide the mask's block
     "No choices to select",  # nor the backward tile
@@ -36,31 +36,22 @@ def prepare(
     block_kv: int = 128,
     kernel_options: dict[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    if compile == "off":
-        attnbench.note(
-            warning="not compiled: Flex then builds the whole score matrix; use torch.compile(flex_attention)"
-        )
-        attention = flex_attention
-    else:
-        attention = torch.compile(flex_attention, mode=compile, dynamic=False, fullgraph=True)
     if kernel_options is None and case.seq < 128 and case.seq * case.group > block_q:
         kernel_options = {"FORCE_USE_FLEX_ATTENTION": True}  # its decoding kernel needs a group's queries in one block
-    run = functools.partial(
-        attention,
-        score_mod=_score_mod(case),
-        block_mask=_block_mask(case, block_q, block_kv),
-        scale=case.scale,
-        enable_gqa=case.group > 1,
-        kernel_options=kernel_options,
-    )
-    if not case.lse:
-        return run
+    options = {"scale": case.scale, "enable_gqa": case.group > 1, "kernel_options": kernel_options}
+    blocks, score_mod, with_lse = _block_mask(case, block_q, block_kv), _score_mod(case), case.lse
 
-    def run_with_lse(q: Any, k: Any, v: Any) -> tuple[Any, Any]:
-        out, extras = run(q, k, v, return_aux=AuxRequest(lse=True))
-        return out, extras.lse
+    def run(q: Any, k: Any, v: Any, bias: Any = None, sinks: Any = None) -> Any:
+        if not with_lse and sinks is None:
+            return flex_attention(q, k, v, score_mod(bias), blocks, **options)
+        out, extras = flex_attention(q, k, v, score_mod(bias), blocks, return_aux=AuxRequest(lse=True), **options)
+        out, lse = (out, extras.lse) if sinks is None else with_sinks(out, extras.lse, sinks)
+        return (out, lse) if with_lse else out
 
-    return run_with_lse
+    if compile != "off":
+        return torch.compile(run, mode=compile, dynamic=False, fullgraph=True)
+    attnbench.note(warning="not compiled: Flex then builds the whole score matrix; use torch.compile(flex_attention)")
+    return run
 
 
 def _block_mask(case: attnbench.Case, block_q: int, block_kv: int) -> Any:
@@ -71,13 +62,19 @@ def _block_mask(case: attnbench.Case, block_q: int, block_kv: int) -> Any:
     return block_mask(case, block_q, block_kv)
 
 
-def _score_mod(case: attnbench.Case) -> Callable[..., Any] | None:
-    softcap, mask = case.softcap, case.mask
+def _score_mod(case: attnbench.Case) -> Callable[[Any], Callable[..., Any] | None]:
+    """From a call's bias to its score_mod."""
+    softcap, mask, per_batch = case.softcap, case.mask, case.bias == "full"
     slopes = torch.tensor(case.alibi_slopes, device=attnbench.device()) if case.alibi else None
 
-    def change(score: Any, b: Any, h: Any, i: Any, j: Any) -> Any:
-        if softcap:
-            score = torch.tanh(score / softcap) * softcap
-        return score if slopes is None else score - slopes[h] * (mask.position(i) - j).abs()
+    def given(bias: Any) -> Callable[..., Any] | None:
+        def change(score: Any, b: Any, h: Any, i: Any, j: Any) -> Any:
+            if softcap:
+                score = torch.tanh(score / softcap) * softcap
+            if slopes is not None:
+                score = score - slopes[h] * (mask.position(i) - j).abs()
+            return score if bias is None else score + bias[b if per_batch else b * 0, h, i, j]
 
-    return change if softcap or case.alibi else None
+        return change if softcap or slopes is not None or bias is not None else None
+
+    return given

@@ -10,10 +10,11 @@ from typing import Any, Literal
 import torch
 
 import attnbench
+from _torch_sinks import with_sinks
 
 FRAMEWORK = "torch"
 LAYOUT = "BHSD"
-FEATURES = ("scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient")
+FEATURES = ("scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "sinks")
 INSTALL = "pip install torch"
 
 
@@ -22,7 +23,7 @@ def prepare(
     case: attnbench.Case, compile: Literal["off", "default", "max-autotune-no-cudagraphs"] = "off"
 ) -> Callable[..., Any]:
     group, scale, softcap, with_lse = case.group, case.scale, case.softcap, case.lse
-    bias = attnbench.alibi_bias(case).to(getattr(torch, case.dtype)) if case.alibi else None
+    alibi = attnbench.alibi_bias(case).to(getattr(torch, case.dtype)) if case.alibi else None
     hidden = empty = None
     if not case.mask.same_as("none"):
         hidden = ~attnbench.dense_mask(case)
@@ -30,21 +31,24 @@ def prepare(
             # A softmax over nothing is NaN: let those rows see everything, and blank them afterwards.
             hidden, empty = hidden & ~rows, rows
 
-    def run(q: Any, k: Any, v: Any) -> Any:
+    def run(q: Any, k: Any, v: Any, bias: Any = None, sinks: Any = None) -> Any:
         if group > 1:
             k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
         scores = q @ k.transpose(2, 3) * scale
         if softcap:
             scores = torch.tanh(scores / softcap) * softcap
-        if bias is not None:
-            scores = scores + bias
+        for term in (alibi, bias):
+            scores = scores if term is None else scores + term
         if hidden is not None:
             scores = scores.masked_fill(hidden, -torch.inf)
         out = scores.softmax(-1) @ v
         out = out if empty is None else out.masked_fill(empty, 0)
-        if not with_lse:
+        if not with_lse and sinks is None:
             return out
         lse = scores.float().logsumexp(-1)
-        return out, lse if empty is None else lse.masked_fill(empty[..., 0], -torch.inf)
+        lse = lse if empty is None else lse.masked_fill(empty[..., 0], -torch.inf)
+        if sinks is not None:
+            out, lse = with_sinks(out, lse, sinks)
+        return (out, lse) if with_lse else out
 
     return run if compile == "off" else torch.compile(run, mode=compile, dynamic=False, fullgraph=True)

@@ -13,8 +13,8 @@ from _sdpa import sdpa
 FRAMEWORK = "torch"
 LAYOUT = "BHSD"
 DEVICES = ("cuda",)
-FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient")
-LIBRARY_LACKS = ("softcap",)
+FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient", "bias")
+LIBRARY_LACKS = ("softcap", "bias_gradient", "sinks")
 REFUSALS = ("No execution plans support the graph", "No valid execution plans")
 INSTALL = "pip install torch"
 

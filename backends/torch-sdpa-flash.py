@@ -12,8 +12,8 @@ from _sdpa import sdpa
 
 FRAMEWORK = "torch"
 LAYOUT = "BHSD"
-FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient")
-LIBRARY_LACKS = ("softcap",)
+FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient", "bias")
+LIBRARY_LACKS = ("softcap", "bias_gradient", "sinks")
 REFUSALS = ("multiple of 8",)
 INSTALL = "pip install torch"
 

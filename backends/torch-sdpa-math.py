@@ -12,8 +12,8 @@ from _sdpa import sdpa
 
 FRAMEWORK = "torch"
 LAYOUT = "BHSD"
-FEATURES = ("scale", "value_dim", "alibi", "stop_gradient")
-LIBRARY_LACKS = ("softcap", "lse")
+FEATURES = ("scale", "value_dim", "alibi", "stop_gradient", "bias", "bias_gradient")
+LIBRARY_LACKS = ("softcap", "lse", "sinks")
 INSTALL = "pip install torch"
 
 

@@ -14,8 +14,8 @@ from _sdpa import sdpa
 
 FRAMEWORK = "torch"
 LAYOUT = "BHSD"
-FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient")
-LIBRARY_LACKS = ("softcap",)
+FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "bias_gradient")
+LIBRARY_LACKS = ("softcap", "sinks")
 INSTALL = "pip install torch"
 
 

@@ -19,7 +19,7 @@ FRAMEWORK = "torch"
 LAYOUT = "BSHD"
 DEVICES = ("cuda",)
 FEATURES = ("scale", "lse", "stop_gradient")
-LIBRARY_LACKS = ("value_dim", "softcap", "alibi")
+LIBRARY_LACKS = ("value_dim", "softcap", "alibi", "bias", "bias_gradient", "sinks")
 REFUSALS = ("only support", "multiple of 8")
 INSTALL = "pip install 'torch>=2.11'"
 

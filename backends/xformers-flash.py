@@ -15,7 +15,7 @@ FRAMEWORK = "torch"
 LAYOUT = "BSHD"
 DEVICES = ("cuda",)
 FEATURES = ("scale", "lse", "stop_gradient")
-LIBRARY_LACKS = ("value_dim", "softcap", "alibi")
+LIBRARY_LACKS = ("value_dim", "softcap", "alibi", "bias", "bias_gradient", "sinks")
 REFUSALS = ("is not supported because",)
 INSTALL = "pip install xformers nvidia-cuda-runtime-cu12"
 

@@ -77,6 +77,30 @@ GROUPS = {
         "stop-gradient ignored": "stop-gradient ignored in the backward pass",
         "no softcap derivative": "dq is wrong in",
     },
+    "--dtype bfloat16 --seq 4 --kv-seq 4k --kv-heads 2 --sinks true --lse true --softcap 6 --phase fwdbwd": {
+        "sinks ignored": "sinks ignored",
+        "sinks scaled": "sinks multiplied by the scale",
+        "sinks capped": "sinks capped",
+        "sinks of the kv head": "sinks indexed by the key/value head",
+        "no sink in lse": "sinks ignored: lse is wrong",
+        "no sinks in backward": "sinks ignored in the backward pass",
+        "dsinks sign": "dsinks is -1 times the right value",
+        "dsinks of one element": "dsinks is wrong in",
+        "dsinks missing": "backward must return (dq, dk, dv, dsinks)",
+    },
+    "--dtype bfloat16 --seq 40 --mask causal --bias heads --bias-gradient true --softcap 2 --phase fwdbwd": {
+        "bias ignored": "bias ignored",
+        "bias scaled": "bias added before the scale",
+        "bias transposed": "bias transposed",
+        "bias before the cap": "softcap applied after the bias, not before",
+        "dbias averaged": "dbias is 0.5001 times the right value (the batch is averaged",
+        "dbias scaled": "dbias is 0.1768 times the right value (the scale is applied to it)",
+        "dbias overwritten": "dbias is wrong in",
+    },
+    "--seq 30 --kv-seq 50 --bias full --memory-layout bshd": {
+        "first bias for all": "the first batch element's bias used for all",
+        "last key dropped": "last key lost",
+    },
 }
 
 

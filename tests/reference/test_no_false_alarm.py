@@ -11,9 +11,14 @@ from attnbench.reference.arrays import Arrays, TorchArrays
 from support import expect, make_case
 
 CASES_FOR_EACH_DTYPE = 200
+WITH_MORE_INPUTS = [
+    {"sinks": True},
+    {"bias": "heads", "bias_gradient": True},
+    {"bias": "full", "bias_gradient": True, "sinks": True},
+]
 
 
-def random_case(draw, dtype):
+def random_case(draw, dtype, **more):
     kv_heads, seq = draw.choice([1, 2]), draw.choice([1, 2, 7, draw.randint(8, 70), draw.randint(71, 160)])
     kv_seq = draw.choice([seq, seq, draw.randint(1, 300)])
     n = draw.randint(1, kv_seq)
@@ -25,6 +30,7 @@ def random_case(draw, dtype):
         **{"seq": seq, "kv_seq": kv_seq, "head_dim": head_dim, "dtype": dtype, "phase": "fwdbwd", "lse": True},
         mask=draw.choice([*masks, f"documents:{n}:9"]),
         **{name: value for name, value in sometimes.items() if draw.random() < 0.15},
+        **more,
     )
 
 
@@ -38,28 +44,38 @@ class Problem:
         self.seen = case.mask.visible(b, h, i, j)
         slopes = torch.tensor(case.alibi_slopes, device=device)
         self.bias = -slopes[h] * (i + case.kv_seq - case.seq - j).abs() * case.alibi
+        self.learned = torch.as_tensor(inputs.get("bias", 0.0), device=device).to(self.dtype)
+        self.sinks = torch.as_tensor(inputs.get("sinks", -torch.inf), device=device)
 
     def low(self, x):
         return x.to(self.dtype).float()
 
-    def scores(self, raw):
+    def scores(self, raw, learned=None):
         cap = self.case.softcap
         capped = torch.tanh(raw / cap) * cap if cap else raw
+        capped = capped + (self.learned if learned is None else learned)
         return (capped + self.bias.to(raw.dtype)).masked_fill(~self.seen, -torch.inf)
 
-    def results(self, out, lse, dq, dk, dv):
+    def results(self, out, lse, dq, dk, dv, dbias, dsinks):
         dk, dv = (x.to(self.dtype).unflatten(1, (-1, self.case.group)).sum(2) for x in (dk, dv))
-        return {"out": out.to(self.dtype), "lse": lse.float(), "dq": dq.to(self.dtype), "dk": dk, "dv": dv}
+        found = {"out": out.to(self.dtype), "lse": lse.float(), "dq": dq.to(self.dtype), "dk": dk, "dv": dv}
+        if self.case.bias_gradient:
+            found["dbias"] = dbias.to(self.dtype).sum_to_size(self.learned.shape)
+        return found | ({"dsinks": dsinks.sum_to_size(self.sinks.shape)} if self.case.sinks else {})
 
     def flash_backward(self, raw, out, lse):
         """From the rounded output and the log-sum-exp, with probabilities and their gradients in the low dtype."""
         q, k, v, dout = (x.float() for x in (self.q, self.k, self.v, self.dout))
+        if self.case.sinks:
+            out, lse = out * torch.sigmoid(lse[..., None] - self.sinks), torch.logaddexp(lse, self.sinks[..., 0])
         p = (self.scores(raw) - lse.nan_to_num(neginf=0)[..., None]).exp()
-        ds = p * (dout @ v.mT - (dout * self.low(out)).sum(-1, keepdim=True))
+        delta = (dout * self.low(out)).sum(-1, keepdim=True)
+        dbias = ds = p * (dout @ v.mT - delta)
+        dsinks = -(self.sinks - lse[..., None]).exp() * delta
         if self.case.softcap:
             ds = ds * (1 - torch.tanh(raw / self.case.softcap) ** 2)
         ds, scale = self.low(ds), self.case.scale
-        return self.results(out, lse, ds @ k * scale, ds.mT @ q * scale, self.low(p).mT @ dout)
+        return self.results(out, lse, ds @ k * scale, ds.mT @ q * scale, self.low(p).mT @ dout, dbias, dsinks)
 
 
 def online_softmax(problem, prescale=False):
@@ -90,13 +106,19 @@ def split_keys(problem):
 
 def low_precision_probabilities(problem):
     """Every step in the low dtype, the exponentials and their sum included, and differentiated by autograd."""
-    q, k, v = leaves = [x.clone().requires_grad_() for x in (problem.q, problem.k, problem.v)]
+    inputs = problem.q, problem.k, problem.v, problem.learned, problem.sinks
+    q, k, v, learned, sinks = leaves = [x.clone().requires_grad_() for x in inputs]
     empty = ~problem.seen.any(-1, keepdim=True)
-    scores = problem.scores(q @ k.mT * problem.case.scale).masked_fill(empty, 0)
+    scores = problem.scores(q @ k.mT * problem.case.scale, learned)
+    if problem.case.sinks:  # as one more column, which is dropped after the softmax
+        scores = torch.cat([scores, sinks.to(q.dtype).expand_as(scores[..., :1])], -1)
+        empty = torch.zeros_like(empty)
+    scores = scores.masked_fill(empty, 0)
     weights = (scores - scores.amax(-1, keepdim=True).detach()).exp()
-    out = (weights / weights.sum(-1, keepdim=True)).masked_fill(empty, 0) @ v
+    out = (weights / weights.sum(-1, keepdim=True)).masked_fill(empty, 0)[..., : problem.case.kv_seq] @ v
     lse = scores.float().logsumexp(-1).masked_fill(empty[..., 0], -torch.inf)
-    return problem.results(out.detach(), lse.detach(), *torch.autograd.grad(out, leaves, problem.dout))
+    gradients = torch.autograd.grad(out, leaves, problem.dout, allow_unused=True)
+    return problem.results(out.detach(), lse.detach(), *gradients)
 
 
 KERNELS = (online_softmax, prescaled_queries, split_keys, low_precision_probabilities)
@@ -108,8 +130,8 @@ def test_right_kernels_pass(dtype, device):
     torch.set_num_threads(1)
     arrays = Arrays() if device == "cpu" else TorchArrays(device)
     draw, nearest = random.Random(dtype), collections.defaultdict(lambda: (0.0, ""))
-    for seed in range(CASES_FOR_EACH_DTYPE):
-        case = random_case(draw, dtype)
+    for seed, more in enumerate([{}] * CASES_FOR_EACH_DTYPE + WITH_MORE_INPUTS * 20):
+        case = random_case(draw, dtype, **more)
         for input_set in ("random", "edges"):
             expectation = expect(arrays, case, input_set, seed)
             problem = Problem(case, expectation.inputs, device)
