@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from attnbench.errors import InputError
-from attnbench.runtime.devices import find_devices
+from attnbench.runtime.devices import KINDS, device_class, find_devices
 from attnbench.runtime.devices.base import usable_cores
 from attnbench.runtime.devices.cuda.card import Card
 from sharing import FOUR_CASES, HANGS, running
@@ -50,6 +50,11 @@ def test_devices_get_cores_of_their_own_and_one_alone_gets_all():
     assert first.cores and second.cores and not set(first.cores) & set(second.cores)
     (alone,) = find_devices("cpu:1", None)
     assert (str(alone), alone.cores) == ("cpu:1", usable_cores())
+
+
+def test_each_kind_tells_its_defaults_without_being_present():
+    found = {kind: (device_class(kind).default_dtype, device_class(kind).default_cache) for kind in KINDS}
+    assert found == {"cuda": ("bfloat16", "cold"), "cpu": ("float32", "warm")}
 
 
 @pytest.mark.parametrize("spelling", ["cpu,cpu:0", "cpu:0,cuda:1", "cpu:0,", "all,cpu", "cpu:x"])

@@ -120,7 +120,7 @@ class Server(BaseServer):
         self._arrays.release_memory()
 
     def _make_room(self) -> None:
-        if self._frugal or self.runtime.is_crowded():
+        if self._frugal or self.runtime.is_low_on_memory():
             self.release_memory()
 
     @property

@@ -35,7 +35,7 @@ def doubts_about(row: Row, findings: Findings, device: Device) -> Iterator[str]:
         remedy = "compare it with other sustained rows only" if row["load"] == "sustained" else "let it cool, and rerun"
         yield f"throttled: the card lowered its clock ({', '.join(findings.health.throttling)}); {remedy}"
     if findings.shared_device:
-        yield "card in use: another process holds it; find that with nvidia-smi, and rerun when it has gone"
+        yield f"card in use: another process holds it; find that with {device.monitor}, and rerun when it has gone"
     if row["time_high_ms"] - row["time_low_ms"] > _WIDE_INTERVAL * row["time_ms"]:
         yield "wide interval: the samples scatter by over 10%; rerun on a quieter machine"
     if row["timer"] != "host" and not times["cached"] and times["queued_ms"] > _HOST_BOUND * row["time_ms"]:

@@ -56,7 +56,7 @@ class BaseServer:
 
     def _make_room(self) -> None:
         """Filling a pool again is slow, so it is kept for as long as the device has plenty."""
-        if self.runtime and self.runtime.is_crowded():
+        if self.runtime and self.runtime.is_low_on_memory():
             self.release_memory()
 
     def _recover(self) -> bool:

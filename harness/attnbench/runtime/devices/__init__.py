@@ -1,4 +1,7 @@
-"""Devices. Each kind is a module with `discover` and `why_absent` for the coordinator, and `open_runtime` for workers.
+"""Devices. A kind is a module here, and its name in `KINDS`.
+
+The module has `DEVICE`, its subclass of `Device`; `discover` and `why_absent` for the coordinator; and `open_runtime`
+for workers.
 
 Finding a device needs only the standard library, so that `make` can refuse the wrong card before it installs anything.
 """
@@ -13,6 +16,12 @@ from attnbench.errors import InputError, unknown
 from attnbench.runtime.devices.base import Device, Runtime
 
 KINDS = ("cuda", "cpu")  # best first
+DEVICE_METAVAR = f"{'|'.join(sorted(KINDS))}[:N]"
+
+
+def device_class(kind: str) -> type[Device]:
+    """What holds for every device of a kind, such as its default dtype and cache. None needs to be present."""
+    return _module(kind).DEVICE
 
 
 def find_device(spelling: str | None = None, gpu: str | None = None) -> Device:
@@ -26,7 +35,7 @@ def find_device(spelling: str | None = None, gpu: str | None = None) -> Device:
             return device
     asked = " ".join(f"--{flag} {value}" for flag, value in (("device", spelling), ("gpu", gpu)) if value is not None)
     cards = [f"{device.name} ({device})" for device in present if device.kind != "cpu" or spelling]
-    remedy = "Name a device that is here" if cards else "Check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    remedy = "Name a device that is here" if cards else f"Check {device_class(kind or KINDS[0]).troubleshooting}"
     raise InputError(f"{asked}: found {', '.join(cards) or 'no GPU'}. {remedy}, or leave the option out.")
 
 
@@ -55,8 +64,7 @@ def stand_ins(spelling: str | None, gpu: str | None) -> list[Device]:
     kind = _parse(names[0])[0]
     if kind == "cpu" and gpu is not None:
         raise InputError(f"--gpu {gpu} asks for a card, and --device {spelling} for none. Leave one out.")
-    _module(kind)  # defines its class
-    make = next(known for known in Device.__subclasses__() if known.kind == kind)
+    make = device_class(kind)
     return [make(index=_parse(name)[1] or 0, name=gpu or kind, vendor="", memory_bytes=0) for name in names]
 
 

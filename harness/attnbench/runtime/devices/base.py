@@ -30,6 +30,9 @@ class Device:
     default_dtype: ClassVar[str]
     default_cache: ClassVar[str]
     worker_requirements: ClassVar[tuple[str, ...]] = ()  # for its best timer
+    sensor_package: ClassVar[str] = ""  # what reads its driver's version and its clocks
+    monitor: ClassVar[str] = "top"  # the command that shows who is using it
+    troubleshooting: ClassVar[str] = "its driver"  # what to check when none is found
 
     index: int
     name: str
@@ -115,7 +118,7 @@ class Runtime(ABC):
     @abstractmethod
     def free_bytes(self) -> int: ...
 
-    def is_crowded(self) -> bool:
+    def is_low_on_memory(self) -> bool:
         """Whether pooled memory should go back, for the next process to use."""
         return False
 
@@ -149,6 +152,6 @@ class Runtime(ABC):
         raise NotImplementedError
 
     @contextlib.contextmanager
-    def taking_turns(self, lock_path: str, on_wait: Callable[[bool], None]) -> Iterator[None]:
+    def launch_lock(self, lock_path: str, on_wait: Callable[[bool], None]) -> Iterator[None]:
         """Within the block, work on the device only while no other worker does."""
         yield

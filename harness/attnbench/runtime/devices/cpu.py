@@ -65,4 +65,5 @@ class CpuRuntime(Runtime):
 _memmove = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ("memmove", ctypes.CDLL(None))
 )
+DEVICE = Cpu
 open_runtime = CpuRuntime

@@ -61,7 +61,7 @@ class Server(BaseServer):
 
     def warm_up(self, job: dict[str, Any], card_lock: str) -> None:
         """Compile and tune on stand-in inputs, while other workers do the same."""
-        turn = functools.partial(self.runtime.taking_turns, card_lock, lambda waiting: self._send({"waiting": waiting}))
+        turn = functools.partial(self.runtime.launch_lock, card_lock, lambda waiting: self._send({"waiting": waiting}))
         with turn():  # one of its own, or the card would be held idle while the compiler starts
             self._bound = self._prepare(job)
             self._bound.fill_with_noise()

@@ -68,7 +68,7 @@ def _facts(device: Device, loaded: list[Loaded]) -> list[tuple[str, str]]:
         ),
         *((f"no {kind}", why) for kind, why in absences().items()),
     ]
-    if device.kind != "cpu":
-        facts.append(("driver", device.driver or "unknown, as are clocks and throttling; pip install nvidia-ml-py"))
+    if package := device.sensor_package:
+        facts.append(("driver", device.driver or f"unknown, as are clocks and throttling; pip install {package}"))
     timers = dict.fromkeys(found.timer_warning or _CLOCKS.get(found.timer, found.timer) for found in loaded)
     return facts + [("timer", timer) for timer in timers or ["unknown until a backend loads"]]

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from attnbench.problem.axes import flag
+from attnbench.runtime.devices import DEVICE_METAVAR
 from attnbench.ui.cli.completion import backend_names
 
 _AXIS_HELP = {
@@ -36,7 +37,7 @@ Targets = Annotated[
     list[str] | None, Argument(metavar="[BACKEND|FILE.py]...", help=_CHOICE, autocompletion=backend_names)
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace --out if it exists.")]
-Device = Annotated[str | None, Option(metavar="cpu|cuda[:N]", help="Default: the best device present.")]
+Device = Annotated[str | None, Option(metavar=DEVICE_METAVAR, help="Default: the best device present.")]
 Gpu = Annotated[str | None, Option(metavar="MODEL", help="Refuse any other card: h100, h100-sxm, h200, ...")]
 Timeout = Annotated[float, Option(metavar="SECONDS", help="For one backend on one case, compilation included.")]
 Seed = Annotated[int, Option(min=0, max=2**31, metavar="N", help="Of the inputs.")]

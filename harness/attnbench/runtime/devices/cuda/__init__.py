@@ -1,9 +1,11 @@
 """NVIDIA cards."""
 
 from attnbench.runtime.devices.base import Runtime
-from attnbench.runtime.devices.cuda.card import discover, why_absent
+from attnbench.runtime.devices.cuda.card import Card, discover, why_absent
 
-__all__ = ["discover", "open_runtime", "why_absent"]
+__all__ = ["DEVICE", "discover", "open_runtime", "why_absent"]
+
+DEVICE = Card
 
 
 def open_runtime() -> Runtime:

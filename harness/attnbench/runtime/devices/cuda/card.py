@@ -30,6 +30,9 @@ class Card(Device):
     default_dtype = "bfloat16"
     default_cache = "cold"
     worker_requirements = ("cupti-python",)
+    sensor_package = "nvidia-ml-py"
+    monitor = "nvidia-smi"
+    troubleshooting = "nvidia-smi and CUDA_VISIBLE_DEVICES"
 
     bus_id: str = ""
     top_clock_mhz: float = 0.0

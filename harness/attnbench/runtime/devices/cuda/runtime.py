@@ -11,7 +11,7 @@ from attnbench.runtime.devices.cuda import driver
 from attnbench.runtime.devices.cuda.driver import call, fetch, wide
 from attnbench.runtime.devices.cuda.flush import CacheFlush
 from attnbench.runtime.devices.cuda.tracer import CuptiTimer
-from attnbench.runtime.devices.cuda.turns import Turns
+from attnbench.runtime.devices.cuda.launch_lock import LaunchLock
 
 _LAZY_PEER_ACCESS = 1
 _POOL_OF_POINTER = 17
@@ -37,7 +37,7 @@ class CudaRuntime(Runtime):
     def free_bytes(self) -> int:
         return fetch(ctypes.c_size_t, "cuMemGetInfo_v2", ctypes.byref(ctypes.c_size_t())).value
 
-    def is_crowded(self) -> bool:
+    def is_low_on_memory(self) -> bool:
         total = ctypes.c_size_t()
         return fetch(ctypes.c_size_t, "cuMemGetInfo_v2", ctypes.byref(total)).value < total.value / 2
 
@@ -81,8 +81,8 @@ class CudaRuntime(Runtime):
         call("cuIpcCloseMemHandle", wide(address))
 
     @contextlib.contextmanager
-    def taking_turns(self, lock_path: str, on_wait: Callable[[bool], None]) -> Iterator[None]:
-        with self._turns.taken(lock_path, on_wait):
+    def launch_lock(self, lock_path: str, on_wait: Callable[[bool], None]) -> Iterator[None]:
+        with self._launch_lock.held(lock_path, on_wait):
             yield
 
     @functools.cached_property
@@ -90,8 +90,8 @@ class CudaRuntime(Runtime):
         return CacheFlush()
 
     @functools.cached_property
-    def _turns(self) -> Turns:
-        return Turns()
+    def _launch_lock(self) -> LaunchLock:
+        return LaunchLock()
 
     @functools.cached_property
     def _timer(self) -> tuple[HostTimer, str | None]:

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from attnbench.problem.axes import parse_options
+from attnbench.runtime.devices import DEVICE_METAVAR
 from attnbench.ui.cli import options
 from attnbench.ui.cli.completion import scenario_names
 
@@ -27,7 +28,7 @@ def command(
     tune: Annotated[bool, Option("--tune", help="Add each backend's own tuning grid, as variants.")] = False,
     all_variants: Annotated[bool, Option("--all-variants", help="Run the scenario's optional variants too.")] = False,
     device: Annotated[
-        str | None, Option(metavar="cpu|cuda[:N],...|all", help="Default: the best one. Several share the cases.")
+        str | None, Option(metavar=f"{DEVICE_METAVAR},...|all", help="Default: the best one. Several share the cases.")
     ] = None,
     gpu: options.Gpu = None,
     out: Annotated[Path | None, Option(metavar="FILE.csv", help="Default: a new file under results/runs/.")] = None,

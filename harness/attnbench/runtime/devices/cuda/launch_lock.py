@@ -18,7 +18,7 @@ _LAUNCHES = ("cuLaunchKernel", "cuLaunchCooperativeKernel", "cuGraphLaunch", "cu
 _WAITS = ("cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize")
 
 
-class Turns:
+class LaunchLock:
     def __init__(self) -> None:
         self._state = threading.Lock()
         self._active = self._held = False
@@ -36,7 +36,7 @@ class Turns:
             self._subscriber = None
 
     @contextlib.contextmanager
-    def taken(self, lock_path: str, on_wait: Callable[[bool], None]) -> Iterator[None]:
+    def held(self, lock_path: str, on_wait: Callable[[bool], None]) -> Iterator[None]:
         self._on_wait = on_wait
         with Path(lock_path).open("a") as self._lock:  # closing the file gives the lock up
             if self._subscriber is None:
