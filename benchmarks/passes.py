@@ -22,7 +22,7 @@ from attnbench.results.columns import key_of
 from attnbench.results.reader import read_files
 from attnbench.run.comparison import Comparison
 from attnbench.runtime.frameworks import compile_caches
-from attnbench.ui.terminal.progress import say
+from attnbench.ui.terminal.progress import Display, say
 
 HARNESS = Path(__file__).resolve().parents[1] / "harness"
 _MIB = 2**20
@@ -39,7 +39,7 @@ class Bench:
     wishes: Wishes
 
     def __post_init__(self) -> None:
-        comparison = Comparison(Request(backends=self.selectors, wishes=self.wishes, gpu=self.gpu))
+        comparison = Comparison(Request(backends=self.selectors, wishes=self.wishes, gpu=self.gpu), Display())
         self.device, self.plan = comparison.devices[0], comparison.plan
         provide(self.plan.backends, self.device, self.wishes.install, say)  # before any clock starts
 

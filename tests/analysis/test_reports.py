@@ -1,7 +1,6 @@
 """Statistics, ranking, gates and warnings, on figures whose answers are known."""
 
 import random
-from dataclasses import replace
 
 import pytest
 
@@ -9,10 +8,7 @@ from attnbench.analysis.gates import Gate, verdict
 from attnbench.analysis.ranking import ranked, same_kernel_as
 from attnbench.problem.case import properties
 from attnbench.results.columns import COLUMNS
-from attnbench.run.rows import Findings
-from attnbench.run.warnings import doubts_about
-from attnbench.runtime.devices import find_device, is_model
-from attnbench.runtime.devices.base import Health
+from attnbench.runtime.devices import is_model
 from attnbench.runtime.devices.cuda.card import Card, form_factor
 from attnbench.runtime.devices.cuda.tracer import BEGIN, END, Record, samples_from
 from attnbench.runtime.worker.median import estimate
@@ -115,31 +111,6 @@ def test_one_variant_must_pass_every_gate(candidates, passed):
 def test_a_gate_that_never_ran_or_lacks_its_baseline_fails():
     assert not verdict([Gate("gradient_diff", "max", 1)], [row("base"), row(**GOOD)], "base")["passed"]
     assert not verdict(GATES[:1], [row("base", status="oom"), row(**GOOD)], "base")["passed"]
-
-
-@pytest.mark.parametrize(
-    ("figures", "facts", "warning"),
-    [
-        ({}, {}, None),
-        ({"tflops": 1200}, {}, "above the card's peak"),
-        ({"gb_per_s": 4000}, {}, "above the card's peak"),
-        ({"gb_per_s": 4000, "cache": "warm"}, {}, None),
-        ({"computed": False}, {}, "no device work"),
-        ({"kernels_differ": True}, {}, "kernels differ between calls"),
-        ({"throttling": "heat"}, {"health": Health(1200, ["heat"])}, "throttled"),
-        ({}, {"shared_device": True}, "card in use"),
-        ({"time_high_ms": 1.2}, {}, "wide interval"),
-        ({"queued_ms": 3.0}, {}, "host-bound"),
-        ({"queued_ms": None, "cached": True}, {}, "repeated calls are too fast"),
-        ({}, {"reference": {"weak": True}}, "weak check"),
-    ],
-)
-def test_each_doubt_is_raised_with_a_remedy(figures, facts, warning):
-    times = row(tflops=500, gb_per_s=100, computed=True, compiled=False, cached=False, kernels_differ=False) | figures
-    device = replace(find_device("cpu"), peak_tflops=1000, peak_gbps=3000)
-    found = list(doubts_about(times, Findings(**{"reference": {"weak": False}, "times": times} | facts), device))
-    assert [text.partition(":")[0] for text in found] == ([warning] if warning else [])
-    assert all("; " in text for text in found)
 
 
 @pytest.mark.parametrize(

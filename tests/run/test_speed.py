@@ -3,9 +3,14 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 
+from attnbench.reference.server import ReferenceServer
+from attnbench.run import profile
+from attnbench.runtime.worker.server import BackendServer
 from support import ROOT, SMALL
 
 
@@ -17,52 +22,63 @@ def test_a_framework_without_bytecode_gets_it_in_the_cache_and_not_beside_its_so
     assert [path.relative_to(box.folder).parts[:2] for path in box.folder.rglob("bare*.pyc")] == [("cache", "bytecode")]
 
 
-def test_a_runs_profile_accounts_for_all_of_its_time(box):
+def test_a_profile_divides_parallel_time_between_the_stages(tmp_path, monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(profile, "time", clock)
+    recorded = profile.Profile()
+    with recorded.in_parallel():  # 16 s of work in 4 s
+        recorded.record(BackendServer.load, 4, {})
+        recorded.record(BackendServer.compile, 12, {"waiting": 4})
+        clock.now = 4
+    recorded.record(ReferenceServer.open, 5, {"inputs": 2})
+    clock.now = 10
+    recorded.save(tmp_path / "profile.json")
+    stages = json.loads((tmp_path / "profile.json").read_text())["stages"]
+    expected = {"import": 1, "compile": 2, "inputs": 2, "reference": 3, "waiting": 2}
+    assert {stage: seconds for stage, seconds in stages.items() if seconds} == expected
+
+
+def test_a_runs_profile_puts_each_request_in_its_stage(box):
     box.compare(*box.plugin("a"), *box.plugin("b"), *SMALL, "--seq", "16", env=box.env | {"ATTNBENCH_JOBS": "1"})
-    profile = json.loads((box.folder / "out.logs/profile.json").read_text())
-    assert sum(profile["stages"].values()) == pytest.approx(profile["seconds"], abs=0.01)
-    assert min(profile["stages"].values()) >= 0
-    counts = {
-        name: profile["requests"][name]["count"] for name in ("reference.open", "backend.load", "reference.judge")
-    }
+    found = json.loads((box.folder / "out.logs/profile.json").read_text())
+    stages, requests = found["stages"], found["requests"]
+    timing = requests["backend.time_device"]["seconds"] + requests["backend.time_host"]["seconds"]
+    assert stages["timing"] == pytest.approx(timing, abs=0.01)
+    assert stages["inputs"] + stages["reference"] == pytest.approx(requests["reference.open"]["seconds"], abs=0.01)
+    assert min(stages.values()) >= 0  # no time is counted twice
+    counts = {name: requests[name]["count"] for name in ("reference.open", "backend.load", "reference.judge")}
     assert counts == {"reference.open": 2, "backend.load": 2, "reference.judge": 8}  # 2 cases, 2 backends, 2 input sets
 
 
 def test_a_backlog_is_shared_between_workers_and_rounds_without_losing_a_case(box):
-    slow_to_prepare = """
-        import os, time
+    stuck_until_helped = """
+        import glob, os
+        from support import wait_until
         def prepare(case):
-            os.path.exists(case.id) or time.sleep(0.2)
             with open(case.id, "a") as file:
                 print(os.getpid(), file=file)
+            open(f"{os.getpid()}.worker", "w").close()
+            if case.seq == 2:
+                wait_until(lambda: len(glob.glob("*.worker")) > 1)
             return attention
         del run
     """
-    lengths = ",".join(map(str, range(8, 35)))
-    arguments = (*box.plugin("slow", slow_to_prepare), "--heads", "1", "--head-dim", "8", "--seq", lengths)
-    table = box.compare(*arguments, env=box.env | {"ATTNBENCH_JOBS": "3"}).table
-    assert (list(table.seq), set(table.status)) == (list(range(8, 35)), {"ok"})
+    script = """
+        from attnbench.run import rounds, scheduling
+        from attnbench.ui.cli import main
+        rounds._CASES_IN_A_ROUND, scheduling._BYTES_FOR_EACH_WORKER = 5, 1
+        main()
+    """
+    arguments = ["compare", "--device", "cpu", "--out", "out.csv", *box.plugin("slow", stuck_until_helped)]
+    command = [sys.executable, box.write("short.py", script), *arguments, "--seq", "1,2,3,4,5,6"]
+    subprocess.run(command, cwd=box.folder, env=box.env | {"ATTNBENCH_JOBS": "2"}, check=True)
+    table = pd.read_csv(box.folder / "out.csv")
+    assert (list(table.seq), set(table.status)) == ([1, 2, 3, 4, 5, 6], {"ok"})
     workers = [(box.folder / case_id).read_text().split() for case_id in table.case_id]
-    assert all(warmed == timed for warmed, timed in workers)
-    assert len({warmed for warmed, _ in workers}) > 1
+    assert all(compiled == timed for compiled, timed in workers)
+    assert len({compiled for compiled, _ in workers}) > 1
     requests = json.loads((box.folder / "out.logs/profile.json").read_text())["requests"]
-    assert requests["backend.forget"]["count"] == requests["backend.load"]["count"]  # each worker, after round 1 of 2
-
-
-def test_a_slow_first_job_alone_brings_no_more_workers(box):
-    slow_to_set_up = """
-        import functools, time
-        time.sleep(2)
-        set_up = functools.cache(lambda: time.sleep(1))
-        def prepare(case):
-            set_up()
-            return attention
-        del run
-    """
-    lengths = ",".join(map(str, range(8, 14)))
-    arguments = (*box.plugin("slow", slow_to_set_up), "--heads", "1", "--head-dim", "8", "--seq", lengths)
-    assert set(box.compare(*arguments, env=box.env | {"ATTNBENCH_JOBS": "3"}).table.status) == {"ok"}
-    assert json.loads((box.folder / "out.logs/profile.json").read_text())["requests"]["backend.load"]["count"] == 1
+    assert requests["backend.drop_compiled"]["count"] == requests["backend.load"]["count"]  # after round 1 of 2
 
 
 def test_the_benchmarks_passes_add_up_to_a_ratio(box):

@@ -137,7 +137,7 @@ def test_an_interrupt_while_compiling_leaves_nothing(box):
     assert not any(map(is_running, family))
 
 
-def test_two_runs_on_one_device_take_turns(box):
+def test_two_runs_on_one_device_wait_for_each_other(box):
     arguments = ("compare", "--device", "cpu", *TWO_CASES)
     box.write("hang", "")
     with box.start(*arguments, *box.plugin("slow", HANGS_ON_SECOND_CASE), "--out", "first.csv") as first:
@@ -202,7 +202,7 @@ def test_the_references_death_is_not_held_against_a_backend(box):
     assert (box.folder / "killed").exists()
 
 
-def test_a_long_warm_up_is_cut_into_rounds_that_each_save_their_rows(box):
+def test_a_long_compilation_is_cut_into_rounds_that_each_save_their_rows(box):
     source = """
         import time
         def prepare(case):
@@ -213,8 +213,8 @@ def test_a_long_warm_up_is_cut_into_rounds_that_each_save_their_rows(box):
     arguments = ["compare", "--device", "cpu", "--out", "out.csv", *box.plugin("slow", source), "--seq", "1,2,3,4,5,6"]
     script = """
         from attnbench.ui.cli import main
-        from attnbench.run import compiling as warm_up
-        warm_up._LONGEST_S = 0.5
+        from attnbench.run import compiling
+        compiling._LONGEST_S = 0.5
         main()
     """
     subprocess.run([sys.executable, box.write("short.py", script), *arguments], cwd=box.folder, env=box.env, check=True)

@@ -14,33 +14,35 @@ from attnbench.reference.tiles import require_index_width_not_to_matter
 from attnbench.runtime.bytecode import cache_bytecode_for
 from attnbench.runtime.devices import open_runtime
 from attnbench.runtime.devices.base import Runtime
-from attnbench.runtime.serve import BaseServer, Reply
-from attnbench.runtime.shared_buffer import Area
+from attnbench.runtime.messages import CaseInfo, Diagnosis, Differences, Verdict
+from attnbench.runtime.serve import BaseServer
+from attnbench.runtime.shared_buffer import SharedBuffer
 
 
-class Server(BaseServer):
+class ReferenceServer(BaseServer):
     runtime: Runtime
-    _area: Area | None = None
-    _frugal = False  # the backend has run out of memory before
+    _buffer: SharedBuffer | None = None
+    _save_memory = False  # the backend has run out of memory before
     _expectations: dict[str, Expectation]
     _outputs: Tensors
     _previous: Tensors
     _baseline: Tensors
 
-    def start(self, device: str, descriptor: int) -> Reply:
+    def start(self, device: str, descriptor: int) -> str | None:
+        """Returns a warning if the reference will be slow."""
         if device != "cpu":
             cache_bytecode_for("torch")
         self._arrays, warning = open_arrays(device)
         self.runtime, self._descriptor = open_runtime(device), descriptor
-        return {"warning": warning}
+        return warning
 
-    def open(self, case: dict[str, Any], seed: int, frugal: bool) -> Reply:
-        self._frugal = frugal
+    def open(self, case: dict[str, Any], seed: int, save_memory: bool) -> CaseInfo:
+        self._save_memory = save_memory
         self.close()
         self._case = build_case(case)
         self._case.mask._get_ready(self._case.batch, self._case.heads, self._arrays.device)
         require_index_width_not_to_matter(self._arrays, self._case)
-        self._area = Area.create(self.runtime, shared_bytes(self._case), self._descriptor)
+        self._buffer = SharedBuffer.create(self.runtime, shared_bytes(self._case), self._descriptor)
         for name, (draw, slack) in INPUT_SETS.items():
             with self._spent_on("inputs"):
                 inputs = draw(self._arrays, self._case, seed)
@@ -51,58 +53,57 @@ class Server(BaseServer):
         expectation = self._expectations["random"]
         largest = float(abs(expectation.values["out"]).max())
         self._make_room()
-        return {
-            "area": self._area.ticket,
-            "visible_pairs": expectation.visible_pairs,
-            "visible_keys": expectation.visible_keys,
-            "weak": limits["random"] > WEAK_LIMIT,
-            "output_step": largest and DTYPES[self._case.dtype].epsilon * 2.0 ** math.floor(math.log2(largest)),
-        }
+        return CaseInfo(
+            buffer=self._buffer.handle,
+            visible_pairs=expectation.visible_pairs,
+            visible_keys=expectation.visible_keys,
+            is_weak_check=limits["random"] > WEAK_LIMIT,
+            output_step=largest and DTYPES[self._case.dtype].epsilon * 2.0 ** math.floor(math.log2(largest)),
+        )
 
-    def offer(self, layout: str, input_set: str) -> None:
+    def write_inputs(self, layout: str, input_set: str) -> None:
         """Write the inputs afresh for every call, so that no backend can spoil them for the next."""
-        assert self._area
+        assert self._buffer
         self._slots, self._input_set = slots(self._case, layout), input_set
         for name, value in self._current.inputs.items():
-            self._arrays.write(self.runtime, self._area.address, self._slots[name], value)
+            self._arrays.write(self.runtime, self._buffer.address, self._slots[name], value)
         self._make_room()
 
-    def judge(self) -> Reply:
+    def judge(self) -> Verdict:
         expectation, names = self._current, output_names(self._case)
         self._previous, self._outputs = self._outputs, self._read(names)
         verdicts = [expectation.verdict(name, self._outputs[name]) for name in names]
         error, limit = max(verdicts, key=lambda verdict: verdict[0] / verdict[1])
         changed = [name for name in input_names(self._case) if not _equal(self._read((name,)), expectation.inputs)]
         self._make_room()  # the backend's next call may need all that its last one did
-        return {
-            "error": error,
-            "error_limit": limit,
-            "changed_inputs": changed,
-            "same_as_before": bool(self._previous) and _equal(self._outputs, self._previous),
-            "all_zero": not any(bool((value != 0).any()) for name, value in self._outputs.items() if name != "lse"),
-        }
+        return Verdict(
+            error=error,
+            error_limit=limit,
+            changed_inputs=changed,
+            same_as_before=bool(self._previous) and _equal(self._outputs, self._previous),
+            all_zero=not any(bool((value != 0).any()) for name, value in self._outputs.items() if name != "lse"),
+        )
 
-    def diagnose(self) -> Reply:
+    def diagnose(self) -> Diagnosis:
         """Why the outputs just judged are wrong."""
-        cause, place = diagnose(self._current, self._outputs)
-        return {"cause": cause, "place": place}
+        return Diagnosis(*diagnose(self._current, self._outputs))
 
     def keep_as_baseline(self) -> None:
         self._baseline = self._outputs
 
-    def baseline_differences(self) -> Reply:
+    def baseline_differences(self) -> Differences | None:
         if not self._baseline:
-            return {}
+            return None
         ours, theirs = (
             {name: self._arrays.cast(value, "float32") for name, value in outputs.items()}
             for outputs in (self._outputs, self._baseline)
         )
-        found = {"output_diff": float(abs(ours["out"] - theirs["out"]).max())}
+        output_diff, gradient_diff = float(abs(ours["out"] - theirs["out"]).max()), None
         if self._case.needs_gradients:
             gap = sum(float(((ours[name] - theirs[name]) ** 2).sum()) for name in GRADIENTS)
             size = sum(float((theirs[name] ** 2).sum()) for name in GRADIENTS)
-            found["gradient_diff"] = math.sqrt(gap / size) if size else math.inf if gap else 0.0
-        return found
+            gradient_diff = math.sqrt(gap / size) if size else math.inf if gap else 0.0
+        return Differences(output_diff, gradient_diff)
 
     def end_job(self) -> None:
         self._outputs, self._previous = {}, {}
@@ -110,9 +111,9 @@ class Server(BaseServer):
 
     def close(self) -> None:
         self._expectations, self._baseline = {}, {}
-        if area := self._area:
-            self._area = None
-            area.close()
+        if buffer := self._buffer:
+            self._buffer = None
+            buffer.close()
         self.end_job()
         self.release_memory()  # a larger case cannot use these blocks, so a sweep would pile them up
 
@@ -120,7 +121,7 @@ class Server(BaseServer):
         self._arrays.release_memory()
 
     def _make_room(self) -> None:
-        if self._frugal or self.runtime.is_low_on_memory():
+        if self._save_memory or self.runtime.is_low_on_memory():
             self.release_memory()
 
     @property
@@ -128,8 +129,8 @@ class Server(BaseServer):
         return self._expectations[self._input_set]
 
     def _read(self, names: tuple[str, ...]) -> Tensors:
-        assert self._area
-        return {name: self._arrays.read(self.runtime, self._area.address, self._slots[name]) for name in names}
+        assert self._buffer
+        return {name: self._arrays.read(self.runtime, self._buffer.address, self._slots[name]) for name in names}
 
 
 def _equal(these: Tensors, those: Tensors) -> bool:

@@ -21,23 +21,24 @@ from attnbench.results.stamps import made_whole, restamped, stamp_of
 from attnbench.results.store import Store, claim
 from attnbench.results.wording import count_of
 from attnbench.run.device_lock import exclusive
-from attnbench.run.pool import Workers
-from attnbench.run.resume import missing_jobs, require_same_libraries, spread, strays
+from attnbench.run.observer import Observer
+from attnbench.run.pool import Pool
+from attnbench.run.resume import misplaced_jobs, missing_jobs, require_same_libraries, spread
 from attnbench.run.rounds import Run
 from attnbench.run.rows import identity
 from attnbench.run.settings import Settings, conditions
 from attnbench.runtime.devices import find_devices
 from attnbench.runtime.devices.base import Device
-from attnbench.ui.terminal.progress import Display, say
+from attnbench.runtime.status import Status
 
 # A scheduler signals all of a job's processes, in any order. A worker that is first must not be recorded as crashed.
 _SIGNAL_GAP_S = 0.25
 
 
 class Comparison:
-    def __init__(self, request: Request, devices: list[Device] | None = None) -> None:
+    def __init__(self, request: Request, observer: Observer, devices: list[Device] | None = None) -> None:
         """Everything that can be wrong with the request shows here, before anything runs."""
-        self.request = request
+        self.request, self._observer = request, observer
         self.devices = devices or find_devices(request.device, request.gpu)
         self.scenario = request.source.resolve(self.devices[0].kind)
         self.plan = make_plan(self.scenario, request, self.devices[0])
@@ -47,7 +48,7 @@ class Comparison:
             backend.source.digest  # noqa: B018 (taken now, of the code that is about to run)
         self.saved = 0
         for remark in self.scenario.remarks:
-            say(remark)
+            observer.say(remark)
 
     @property
     def headline(self) -> str:
@@ -70,8 +71,8 @@ class Comparison:
                 stamp = self._stamp(shard, self.plan.cases, store, settings[0])
                 settings = [replace(own, stamp=stamp) for own in settings]
             shares = spread(missing_jobs(self.plan.jobs, store, settings[0]), store, self.devices)
-            say(self.headline + (f"; {sum(map(len, shares)):,} left to run" if store.rows else ""))
-            provide(self.plan.backends, self.devices[0], self.request.wishes.install, say)
+            self._observer.say(self.headline + (f"; {sum(map(len, shares)):,} left to run" if store.rows else ""))
+            provide(self.plan.backends, self.devices[0], self.request.wishes.install, self._observer.say)
             self._run(store, settings, shares)
             if not shard:
                 store.revise(made_whole(list(store.rows.values()), {case.id for case in self.plan.cases}))
@@ -100,32 +101,32 @@ class Comparison:
     def _run(self, store: Store, settings: list[Settings], shares: list[list[Job]]) -> None:
         saving, stopped = threading.Lock(), threading.Event()
         with contextlib.ExitStack() as stack:
-            display = stack.enter_context(Display(sum(map(len, shares))))
-            stack.enter_context(exclusive(self.devices, display.warn))
-            crews = [stack.enter_context(contextlib.closing(Workers(own))) for own in settings]
+            stack.enter_context(self._observer.progress(sum(map(len, shares))))
+            stack.enter_context(exclusive(self.devices, self._observer.warn))
+            pools = [stack.enter_context(contextlib.closing(Pool(own))) for own in settings]
 
             def save(job: Job, row: Row) -> None:
-                if row["status"] == "crashed":
+                if row["status"] == Status.CRASHED:
                     stopped.wait(_SIGNAL_GAP_S)
                 with saving:
                     if stopped.is_set():  # the row tells only of our having killed its worker
                         raise KeyboardInterrupt
                     store.add(row)
                     self.saved = len(store.rows)
-                    display.row(row)
+                    self._observer.row(row)
 
             def stop() -> None:
                 with saving:
                     stopped.set()
-                for workers in crews:
-                    workers.kill_all()
+                for pool in pools:
+                    pool.kill_all()
 
-            runs = [Run(workers, display, save) for workers in crews]
+            runs = [Run(pool, self._observer, save) for pool in pools]
 
             def start_workers(shares: list[list[Job]]) -> None:
-                _side_by_side(runs, shares, lambda run, jobs: run.start_workers(_backends(jobs)), stop)
-                for workers in crews:
-                    require_same_libraries(store, workers.loaded)
+                _on_each_device(runs, shares, lambda run, jobs: run.start_workers(_backends(jobs)), stop)
+                for pool in pools:
+                    require_same_libraries(store, pool.loaded)
 
             if store.rows:
                 start_workers(shares)
@@ -133,22 +134,24 @@ class Comparison:
                 store.write()
             if stamp := settings[0].stamp:  # only now, so that a refused resume changes nothing
                 store.revise(restamped(store.rows.values(), {case.id: stamp for case in self.plan.cases}))
-            _side_by_side(runs, shares, Run.run, stop)
+            _on_each_device(runs, shares, Run.run, stop)
             # Only now is it known which cases have gained a measurement from another card than their first.
-            if any(again := strays(self.plan.jobs, store, settings)):
-                display.warn("some cases were begun on another card; measuring their earlier rows again")
+            if any(again := misplaced_jobs(self.plan.jobs, store, settings)):
+                self._observer.warn("some cases were begun on another card; measuring their earlier rows again")
                 start_workers(again)
-                able = [[job for job in jobs if job.backend in crews[n].loaded] for n, jobs in enumerate(again)]
-                _side_by_side(runs, able, Run.run, stop)
+                able = [[job for job in jobs if job.backend in pools[n].loaded] for n, jobs in enumerate(again)]
+                _on_each_device(runs, able, Run.run, stop)
             if split := split_cases(store.rows.values()):
-                display.warn(f"rows from several cards in {count_of(len(split), 'case')}; --resume with all backends")
+                self._observer.warn(
+                    f"rows from several cards in {count_of(len(split), 'case')}; --resume with all backends"
+                )
 
 
 def _backends(jobs: list[Job]) -> list[Backend]:
     return list(dict.fromkeys(job.backend for job in jobs))
 
 
-def _side_by_side(
+def _on_each_device(
     runs: list[Run], shares: list[list[Job]], work: Callable[[Run, list[Job]], None], stop: Callable[[], None]
 ) -> None:
     if len(runs) == 1:

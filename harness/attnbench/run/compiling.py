@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,72 +13,69 @@ from attnbench.grouping import grouped
 from attnbench.plan.backends import Backend
 from attnbench.plan.plan import Job
 from attnbench.problem.tensors import shared_bytes
-from attnbench.run.pool import Workers, request_for
-from attnbench.run.process import Failure, Process
+from attnbench.reference.server import ReferenceServer
+from attnbench.run.pool import Pool, Worker, spec_of
+from attnbench.run.process import Failure
+from attnbench.run.scheduling import Backlog, Usage, compile_threads, may_start, next_to_grow
+from attnbench.runtime.worker.server import BackendServer
 
-_LONGEST_S = 120  # no row is saved before its round's warm-up ends, so this bounds what an interrupt loses
+_LONGEST_S = 120  # no row is saved before its round has compiled, so this bounds what an interrupt loses
 _TICK_S = 0.02
-_SET_UP_S = 2.0  # what a worker's first job may spend on starting its library, which no later job repeats
-_BYTES_FOR_EACH_WORKER = 2.5 * 2**30
 
 
 @dataclass(frozen=True)
-class Warm:
+class Compiled:
     """A job whose compiled code waits in this worker."""
 
-    lane: Process
+    worker: Worker
     setup_s: float
 
 
-def warm_up_one(workers: Workers, job: Job, lane: Process | None = None) -> Warm:
-    if not (lane and lane.alive):
-        lane = next(iter(workers.lanes(job.backend)), None) or workers.start(job.backend)
-    settings = workers.settings
+def compile_job(pool: Pool, job: Job, worker: Worker | None = None) -> Compiled:
+    if not (worker and worker.alive):
+        worker = next(iter(pool.workers(job.backend)), None) or pool.start(job.backend)
+    settings = pool.settings
+    lock_path = settings.log_folder / f".{settings.log_prefix}launch.lock"
     try:
-        lane.call(
-            "warm_up",
-            settings.timeout_s,
-            job=request_for(job),
-            card_lock=str(settings.log_folder / f".{settings.log_prefix}turn"),
-        )
+        worker.call(settings.timeout_s, BackendServer.compile, spec_of(job), str(lock_path))
     except Failure as failure:
-        raise workers.explained(failure, job.backend, lane) from None
-    return Warm(lane, lane.request_s)
+        raise pool.explained(failure, job.backend, worker) from None
+    return Compiled(worker, worker.request_s)
 
 
-class WarmUp:
-    """One thread drives each worker. A backend with a backlog gets more workers while there are idle cores."""
+class ParallelCompilation:
+    """One thread drives each worker. `scheduling` decides how many there are, and when their jobs start."""
 
-    def __init__(self, workers: Workers, jobs: list[Job], on_done: Callable[[Job, Warm | Failure], None]) -> None:
-        self._workers, self._on_done = workers, on_done
+    def __init__(self, pool: Pool, jobs: list[Job], on_done: Callable[[Job, Compiled | Failure], None]) -> None:
+        self._pool, self._on_done = pool, on_done
         by_backend = grouped(jobs, lambda job: job.backend)
         self._queues = {backend: collections.deque(own) for backend, own in by_backend.items()}
-        self._finished: collections.deque[tuple[Job, Warm | Failure]] = collections.deque()
+        self._finished: collections.deque[tuple[Job, Compiled | Failure]] = collections.deque()
         self._past_first_job: set[Backend] = set()
         self._later_jobs_s: dict[Backend, list[float]] = {backend: [] for backend in self._queues}
         self._threads: list[tuple[Backend | None, threading.Thread]] = []
-        self._spare = {backend: workers.lanes(backend) for backend in self._queues}
-        self._memory, self._cores = workers.settings.device.memory_bytes, workers.settings.jobs
-        # With jobs enough to fill the cores, a compiler's helper processes would add nothing but their imports.
-        workers.compile_threads = 1 if len(jobs) >= 2 * self._cores else max(1, self._cores // 4)
+        self._idle = {backend: pool.workers(backend) for backend in self._queues}
+        self._device_bytes, self._cores = pool.settings.device.memory_bytes, pool.settings.jobs
+        pool.compile_threads = compile_threads(len(jobs), self._cores)
         self._deadline = time.monotonic() + _LONGEST_S
-        self._room = threading.Condition()
-        self._bytes_in_hand: list[int] = []
+        self._admission = threading.Condition()
+        self._running_bytes: list[int] = []
 
     def run(self) -> list[Job]:
         """Returns the jobs that are left for the next round."""
         try:
             self._launch(None, self._start_reference)
             for backend in self._queues:
-                self._add_lane(backend)
+                self._add_worker(backend)
             while (busy := self._busy()) or self._finished:
                 while self._finished:
                     self._on_done(*self._finished.popleft())
-                if len(busy) < self._cores and (behind := self._most_behind(busy)):
-                    self._add_lane(behind, is_extra=True)
+                behind = next_to_grow(self._backlogs(busy), self._usage(busy))
+                if behind and time.monotonic() < self._deadline:
+                    self._add_worker(behind, is_extra=True)
                 time.sleep(_TICK_S)
         except BaseException:
-            self._workers.kill_all()
+            self._pool.kill_all()
             for queue in self._queues.values():
                 queue.clear()
             for _, thread in self._threads:
@@ -90,6 +86,30 @@ class WarmUp:
     def _busy(self) -> list[Backend | None]:
         return [backend for backend, thread in self._threads if thread.is_alive()]
 
+    def _backlogs(self, busy: list[Backend | None]) -> dict[Backend, Backlog]:
+        return {
+            backend: Backlog(
+                jobs=len(queue),
+                busy_workers=busy.count(backend),
+                has_idle_worker=bool(self._idle[backend]),
+                start_s=self._pool.start_s[backend],
+                current_job_s=next((worker.request_s for worker in self._pool.workers(backend)), 0.0),
+                has_finished_a_job=backend in self._past_first_job,
+                later_jobs_s=tuple(self._later_jobs_s[backend]),
+            )
+            for backend, queue in self._queues.items()
+            if backend in self._pool.start_s
+        }
+
+    def _usage(self, busy: list[Backend | None]) -> Usage:
+        return Usage(
+            cores=self._cores,
+            device_bytes=self._device_bytes,
+            free_host_bytes=psutil.virtual_memory().available,
+            processes=self._pool.count(),
+            busy=len(busy),
+        )
+
     def _launch(self, backend: Backend | None, work: Callable[[], None]) -> None:
         thread = threading.Thread(target=work, daemon=True)
         thread.start()
@@ -97,19 +117,19 @@ class WarmUp:
 
     def _start_reference(self) -> None:
         with contextlib.suppress(Failure):  # it is tried again, and reported, when a case needs it
-            self._workers.ask_reference("close")
+            self._pool.ask_reference(ReferenceServer.close)
 
-    def _add_lane(self, backend: Backend, is_extra: bool = False) -> None:
-        lane = self._spare[backend].pop(0) if self._spare[backend] else None
-        self._launch(backend, lambda: self._drain(backend, lane or (self._start_extra(backend) if is_extra else None)))
+    def _add_worker(self, backend: Backend, is_extra: bool = False) -> None:
+        idle = self._idle[backend].pop(0) if self._idle[backend] else None
+        self._launch(backend, lambda: self._drain(backend, idle or (self._start_extra(backend) if is_extra else None)))
 
-    def _start_extra(self, backend: Backend) -> Process | None:
+    def _start_extra(self, backend: Backend) -> Worker | None:
         """Before it takes a job, because the others may finish them all meanwhile, and a first job is a slow one."""
         with contextlib.suppress(Failure), self._admitted(0):
-            return self._workers.start(backend)
+            return self._pool.start(backend)
         return None
 
-    def _drain(self, backend: Backend, lane: Process | None) -> None:
+    def _drain(self, backend: Backend, worker: Worker | None) -> None:
         is_first = True
         while time.monotonic() < self._deadline:
             try:
@@ -118,48 +138,24 @@ class WarmUp:
                 return
             try:
                 with self._admitted(shared_bytes(job.case)):
-                    lane = lane if lane and lane.alive else self._workers.start(backend)
-                    warm = warm_up_one(self._workers, job, lane)
+                    worker = worker if worker and worker.alive else self._pool.start(backend)
+                    compiled = compile_job(self._pool, job, worker)
                 if not is_first:
-                    self._later_jobs_s[backend].append(warm.setup_s)
+                    self._later_jobs_s[backend].append(compiled.setup_s)
                 is_first = False
                 self._past_first_job.add(backend)
-                self._finished.append((job, warm))
+                self._finished.append((job, compiled))
             except Failure as failure:
                 self._finished.append((job, failure))
 
     @contextlib.contextmanager
     def _admitted(self, nbytes: int) -> Iterator[None]:
-        """One job for each core, and only as many as leave most of the memory for their scratch space."""
-        held = self._bytes_in_hand
-        with self._room:
-            self._room.wait_for(lambda: not held or (len(held) < self._cores and sum(held) + nbytes < self._memory / 3))
-            held.append(nbytes)
+        with self._admission:
+            self._admission.wait_for(lambda: may_start(nbytes, self._running_bytes, self._cores, self._device_bytes))
+            self._running_bytes.append(nbytes)
         try:
             yield
         finally:
-            with self._room:
-                held.remove(nbytes)
-                self._room.notify_all()
-
-    def _most_behind(self, busy: list[Backend | None]) -> Backend | None:
-        """The backend that another worker would help most, if it would repay that worker's start."""
-        crowded = (
-            max(self._workers.count(), len(busy)) >= min(2 * self._cores, self._memory / _BYTES_FOR_EACH_WORKER)
-            or psutil.virtual_memory().available < (len(busy) + 1) * _BYTES_FOR_EACH_WORKER
-        )
-        gains = {}
-        for backend, queue in self._queues.items():
-            spare = self._spare[backend]
-            if queue and backend in self._workers.loaded and (spare or not crowded):
-                backlog_s = len(queue) * self._typical_job_s(backend) / max(1, busy.count(backend))
-                gains[backend] = backlog_s - (0.0 if spare else self._workers.loaded[backend].seconds)
-        best = max(gains, key=lambda backend: gains[backend], default=None)
-        return best if best and gains[best] > 0 and time.monotonic() < self._deadline else None
-
-    def _typical_job_s(self, backend: Backend) -> float:
-        """Until a worker has finished its second job, the one in hand is the only evidence."""
-        if finished_s := self._later_jobs_s[backend]:
-            return statistics.median(finished_s)
-        in_hand_s = next((lane.request_s for lane in self._workers.lanes(backend)), 0.0)
-        return in_hand_s if backend in self._past_first_job else in_hand_s - _SET_UP_S
+            with self._admission:
+                self._running_bytes.remove(nbytes)
+                self._admission.notify_all()

@@ -1,4 +1,4 @@
-"""Two runs on one device take turns."""
+"""The lock that keeps a second run off a device."""
 
 import contextlib
 import fcntl
@@ -34,5 +34,5 @@ def _locked(name: str, device: Device, warn: Callable[[str], None]) -> Iterator[
                 warn(f"another attnbench run is using {device}; waiting for it to finish")
                 fcntl.flock(lock, fcntl.LOCK_EX)
         except OSError as error:
-            warn(f"cannot lock {path} ({error.strerror}), so runs will not take turns; set ATTNBENCH_LOCK_DIR")
+            warn(f"cannot lock {path} ({error.strerror}), so runs may disturb each other; set ATTNBENCH_LOCK_DIR")
         yield

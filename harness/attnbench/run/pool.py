@@ -1,4 +1,4 @@
-"""The processes of a run: starting them, and making sure that none is left."""
+"""The processes of one device, its workers and its reference: starting them, and making sure that none is left."""
 
 import collections
 import contextlib
@@ -9,45 +9,39 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, Concatenate, TypeVar
 
 from attnbench.plan.backends import Backend
 from attnbench.plan.environments.faults import known_fault
 from attnbench.plan.plan import Job
 from attnbench.problem.case import properties
-from attnbench.run.process import Failure, Process
+from attnbench.reference.server import ReferenceServer
+from attnbench.run.process import Arguments, Failure, Process, Result, Server
 from attnbench.run.profile import Profile
 from attnbench.run.settings import Settings
 from attnbench.runtime.frameworks import worker_environment
+from attnbench.runtime.messages import JobSpec, PluginInfo
+from attnbench.runtime.status import Status
+from attnbench.runtime.worker.server import BackendServer
 
-_LEAST_PATIENCE_S = 600  # for the harness's own work: importing a framework, computing a reference
+_HARNESS_TIMEOUT_S = 600  # for the harness's own work: importing a framework, computing a reference
 # The reference's products are small. BLAS threads would spin while a row is timed, and crawl on a busy machine.
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
+_NEED_NO_CASE: set[object] = {ReferenceServer.open, ReferenceServer.close, ReferenceServer.release_memory}
 
 Item = TypeVar("Item")
+Worker = Process[BackendServer]
 
 
-@dataclass(frozen=True)
-class Loaded:
-    """What a worker says once it has imported its plugin."""
-
-    framework: str
-    layout: str
-    versions: dict[str, str]
-    timer: str
-    timer_warning: str | None
-    seconds: float
-
-
-class Workers:
+class Pool:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.patience_s = max(_LEAST_PATIENCE_S, settings.timeout_s)
-        self.loaded: dict[Backend, Loaded] = {}
+        self.harness_timeout_s = max(_HARNESS_TIMEOUT_S, settings.timeout_s)
+        self.loaded: dict[Backend, PluginInfo] = {}
+        self.start_s: dict[Backend, float] = {}  # of its first worker
         self.broken: dict[Backend, Failure] = {}
-        self._lanes: dict[Backend, list[Process]] = collections.defaultdict(list)
-        self._reference: Process | None = None
+        self._workers: dict[Backend, list[Worker]] = collections.defaultdict(list)
+        self._reference: Process[ReferenceServer] | None = None
         self._reference_ready = False
         self.reference_warning: str | None = None
         self.reference_failures = 0
@@ -58,82 +52,87 @@ class Workers:
         self._log_names: collections.Counter[str] = collections.Counter()
         self._shared = _nameless_file()
 
-    def lanes(self, backend: Backend) -> list[Process]:
+    def workers(self, backend: Backend) -> list[Worker]:
         """The backend's live workers. It has several only when compiling on one core would be slow."""
-        return [lane for lane in self._lanes[backend] if lane.alive]
+        return [worker for worker in self._workers[backend] if worker.alive]
 
     def count(self) -> int:
         return sum(process.alive for process in self._all())
 
-    def start(self, backend: Backend) -> Process:
+    def start(self, backend: Backend) -> Worker:
         if backend in self.broken:
             raise self.broken[backend]
         began = time.monotonic()
-        lane, environment = None, backend.environment
+        worker, environment = None, backend.environment
         try:
             if environment.problem:
-                raise Failure(*environment.problem)
+                status, reason = environment.problem
+                raise Failure(Status(status), reason)
             with self._spawning:
-                lane = self._spawn(
-                    backend.name, environment.interpreter, "attnbench.runtime.worker.backend", _path_for(backend)
-                )
-                self._lanes[backend].append(lane)
+                worker = self._spawn(backend.name, environment.interpreter, BackendServer, _path_for(backend))
+                self._workers[backend].append(worker)
             hint = backend.source.declared("FRAMEWORK")
-            lane.call("start", self.patience_s, device=self.settings.device.kind, framework=hint)
-            found = lane.call(
-                "load",
+            worker.call(self.harness_timeout_s, BackendServer.start, device=self.settings.device.kind, framework=hint)
+            found = worker.call(
                 self.settings.timeout_s,
+                BackendServer.load,
                 path=str(backend.path),
                 package=backend.found.package,
                 libraries=backend.source.libraries,
                 distributions=environment.distributions,
             )
         except Failure as failure:
-            explained = self.explained(failure, backend, lane)
-            if lane:
-                lane.stop()
-            if backend not in self.loaded and failure.status != "oom":  # it would only fail again
+            explained = self.explained(failure, backend, worker)
+            if worker:
+                worker.stop()
+            if backend not in self.loaded and failure.status != Status.OOM:  # it would only fail again
                 self.broken[backend] = explained
             raise explained from None
-        self.loaded.setdefault(backend, Loaded(**found, seconds=time.monotonic() - began))
-        return lane
+        self.loaded.setdefault(backend, found)
+        self.start_s.setdefault(backend, time.monotonic() - began)
+        return worker
 
-    def explained(self, failure: Failure, backend: Backend | None, process: Process | None) -> Failure:
+    def explained(self, failure: Failure, backend: Backend | None, process: Process[Any] | None) -> Failure:
         """The failure, with how to get a missing library or where to read more."""
         status, reason = failure.status, failure.reason.rstrip(".")
-        if status in ("unavailable", "error", "unsupported") and (fault := known_fault(reason)):
-            status, reason = "unavailable", f"{reason}. {fault}"  # so that --resume tries again, once it is mended
-        elif status == "unavailable" and backend:
+        if status in (Status.UNAVAILABLE, Status.ERROR, Status.UNSUPPORTED) and (fault := known_fault(reason)):
+            status, reason = Status.UNAVAILABLE, f"{reason}. {fault}"  # so that --resume tries again
+        elif status == Status.UNAVAILABLE and backend:
             ways = filter(None, [backend.source.declared("INSTALL"), backend.environment.remedy])
             reason += f". To get it: {'; or '.join(map(str, ways)) or 'install it, or see --python and --import-path'}"
-        if status not in ("unsupported", "wrong") and process:
+        if status not in (Status.UNSUPPORTED, Status.WRONG) and process:
             reason += f". Log: {process.log.parent.name}/{process.log.name}"
         return Failure(status, reason)
 
-    def ask_reference(self, method: str, **arguments: Any) -> dict[str, Any]:
+    def ask_reference(
+        self,
+        request: Callable[Concatenate[ReferenceServer, Arguments], Result],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Result:
         try:
             if not (self._reference and self._reference.alive and self._reference_ready):
-                if method not in ("open", "close", "release_memory"):
-                    raise Failure("crashed", "its worker died")
+                if request not in _NEED_NO_CASE:
+                    raise Failure(Status.CRASHED, "its worker died")
                 self._start_reference()
             assert self._reference
-            return self._reference.call(method, self.patience_s, **arguments)
+            return self._reference.call(self.harness_timeout_s, request, *args, **kwargs)
         except Failure as failure:
             self.reference_failures += 1
             failure = self.explained(failure, None, self._reference)
             raise ReferenceFailure(failure.status, f"the reference failed: {failure.reason}") from None
 
-    def pause_lanes(self) -> None:
-        for lanes in self._lanes.values():
-            for lane in lanes:
-                lane.pause()
+    def pause_workers(self) -> None:
+        for workers in self._workers.values():
+            for worker in workers:
+                worker.pause()
 
-    def ask_all_lanes(self, method: str) -> None:
-        def ask(lane: Process) -> None:
+    def ask_all_workers(self, request: Callable[[BackendServer], None]) -> None:
+        def ask(worker: Worker) -> None:
             with contextlib.suppress(Failure):
-                lane.call(method, self.patience_s)
+                worker.call(self.harness_timeout_s, request)
 
-        self.in_parallel(ask, [lane for backend in list(self.loaded) for lane in self.lanes(backend)])
+        self.in_parallel(ask, [worker for backend in list(self.loaded) for worker in self.workers(backend)])
 
     def in_parallel(self, work: Callable[[Item], None], items: Iterable[Item]) -> None:
         with self.profile.in_parallel(), ThreadPoolExecutor(self.settings.jobs) as threads:
@@ -143,8 +142,10 @@ class Workers:
                 self.kill_all()
                 raise
 
-    def stop_lanes(self, sparing: Backend | None = None) -> None:
-        stopping = [lane for backend, lanes in self._lanes.items() if backend is not sparing for lane in lanes]
+    def stop_workers(self, sparing: Backend | None = None) -> None:
+        stopping = [
+            worker for backend, workers in self._workers.items() if backend is not sparing for worker in workers
+        ]
         _stop(stopping)
 
     def kill_all(self) -> None:
@@ -160,23 +161,24 @@ class Workers:
         self._shared.close()
         self.profile.save(self.settings.log_folder / f"{self.settings.log_prefix}profile.json")
 
-    def _all(self) -> list[Process]:
-        lanes = [lane for lanes in list(self._lanes.values()) for lane in lanes]
-        return [*lanes, self._reference] if self._reference else lanes
+    def _all(self) -> list[Process[Any]]:
+        workers = [worker for workers in list(self._workers.values()) for worker in workers]
+        return [*workers, self._reference] if self._reference else workers
 
     def _start_reference(self) -> None:
         if self._reference:
             self._reference.stop()
         self._reference_ready = False
         with self._spawning:
-            self._reference = self._spawn("_reference", sys.executable, "attnbench.reference.server", _ONE_THREAD)
-        arguments = {"device": self.settings.device.kind, "descriptor": self._shared.fileno()}
-        self.reference_warning = self._reference.call("start", self.patience_s, **arguments)["warning"]
+            self._reference = self._spawn("_reference", sys.executable, ReferenceServer, _ONE_THREAD)
+        self.reference_warning = self._reference.call(
+            self.harness_timeout_s, ReferenceServer.start, self.settings.device.kind, self._shared.fileno()
+        )
         self._reference_ready = True
 
-    def _spawn(self, name: str, python: str, server: str, variables: dict[str, str]) -> Process:
+    def _spawn(self, name: str, python: str, server: type[Server], variables: dict[str, str]) -> Process[Server]:
         if self._closed:
-            raise Failure("crashed", "the run was stopped")
+            raise Failure(Status.CRASHED, "the run was stopped")
         device = self.settings.device
         environment = (
             worker_environment(device.kind, self.compile_threads) | dict(os.environ) | device.environment() | variables
@@ -191,9 +193,9 @@ class ReferenceFailure(Failure):
     """No fault of the backend's."""
 
 
-def request_for(job: Job) -> dict[str, Any]:
+def spec_of(job: Job) -> JobSpec:
     variant = job.contender.variant
-    return {"key": f"{job.case.id} {variant.name}", "case": properties(job.case), "options": variant.options}
+    return JobSpec(f"{job.case.id} {variant.name}", properties(job.case), variant.options)
 
 
 def _path_for(backend: Backend) -> dict[str, str]:
@@ -208,7 +210,7 @@ def _nameless_file() -> BinaryIO:
     return os.fdopen(os.memfd_create("attnbench"), "rb") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 
 
-def _stop(processes: list[Process]) -> None:
+def _stop(processes: list[Process[Any]]) -> None:
     for process in processes:  # all at once: a GPU process takes a while to die
         process.kill()
     for process in processes:

@@ -1,7 +1,6 @@
 """One worker process, as its supervisor sees it."""
 
 import contextlib
-import json
 import os
 import re
 import select
@@ -9,12 +8,15 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Concatenate, Generic, ParamSpec, TypeVar
 
 from attnbench import runtime
 from attnbench.run.profile import Profile
+from attnbench.runtime.messages import Call, LockWait, Raised, Returned, decode, encode
+from attnbench.runtime.serve import BaseServer
+from attnbench.runtime.status import Status
 
 _BOOT = Path(runtime.__file__).with_name("boot.py")
 _POLL_S = 0.05
@@ -23,27 +25,31 @@ _KEPT_LOG = 1 << 20
 # Waits on a pipe that only the coordinator holds, so it outlives even `kill -9` for just long enough to clean up.
 _GUARD = 'read line; kill -s KILL -- "-$0"'
 
+Server = TypeVar("Server", bound=BaseServer)
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
 
 class Failure(Exception):
     """A request that ended in a row's status."""
 
-    def __init__(self, status: str, reason: str) -> None:
+    def __init__(self, status: Status, reason: str) -> None:
         super().__init__(reason)
         self.status, self.reason = status, reason
 
 
-class Process:
+class Process(Generic[Server]):
     def __init__(
         self,
         python: str,
-        server: str,
+        server: type[Server],
         environment: dict[str, str],
         log: Path,
         cores: Sequence[int],
         keep: Sequence[int],
         profile: Profile,
     ) -> None:
-        self.log, self._role, self._profile = log, "reference" if "reference" in server else "backend", profile
+        self.log, self._profile = log, profile
         self._oom_kills = _oom_kills()
         self._received = b""
         self._spent_s = 0.0
@@ -52,7 +58,7 @@ class Process:
         try:
             with theirs, log.open("ab") as output:
                 self._child = subprocess.Popen(
-                    [python, "-u", _BOOT, server, str(theirs.fileno()), *map(str, cores)],
+                    [python, "-u", _BOOT, server.__module__, server.__name__, str(theirs.fileno()), *map(str, cores)],
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
@@ -62,7 +68,7 @@ class Process:
                 )
         except OSError as error:
             self._channel.close()
-            raise Failure("unavailable", f"cannot start its worker: {error}") from None
+            raise Failure(Status.UNAVAILABLE, f"cannot start its worker: {error}") from None
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", _GUARD, str(self._child.pid)],
             stdin=subprocess.PIPE,
@@ -77,29 +83,34 @@ class Process:
 
     @property
     def request_s(self) -> float:
-        """How long the current or last request has taken, without its waits for a turn on the card."""
+        """How long the current or last request has taken, without its waits for the launch lock."""
         since = self._since
         return self._spent_s + (0.0 if since is None else time.monotonic() - since)
 
-    def call(self, method: str, timeout_s: float, **arguments: Any) -> dict[str, Any]:
+    def call(
+        self,
+        timeout_s: float,
+        request: Callable[Concatenate[Server, Arguments], Result],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Result:
+        """Have the process run a method of its server."""
         self._signal(signal.SIGCONT)
         began = time.monotonic()
         self._spent_s, self._since = 0.0, began
         with contextlib.suppress(OSError):  # a dead worker is noticed below
-            self._channel.sendall(json.dumps([method, arguments]).encode() + b"\n")
-        while True:
-            message = self._receive(timeout_s)
-            self._spent_s, self._since = self.request_s, time.monotonic() if message.get("waiting") is False else None
-            if "waiting" not in message:
-                seconds = time.monotonic() - began
-                parts = message.get("parts", {}) | {"waiting": seconds - self._spent_s}
-                self._profile.record(f"{self._role}.{method}", seconds, parts)
-            if "result" in message:
-                return message["result"]
-            if "status" in message:
-                if message["fatal"]:
-                    self.stop()
-                raise Failure(message["status"], message["reason"])
+            self._channel.sendall(encode(Call(request.__name__, list(args), kwargs)))
+        while isinstance(reply := self._receive(timeout_s), LockWait):
+            self._spent_s, self._since = self.request_s, None if reply.is_waiting else time.monotonic()
+        self._spent_s, self._since = self.request_s, None
+        seconds = time.monotonic() - began
+        stages_s = reply.stages_s if isinstance(reply, Returned) else {}
+        self._profile.record(request, seconds, stages_s | {"waiting": seconds - self._spent_s})
+        if isinstance(reply, Returned):
+            return reply.result
+        if reply.is_fatal:
+            self.stop()
+        raise Failure(Status(reply.status), reply.reason)
 
     def pause(self) -> None:
         """Until the next request. A plugin's leftover threads would otherwise slow the other backends' rows."""
@@ -124,7 +135,7 @@ class Process:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._child.pid, number)
 
-    def _receive(self, timeout_s: float) -> dict[str, Any]:
+    def _receive(self, timeout_s: float) -> Returned | Raised | LockWait:
         while b"\n" not in self._received:
             self._trim_log()
             was_alive = self.alive  # its children may hold the channel open after it has died
@@ -138,9 +149,11 @@ class Process:
                 raise self._death()
             if self.request_s > timeout_s:
                 self._stop_with_traceback()
-                raise Failure("timeout", "no answer in time; if it is only slow, raise --timeout")
+                raise Failure(Status.TIMEOUT, "no answer in time; if it is only slow, raise --timeout")
         line, self._received = self._received.split(b"\n", 1)
-        return json.loads(line)
+        message = decode(line)
+        assert not isinstance(message, Call)
+        return message
 
     def _stop_with_traceback(self) -> None:
         """Have the worker log where it is stuck, then stop it."""
@@ -154,11 +167,11 @@ class Process:
         code = self._child.returncode
         self.stop()
         if code == -signal.SIGKILL and _oom_kills() > self._oom_kills:
-            return Failure("oom", "the host ran out of memory, and the kernel killed the worker")
+            return Failure(Status.OOM, "the host ran out of memory, and the kernel killed the worker")
         if code is None:
-            return Failure("crashed", "the worker closed its channel")
+            return Failure(Status.CRASHED, "the worker closed its channel")
         ending = f"exited with status {code}" if code >= 0 else f"died of signal {-code} ({signal.strsignal(-code)})"
-        return Failure("crashed", f"the worker {ending}")
+        return Failure(Status.CRASHED, f"the worker {ending}")
 
     def _trim_log(self) -> None:
         with contextlib.suppress(OSError):

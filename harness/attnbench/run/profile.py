@@ -5,24 +5,29 @@ import contextlib
 import json
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-# What the coordinator is waiting for during each request of the serial part. The rest is "waiting".
-_STAGES = {
-    "reference.start": "import",
-    "backend.start": "import",
-    "backend.load": "import",
-    "backend.warm_up": "compile",
-    "reference.open": "reference",
-    "reference.offer": "transfer",
-    "backend.open": "transfer",
-    "backend.run": "check",
-    "reference.judge": "check",
-    "reference.diagnose": "check",
-    "reference.baseline_differences": "check",
-    "backend.time_device": "timing",
-    "backend.time_host": "timing",
+from attnbench.reference.server import ReferenceServer
+from attnbench.runtime.worker.server import BackendServer
+
+Request = Callable[..., object]
+
+# What the coordinator is waiting for during each request. The rest is "waiting".
+_STAGES: dict[Request, str] = {
+    ReferenceServer.start: "import",
+    BackendServer.start: "import",
+    BackendServer.load: "import",
+    BackendServer.compile: "compile",
+    ReferenceServer.open: "reference",
+    ReferenceServer.write_inputs: "transfer",
+    BackendServer.open: "transfer",
+    BackendServer.run: "check",
+    ReferenceServer.judge: "check",
+    ReferenceServer.diagnose: "check",
+    ReferenceServer.baseline_differences: "check",
+    BackendServer.time_device: "timing",
+    BackendServer.time_host: "timing",
 }
 STAGES = ("import", "compile", "inputs", "reference", "transfer", "check", "timing", "waiting")
 
@@ -34,11 +39,12 @@ class Profile:
         self._stages: collections.defaultdict[str, float] = collections.defaultdict(float)
         self._requests: collections.defaultdict[str, list[float]] = collections.defaultdict(lambda: [0, 0.0])
 
-    def record(self, request: str, seconds: float, parts: dict[str, float]) -> None:
+    def record(self, request: Request, seconds: float, parts: dict[str, float]) -> None:
         """`parts` are the seconds within the request that the worker says belong to other stages."""
+        name = request.__qualname__.replace("Server", "").lower()  # such as backend.load
         with self._lock:
-            self._requests[request][0] += 1
-            self._requests[request][1] += seconds
+            self._requests[name][0] += 1
+            self._requests[name][1] += seconds
             self._stages[_STAGES.get(request, "waiting")] += seconds - sum(parts.values())
             for stage, part in parts.items():
                 self._stages[stage] += part

@@ -9,10 +9,11 @@ from attnbench.problem.case import Case
 from attnbench.results.cells import to_cell
 from attnbench.results.columns import Row, key_of, plain_text
 from attnbench.results.store import Store
-from attnbench.run.pool import Loaded
 from attnbench.run.rows import identity, version_list
 from attnbench.run.settings import Settings
 from attnbench.runtime.devices.base import Device
+from attnbench.runtime.messages import PluginInfo
+from attnbench.runtime.status import Status
 
 
 def missing_jobs(jobs: list[Job], store: Store, settings: Settings) -> list[Job]:
@@ -44,33 +45,33 @@ def spread(jobs: list[Job], store: Store, devices: list[Device]) -> list[list[Jo
         _require(store, rows, {"device": like.name, "driver": like.driver})
     begun, by_case = grouped(kept, lambda row: row["case_id"]), grouped(jobs, lambda job: job.case)
     owner: dict[Case, Device] = {}
-    for choices, cases in grouped(by_case, lambda case: _homes(begun.get(case.id, []), devices)).items():
+    for choices, cases in grouped(by_case, lambda case: _devices_for(begun.get(case.id, []), devices)).items():
         for device, share in zip(choices, divide(cases, len(choices)), strict=True):
             owner |= dict.fromkeys(share, device)
     return [[job for job in jobs if owner[job.case] is device] for device in devices]
 
 
-def strays(jobs: list[Job], store: Store, settings: list[Settings]) -> list[list[Job]]:
+def misplaced_jobs(jobs: list[Job], store: Store, settings: list[Settings]) -> list[list[Job]]:
     """Each device's jobs to measure again, because the rest of their case has since been measured on it."""
     devices = [own.device for own in settings]
     split = {key_of(row): rows for rows in split_cases(store.rows.values()) for row in rows}
     shares: list[list[Job]] = [[] for _ in devices]
     for job in jobs if split else ():
         if (key := key_of(identity(job, settings[0]))) in split:
-            home = _homes(split[key], devices)[0]
-            if not _is_from(store.rows[key], home):
-                shares[devices.index(home)].append(job)
+            device = _devices_for(split[key], devices)[0]
+            if not _is_from(store.rows[key], device):
+                shares[devices.index(device)].append(job)
     return shares
 
 
-def require_same_libraries(store: Store, loaded: dict[Backend, Loaded]) -> None:
+def require_same_libraries(store: Store, loaded: dict[Backend, PluginInfo]) -> None:
     kept = _kept(store)
     for backend, found in loaded.items():
         rows = [row for row in _of(backend, kept) if row["versions"]]
         _require(store, rows, {"versions": version_list(found)}, f"a library of {backend.name} has changed")
 
 
-def _homes(rows: list[Row], devices: list[Device]) -> tuple[Device, ...]:
+def _devices_for(rows: list[Row], devices: list[Device]) -> tuple[Device, ...]:
     """The devices that may go on with the case that has these rows."""
     rows = list(filter(card_of, rows)) or rows
     same = [device for device in devices if any(_is_from(row, device) for row in rows)]
@@ -87,15 +88,15 @@ def _row_of(job: Job, store: Store, settings: Settings) -> Row:
 
 
 def _is_lacking(row: Row) -> bool:
-    return row.get("status", "unavailable") == "unavailable"
+    return row.get("status", Status.UNAVAILABLE) == Status.UNAVAILABLE
 
 
 def _needs_comparing(job: Job, row: Row, store: Store, settings: Settings) -> bool:
     """Whether the row's differences are from another baseline or from none, and this one may now be had."""
-    if not settings.baseline or row["status"] != "ok" or row["baseline"] == plain_text(str(settings.baseline)):
+    if not settings.baseline or row["status"] != Status.OK or row["baseline"] == plain_text(str(settings.baseline)):
         return False
     baseline = _row_of(Job(job.case, settings.baseline), store, settings)
-    return _is_lacking(baseline) or baseline["status"] == "ok"
+    return _is_lacking(baseline) or baseline["status"] == Status.OK
 
 
 def _kept(store: Store) -> list[Row]:

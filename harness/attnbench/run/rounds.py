@@ -1,9 +1,8 @@
-"""A run: rounds of parallel warm-up and serial trials, then whatever ran out of memory, alone."""
+"""A run: rounds of parallel compilation and serial trials, then whatever ran out of memory, alone."""
 
 import contextlib
 import itertools
 from collections.abc import Callable
-from typing import Any, Protocol
 
 from attnbench.errors import Limit
 from attnbench.grouping import grouped
@@ -11,49 +10,49 @@ from attnbench.plan.backends import Backend
 from attnbench.plan.plan import Job
 from attnbench.problem.case import Case, properties
 from attnbench.problem.tensors import shared_bytes
+from attnbench.reference.server import ReferenceServer
 from attnbench.results.columns import Row
-from attnbench.run.compiling import Warm, WarmUp, warm_up_one
-from attnbench.run.pool import ReferenceFailure, Workers
+from attnbench.run.compiling import Compiled, ParallelCompilation, compile_job
+from attnbench.run.findings import Findings
+from attnbench.run.observer import Observer
+from attnbench.run.pool import Pool, ReferenceFailure
 from attnbench.run.process import Failure
-from attnbench.run.rows import Findings, make_row
+from attnbench.run.rows import make_row
 from attnbench.run.trial import Trial
+from attnbench.runtime.messages import CaseInfo
+from attnbench.runtime.status import Status
+from attnbench.runtime.worker.server import BackendServer
 
-_CASES_IN_A_ROUND = 25  # bounds memory: the compiled code that workers hold, and how many it pays to start
-_COPIES_OF_A_CASE = 4  # the shared area, the reference's two input sets, and the backend's
-
-
-class Observer(Protocol):
-    def activity(self, text: str) -> None: ...
-
-    def warn(self, text: str) -> None: ...
+_CASES_IN_A_ROUND = 25  # bounds memory: the compiled code that pool hold, and how many it pays to start
+_COPIES_OF_A_CASE = 4  # the shared buffer, the reference's two input sets, and the backend's
 
 
 class Run:
-    def __init__(self, workers: Workers, observer: Observer, on_row: Callable[[Job, Row], None]) -> None:
-        self._workers, self._settings, self._observer, self._on_row = workers, workers.settings, observer, on_row
-        self._warm: dict[Job, Warm] = {}
+    def __init__(self, pool: Pool, observer: Observer, on_row: Callable[[Job, Row], None]) -> None:
+        self._pool, self._settings, self._observer, self._on_row = pool, pool.settings, observer, on_row
+        self._compiled: dict[Job, Compiled] = {}
         self._to_retry: list[Job] = []
         self._alone = False
 
     def start_workers(self, backends: list[Backend]) -> None:
         def start(backend: Backend) -> None:
             with contextlib.suppress(Failure):
-                self._workers.start(backend)
+                self._pool.start(backend)
 
         self._observer.activity("starting the workers")
-        self._workers.in_parallel(start, filter(self._can_start, backends))
+        self._pool.in_parallel(start, filter(self._can_start, backends))
 
     def run(self, jobs: list[Job]) -> None:
         self._alone = False
         waiting = _by_case([job for job in jobs if self._is_feasible(job)])
         while waiting:
             batch, waiting = waiting[:_CASES_IN_A_ROUND], waiting[_CASES_IN_A_ROUND:]
-            postponed = set(self._warm_up([job for _, case_jobs in batch for job in case_jobs]))
+            postponed = set(self._compile_all([job for _, case_jobs in batch for job in case_jobs]))
             for case, case_jobs in batch:
-                self._try_case(case, [job for job in case_jobs if job in self._warm])
+                self._try_case(case, [job for job in case_jobs if job in self._compiled])
             waiting[:0] = _by_case([job for _, case_jobs in batch for job in case_jobs if job in postponed])
             if waiting:
-                self._workers.ask_all_lanes("forget")
+                self._pool.ask_all_workers(BackendServer.drop_compiled)
         self._retry_alone()
 
     def _can_start(self, backend: Backend) -> bool:
@@ -63,56 +62,56 @@ class Run:
         device = self._settings.device
         if not self._can_start(job.backend):
             reason = f"it does not run on {device.kind}; its DEVICES are {', '.join(job.backend.devices)}"
-            self._finish(job, Findings(), Failure("unsupported", f"{Limit.LIBRARY}: {reason}"))
+            self._finish(job, Findings(), Failure(Status.UNSUPPORTED, f"{Limit.LIBRARY}: {reason}"))
         elif (needed := _COPIES_OF_A_CASE * shared_bytes(job.case)) > device.memory_bytes:
             sizes = f"needs over {needed / 2**30:.0f} GiB, and the device has {device.memory_bytes / 2**30:.0f}"
-            self._finish(job, Findings(), Failure("oom", f"checking this case {sizes}; use a smaller shape"))
+            self._finish(job, Findings(), Failure(Status.OOM, f"checking this case {sizes}; use a smaller shape"))
         else:
             return True
         return False
 
-    def _warm_up(self, jobs: list[Job]) -> list[Job]:
-        crowded_out: list[Job] = []
+    def _compile_all(self, jobs: list[Job]) -> list[Job]:
+        out_of_memory: list[Job] = []
         done = itertools.count(1)
 
-        def on_done(job: Job, outcome: Warm | Failure) -> None:
+        def on_done(job: Job, outcome: Compiled | Failure) -> None:
             self._observer.activity(f"importing and compiling: {next(done)} of {len(jobs)}")
-            if isinstance(outcome, Warm):
-                self._warm[job] = outcome
-            elif outcome.status == "oom":
-                crowded_out.append(job)
+            if isinstance(outcome, Compiled):
+                self._compiled[job] = outcome
+            elif outcome.status == Status.OOM:
+                out_of_memory.append(job)
             else:
                 self._finish(job, Findings(), outcome)
 
         self._observer.activity(f"importing and compiling: 0 of {len(jobs)}")
-        with self._workers.profile.in_parallel():
-            postponed = WarmUp(self._workers, jobs, on_done).run()
-        if self._workers.reference_warning:
-            self._observer.warn(self._workers.reference_warning)
-        for job in crowded_out:
-            self._warm_up_now(job)
+        with self._pool.profile.in_parallel():
+            postponed = ParallelCompilation(self._pool, jobs, on_done).run()
+        if self._pool.reference_warning:
+            self._observer.warn(self._pool.reference_warning)
+        for job in out_of_memory:
+            self._compile_now(job)
         return postponed
 
-    def _warm_up_now(self, job: Job) -> bool:
+    def _compile_now(self, job: Job) -> bool:
         self._observer.activity(f"compiling {job.contender}")
         try:
-            self._warm[job] = self._fresh(job)
+            self._compiled[job] = self._compile(job)
         except Failure as failure:
             self._finish(job, Findings(), failure, may_retry=True)
             return False
         return True
 
-    def _fresh(self, job: Job) -> Warm:
+    def _compile(self, job: Job) -> Compiled:
         if self._alone:
-            self._workers.stop_lanes(sparing=job.backend)
+            self._pool.stop_workers(sparing=job.backend)
             with contextlib.suppress(Failure):
-                self._workers.ask_reference("release_memory")
-        return warm_up_one(self._workers, job)
+                self._pool.ask_reference(ReferenceServer.release_memory)
+        return compile_job(self._pool, job)
 
     def _try_case(self, case: Case, jobs: list[Job]) -> None:
         if not jobs:
             return
-        reference: dict[str, Any] = {}
+        reference: CaseInfo | None = None
         for position, job in enumerate(jobs):
             self._observer.activity(f"{'timing' if self._settings.timed else 'checking'} {job.contender}")
             try:
@@ -121,18 +120,18 @@ class Run:
                 for unchecked in jobs[position:]:
                     self._finish(unchecked, Findings(), failure, may_retry=True)
                 return
-            findings = Findings(reference=reference, setup_s=self._warm[job].setup_s)
-            failures_before = self._workers.reference_failures
+            findings = Findings(reference=reference, setup_s=self._compiled[job].setup_s)
+            failures_before = self._pool.reference_failures
             outcome = self._try(job, findings, self._settings.timed)
             self._finish(job, findings, outcome, may_retry=True)
-            if self._workers.reference_failures != failures_before:  # it has dropped the case
-                reference = {}
+            if self._pool.reference_failures != failures_before:  # it has dropped the case
+                reference = None
         with contextlib.suppress(Failure):
-            self._workers.ask_reference("close")
+            self._pool.ask_reference(ReferenceServer.close)
 
-    def _open_reference(self, case: Case, first: Job) -> dict[str, Any]:
-        reference = self._workers.ask_reference(
-            "open", case=properties(case), seed=self._settings.seed, frugal=self._alone
+    def _open_reference(self, case: Case, first: Job) -> CaseInfo:
+        reference = self._pool.ask_reference(
+            ReferenceServer.open, case=properties(case), seed=self._settings.seed, save_memory=self._alone
         )
         baseline = self._settings.baseline
         if baseline and first.contender is not baseline and self._can_start(baseline.backend):
@@ -143,31 +142,32 @@ class Run:
     def _try(self, job: Job, findings: Findings, timed: bool) -> Failure | None:
         emulated = job.backend.emulates(self._settings.device.kind)
         try:
-            warm = self._warm.pop(job, None)
-            if not (warm and warm.lane.alive):  # another job's fault took the worker down
-                warm = self._fresh(job)
-            Trial(self._workers, job, warm, findings).run(findings.reference["area"], timed and not emulated)
+            compiled = self._compiled.pop(job, None)
+            if not (compiled and compiled.worker.alive):  # another job's fault took the worker down
+                compiled = self._compile(job)
+            assert findings.reference
+            Trial(self._pool, job, compiled, findings).run(findings.reference.buffer, timed and not emulated)
         except Failure as failure:
             return failure
         if emulated and timed:
             reason = "it passed the check in an emulator, whose speed means nothing"
-            return Failure("unsupported", f"{Limit.LIBRARY}: {reason}")
+            return Failure(Status.UNSUPPORTED, f"{Limit.LIBRARY}: {reason}")
         return None
 
     def _retry_alone(self) -> None:
         jobs, self._to_retry, self._alone = self._to_retry, [], True
         if jobs:
-            self._workers.stop_lanes()
+            self._pool.stop_workers()
         for job in sorted(jobs, key=lambda job: job.backend.name):
-            if self._warm_up_now(job):
+            if self._compile_now(job):
                 self._try_case(job.case, [job])
 
     def _finish(self, job: Job, findings: Findings, failure: Failure | None, may_retry: bool = False) -> None:
-        self._warm.pop(job, None)
+        self._compiled.pop(job, None)
         if failure and may_retry and not self._alone and _may_be_anothers_fault(failure):
             self._to_retry.append(job)
         else:
-            self._on_row(job, make_row(job, self._settings, self._workers.loaded.get(job.backend), findings, failure))
+            self._on_row(job, make_row(job, self._settings, self._pool.loaded.get(job.backend), findings, failure))
 
 
 def _by_case(jobs: list[Job]) -> list[tuple[Case, list[Job]]]:
@@ -176,4 +176,4 @@ def _by_case(jobs: list[Job]) -> list[tuple[Case, list[Job]]]:
 
 def _may_be_anothers_fault(failure: Failure) -> bool:
     """A neighbour's memory, or the reference's death."""
-    return failure.status == "oom" or (failure.status == "crashed" and isinstance(failure, ReferenceFailure))
+    return failure.status == Status.OOM or (failure.status == Status.CRASHED and isinstance(failure, ReferenceFailure))

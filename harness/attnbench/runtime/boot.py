@@ -1,4 +1,4 @@
-"""A worker's entry point: `python boot.py MODULE CHANNEL_FD CORE...`. It works where attnbench is not installed."""
+"""A worker's entry point: `python boot.py MODULE CLASS CHANNEL_FD CORE...`. attnbench need not be installed."""
 
 import contextlib
 import faulthandler
@@ -11,12 +11,13 @@ from pathlib import Path
 
 
 def main() -> None:
+    module, server, channel, *cores = sys.argv[1:]
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # sent on a timeout, so that the log shows where it hung
     with contextlib.suppress(OSError):  # when the host runs out of memory, let a worker die, not the coordinator
         Path("/proc/self/oom_score_adj").write_text("1000")
     if hasattr(os, "sched_setaffinity"):  # before any library counts the cores
-        os.sched_setaffinity(0, map(int, sys.argv[3:]))
+        os.sched_setaffinity(0, map(int, cores))
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
     # Only the package is loaded: its parent on sys.path would bring the coordinator's other libraries along.
@@ -27,7 +28,7 @@ def main() -> None:
 
     from attnbench.runtime.serve import serve
 
-    serve(importlib.import_module(sys.argv[1]).Server, int(sys.argv[2]))
+    serve(getattr(importlib.import_module(module), server), int(channel))
 
 
 if __name__ == "__main__":

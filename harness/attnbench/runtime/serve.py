@@ -1,7 +1,6 @@
 """The request loop: one JSON line in, one out, on a socket of its own, where no library's prints can land."""
 
 import contextlib
-import json
 import os
 import socket
 import sys
@@ -9,16 +8,15 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from attnbench.errors import Unsupported
 from attnbench.problem.masks.custom import MaskError
 from attnbench.runtime.devices.base import Runtime
+from attnbench.runtime.messages import Call, LockWait, Raised, Returned, decode, encode
+from attnbench.runtime.status import Status
 
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "failed to allocate", "alloc_failed", "bad_alloc")
 _LONGEST_REASON = 400
-
-Reply = dict[str, Any]
 
 
 class BaseServer:
@@ -26,27 +24,27 @@ class BaseServer:
 
     runtime: Runtime | None = None
 
-    def __init__(self, send: Callable[[Reply], None]) -> None:
+    def __init__(self, send: Callable[[LockWait], None]) -> None:
         self._send = send
-        self._parts: dict[str, float] = {}
+        self._stages_s: dict[str, float] = {}
 
     @contextlib.contextmanager
     def _spent_on(self, stage: str) -> Iterator[None]:
         """For the run's profile: this part of the request belongs to another stage than the rest."""
         began = time.monotonic()
         yield
-        self._parts[stage] = self._parts.get(stage, 0.0) + time.monotonic() - began
+        self._stages_s[stage] = self._stages_s.get(stage, 0.0) + time.monotonic() - began
 
-    def _explain(self, error: BaseException) -> tuple[str, str]:
+    def _explain(self, error: BaseException) -> tuple[Status, str]:
         """The status and reason for a request that raised."""
         if isinstance(error, Unsupported):
-            return "unsupported", brief(str(error)) or "the plugin gave no reason"
+            return Status.UNSUPPORTED, brief(str(error)) or "the plugin gave no reason"
         if isinstance(error, MaskError):
-            return "error", brief(str(error))
+            return Status.ERROR, brief(str(error))
         reason = brief(f"{type(error).__name__}: {error}")
         if isinstance(error, MemoryError) or any(text in str(error).lower() for text in _OUT_OF_MEMORY):
-            return "oom", reason
-        return "error", reason
+            return Status.OOM, reason
+        return Status.ERROR, reason
 
     def close(self) -> None:
         """Drop the work in hand."""
@@ -81,21 +79,24 @@ def serve(server_class: type[BaseServer], descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     channel, sending = socket.socket(fileno=descriptor), threading.Lock()
 
-    def send(message: Reply) -> None:
+    def send(message: Returned | Raised | LockWait) -> None:
         with sending:
-            channel.sendall(json.dumps(message).encode() + b"\n")
+            channel.sendall(encode(message))
 
     server = server_class(send)
     for line in channel.makefile("rb"):
-        method, arguments = json.loads(line)
-        server._parts = {}
-        try:
-            reply = {"result": getattr(server, method)(**arguments) or {}, "parts": server._parts}
-        except BaseException as error:  # a plugin may call sys.exit
-            traceback.print_exc(file=sys.__stderr__)
-            status, reason = server._explain(error)
-            reply = {"status": status, "reason": reason}
-        if "status" in reply:  # out here, where the traceback no longer holds the failed call's arrays
-            reply["fatal"] = not server._recover()
-        send(reply)
+        call = decode(line)
+        assert isinstance(call, Call)
+        send(_answer(server, call))
     os._exit(0)  # libraries' exit handlers can hang
+
+
+def _answer(server: BaseServer, call: Call) -> Returned | Raised:
+    server._stages_s = {}
+    try:
+        return Returned(getattr(server, call.method)(*call.args, **call.kwargs), server._stages_s)
+    except BaseException as error:  # a plugin may call sys.exit
+        traceback.print_exc(file=sys.__stderr__)
+        status, reason = server._explain(error)
+    # Out here, where the traceback no longer holds the failed call's arrays.
+    return Raised(status, reason, is_fatal=not server._recover())

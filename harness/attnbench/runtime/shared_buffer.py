@@ -3,30 +3,31 @@
 import ctypes
 import mmap
 import os
-from typing import Any
 
 from attnbench.runtime.devices.base import Runtime
+from attnbench.runtime.messages import BufferHandle
 
 
-class Area:
+class SharedBuffer:
     """On the device where it can share memory; else in a nameless file, which the kernel reclaims whoever dies."""
 
-    def __init__(self, runtime: Runtime, ticket: dict[str, Any], owned_address: int | None = None) -> None:
-        self.ticket = ticket
+    def __init__(self, runtime: Runtime, handle: BufferHandle, owned_address: int | None = None) -> None:
+        self.handle = handle
         self._runtime, self._owned = runtime, owned_address is not None
         self._map: mmap.mmap | None = None
-        if "handle" in ticket:
-            self.address = runtime.attach(ticket["handle"]) if owned_address is None else owned_address
+        if handle.on_device is not None:
+            self.address = runtime.attach(handle.on_device) if owned_address is None else owned_address
         else:
-            self._map = mmap.mmap(ticket["descriptor"], ticket["nbytes"])
+            self._map = mmap.mmap(handle.descriptor, handle.nbytes)
             self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._map))
 
     @classmethod
-    def create(cls, runtime: Runtime, nbytes: int, descriptor: int) -> "Area":
+    def create(cls, runtime: Runtime, nbytes: int, descriptor: int) -> "SharedBuffer":
         if shared := runtime.share(nbytes):
-            return cls(runtime, {"handle": shared[1]}, shared[0])
+            address, on_device = shared
+            return cls(runtime, BufferHandle(nbytes, descriptor, on_device), address)
         os.ftruncate(descriptor, nbytes)
-        return cls(runtime, {"descriptor": descriptor, "nbytes": nbytes})
+        return cls(runtime, BufferHandle(nbytes, descriptor, None))
 
     def close(self) -> None:
         if self._map is not None:

@@ -23,20 +23,22 @@ from attnbench.run.cluster.shard_files import ShardFile, gather, shard_paths
 from attnbench.run.cluster.slurm import NoAnswer, Slurm, require_slurm
 from attnbench.run.cluster.watch import Watch
 from attnbench.run.comparison import Comparison
+from attnbench.run.observer import Observer
 from attnbench.run.resume import missing_jobs
 from attnbench.run.rows import identity
 from attnbench.run.settings import Settings
 from attnbench.runtime.devices import stand_ins
-from attnbench.ui.terminal.progress import Display, say
 
 _USUAL_SHARDS = 4
 
 
 class SlurmComparison(Comparison):
-    def __init__(self, request: Request, shards: int | None, sbatch: Sequence[str], overwrite: bool) -> None:
+    def __init__(
+        self, request: Request, observer: Observer, shards: int | None, sbatch: Sequence[str], overwrite: bool
+    ) -> None:
         if request.shard:
             raise InputError("--slurm runs every shard, and --shard one. For the number of jobs, write --shards N.")
-        super().__init__(request, stand_ins(request.device, request.gpu))
+        super().__init__(request, observer, stand_ins(request.device, request.gpu))
         self._count = shards or min(_USUAL_SHARDS, len(self.plan.cases))
         Shard(1, self._count).of(self.plan.cases)  # refuses too many
         self._parameters = job_parameters(sbatch, self.devices)
@@ -53,14 +55,14 @@ class SlurmComparison(Comparison):
             _require_idle(slurm, path)
             store = self._open(path, folder, resume)
             missing = missing_jobs(self.plan.jobs, store, settings)
-            say(self.headline + (f"; {len(missing):,} left to run" if store.rows else ""))
+            self._observer.say(self.headline + (f"; {len(missing):,} left to run" if store.rows else ""))
             self._build_environments()
             shares = {Shard(n, self._count): cases for n, cases in enumerate(divide(self.plan.cases, self._count), 1)}
             self._restamp(store, shares, settings)
             files = _deal(store, shares, folder, {job.case.id for job in missing})
             try:
-                with Display(len(missing)) as display:
-                    watch = Watch(slurm, lambda files: self._submit(slurm, files), display)
+                with self._observer.progress(len(missing)):
+                    watch = Watch(slurm, lambda files: self._submit(slurm, files), self._observer)
                     if files:
                         watch.run(files)
             finally:
@@ -87,10 +89,10 @@ class SlurmComparison(Comparison):
     def _build_environments(self) -> None:
         """Here and once, as nodes may have no network. The jobs find them in the cache."""
         if self.request.wishes.install:
-            provide(self.plan.backends, self.devices[0], True, say)
+            provide(self.plan.backends, self.devices[0], True, self._observer.say)
             for backend in self.plan.backends:
                 if problem := backend.environment.problem:
-                    say(f"warning: {backend.name}: {problem[1]}")
+                    self._observer.warn(f"{backend.name}: {problem[1]}")
 
     def _restamp(self, store: Store, shares: dict[Shard, list[Case]], settings: Settings) -> None:
         """Finished shards too, so that the file tells of one division."""
@@ -103,7 +105,8 @@ class SlurmComparison(Comparison):
         wishes = replace(self.request.wishes, install=False)
         request = replace(self.request, source=Resolved(found=self.scenario), wishes=wishes)
         kind = self.devices[0].kind
-        return slurm.submit(run_shard, [(replace(request, shard=file.shard), kind, file.path) for file in files])
+        calls = [(replace(request, shard=file.shard), self._observer, kind, file.path) for file in files]
+        return slurm.submit(run_shard, calls)
 
 
 def _deal(store: Store, shares: dict[Shard, list[Case]], folder: Path, unfinished: set[str]) -> list[ShardFile]:

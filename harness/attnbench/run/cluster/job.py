@@ -9,6 +9,7 @@ from attnbench.plan.request import Request
 from attnbench.plan.scenario import Scenario
 from attnbench.plan.sources import Source
 from attnbench.run.comparison import Comparison
+from attnbench.run.observer import Observer
 from attnbench.runtime.devices import absences
 
 
@@ -22,7 +23,7 @@ class Resolved(Source):
         return replace(self.found, remarks=[])
 
 
-def run_shard(request: Request, device_kind: str, path: Path) -> str | None:
+def run_shard(request: Request, observer: Observer, device_kind: str, path: Path) -> str | None:
     """Finish the shard's file, or say what is wrong with the request. A job that is stopped leaves no answer."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # submitit would ignore it, and go on to be killed
     try:
@@ -31,7 +32,7 @@ def run_shard(request: Request, device_kind: str, path: Path) -> str | None:
                 f"the job has no {device_kind} device: {why}. Ask for one with --sbatch partition=NAME and "
                 "--sbatch gres=gpu:1, or add --device cpu."
             )
-        Comparison(request).measure(path, resume=True)
+        Comparison(request, observer).measure(path, resume=True)
     except InputError as error:
         return str(error)
     except KeyboardInterrupt:

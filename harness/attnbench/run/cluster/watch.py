@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from attnbench.errors import InputError
 from attnbench.run.cluster.shard_files import ShardFile
 from attnbench.run.cluster.slurm import NoAnswer, Slurm
-from attnbench.ui.terminal.progress import Display, say
+from attnbench.run.observer import Observer
 
 MOST_FRUITLESS_TRIES = 3  # in a row. A try that adds a row does not count, so short time limits still get there.
 _QUICKEST_S, _SLOWEST_S = 0.5, 30  # between questions to the controller, which a whole cluster shares
@@ -23,8 +23,8 @@ class _Try:
 
 
 class Watch:
-    def __init__(self, slurm: Slurm, submit: Callable[[list[ShardFile]], list[str]], display: Display) -> None:
-        self._slurm, self._submit, self._display = slurm, submit, display
+    def __init__(self, slurm: Slurm, submit: Callable[[list[ShardFile]], list[str]], observer: Observer) -> None:
+        self._slurm, self._submit, self._observer = slurm, submit, observer
         self._tries: dict[str, _Try] = {}
         self.refusals: dict[str, str] = {}  # by shard: what its job found wrong
         self.losses: dict[str, str] = {}  # by shard: why it was given up
@@ -44,28 +44,30 @@ class Watch:
     def _start(self, tries: list[_Try]) -> None:
         jobs = self._submit([attempt.file for attempt in tries])
         self._tries |= zip(jobs, tries, strict=True)
-        say(f"Submitted job {jobs[0].partition('_')[0]}: shard {', '.join(str(t.file.shard) for t in tries)}")
+        self._observer.say(
+            f"Submitted job {jobs[0].partition('_')[0]}: shard {', '.join(str(t.file.shard) for t in tries)}"
+        )
 
     def _look(self) -> None:
         try:
             states = self._slurm.queued()  # first, so that a job that ends just now is not taken for lost
         except NoAnswer as error:
-            self._display.warn(f"{error}; still waiting")
+            self._observer.warn(f"{error}; still waiting")
             states = dict.fromkeys(self._tries, "unknown")
         for job, attempt in list(self._tries.items()):
             answered = self._slurm.has_answered(job)
             for row in attempt.file.news():
                 self.new_rows += 1
-                self._display.row(row)
+                self._observer.row(row)
             if answered or job not in states:
                 del self._tries[job]
                 if not answered:
                     self._resume(job, attempt)
                 elif refusal := self._slurm.answer(job):
                     self.refusals[str(attempt.file.shard)] = refusal
-                    self._display.warn(f"shard {attempt.file.shard} failed: {refusal}")
+                    self._observer.warn(f"shard {attempt.file.shard} failed: {refusal}")
         if counts := collections.Counter(states[job] for job in self._tries if job in states):
-            self._display.activity("jobs: " + ", ".join(f"{count} {state}" for state, count in counts.items()))
+            self._observer.activity("jobs: " + ", ".join(f"{count} {state}" for state, count in counts.items()))
 
     def _resume(self, job: str, attempt: _Try) -> None:
         file = attempt.file
@@ -73,14 +75,14 @@ class Watch:
         ending = f"{self._slurm.last_words(job)} (see {self._slurm.log(job)})"
         if fruitless >= MOST_FRUITLESS_TRIES:
             self.losses[str(file.shard)] = f"{fruitless} jobs in a row ended without a new row. The last: {ending}."
-            self._display.warn(f"giving up shard {file.shard}")
+            self._observer.warn(f"giving up shard {file.shard}")
             return
-        self._display.warn(f"job {job} was stopped: {ending}; resuming shard {file.shard}")
+        self._observer.warn(f"job {job} was stopped: {ending}; resuming shard {file.shard}")
         try:
             self._start([_Try(file, len(file), fruitless)])
         except InputError as error:  # the other shards go on
             self.losses[str(file.shard)] = str(error)
-            self._display.warn(f"giving up shard {file.shard}")
+            self._observer.warn(f"giving up shard {file.shard}")
 
     def _cancel(self) -> None:
         """Waits, so that the files are complete when they are gathered."""
@@ -90,4 +92,4 @@ class Watch:
             while self._slurm.queued() and time.monotonic() < deadline:
                 time.sleep(_QUICKEST_S)
         except NoAnswer as error:
-            self._display.warn(f"{error}; look for jobs that are left with squeue, and end them with scancel")
+            self._observer.warn(f"{error}; look for jobs that are left with squeue, and end them with scancel")

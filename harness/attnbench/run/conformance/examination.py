@@ -16,10 +16,11 @@ from attnbench.results.columns import Row
 from attnbench.run.conformance.shrink import shrink
 from attnbench.run.conformance.suite import suite
 from attnbench.run.conformance.table import Outcomes, has_failed
+from attnbench.run.observer import Observer
 from attnbench.run.rounds import Run
 from attnbench.run.untimed import untimed_run
 from attnbench.runtime.devices import find_device
-from attnbench.ui.terminal.progress import say
+from attnbench.runtime.status import Status
 
 _SHRINKING_S = 30
 
@@ -42,19 +43,25 @@ class Examination:
         self._rows: dict[Job, Row] = {}
         self.smallest_failures: list[Row] = []
 
-    def run(self, logs: Path) -> None:
+    def run(self, logs: Path, observer: Observer) -> None:
         request = self._request
-        provide(self._backends, self.device, request.wishes.install, say)
+        provide(self._backends, self.device, request.wishes.install, observer.say)
         with untimed_run(
-            self.device, logs, self._rows, total=len(self.jobs), timeout_s=request.timeout_s, seed=request.seed
-        ) as (run, workers):
+            self.device,
+            logs,
+            self._rows,
+            observer,
+            total=len(self.jobs),
+            timeout_s=request.timeout_s,
+            seed=request.seed,
+        ) as (run, pool):
             run.run(self.jobs)
-            shrunk = _shrunk([job for job in self.failures if job.backend not in workers.broken], run, self._rows)
+            shrunk = _shrunk([job for job in self.failures if job.backend not in pool.broken], run, self._rows)
             self.smallest_failures = [self._rows[job] for job in shrunk]
 
     @property
     def passed(self) -> int:
-        return sum(self._rows[job]["status"] == "ok" for job in self.jobs if job in self._rows)
+        return sum(self._rows[job]["status"] == Status.OK for job in self.jobs if job in self._rows)
 
     @property
     def failures(self) -> list[Job]:
@@ -63,7 +70,9 @@ class Examination:
     @property
     def named_without_a_pass(self) -> list[str]:
         """A glob or the default list takes in backends that cannot run here. One that was named is meant to run."""
-        passing = {job.backend.name for job in self.jobs if job in self._rows and self._rows[job]["status"] == "ok"}
+        passing = {
+            job.backend.name for job in self.jobs if job in self._rows and self._rows[job]["status"] == Status.OK
+        }
         return [backend.name for backend in self._named if backend.name not in passing]
 
     @property
@@ -80,9 +89,9 @@ class Examination:
 def _shrunk(failures: list[Job], run: Run, rows: dict[Job, Row]) -> list[Job]:
     """One small failure for each backend. They shrink in step, so that their compilations overlap."""
     smallest: dict[Contender, Job] = {}
-    for job in sorted(failures, key=lambda job: (rows[job]["status"] != "wrong", shared_bytes(job.case))):
+    for job in sorted(failures, key=lambda job: (rows[job]["status"] != Status.WRONG, shared_bytes(job.case))):
         smallest.setdefault(job.contender, job)
-    shrinkers = {who: shrink(job.case) for who, job in smallest.items() if rows[job]["status"] != "timeout"}
+    shrinkers = {who: shrink(job.case) for who, job in smallest.items() if rows[job]["status"] != Status.TIMEOUT}
     trying = [job for who, shrinker in shrinkers.items() for job in _next_job(who, shrinker, None)]
     deadline = time.monotonic() + _SHRINKING_S
     while trying and time.monotonic() < deadline:

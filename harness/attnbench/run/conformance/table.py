@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from attnbench.errors import Limit
 from attnbench.results.columns import Row
+from attnbench.runtime.status import Status
 
 LEGEND = (
     "ok: all cases pass. fwd: inference passes, and gradients are unsupported. some: the rest are unsupported. "
@@ -16,8 +17,8 @@ Outcomes = dict[str, dict[str, list[Row]]]  # by backend, then by topic
 
 def has_failed(row: Row) -> bool:
     # A plugin that loaded, and then missed a module on some path, has a bug there.
-    return row["status"] in ("wrong", "error", "crashed", "timeout") or (
-        row["status"] == "unavailable" and bool(row["framework"])
+    return row["status"] in (Status.WRONG, Status.ERROR, Status.CRASHED, Status.TIMEOUT) or (
+        row["status"] == Status.UNAVAILABLE and bool(row["framework"])
     )
 
 
@@ -35,22 +36,22 @@ def tables(outcomes: Outcomes, width: int) -> Iterator[list[list[str]]]:
 def _cell(rows: list[Row]) -> str:
     if failing := [row["status"] for row in rows if has_failed(row)]:
         return max(failing).upper()  # "wrong" before the rest
-    reasons = [row["reason"] for row in rows if row["status"] == "unsupported"]
+    reasons = [row["reason"] for row in rows if row["status"] == Status.UNSUPPORTED]
     limits = [limit for limit in (Limit.BUILD, Limit.PLUGIN) if any(reason.startswith(limit) for reason in reasons)]
     return " ".join([_support(rows), *(f"({limit.name.lower()})" for limit in limits)])
 
 
 def _support(rows: list[Row]) -> str:
     statuses = {row["status"] for row in rows}
-    if "ok" not in statuses:
-        return min(statuses - {"unsupported"}, default="-" if rows else "")
-    if statuses == {"ok"}:
+    if Status.OK not in statuses:
+        return min(statuses - {Status.UNSUPPORTED}, default="-" if rows else "")
+    if statuses == {Status.OK}:
         return "ok"
-    return "fwd" if all((row["status"] == "ok") == (row["phase"] == "fwd") for row in rows) else "some"
+    return "fwd" if all((row["status"] == Status.OK) == (row["phase"] == "fwd") for row in rows) else "some"
 
 
 def _repeatable(by_topic: dict[str, list[Row]]) -> str:
-    passed = [row for rows in by_topic.values() for row in rows if row["status"] == "ok"]
+    passed = [row for rows in by_topic.values() for row in rows if row["status"] == Status.OK]
     varying = {row["phase"] for row in passed if not row["repeatable"]}
     return "" if not passed else "yes" if not varying else "no" if "fwd" in varying else "fwd"
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from attnbench.runtime.devices.base import HostTimer, Sample
+from attnbench.runtime.messages import DeviceTimes, HostTimes
 from attnbench.runtime.worker.bound_kernel import BoundKernel
 from attnbench.runtime.worker.median import FEWEST_SAMPLES, Estimate, estimate
 
@@ -27,32 +28,33 @@ _HEAT_UP_S = 2.0
 class Timing:
     _times: Estimate
 
-    def __init__(self, bound: BoundKernel, area: int, cold: bool, sustained: bool) -> None:
-        self._bound, self._area, self._cold, self._sustained = bound, area, cold, sustained
+    def __init__(self, bound: BoundKernel, buffer: int, cold: bool, sustained: bool) -> None:
+        self._bound, self._buffer, self._cold, self._sustained = bound, buffer, cold, sustained
         self._queue_length = 2
         self._loaded_queues: list[float] = []
 
-    def device_figures(self, timer: HostTimer) -> dict[str, Any]:
+    def device_figures(self, timer: HostTimer) -> DeviceTimes:
         samples = self._under_load(timer) if self._sustained else self._until_tight(timer, self._single)
         self._times = _estimate(samples)
-        return {
-            "time_ms": self._times.median,
-            "time_low_ms": self._times.low,
-            "time_high_ms": self._times.high,
-            "samples": len(samples),
-            "timer": timer.name,
-            "computed": any(sample.computed for sample in samples),
-            **_kernel_figures(samples),
-        }
+        return DeviceTimes(
+            time_ms=self._times.median,
+            time_low_ms=self._times.low,
+            time_high_ms=self._times.high,
+            samples=len(samples),
+            timer=timer.name,
+            computed=any(sample.computed for sample in samples),
+            kernel_ms=_kernel_medians(samples),
+            kernels_differ=len({tuple(sorted(name for name, _ in sample.kernels)) for sample in samples}) > 1,
+        )
 
-    def host_figures(self) -> dict[str, Any]:
+    def host_figures(self) -> HostTimes:
         """A figure that the sampled time confirms is taken once. One that the host decides is taken several times."""
         walls = self._host_ms(self._single, 1)
         if not self._is_confirmed(walls[0]):
             walls += self._host_ms(self._single, _clamp(_QUEUE_MS / walls[0], 3, 15) - 1)
         queued_ms = statistics.median(self._queues_ms(statistics.median(walls)))
         cached = _looks_cached(queued_ms, self._times.low)
-        return {"wall_ms": statistics.median(walls), "queued_ms": None if cached else queued_ms, "cached": cached}
+        return HostTimes(wall_ms=statistics.median(walls), queued_ms=None if cached else queued_ms)
 
     def _queues_ms(self, wall_ms: float) -> list[float]:
         if self._sustained:  # the later half of the heating: by now, the card has had time to recover
@@ -103,13 +105,13 @@ class Timing:
 
     def _single(self, timer: HostTimer) -> int:
         bound = self._bound
-        bound.vary_inputs(self._area)
+        bound.vary_inputs(self._buffer)
         return self._timed(timer, [bound.program.untimed(bound.inputs)], flush=self._cold)
 
     def _queue(self, timer: HostTimer) -> int:
         """Calls issued back to back. In `bwd` each needs a forward pass of its own, so memory can shorten the queue."""
         bound, states = self._bound, []
-        bound.vary_inputs(self._area)
+        bound.vary_inputs(self._buffer)
         free = bound.runtime.free_bytes()
         for _ in range(self._queue_length):
             states.append(bound.program.untimed(bound.inputs))
@@ -138,17 +140,14 @@ def _for_each_call(sample: Sample, calls: int) -> Sample:
     return Sample(sample.milliseconds / calls, sample.kernels[: len(sample.kernels) // calls], sample.computed)
 
 
-def _kernel_figures(samples: list[Sample]) -> dict[str, Any]:
+def _kernel_medians(samples: list[Sample]) -> dict[str, float]:
     totals: list[dict[str, float]] = []
     for sample in samples:
         totals.append(collections.defaultdict(float))
         for name, milliseconds in sample.kernels:
             totals[-1][name] += milliseconds
     names = dict.fromkeys(name for total in totals for name in total)
-    return {
-        "kernel_times": {name: statistics.median(total.get(name, 0.0) for total in totals) for name in names},
-        "kernels_differ": len({tuple(sorted(name for name, _ in sample.kernels)) for sample in samples}) > 1,
-    }
+    return {name: statistics.median(total.get(name, 0.0) for total in totals) for name in names}
 
 
 def _estimate(samples: list[Sample]) -> Estimate:

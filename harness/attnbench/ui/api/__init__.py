@@ -52,6 +52,7 @@ def compare(
     from attnbench.results.destination import check_output
     from attnbench.run.comparison import Comparison
     from attnbench.ui.api.conversion import frame, grid, selectors, wishes
+    from attnbench.ui.terminal.progress import Display
 
     with _as_value_error():
         request = Request(
@@ -68,7 +69,7 @@ def compare(
             timeout_s=timeout,
             seed=seed,
         )
-        comparison = Comparison(request)
+        comparison = Comparison(request, Display())
         given = Path(out).expanduser() if out else None
         check_output(given, resume, overwrite)
         path = given or new_run_path(comparison.scenario.name)
@@ -103,6 +104,7 @@ def check(
     from attnbench.run.conformance.examination import Examination
     from attnbench.ui.api.conversion import grid, selectors, wishes
     from attnbench.ui.terminal.conformance import complaints
+    from attnbench.ui.terminal.progress import Display
 
     with _as_value_error():
         request = Request(
@@ -116,7 +118,7 @@ def check(
         )
         examination = Examination(request)
     logs = Path(tempfile.mkdtemp(prefix="attnbench-", suffix=".logs"))
-    examination.run(logs)
+    examination.run(logs, Display(log_rows=False))
     if found := complaints(examination.outcomes, examination.smallest_failures):
         raise AssertionError("\n".join([*found, f"Logs: {logs}"]))
     shutil.rmtree(logs)

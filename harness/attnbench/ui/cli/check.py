@@ -12,6 +12,7 @@ from attnbench.ui.cli import INTERRUPTED
 from attnbench.ui.terminal.conformance import conformance_markdown, print_conformance
 from attnbench.ui.terminal.console import console
 from attnbench.ui.terminal.plain import print_line
+from attnbench.ui.terminal.progress import Display
 
 
 def run_check(request: Request, markdown: Path | None) -> int:
@@ -20,7 +21,7 @@ def run_check(request: Request, markdown: Path | None) -> int:
     examination, interrupted = Examination(request), False
     logs = log_folder_of(new_run_path("check"))
     try:
-        examination.run(logs)
+        examination.run(logs, Display(log_rows=False))
     except KeyboardInterrupt:
         interrupted = True
     out = console()

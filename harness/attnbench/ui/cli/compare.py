@@ -14,6 +14,7 @@ from attnbench.results.store import SaveError
 from attnbench.results.wording import case_title, count_of
 from attnbench.run.cluster import Unfinished
 from attnbench.run.comparison import Comparison
+from attnbench.runtime.status import Status
 from attnbench.ui.cli import INTERRUPTED
 from attnbench.ui.terminal.console import console
 from attnbench.ui.terminal.progress import say
@@ -69,7 +70,7 @@ def run(
     console().print("\n" + plain_text(f"{counts}. Results: {path}"))
     if report:
         _write_report(rows, path.with_suffix(".html"))
-    return 0 if any(row["status"] == "ok" for row in rows) and (gates_passed or not require_gates) else 1
+    return 0 if any(row["status"] == Status.OK for row in rows) and (gates_passed or not require_gates) else 1
 
 
 def _write_report(rows: list[Row], path: Path) -> None:

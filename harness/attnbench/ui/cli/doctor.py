@@ -10,12 +10,13 @@ from attnbench.plan.plan import Contender, Job
 from attnbench.plan.variants import Variant
 from attnbench.problem.axes import expand
 from attnbench.results.columns import Row, plain_text
-from attnbench.run.pool import Loaded
 from attnbench.run.untimed import untimed_run
 from attnbench.runtime.devices import absences, find_device
 from attnbench.runtime.devices.base import Device
+from attnbench.runtime.messages import PluginInfo
+from attnbench.runtime.status import Status
 from attnbench.ui.terminal.console import console, plain_table, show
-from attnbench.ui.terminal.progress import say
+from attnbench.ui.terminal.progress import Display
 
 _TIMEOUT_S = 300
 _CLOCKS = {"cupti": "cupti: the time for which the card is busy", "host": "host: the host's clock"}
@@ -25,18 +26,19 @@ def run_doctor(selectors: list[str], device_spelling: str | None, wishes: Wishes
     device = find_device(device_spelling)
     backends = select_backends(selectors or ["*"])
     assign(backends, wishes)
-    provide(backends, device, wishes.install, say)
+    display = Display(log_rows=False)
+    provide(backends, device, wishes.install, display.say)
     (case,) = expand([{"heads": [2], "seq": [256]}], "float32" if device.kind == "cpu" else "float16")
     jobs = [Job(case, Contender(backend, Variant())) for backend in backends if backend.runs_on(device.kind)]
     logs = log_folder_of(new_run_path("doctor"))
     rows: dict[Job, Row] = {}
-    with untimed_run(device, logs, rows, total=len(jobs), timeout_s=_TIMEOUT_S, seed=0) as (run, workers):
+    with untimed_run(device, logs, rows, display, total=len(jobs), timeout_s=_TIMEOUT_S, seed=0) as (run, pool):
         run.run(jobs)
 
     out = console()
     facts = plain_table("", "")
     facts.show_header = False
-    for name, text in _facts(device, list(workers.loaded.values())):
+    for name, text in _facts(device, list(pool.loaded.values())):
         facts.add_row(name, plain_text(text))
     show(out, facts)
     table = plain_table("backend", "state", "")
@@ -56,10 +58,10 @@ def run_doctor(selectors: list[str], device_spelling: str | None, wishes: Wishes
 
 def _can_run(row: Row) -> bool:
     """A backend that loads and only declines this one case is healthy."""
-    return row["status"] == "ok" or (row["status"] == "unsupported" and bool(row["framework"]))
+    return row["status"] == Status.OK or (row["status"] == Status.UNSUPPORTED and bool(row["framework"]))
 
 
-def _facts(device: Device, loaded: list[Loaded]) -> list[tuple[str, str]]:
+def _facts(device: Device, loaded: list[PluginInfo]) -> list[tuple[str, str]]:
     facts = [
         ("python", f"{platform.python_version()}, {short_path(sys.executable)}"),
         (

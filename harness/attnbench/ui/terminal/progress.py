@@ -1,7 +1,8 @@
 """Progress and warnings, on standard error: a live line on a terminal, plain lines in a log."""
 
+import contextlib
 import time
-from types import TracebackType
+from collections.abc import Iterator
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -17,12 +18,23 @@ def say(text: str) -> None:
 
 
 class Display:
-    def __init__(self, total: int, for_timing: bool = True) -> None:
-        self._console = console(stderr=True)
-        self._total, self._done, self._for_timing = total, 0, for_timing
+    """The observer of a run."""
+
+    def __init__(self, log_rows: bool = True) -> None:
+        self._console, self._log_rows = console(stderr=True), log_rows
         self._warned: set[str] = set()
-        self._last_line = 0.0
-        self._began = time.monotonic()
+
+    def __reduce__(self) -> tuple[type, tuple[bool]]:
+        """A Slurm job gets a new one, which writes to that job's log."""
+        return Display, (self._log_rows,)
+
+    def say(self, text: str) -> None:
+        say(text)
+
+    @contextlib.contextmanager
+    def progress(self, total_rows: int) -> Iterator[None]:
+        self._total, self._done = total_rows, 0
+        self._began, self._last_line = time.monotonic(), 0.0
         columns = (
             BarColumn(),
             MofNCompleteColumn(),
@@ -33,16 +45,9 @@ class Display:
         self._bar = Progress(
             *columns, console=self._console, transient=True, refresh_per_second=2, redirect_stdout=False
         )
-        self._task = self._bar.add_task("", total=total)
-
-    def __enter__(self) -> "Display":
-        if self._console.is_terminal:
-            self._bar.start()
-        return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        if self._console.is_terminal:
-            self._bar.stop()
+        self._task = self._bar.add_task("", total=total_rows)
+        with self._bar if self._console.is_terminal else contextlib.nullcontext():
+            yield
 
     def activity(self, text: str) -> None:
         self._bar.update(self._task, description=plain_text(text))
@@ -58,7 +63,7 @@ class Display:
         self._done += 1
         self._total = max(self._total, self._done)  # shrinking a failure adds cases
         self._bar.update(self._task, completed=self._done, total=self._total)
-        if not self._for_timing:
+        if not self._log_rows:
             return
         outcome = f"{figure(row['time_ms'], 4)} ms" if row["time_ms"] else row["status"]
         self._log(f"{self._done}/{self._total} {row_label(row)}: {outcome} ({case_title(row)})")

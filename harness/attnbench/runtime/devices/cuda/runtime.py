@@ -10,8 +10,8 @@ from attnbench.runtime.devices.base import HostTimer, Runtime
 from attnbench.runtime.devices.cuda import driver
 from attnbench.runtime.devices.cuda.driver import call, fetch, wide
 from attnbench.runtime.devices.cuda.flush import CacheFlush
-from attnbench.runtime.devices.cuda.tracer import CuptiTimer
 from attnbench.runtime.devices.cuda.launch_lock import LaunchLock
+from attnbench.runtime.devices.cuda.tracer import CuptiTimer
 
 _LAZY_PEER_ACCESS = 1
 _POOL_OF_POINTER = 17

@@ -69,6 +69,7 @@ def command(
     from attnbench.run.cluster.comparison import SlurmComparison
     from attnbench.run.comparison import Comparison
     from attnbench.ui.cli import compare
+    from attnbench.ui.terminal.progress import Display
 
     request = Request(
         source=Source(scenario, model, shapes, parse_options(axes)),
@@ -87,7 +88,10 @@ def command(
     )
     if not slurm and (shards or sbatch):
         raise InputError("--shards and --sbatch belong to --slurm. Add it, or run one part here with --shard I/N.")
-    comparison = SlurmComparison(request, shards, sbatch or [], overwrite) if slurm else Comparison(request)
+    display = Display()
+    comparison = (
+        SlurmComparison(request, display, shards, sbatch or [], overwrite) if slurm else Comparison(request, display)
+    )
     raise typer.Exit(
         compare.show_plan(comparison)
         if dry_run

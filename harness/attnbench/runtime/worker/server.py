@@ -5,8 +5,8 @@ import gc
 import threading
 import time
 import traceback
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from attnbench.errors import Limit, Unsupported
 from attnbench.problem.case import build_case
@@ -17,8 +17,10 @@ from attnbench.runtime.bytecode import cache_bytecode_for
 from attnbench.runtime.devices import open_runtime
 from attnbench.runtime.devices.base import HostTimer, Runtime
 from attnbench.runtime.frameworks import FRAMEWORKS, Outputs, Program, open_framework
-from attnbench.runtime.serve import BaseServer, Reply, brief
-from attnbench.runtime.shared_buffer import Area
+from attnbench.runtime.messages import BufferHandle, CallInfo, DeviceTimes, HostTimes, JobSpec, LockWait, PluginInfo
+from attnbench.runtime.serve import BaseServer, brief
+from attnbench.runtime.shared_buffer import SharedBuffer
+from attnbench.runtime.status import Status
 from attnbench.runtime.worker.bound_kernel import BoundKernel, Malformed
 from attnbench.runtime.worker.plugin import Plugin, PluginError, library_versions
 from attnbench.runtime.worker.timing import Timing
@@ -27,12 +29,12 @@ _LATE_WORK_S = 0.3
 _ROOM_TO_JUDGE = 16  # times the size of the case: the reference compares in float64
 
 
-class Server(BaseServer):
+class BackendServer(BaseServer):
     runtime: Runtime
     _path: Path | None = None
     _plugin: Plugin | None = None
     _bound: BoundKernel | None = None
-    _area: Area | None = None
+    _buffer: SharedBuffer | None = None
     _outputs: Outputs | None = None
     _timing: Timing | None = None
 
@@ -44,84 +46,84 @@ class Server(BaseServer):
             cache_bytecode_for(framework)
             authoring.context.framework = open_framework(framework, device)
 
-    def load(self, path: str, package: str, libraries: list[str], distributions: list[str]) -> Reply:
+    def load(self, path: str, package: str, libraries: list[str], distributions: list[str]) -> PluginInfo:
         self._path = Path(path)
         self._plugin = Plugin(self._path, package)
         self._framework = authoring.context.framework = open_framework(self._plugin.framework, self._device)
         self.runtime = open_runtime(self._device)
         self._timer, timer_warning = self.runtime.timer()
         gc.freeze()  # later collections then skip the millions of objects that the imports made
-        return {
-            "framework": self._plugin.framework,
-            "layout": self._plugin.layout,
-            "versions": library_versions(libraries, distributions) | self._framework.versions(),
-            "timer": self._timer.name,
-            "timer_warning": timer_warning,
-        }
+        return PluginInfo(
+            framework=self._plugin.framework,
+            layout=self._plugin.layout,
+            versions=library_versions(libraries, distributions) | self._framework.versions(),
+            timer=self._timer.name,
+            timer_warning=timer_warning,
+        )
 
-    def warm_up(self, job: dict[str, Any], card_lock: str) -> None:
+    def compile(self, job: JobSpec, lock_path: str) -> None:
         """Compile and tune on stand-in inputs, while other workers do the same."""
-        turn = functools.partial(self.runtime.launch_lock, card_lock, lambda waiting: self._send({"waiting": waiting}))
-        with turn():  # one of its own, or the card would be held idle while the compiler starts
+        lock = functools.partial(self.runtime.launch_lock, lock_path, lambda waiting: self._send(LockWait(waiting)))
+        with lock():  # taken twice, or the card would be held idle while the compiler starts
             self._bound = self._prepare(job)
             self._bound.fill_with_noise()
-        with turn():
-            self._compile(self._bound, job["key"])
+        with lock():
+            self._build_program(self._bound, job.key)
             self._bound.call()
         self.close()
         self.release_memory()  # many workers hold a job at once here
 
-    def open(self, job: dict[str, Any], area: dict[str, Any]) -> None:
-        self._area = Area(self.runtime, area)
+    def open(self, job: JobSpec, buffer: BufferHandle) -> None:
+        self._buffer = SharedBuffer(self.runtime, buffer)
         self._bound = self._prepare(job)
-        self._bound.load_inputs(self._area.address)
-        self._compile(self._bound, job["key"])
+        self._bound.load_inputs(self._buffer.address)
+        self._build_program(self._bound, job.key)
 
-    def run(self) -> Reply:
-        """One call on the inputs that the reference has offered."""
-        assert self._bound and self._area
+    def run(self) -> CallInfo:
+        """One call on the inputs that the reference has written."""
+        assert self._bound and self._buffer
         self._outputs = None
         with self._spent_on("transfer"):
-            self._bound.load_inputs(self._area.address)
+            self._bound.load_inputs(self._buffer.address)
         self._outputs = self._bound.call()
         with self._spent_on("transfer"):
-            self._bound.store(self._outputs, self._area.address)
+            self._bound.store(self._outputs, self._buffer.address)
         if self.runtime.free_bytes() < _ROOM_TO_JUDGE * shared_bytes(self._bound.case):
             self.release_memory()  # the call's scratch space is only pooled by now, and the reference needs room
-        return {"notes": authoring.context.notes, "peak_bytes": self._bound.peak_bytes}
+        return CallInfo(authoring.context.notes, self._bound.peak_bytes)
 
-    def hand_over_again(self) -> None:
+    def store_outputs_again(self) -> None:
         """The last call's outputs once more: they differ if something was still writing them."""
-        assert self._bound and self._area and self._outputs
+        assert self._bound and self._buffer and self._outputs
         if threading.active_count() > 1:
             time.sleep(_LATE_WORK_S)
-        self._bound.store(self._outputs, self._area.address)
+        self._bound.store(self._outputs, self._buffer.address)
 
-    def time_device(self, cold: bool, sustained: bool) -> Reply:
-        assert self._bound and self._area
+    def time_device(self, cold: bool, sustained: bool) -> DeviceTimes:
+        assert self._bound and self._buffer
         self._outputs = None
         self._compilations = self._framework.compilations()
-        self._timing = Timing(self._bound, self._area.address, cold, sustained)
+        self._timing = Timing(self._bound, self._buffer.address, cold, sustained)
         figures = self._timing.device_figures(self._timer)
-        if not figures["computed"]:  # the work was done elsewhere, and only the host's clock saw it
-            figures = self._timing.device_figures(HostTimer()) | {"computed": False}
+        if not figures.computed:  # the work was done elsewhere, and only the host's clock saw it
+            figures = replace(self._timing.device_figures(HostTimer()), computed=False)
         return figures
 
-    def time_host(self) -> Reply:
+    def time_host(self) -> HostTimes:
         assert self._bound and self._timing
-        return self._timing.host_figures() | {"compiled": self._framework.compilations() != self._compilations}
+        return replace(self._timing.host_figures(), compiled=self._framework.compilations() != self._compilations)
 
     def close(self) -> None:
         self._bound = self._outputs = self._timing = None
-        if area := self._area:
-            self._area = None
+        if buffer := self._buffer:
+            self._buffer = None
             self.runtime.synchronize()
-            area.close()
+            buffer.close()
         gc.collect()
         gc.freeze()
         self._make_room()
 
-    def forget(self) -> None:
+    def drop_compiled(self) -> None:
         self._compiled.clear()
         self._framework.forget_programs()
         gc.unfreeze()
@@ -132,17 +134,17 @@ class Server(BaseServer):
         self._framework.release_memory()
         self.runtime.release_memory()
 
-    def _prepare(self, request: dict[str, Any]) -> BoundKernel:
+    def _prepare(self, job: JobSpec) -> BoundKernel:
         """`prepare` runs again before the measurement, since another case's may have changed the plugin's globals."""
         assert self._plugin
-        case = build_case(request["case"])
+        case = build_case(job.case)
         authoring.context.notes = {}
         self._framework.configure(case)
-        kernel = self._plugin.kernel(case, request["options"])
+        kernel = self._plugin.kernel(case, job.options)
         self._framework.configure(case)  # `prepare` may have imported a compiler
         return BoundKernel(self._framework, self.runtime, case, kernel, self._plugin.layout)
 
-    def _compile(self, bound: BoundKernel, key: str) -> None:
+    def _build_program(self, bound: BoundKernel, key: str) -> None:
         if key in self._compiled:
             bound.program, authoring.context.notes = self._compiled[key]
         else:
@@ -150,25 +152,27 @@ class Server(BaseServer):
             if self._framework.compiles_ahead:
                 self._compiled[key] = bound.program, authoring.context.notes
 
-    def _explain(self, error: BaseException) -> tuple[str, str]:
+    def _explain(self, error: BaseException) -> tuple[Status, str]:
         if isinstance(error, Malformed):
-            return "wrong", str(error)
+            return Status.WRONG, str(error)
         if isinstance(error, PluginError):
-            return "error", str(error)
+            return Status.ERROR, str(error)
         lines = [] if isinstance(error, Unsupported) else str(error).splitlines()
         for number, line in enumerate(lines):
             for refusal, limit in self._plugin.refusals.items() if self._plugin else ():
                 if refusal in line:
-                    return "unsupported", brief(f"{limit}: {' '.join(lines[number:]) if line.endswith(':') else line}")
+                    return Status.UNSUPPORTED, brief(
+                        f"{limit}: {' '.join(lines[number:]) if line.endswith(':') else line}"
+                    )
         status, reason = super()._explain(error)
-        if status != "error" or isinstance(error, MaskError):
+        if status != Status.ERROR or isinstance(error, MaskError):
             return status, reason
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if frame.filename == str(self._path)]
         if isinstance(error, NotImplementedError):
-            return "unsupported", f"{Limit.PLUGIN if frames[-1] in own else Limit.LIBRARY}: {reason}"
+            return Status.UNSUPPORTED, f"{Limit.PLUGIN if frames[-1] in own else Limit.LIBRARY}: {reason}"
         in_library_import = any(frame.name == "<module>" and frame not in own for frame in frames)
         while_loading = self._plugin is None and (in_library_import or isinstance(error, ImportError))
         if while_loading or isinstance(error, ModuleNotFoundError):
-            return "unavailable", reason
+            return Status.UNAVAILABLE, reason
         return status, f"{reason} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else reason

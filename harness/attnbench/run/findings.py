@@ -1,0 +1,24 @@
+"""What is known about a job so far."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from attnbench.runtime.devices.base import Health
+from attnbench.runtime.messages import CaseInfo, DeviceTimes, Differences, HostTimes, Verdict
+
+
+@dataclass(slots=True)
+class Findings:
+    """Filled in as a job goes along, so a failed row still has what was learnt before."""
+
+    started_at: str = field(default_factory=lambda: datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
+    setup_s: float | None = None
+    reference: CaseInfo | None = None
+    notes: dict[str, list[str]] = field(default_factory=dict)  # the plugin's, by column
+    verdicts: list[Verdict] = field(default_factory=list)
+    differences: Differences | None = None
+    repeatable: bool | None = None
+    peak_bytes: int | None = None  # of the last call, which comes after all lazy set-up
+    times: tuple[DeviceTimes, HostTimes] | None = None
+    health: Health = field(default_factory=Health)
+    shared_device: bool = False

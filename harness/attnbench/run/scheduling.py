@@ -1,0 +1,75 @@
+"""The policy of parallel compilation, as pure functions: when a job may start, and who gets another worker."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+_SET_UP_S = 2.0  # what a worker's first job may spend on starting its library, which no later job repeats
+_BYTES_FOR_EACH_WORKER = 2.5 * 2**30
+
+Key = TypeVar("Key")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """Of the host, by one device's pool. The reference counts too."""
+
+    cores: int
+    device_bytes: int
+    free_host_bytes: int
+    processes: int  # alive
+    busy: int  # starting or compiling
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backlog:
+    """Of one backend, which has loaded."""
+
+    jobs: int  # not yet begun
+    busy_workers: int
+    has_idle_worker: bool
+    start_s: float  # what starting a worker took
+    current_job_s: float
+    has_finished_a_job: bool
+    later_jobs_s: Sequence[float]  # the finished jobs that were not their worker's first
+
+
+def compile_threads(jobs: int, cores: int) -> int:
+    """With jobs enough to fill the cores, a compiler's helper processes would add nothing but their imports."""
+    return 1 if jobs >= 2 * cores else max(1, cores // 4)
+
+
+def may_start(job_bytes: int, running_bytes: Sequence[int], cores: int, device_bytes: int) -> bool:
+    """One job for each core, and only as many as leave most of the memory for their scratch space."""
+    return not running_bytes or (len(running_bytes) < cores and sum(running_bytes) + job_bytes < device_bytes / 3)
+
+
+def next_to_grow(backlogs: Mapping[Key, Backlog], usage: Usage) -> Key | None:
+    """The backend that another worker would help most, if a core is idle and it would repay that worker's start."""
+    if usage.busy >= usage.cores:
+        return None
+    gains = {
+        backend: _gain_s(backlog)
+        for backend, backlog in backlogs.items()
+        if backlog.jobs and (backlog.has_idle_worker or _has_room_for_a_process(usage))
+    }
+    return max((backend for backend in gains if gains[backend] > 0), key=lambda backend: gains[backend], default=None)
+
+
+def _has_room_for_a_process(usage: Usage) -> bool:
+    most = min(2 * usage.cores, usage.device_bytes / _BYTES_FOR_EACH_WORKER)
+    needed_bytes = (usage.busy + 1) * _BYTES_FOR_EACH_WORKER
+    return max(usage.processes, usage.busy) < most and usage.free_host_bytes >= needed_bytes
+
+
+def _gain_s(backlog: Backlog) -> float:
+    remaining_s = backlog.jobs * _typical_job_s(backlog) / max(1, backlog.busy_workers)
+    return remaining_s - (0.0 if backlog.has_idle_worker else backlog.start_s)
+
+
+def _typical_job_s(backlog: Backlog) -> float:
+    """Until a worker has finished its second job, the current one is the only evidence."""
+    if backlog.later_jobs_s:
+        return statistics.median(backlog.later_jobs_s)
+    return backlog.current_job_s - (0.0 if backlog.has_finished_a_job else _SET_UP_S)

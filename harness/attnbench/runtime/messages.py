@@ -1,0 +1,146 @@
+"""The records that pass between the coordinator and its workers, as lines of JSON.
+
+A request is a method of a server, so its signature is the contract that mypy checks on both sides. Arguments and
+results are JSON's own values, or the records here. A tuple would arrive as a list.
+"""
+
+import json
+from dataclasses import dataclass, is_dataclass
+from typing import Any
+
+from attnbench.runtime.status import Status
+
+
+@dataclass(frozen=True)
+class Call:
+    method: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Returned:
+    result: Any
+    stages_s: dict[str, float]  # parts of the request that the profile counts under other stages
+
+
+@dataclass(frozen=True)
+class Raised:
+    status: Status
+    reason: str
+    is_fatal: bool  # the process is of no further use
+
+
+@dataclass(frozen=True)
+class LockWait:
+    """Sent during a request, as a wait for the launch lock begins and ends. It does not count against the timeout."""
+
+    is_waiting: bool
+
+
+@dataclass(frozen=True)
+class BufferHandle:
+    """How another process finds the shared buffer: by the device's handle if there is one, else in the file."""
+
+    nbytes: int
+    descriptor: int
+    on_device: str | None
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    key: str
+    case: dict[str, Any]
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PluginInfo:
+    framework: str
+    layout: str
+    versions: dict[str, str]
+    timer: str
+    timer_warning: str | None
+
+
+@dataclass(frozen=True)
+class CallInfo:
+    notes: dict[str, list[str]]
+    peak_bytes: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceTimes:
+    time_ms: float
+    time_low_ms: float
+    time_high_ms: float
+    samples: int
+    timer: str
+    computed: bool  # false when the device ran nothing but copies
+    kernel_ms: dict[str, float]
+    kernels_differ: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostTimes:
+    wall_ms: float
+    queued_ms: float | None  # None where repeated calls seem to be answered from a cache
+    compiled: bool = False  # a compiler ran during the timing
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseInfo:
+    buffer: BufferHandle
+    visible_pairs: int
+    visible_keys: int
+    is_weak_check: bool
+    output_step: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    error: float
+    error_limit: float
+    changed_inputs: list[str]
+    same_as_before: bool
+    all_zero: bool
+
+    @property
+    def passes(self) -> bool:
+        return self.error <= self.error_limit
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    cause: str | None  # if a known mistake reproduces the output
+    place: str
+
+
+@dataclass(frozen=True)
+class Differences:
+    """From the baseline's outputs."""
+
+    output_diff: float
+    gradient_diff: float | None
+
+
+_TAG = "__record__"
+_RECORDS = {name: value for name, value in globals().items() if isinstance(value, type) and is_dataclass(value)}
+
+
+def encode(message: Call | Returned | Raised | LockWait) -> bytes:
+    return json.dumps(message, default=_to_json).encode() + b"\n"
+
+
+def decode(line: bytes) -> Call | Returned | Raised | LockWait:
+    return json.loads(line, object_hook=_from_json)
+
+
+def _to_json(record: object) -> dict[str, Any]:
+    if type(record) not in _RECORDS.values():
+        raise TypeError(f"a {type(record).__name__} cannot be part of a message")
+    return {_TAG: type(record).__name__, **vars(record)}
+
+
+def _from_json(values: dict[str, Any]) -> object:
+    return _RECORDS[values.pop(_TAG)](**values) if _TAG in values else values

@@ -1,0 +1,51 @@
+"""The warnings of a right row."""
+
+from dataclasses import replace
+
+import pytest
+
+from attnbench.run.findings import Findings
+from attnbench.run.warnings import warnings_about
+from attnbench.runtime.devices import find_device
+from attnbench.runtime.devices.base import Health
+from attnbench.runtime.messages import CaseInfo, DeviceTimes, HostTimes
+
+ROW = {"tflops": 500, "gb_per_s": 100, "load": "rested", "cache": "cold"}
+CASE = CaseInfo(buffer=None, visible_pairs=1, visible_keys=1, is_weak_check=False, output_step=0.0)
+HOST = HostTimes(wall_ms=1.1, queued_ms=1.0)
+TIMES = DeviceTimes(
+    time_ms=1.0,
+    time_low_ms=0.99,
+    time_high_ms=1.01,
+    samples=6,
+    timer="cupti",
+    computed=True,
+    kernel_ms={},
+    kernels_differ=False,
+)
+
+
+@pytest.mark.parametrize(
+    ("figures", "facts", "warning"),
+    [
+        ({}, {}, None),
+        ({"tflops": 1200}, {}, "above the card's peak"),
+        ({"gb_per_s": 4000}, {}, "above the card's peak"),
+        ({"gb_per_s": 4000, "cache": "warm"}, {}, None),
+        ({}, {"times": (replace(TIMES, computed=False), HOST)}, "no device work"),
+        ({}, {"times": (replace(TIMES, kernels_differ=True), HOST)}, "kernels differ between calls"),
+        ({}, {"health": Health(1200, ["heat"])}, "throttled"),
+        ({}, {"shared_device": True}, "card in use"),
+        ({}, {"times": (replace(TIMES, time_high_ms=1.2), HOST)}, "wide interval"),
+        ({}, {"times": (TIMES, replace(HOST, queued_ms=3.0))}, "host-bound"),
+        ({}, {"times": (TIMES, replace(HOST, queued_ms=None))}, "repeated calls are too fast"),
+        ({}, {"times": (TIMES, replace(HOST, compiled=True))}, "compiled during timing"),
+        ({}, {"reference": replace(CASE, is_weak_check=True)}, "weak check"),
+    ],
+)
+def test_each_warning_is_raised_with_a_remedy(figures, facts, warning):
+    device = replace(find_device("cpu"), peak_tflops=1000, peak_gbps=3000)
+    findings = Findings(**{"reference": CASE, "times": (TIMES, HOST)} | facts)
+    found = list(warnings_about(ROW | figures, findings, device))
+    assert [text.partition(":")[0] for text in found] == ([warning] if warning else [])
+    assert all("; " in text for text in found)
