@@ -20,6 +20,14 @@ KEY = ("case_id", "backend", "variant", "load", "cache")
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def as_row(cells: dict[str, Any]) -> Row:
+    return cells
+
+
+def empty_row() -> Row:
+    return as_row(dict.fromkeys(COLUMNS))
+
+
 def key_of(row: Row) -> tuple[str, ...]:
     return tuple(row[name] for name in KEY)
 

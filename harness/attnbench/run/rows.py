@@ -76,7 +76,7 @@ def _set_up_columns(job: Job, settings: Settings, loaded: PluginInfo | None) -> 
 def _check_columns(case: Case, settings: Settings, findings: Findings) -> Row:
     row = Row() if settings.timed else Row(repeatable=findings.repeatable)
     if findings.verdicts:
-        worst = max(findings.verdicts, key=lambda verdict: verdict.error / verdict.error_limit)
+        worst = max(reversed(findings.verdicts), key=lambda verdict: verdict.error / verdict.error_limit)
         row |= Row(error=worst.error, error_limit=worst.error_limit)
     if reference := findings.reference:
         row |= Row(flops=flops(case, reference.visible_pairs), moved_bytes=least_traffic(case, reference.visible_keys))

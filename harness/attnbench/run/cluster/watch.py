@@ -44,9 +44,8 @@ class Watch:
     def _start(self, tries: list[_Try]) -> None:
         jobs = self._submit([attempt.file for attempt in tries])
         self._tries |= zip(jobs, tries, strict=True)
-        self._observer.say(
-            f"Submitted job {jobs[0].partition('_')[0]}: shard {', '.join(str(t.file.shard) for t in tries)}"
-        )
+        shards = ", ".join(str(attempt.file.shard) for attempt in tries)
+        self._observer.say(f"Submitted job {jobs[0].partition('_')[0]}: shard {shards}")
 
     def _look(self) -> None:
         try:
