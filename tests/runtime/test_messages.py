@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from attnbench.problem.conditions import Conditions
 from attnbench.runtime.messages import Call, Differences, JobSpec, Returned, decode, encode
 from support import ROOT
 
@@ -14,6 +15,7 @@ from support import ROOT
     "message",
     [
         Call("open", [JobSpec("a\nb", {"seq": 8}, {"tiles": {"m": [64, None]}})], {"save_memory": True}),
+        Call("time_device", [Conditions("sustained", "warm")], {}),
         Returned(Differences(math.inf, None), {"transfer": 0.1}),
     ],
 )

@@ -15,6 +15,7 @@ from attnbench.plan.plan import Job, make_plan
 from attnbench.plan.request import Request
 from attnbench.plan.shares import Shard, split_cases
 from attnbench.problem.case import Case
+from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row, key_of
 from attnbench.results.reader import read_rows
 from attnbench.results.stamps import made_whole, restamped, stamp_of
@@ -26,7 +27,7 @@ from attnbench.run.pool import Pool
 from attnbench.run.resume import misplaced_jobs, missing_jobs, require_same_libraries, spread
 from attnbench.run.rounds import Run
 from attnbench.run.rows import identity
-from attnbench.run.settings import Settings, conditions
+from attnbench.run.settings import Settings
 from attnbench.runtime.devices import find_devices
 from attnbench.runtime.devices.base import Device
 from attnbench.runtime.status import Status
@@ -42,7 +43,7 @@ class Comparison:
         self.devices = devices or find_devices(request.device, request.gpu)
         self.scenario = request.source.resolve(self.devices[0].kind)
         self.plan = make_plan(self.scenario, request, self.devices[0])
-        self._load, self._cache = conditions(request.load, request.cache, self.devices[0])
+        self._conditions = Conditions.parse(request.load, request.cache, self.devices[0].default_cache)
         assign(self.plan.backends, request.wishes)
         for backend in self.plan.backends:
             backend.source.digest  # noqa: B018 (taken now, of the code that is about to run)
@@ -85,8 +86,7 @@ class Comparison:
             timeout_s=self.request.timeout_s,
             seed=self.request.seed,
             scenario=self.scenario.name,
-            load=self._load,
-            cache=self._cache,
+            conditions=self._conditions,
             baseline=self.plan.baseline,
             shard=self.request.shard,
         )

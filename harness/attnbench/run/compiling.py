@@ -12,7 +12,7 @@ import psutil
 from attnbench.grouping import grouped
 from attnbench.plan.backends import Backend
 from attnbench.plan.plan import Job
-from attnbench.problem.tensors import shared_bytes
+from attnbench.problem.storage import shared_bytes
 from attnbench.reference.server import ReferenceServer
 from attnbench.run.pool import Pool, Worker, spec_of
 from attnbench.run.process import Failure

@@ -9,7 +9,7 @@ from attnbench.grouping import grouped
 from attnbench.plan.backends import Backend
 from attnbench.plan.plan import Job
 from attnbench.problem.case import Case, properties
-from attnbench.problem.tensors import shared_bytes
+from attnbench.problem.storage import shared_bytes
 from attnbench.reference.server import ReferenceServer
 from attnbench.results.columns import Row
 from attnbench.run.compiling import Compiled, ParallelCompilation, compile_job
@@ -23,7 +23,7 @@ from attnbench.runtime.messages import CaseInfo
 from attnbench.runtime.status import Status
 from attnbench.runtime.worker.server import BackendServer
 
-_CASES_IN_A_ROUND = 25  # bounds memory: the compiled code that pool hold, and how many it pays to start
+_CASES_IN_A_ROUND = 25  # bounds memory: the compiled code that workers hold, and how many it pays to start
 _COPIES_OF_A_CASE = 4  # the shared buffer, the reference's two input sets, and the backend's
 
 

@@ -3,7 +3,7 @@
 from attnbench.places import short_path
 from attnbench.plan.plan import Job
 from attnbench.problem.case import Case, flops, properties
-from attnbench.problem.tensors import input_bytes, least_traffic
+from attnbench.problem.storage import input_bytes, least_traffic
 from attnbench.results.columns import LIST_SEPARATOR, SCHEMA, Row, as_row, empty_row, plain_text
 from attnbench.run.findings import Findings
 from attnbench.run.process import Failure
@@ -18,7 +18,7 @@ _MIB = 2**20
 def identity(job: Job, settings: Settings) -> Row:
     """The columns that make the row's key."""
     backend, variant = map(plain_text, job.contender.key)
-    return Row(case_id=job.case.id, backend=backend, variant=variant, load=settings.load, cache=settings.cache)
+    return Row(case_id=job.case.id, backend=backend, variant=variant) | as_row(vars(settings.conditions))
 
 
 def version_list(loaded: PluginInfo) -> str:
@@ -79,7 +79,8 @@ def _check_columns(case: Case, settings: Settings, findings: Findings) -> Row:
         worst = max(reversed(findings.verdicts), key=lambda verdict: verdict.error / verdict.error_limit)
         row |= Row(error=worst.error, error_limit=worst.error_limit)
     if reference := findings.reference:
-        row |= Row(flops=flops(case, reference.visible_pairs), moved_bytes=least_traffic(case, reference.visible_keys))
+        row["flops"] = flops(case, reference.visible_pairs)
+        row["moved_bytes"] = least_traffic(case, reference.visible_keys, reference.visible_pairs)
         if findings.differences and settings.baseline:
             row |= Row(
                 baseline=str(settings.baseline),

@@ -59,12 +59,12 @@ class Trial:
 
     def _time(self) -> None:
         settings, findings = self._settings, self._findings
-        if settings.load == "rested":
+        if not settings.conditions.sustained:
             began = time.monotonic()
             settings.device.cool_down()
             self._pool.profile.record(Device.cool_down, time.monotonic() - began, {})
         with settings.device.watch() as findings.health:
-            on_device = self._ask(BackendServer.time_device, settings.cache == "cold", settings.load == "sustained")
+            on_device = self._ask(BackendServer.time_device, settings.conditions)
         findings.shared_device = findings.health.process_count > self._pool.count()
         findings.times = on_device, self._ask(BackendServer.time_host)
 

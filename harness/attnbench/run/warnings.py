@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row
 from attnbench.run.findings import Findings
 from attnbench.runtime.devices.base import Device
@@ -16,9 +17,10 @@ def warnings_about(row: Row, findings: Findings, device: Device) -> Iterator[str
     if not findings.times:
         return
     times, host = findings.times
+    conditions = Conditions.of(row)
     if not times.computed:
         yield "no device work: no kernel ran, so this is host time; make the plugin compute on the device"
-    too_many_bytes = row["cache"] == "cold" and _exceeds(row["gb_per_s"], device.peak_gbps)
+    too_many_bytes = conditions.cold and _exceeds(row["gb_per_s"], device.peak_gbps)
     if _exceeds(row["tflops"], device.peak_tflops) or too_many_bytes:
         yield "above the card's peak: work is skipped or reused between calls; look for state that the plugin keeps"
     if host.queued_ms is None:
@@ -28,7 +30,7 @@ def warnings_about(row: Row, findings: Findings, device: Device) -> Iterator[str
     if times.kernels_differ:
         yield "kernels differ between calls: the median mixes different work; finish tuning on the first call"
     if findings.health.throttling:
-        remedy = "compare it with other sustained rows only" if row["load"] == "sustained" else "let it cool, and rerun"
+        remedy = "compare it with other sustained rows only" if conditions.sustained else "let it cool, and rerun"
         yield f"throttled: the card lowered its clock ({', '.join(findings.health.throttling)}); {remedy}"
     if findings.shared_device:
         yield f"card in use: another process holds it; find that with {device.monitor}, and rerun when it has gone"

@@ -8,6 +8,7 @@ import json
 from dataclasses import dataclass, is_dataclass
 from typing import Any
 
+from attnbench.problem.conditions import Conditions
 from attnbench.runtime.status import Status
 
 
@@ -125,7 +126,9 @@ class Differences:
 
 
 _TAG = "__record__"
-_RECORDS = {name: value for name, value in globals().items() if isinstance(value, type) and is_dataclass(value)}
+_RECORDS = {
+    kind.__name__: kind for kind in (Conditions, *globals().values()) if isinstance(kind, type) and is_dataclass(kind)
+}
 
 
 def encode(message: Call | Returned | Raised | LockWait) -> bytes:

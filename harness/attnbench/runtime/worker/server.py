@@ -10,8 +10,9 @@ from pathlib import Path
 
 from attnbench.errors import Limit, Unsupported
 from attnbench.problem.case import build_case
+from attnbench.problem.conditions import Conditions
 from attnbench.problem.masks.custom import MaskError
-from attnbench.problem.tensors import shared_bytes
+from attnbench.problem.storage import shared_bytes
 from attnbench.runtime import authoring
 from attnbench.runtime.bytecode import cache_bytecode_for
 from attnbench.runtime.devices import open_runtime
@@ -99,11 +100,11 @@ class BackendServer(BaseServer):
             time.sleep(_LATE_WORK_S)
         self._bound.store(self._outputs, self._buffer.address)
 
-    def time_device(self, cold: bool, sustained: bool) -> DeviceTimes:
+    def time_device(self, conditions: Conditions) -> DeviceTimes:
         assert self._bound and self._buffer
         self._outputs = None
         self._compilations = self._framework.compilations()
-        self._timing = Timing(self._bound, self._buffer.address, cold, sustained)
+        self._timing = Timing(self._bound, self._buffer.address, conditions)
         figures = self._timing.device_figures(self._timer)
         if not figures.computed:  # the work was done elsewhere, and only the host's clock saw it
             figures = replace(self._timing.device_figures(HostTimer()), computed=False)

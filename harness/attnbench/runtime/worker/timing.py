@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from attnbench.problem.conditions import Conditions
 from attnbench.runtime.devices.base import HostTimer, Sample
 from attnbench.runtime.messages import DeviceTimes, HostTimes
 from attnbench.runtime.worker.bound_kernel import BoundKernel
@@ -28,13 +29,13 @@ _HEAT_UP_S = 2.0
 class Timing:
     _times: Estimate
 
-    def __init__(self, bound: BoundKernel, buffer: int, cold: bool, sustained: bool) -> None:
-        self._bound, self._buffer, self._cold, self._sustained = bound, buffer, cold, sustained
+    def __init__(self, bound: BoundKernel, buffer: int, conditions: Conditions) -> None:
+        self._bound, self._buffer, self._conditions = bound, buffer, conditions
         self._queue_length = 2
         self._loaded_queues: list[float] = []
 
     def device_figures(self, timer: HostTimer) -> DeviceTimes:
-        samples = self._under_load(timer) if self._sustained else self._until_tight(timer, self._single)
+        samples = self._under_load(timer) if self._conditions.sustained else self._until_tight(timer, self._single)
         self._times = _estimate(samples)
         return DeviceTimes(
             time_ms=self._times.median,
@@ -57,7 +58,7 @@ class Timing:
         return HostTimes(wall_ms=statistics.median(walls), queued_ms=None if cached else queued_ms)
 
     def _queues_ms(self, wall_ms: float) -> list[float]:
-        if self._sustained:  # the later half of the heating: by now, the card has had time to recover
+        if self._conditions.sustained:  # the later half of the heating: by now, the card has had time to recover
             return self._loaded_queues[len(self._loaded_queues) // 2 :]
         self._queue_length = _queue_length(wall_ms)
         first = self._full_queue_ms()
@@ -106,7 +107,7 @@ class Timing:
     def _single(self, timer: HostTimer) -> int:
         bound = self._bound
         bound.vary_inputs(self._buffer)
-        return self._timed(timer, [bound.program.untimed(bound.inputs)], flush=self._cold)
+        return self._timed(timer, [bound.program.untimed(bound.inputs)], flush=self._conditions.cold)
 
     def _queue(self, timer: HostTimer) -> int:
         """Calls issued back to back. In `bwd` each needs a forward pass of its own, so memory can shorten the queue."""
@@ -131,7 +132,7 @@ class Timing:
         for _ in range(calls - 1):
             timed(inputs, states.pop())
         outputs = bound.finish(timed(inputs, states.pop()))
-        timer.end(lambda: None if self._sustained else bound.runtime.rest(time.perf_counter() - started))
+        timer.end(lambda: None if self._conditions.sustained else bound.runtime.rest(time.perf_counter() - started))
         del outputs  # only now: freeing is no part of the call
         return calls
 
