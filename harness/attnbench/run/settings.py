@@ -19,7 +19,7 @@ class Settings:
     timeout_s: float
     seed: int
     scenario: str = ""
-    conditions: Conditions = Conditions("rested", "cold")
+    conditions: Conditions
     baseline: Contender | None = None
     timed: bool = True
     shard: Shard | None = None

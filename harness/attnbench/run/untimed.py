@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from attnbench.plan.plan import Job
+from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row
 from attnbench.run.device_lock import exclusive
 from attnbench.run.observer import Observer
@@ -19,7 +20,10 @@ def untimed_run(
     device: Device, logs: Path, rows: dict[Job, Row], observer: Observer, *, total: int, timeout_s: float, seed: int
 ) -> Iterator[tuple[Run, Pool]]:
     """Each row goes into `rows` as it is known, so an interrupt loses none."""
-    settings = Settings(device=device, log_folder=logs.absolute(), timeout_s=timeout_s, seed=seed, timed=False)
+    conditions = Conditions("rested", "cold")  # they only complete a row's key
+    settings = Settings(
+        device=device, conditions=conditions, log_folder=logs.absolute(), timeout_s=timeout_s, seed=seed, timed=False
+    )
     with (
         observer.progress(total),
         exclusive([device], observer.warn),
