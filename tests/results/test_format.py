@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from attnbench.errors import InputError
-from attnbench.results.columns import COLUMNS, DESCRIPTIONS
+from attnbench.results.columns import COLUMNS
 from attnbench.results.export import export
-from attnbench.results.schema import json_schema
+from attnbench.results.schema import json_schema, json_type
 from support import ROOT, SMALL
 
 PAGE = ROOT / "docs/format.md"
@@ -18,9 +18,9 @@ STORED = ROOT / "results/h100/shape-c.csv"
 
 def current_page():
     lines = ["| column | type | meaning |", "|---|---|---|"]
-    for name, column in DESCRIPTIONS.items():
-        kind = ", ".join(f"`{value}`" for value in column.get("values", ())) or column["type"]
-        lines.append(f"| `{name}` | {kind}{'; optional' if column.get('optional') else ''} | {column['about']} |")
+    for name, column in COLUMNS.items():
+        kind = ", ".join(f"`{value}`" for value in column.values) or json_type(column)
+        lines.append(f"| `{name}` | {kind}{'; optional' if column.optional else ''} | {column.about} |")
     return PAGE.read_text(encoding="utf-8").partition(lines[0])[0] + "\n".join(lines) + "\n"
 
 

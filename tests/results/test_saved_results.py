@@ -44,7 +44,7 @@ def test_values_are_those_that_pandas_reads(read):
     for row, expected in zip(read(TEXT), FRAME.to_dict("records"), strict=True):
         assert list(row) == list(COLUMNS)
         assert {name: row[name] for name in expected} == {k: None if pd.isna(v) else v for k, v in expected.items()}
-        assert all(value is None or type(value) is COLUMNS[name] for name, value in row.items())
+        assert all(value is None or type(value) is COLUMNS[name].kind for name, value in row.items())
 
 
 SAME = {

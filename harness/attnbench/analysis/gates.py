@@ -5,8 +5,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from attnbench.grouping import grouped
-from attnbench.results.columns import Row
+from attnbench.results.columns import Row, cell
 from attnbench.results.wording import case_title, row_label
+from attnbench.runtime.status import Status
 
 METRICS = (
     "output_diff", "gradient_diff", "time_ms", "queued_ms", "wall_ms", "setup_s", "peak_mem_mib", "total_mem_mib",
@@ -33,12 +34,12 @@ class Gate:
 
     def value(self, row: Row, baseline: Row | None) -> float | None:
         """None where a figure is missing, or the two were not taken alike."""
-        own = row[self.metric] if row["status"] == "ok" else None
-        if own is None or not baseline or baseline["status"] != "ok":
+        own = cell(row, self.metric) if row["status"] == Status.OK else None
+        if own is None or not baseline or baseline["status"] != Status.OK:
             return None
         if self.rule == "max":
             return own
-        theirs = baseline[self.metric]
+        theirs = cell(baseline, self.metric)
         if not own or not theirs or (self.metric == "time_ms" and row["timer"] != baseline["timer"]):
             return None
         return own / theirs if self.rule == "max_ratio" else theirs / own
@@ -56,7 +57,7 @@ def verdict(gates: list[Gate], rows: list[Row], baseline: str) -> dict[str, Any]
     backends: dict[str, dict[str, Any]] = {}
     for (backend, variant), own in candidates.items():
         results = [_result(gate, own, baselines) for gate in gates]
-        not_ok = [{"case": case_title(row), "status": row["status"]} for row in own if row["status"] != "ok"]
+        not_ok = [{"case": case_title(row), "status": row["status"]} for row in own if row["status"] != Status.OK]
         passed = not not_ok and len(own) == len(baselines) and all(result["passed"] for result in results)
         entry = backends.setdefault(backend, {"passed": False, "variants": {}})
         entry["variants"][variant] = {"passed": passed, "not_ok": not_ok, "gates": results}

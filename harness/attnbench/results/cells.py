@@ -23,7 +23,7 @@ def to_cell(column: str, value: Any) -> str:
     text = str(value)
     if column not in COLUMNS:
         return "'" + text if _FORMULA.match(text) else text
-    return "'" + text if COLUMNS[column] is str and text.lstrip().startswith(_NEEDS_QUOTE) else text
+    return "'" + text if COLUMNS[column].kind is str and text.lstrip().startswith(_NEEDS_QUOTE) else text
 
 
 def from_cell(column: str, text: str) -> str:

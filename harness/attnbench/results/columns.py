@@ -1,27 +1,251 @@
-"""The columns, in order, with their types. They are described in columns.toml."""
+"""A row, and its columns in order. The reader, `attnbench schema` and docs/format.md all come from here."""
 
 import re
-import tomllib
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, TypedDict, cast, get_args
 
-Row = dict[str, Any]  # a figure that was not measured is None
+from attnbench.runtime.status import Status
+
+SCHEMA = 1
 LIST_SEPARATOR = " | "
-
-_FORMAT = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
-_TYPES = {"string": str, "integer": int, "number": float, "boolean": bool}
-
-SCHEMA: int = _FORMAT["schema"]
-DESCRIPTIONS: dict[str, dict[str, Any]] = _FORMAT["columns"]
-COLUMNS: dict[str, type] = {name: _TYPES[column["type"]] for name, column in DESCRIPTIONS.items()}
-OPTIONAL = tuple(name for name, column in DESCRIPTIONS.items() if column.get("optional"))
 KEY = ("case_id", "backend", "variant", "load", "cache")
 
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+@dataclass(frozen=True)
+class Column:
+    about: str
+    kind: type = str
+    filled: bool = False  # never empty
+    values: tuple[str, ...] = ()  # the only ones allowed
+    unbounded: bool = False  # may be inf or nan
+    optional: bool = False  # absent from some files of this schema, where it reads as empty
+
+
+class Row(TypedDict, total=False):
+    """A whole row has every column, with None for what was not measured, and as text any that a user has added.
+
+    A column's `kind` and `filled` come from its annotation. The case's columns come from its properties.
+    """
+
+    schema: Annotated[int, Column("The format's version.")]
+    scenario: Annotated[
+        str | None, Column("The name of the scenario, model or shape list, or `custom` for case options alone.")
+    ]
+    case_id: Annotated[str, Column("A digest of the case. A property at its default does not enter it.")]
+    backend: Annotated[str, Column("The stem of the plugin's file.")]
+    variant: Annotated[str, Column("The name of the backend's options, or `default` when there are none.")]
+    status: Annotated[Status, Column("Only `ok` rows passed the check and have times.", values=tuple(Status))]
+    reason: Annotated[str | None, Column("Why the status is not `ok`.")]
+
+    # The measurement
+    load: Annotated[str, Column("Whether the device rested between calls.", values=("rested", "sustained"))]
+    cache: Annotated[str, Column("Whether the device's cache was flushed before each call.", values=("cold", "warm"))]
+    time_ms: Annotated[float | None, Column("The median time of a call.")]
+    time_low_ms: Annotated[float | None, Column("The lower end of the median's 95% interval.")]
+    time_high_ms: Annotated[float | None, Column("The upper end of the median's 95% interval.")]
+    samples: Annotated[int | None, Column("The number of samples behind the median.")]
+    timer: Annotated[str | None, Column("`cupti`: the time for which the card was busy. `host`: the host's clock.")]
+    queued_ms: Annotated[
+        float | None, Column("Host time for each of many calls issued back to back: what a loop pays.")
+    ]
+    wall_ms: Annotated[float | None, Column("Host time for one call and its wait.")]
+    setup_s: Annotated[
+        float | None,
+        Column(
+            "`prepare` and the first call, with whatever compile caches the libraries find, while other workers "
+            "compile too."
+        ),
+    ]
+    flops: Annotated[
+        int | None,
+        Column(
+            "For each visible (query, key) pair: 2 × (head_dim + value_dim) in `fwd`, 2 × (3 × head_dim + 2 × "
+            "value_dim) in `bwd`, and their sum in `fwdbwd`."
+        ),
+    ]
+    tflops: Annotated[float | None, Column("`flops` over `time_ms`, in 10¹² a second.")]
+    moved_bytes: Annotated[
+        int | None,
+        Column("The least traffic: each input read once, but for keys that nobody sees, and each output written once."),
+    ]
+    gb_per_s: Annotated[float | None, Column("`moved_bytes` over `time_ms`, in 10⁹ a second.")]
+    peak_mem_mib: Annotated[float | None, Column("Peak memory of one call, above its inputs.")]
+    total_mem_mib: Annotated[
+        float | None,
+        Column(
+            "Peak memory of one call, with its inputs. Empty in `bwd`, where those include what the forward pass saved."
+        ),
+    ]
+    clock_mhz: Annotated[int | None, Column("The card's median clock during timing.")]
+    throttling: Annotated[str | None, Column("A list of what held the clock down.")]
+
+    # The check
+    error: Annotated[
+        float | None,
+        Column(
+            "The worst row's relative error, for the tensor and input set that came nearest to failing.", unbounded=True
+        ),
+    ]
+    error_limit: Annotated[float | None, Column("The limit on that error.", unbounded=True)]
+    baseline: Annotated[
+        str | None, Column("The backend and variant that `output_diff` and `gradient_diff` compare with.")
+    ]
+    output_diff: Annotated[
+        float | None, Column("The largest absolute difference from the baseline's output.", unbounded=True)
+    ]
+    output_step: Annotated[float | None, Column("One rounding step of the largest output.", unbounded=True)]
+    gradient_diff: Annotated[
+        float | None,
+        Column(
+            "The relative norm of the difference from the baseline's dq, dk and dv, taken as one vector.",
+            unbounded=True,
+        ),
+    ]
+
+    # What ran
+    plugin: Annotated[str | None, Column("The path of the plugin's file, unless it was chosen by name.", optional=True)]
+    environment: Annotated[
+        str | None,
+        Column(
+            "Where the backend ran, unless in attnbench's own interpreter. JSON, with any of `python`, "
+            "`import_path` (a list) and `requires` (a list of requirements).",
+            optional=True,
+        ),
+    ]
+    options: Annotated[str | None, Column("The variant's options, as JSON.")]
+    mask_path: Annotated[str | None, Column("How the backend got the mask: `native` (a flag), `block` or `dense`.")]
+    detail: Annotated[str | None, Column("What the plugin says that it ran.")]
+    kernels: Annotated[
+        str | None, Column("A list of the kernels of one call. A name over 160 characters ends in a digest.")
+    ]
+    kernel_ms: Annotated[str | None, Column("A list of the time in each of those kernels.")]
+    warnings: Annotated[str | None, Column("A list of reasons to doubt the row, each with its remedy.")]
+
+    # Where it ran
+    vendor: Annotated[str | None, Column("The device's maker.")]
+    device: Annotated[str | None, Column("The device's name.")]
+    form_factor: Annotated[str | None, Column("`SXM` or `PCIe`, where the card's name tells.")]
+    device_id: Annotated[str | None, Column("As in `--device`.", optional=True)]
+    device_uuid: Annotated[str | None, Column("The card's own identifier.", optional=True)]
+    peak_tflops: Annotated[
+        float | None,
+        Column(
+            "The card's ceiling for dense tensor-core work in the case's dtype, at its top clock. Empty for "
+            "strict float32.",
+            optional=True,
+        ),
+    ]
+    peak_gb_per_s: Annotated[
+        float | None, Column("The card's ceiling for memory traffic, at its top clock.", optional=True)
+    ]
+    driver: Annotated[str | None, Column("The version of the device's driver.")]
+    framework: Annotated[str | None, Column("The plugin's `FRAMEWORK`.")]
+    versions: Annotated[
+        str | None, Column("Of the framework and of what the plugin imports, as `name=version` with spaces between.")
+    ]
+    plugin_digest: Annotated[
+        str | None,
+        Column("A digest of the plugin's source, and of the modules and packages beside it that it imports."),
+    ]
+    shard: Annotated[int | None, Column("The I of `--shard I/N`.", optional=True)]
+    shards: Annotated[int | None, Column("The N of `--shard I/N`.", optional=True)]
+    shard_rows: Annotated[
+        int | None,
+        Column(
+            "The number of rows in this row's shard. 0 if the shard was resumed with a plan that does not give it"
+            " this case.",
+            optional=True,
+        ),
+    ]
+    plan_digest: Annotated[
+        str | None, Column("A digest of the ids of all cases that were divided into shards.", optional=True)
+    ]
+    timeout_s: Annotated[float | None, Column("The `--timeout` that the row ran under.", optional=True)]
+    seed: Annotated[int | None, Column("The seed of the inputs.")]
+    started_at: Annotated[str | None, Column("When work on the row began, in UTC, as `2026-01-31T09:30:00Z`.")]
+
+    # The properties that code reads by name. The others are reached through `cell`.
+    batch: int
+    heads: int
+    kv_heads: int
+    seq: int
+    kv_seq: int
+    head_dim: int
+    value_dim: int
+    dtype: str
+    mask: str
+    phase: str
+    scale: float
+    precision: str | None
+
+    # Never in a file
+    number: int  # 1 for the first row under the header, where a command refers to rows
+    topic: str  # of a case in `check`
+    repeatable: bool | None  # whether two calls gave the same bits, in `check`
+
+
+_CASE = {
+    "batch": Column("Batch size.", int, filled=True, values=()),
+    "heads": Column("Query heads.", int, filled=True, values=()),
+    "kv_heads": Column("Key/value heads.", int, filled=True, values=()),
+    "seq": Column("Query length.", int, filled=True, values=()),
+    "kv_seq": Column("Key length.", int, filled=True, values=()),
+    "head_dim": Column("Dimension of q and k.", int, filled=True, values=()),
+    "value_dim": Column("Dimension of v and of the result.", int, filled=True, values=()),
+    "dtype": Column("The number format of q, k and v, by its full name.", str, filled=True, values=()),
+    "mask": Column("As spelt for `--mask`.", str, filled=True, values=()),
+    "phase": Column(
+        "Inference, the pullback alone, or a training step.", str, filled=True, values=("fwd", "bwd", "fwdbwd")
+    ),
+    "scale": Column("The factor on the scores.", float, filled=True, values=()),
+    "softcap": Column("The cap on the scores, if any.", float, filled=False, values=()),
+    "alibi": Column("Whether the scores have ALiBi's bias.", bool, filled=False, values=()),
+    "lse": Column("Whether the log-sum-exp is a second output.", bool, filled=False, values=()),
+    "stop_gradient": Column(
+        "Whether later queries pass no gradient to the prefix's K and V.", bool, filled=False, values=()
+    ),
+    "precision": Column(
+        "Of matrix products in float32. Empty for other dtypes.", str, filled=False, values=("strict", "tf32")
+    ),
+    "memory_layout": Column("How the inputs lie in memory.", str, filled=True, values=("contiguous", "bshd", "bhsd")),
+    "logit_gain": Column("The standard deviation of the scores.", float, filled=True, values=()),
+}
+
+
+def _columns() -> dict[str, Column]:
+    columns: dict[str, Column] = {}
+    for name, annotation in Row.__annotations__.items():
+        if name == "load":
+            columns |= _CASE
+        if hasattr(annotation, "__metadata__"):
+            hint, column = get_args(annotation)
+            kind, *none = get_args(hint) or [hint]
+            columns[name] = replace(column, kind=kind, filled=not none)
+    return columns
+
+
+COLUMNS = _columns()
+
+
+def as_row(cells: Mapping[str, Any]) -> Row:
+    """For cells whose names are data, such as a case's properties. Elsewhere write `Row(...)`, which mypy checks."""
+    return cast(Row, cells)
+
+
+def empty_row() -> Row:
+    return as_row(dict.fromkeys(COLUMNS))
+
+
+def cell(row: Row, column: str) -> Any:
+    """For a column whose name is data."""
+    return row[column]  # type: ignore[literal-required]
+
+
 def key_of(row: Row) -> tuple[str, ...]:
-    return tuple(row[name] for name in KEY)
+    return tuple(cell(row, name) for name in KEY)
 
 
 def plain_text(text: str) -> str:
@@ -29,5 +253,5 @@ def plain_text(text: str) -> str:
     return _CONTROL_CHARACTERS.sub(" ", text)
 
 
-def split_list(cell: str | None) -> list[str]:
-    return cell.split(LIST_SEPARATOR) if cell else []
+def split_list(text: str | None) -> list[str]:
+    return text.split(LIST_SEPARATOR) if text else []

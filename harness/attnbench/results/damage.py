@@ -6,7 +6,7 @@ import re
 from attnbench.errors import InputError
 from attnbench.problem.axes import AXES
 from attnbench.problem.case import build_case, default_scale
-from attnbench.results.columns import COLUMNS, SCHEMA, Row
+from attnbench.results.columns import COLUMNS, SCHEMA, Row, cell
 from attnbench.results.spreadsheets.table import Table
 
 _STAMP = "0000-00-00T00:00:00Z"
@@ -21,7 +21,7 @@ def drop_torn_row(table: Table) -> None:
         return
     *earlier, record = table.records.values()
     place = table.header.index("started_at")
-    if record[0] != str(SCHEMA) or len(record) > place + 1 or any("\n" in cell.rstrip("\n") for cell in record):
+    if record[0] != str(SCHEMA) or len(record) > place + 1 or any("\n" in text.rstrip("\n") for text in record):
         return
     if len(record) == place + 1 and not _is_cut(
         record[place], "".join(earlier[-1][place : place + 1]) if earlier else None
@@ -53,7 +53,7 @@ def _exact_scale(row: Row) -> float:
     scale, usual = row["scale"], default_scale(row["head_dim"])
     if row["mask"].startswith("custom"):  # its id needs the mask's file
         return usual if math.isclose(scale, usual, rel_tol=1e-8) else scale
-    values = {name: row[name] for name in AXES if row[name] is not None}
+    values = {name: cell(row, name) for name in AXES if cell(row, name) is not None}
     roots = [round(scale**-2) ** -0.5, 1 / round(1 / scale)] if 1e-4 < scale < 1 else []
     try:
         return next((s for s in (usual, *roots) if build_case(values | {"scale": s}).id == row["case_id"]), scale)

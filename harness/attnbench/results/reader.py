@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attnbench.errors import InputError, located
 from attnbench.results.cells import from_cell
-from attnbench.results.columns import COLUMNS, OPTIONAL, SCHEMA, Row
+from attnbench.results.columns import COLUMNS, SCHEMA, Row, as_row
 from attnbench.results.damage import drop_torn_row, require_decimal_points, require_unrounded_times, restore_scales
 from attnbench.results.spreadsheets.reader import NoHeader, read_tables
 from attnbench.results.spreadsheets.table import Table, squash
@@ -15,6 +15,7 @@ from attnbench.results.values import Values
 
 _KNOWN = {squash(name): name for name in COLUMNS}
 _UNNAMED = re.compile(r"(Unnamed: [0-9.]+)?")  # pandas gives that name to a column without one
+_FIGURES = {name for name, column in COLUMNS.items() if column.kind in (int, float)}
 _DROPPED = ""
 _BATCH = 200  # rows are typed a column at a time, in batches that fit a processor's cache
 
@@ -41,7 +42,7 @@ def _rows_of(table: Table) -> list[Row]:
     names = _column_names(table)
     _require_format(table, names)
     table.square([index for index, name in enumerate(names) if name in COLUMNS])
-    notation = table.notation([index for index, name in enumerate(names) if COLUMNS.get(name) in (int, float)])
+    notation = table.notation([index for index, name in enumerate(names) if name in _FIGURES])
     day_first = day_comes_first(table.cells(names.index("started_at")))
     columns = [Values(name, notation, day_first) for name in names]
     empty, rows = dict.fromkeys([*COLUMNS, *names]), []
@@ -53,9 +54,10 @@ def _rows_of(table: Table) -> list[Row]:
             _name_the_line(table, columns)
             raise
         for values in zip(*typed, strict=True):
-            rows.append(row := empty.copy())
+            row = empty.copy()
             row.update(zip(names, values, strict=True))
             row.pop(_DROPPED, None)
+            rows.append(as_row(row))
     rows_by_line = dict(zip(table.records, rows, strict=True))
     if table.separator != ",":
         require_decimal_points(rows_by_line)
@@ -94,7 +96,7 @@ def _require_format(table: Table, names: list[str]) -> None:
                     f"line {line}: it has schema {version[1]}, and this attnbench reads {SCHEMA}. Upgrade attnbench, "
                     "or delete the line if it is not a result."
                 )
-    if missing := [name for name in COLUMNS if name not in names and name not in OPTIONAL]:
+    if missing := [name for name, column in COLUMNS.items() if name not in names and not column.optional]:
         raise InputError(
             f"it is not a result CSV: the header on line {table.line} has no column {missing[0]}. "
             "Restore it, or give a file that `compare` wrote."

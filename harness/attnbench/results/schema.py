@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from attnbench.results.columns import COLUMNS, DESCRIPTIONS, KEY, LIST_SEPARATOR, OPTIONAL, SCHEMA, Row
+from attnbench.results.columns import COLUMNS, KEY, LIST_SEPARATOR, SCHEMA, Column, Row
 
 
 def json_line(row: Row) -> str:
@@ -23,18 +23,22 @@ def json_schema() -> dict[str, Any]:
         ),
         "version": SCHEMA,
         "type": "object",
-        "properties": {name: _property(name, column) for name, column in DESCRIPTIONS.items()},
-        "required": [name for name in COLUMNS if name not in OPTIONAL],
+        "properties": {name: _property(name, column) for name, column in COLUMNS.items()},
+        "required": [name for name, column in COLUMNS.items() if not column.optional],
         "additionalProperties": {"description": "A column that a user has added.", "type": ["string", "null"]},
     }
 
 
-def _property(name: str, column: dict[str, Any]) -> dict[str, Any]:
-    types = [column["type"]] if column.get("filled") else [column["type"], "null"]
+def json_type(column: Column) -> str:
+    return {int: "integer", float: "number", bool: "boolean"}.get(column.kind, "string")
+
+
+def _property(name: str, column: Column) -> dict[str, Any]:
+    types = [json_type(column)] if column.filled else [json_type(column), "null"]
     rules: dict[str, Any] = {"const": SCHEMA} if name == "schema" else {}
-    if "values" in column:
-        rules["enum"] = column["values"] + ([None] if "null" in types else [])
-    if column.get("unbounded"):
+    if column.values:
+        rules["enum"] = [*column.values, *([] if column.filled else [None])]
+    if column.unbounded:
         types.append("string")
         rules["pattern"] = "^(inf|nan)$"
-    return {"description": column["about"], "type": types if len(types) > 1 else types[0], **rules}
+    return {"description": column.about, "type": types if len(types) > 1 else types[0], **rules}

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from attnbench.results.columns import Row, key_of
 
-NO_STAMP: Row = dict.fromkeys(("shard", "shards", "shard_rows", "plan_digest"))
+NO_STAMP = Row(shard=None, shards=None, shard_rows=None, plan_digest=None)
 
 
 def stamp_of(number: int, count: int, plan_digest: str, keys: set[tuple[str, ...]], rows: Iterable[Row]) -> Row:
     """For the shard that is to measure `keys`, in a file that has `rows` already."""
-    stamp = {"shard": number, "shards": count, "plan_digest": plan_digest}
+    stamp = Row(shard=number, shards=count, plan_digest=plan_digest)
     cases = {case_id for case_id, *_ in keys}
     own = [row for row in rows if row["case_id"] in cases]
     # A shard that is resumed with some of its backends still owes the rows of the others.
@@ -19,7 +19,7 @@ def stamp_of(number: int, count: int, plan_digest: str, keys: set[tuple[str, ...
 
 def restamped(rows: Iterable[Row], stamps: dict[str, Row]) -> list[Row]:
     """`stamps` are by case id. A shard's row of any other case becomes a leftover."""
-    return [row | stamps.get(row["case_id"], {"shard_rows": 0} if row["shard"] else {}) for row in rows]
+    return [row | stamps.get(row["case_id"], Row(shard_rows=0) if row["shard"] else Row()) for row in rows]
 
 
 def is_leftover(row: Row) -> bool:

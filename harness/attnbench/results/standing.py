@@ -3,34 +3,48 @@
 import math
 
 from attnbench.problem.case import DEFAULTS
-from attnbench.results.columns import Row
+from attnbench.results.columns import Row, as_row, cell
+from attnbench.runtime.status import Status
 
 _INTERVAL = ("time_low_ms", "time_high_ms")
 
 
 def measured(row: Row, column: str) -> float | None:
     """None too for what no measurement can be, which an edited file may hold."""
-    value = row.get(column)
+    value = cell(row, column)
     return value if value is not None and 0 <= value < math.inf else None
 
 
 def is_timed(row: Row) -> bool:
-    return row["status"] == "ok" and bool(measured(row, "time_ms"))
+    return row["status"] == Status.OK and bool(measured(row, "time_ms"))
+
+
+def time_of(row: Row) -> float:
+    """Of a row that `is_timed`."""
+    time_ms = row["time_ms"]
+    assert time_ms is not None
+    return time_ms
+
+
+def interval_of(row: Row) -> tuple[float, float]:
+    """Of a row that `is_timed`. If an edited file lacks an end, it is the time alone."""
+    low, high = measured(row, "time_low_ms"), measured(row, "time_high_ms")
+    return (low, high) if low and high else (time_of(row), time_of(row))
 
 
 def completed(row: Row) -> Row:
     """With what an older or edited file may lack: the defaults of its case, and an interval for its time."""
-    gaps = {name: value for name, value in DEFAULTS.items() if row[name] is None and value is not None}
+    gaps = {name: value for name, value in DEFAULTS.items() if cell(row, name) is None and value is not None}
     if row["dtype"] != "float32":
         gaps.pop("precision", None)  # it has none
     if is_timed(row) and not all(measured(row, end) for end in _INTERVAL):
         gaps |= dict.fromkeys(_INTERVAL, row["time_ms"])
-    return row | gaps if gaps else row
+    return row | as_row(gaps) if gaps else row
 
 
 def is_result(row: Row) -> bool:
     """A missing library says nothing about the backend."""
-    return row["status"] != "unavailable"
+    return row["status"] != Status.UNAVAILABLE
 
 
 def latest_first(repeats: list[Row]) -> list[Row]:

@@ -10,9 +10,10 @@ from typing import Any
 from attnbench.errors import InputError, unknown
 from attnbench.problem.axes import AXES, mask_spelling
 from attnbench.results.cells import from_cell
-from attnbench.results.columns import COLUMNS, DESCRIPTIONS, LIST_SEPARATOR, plain_text
+from attnbench.results.columns import COLUMNS, LIST_SEPARATOR, Column, plain_text
 from attnbench.results.spreadsheets.numbers import Notation
 from attnbench.results.spreadsheets.words import truth, utc_stamp
+from attnbench.runtime.status import Status
 
 _NO_FIGURE = ("na", "n/a", "#n/a", "nan", "<na>", "null", "none")
 _UNBOUNDED = ("inf", "+inf", "infinity", "nan")
@@ -22,6 +23,7 @@ _LOWER_CASE = (*_DIGESTS, "status", "load", "cache", "timer", "mask_path", "fram
 # These name files and options, and must go on matching them.
 _VERBATIM = ("backend", "variant", "baseline", "mask", "plugin", "environment", "options")
 _ABOVE_ZERO = ("time_ms", "timeout_s", "batch", "heads", "kv_heads", "seq", "kv_seq", "head_dim", "value_dim")
+_ADDED = Column("A user's own column, whose text stays as it is.", object)
 _PLAIN = re.compile("[0-9.e+-]*").fullmatch
 _KERNEL_TIMES = re.compile(r"(?:[0-9]+(?:\.[0-9]+)?(?:e[+-][0-9]+)?(?: \| |\Z))+")
 
@@ -31,16 +33,17 @@ class Values(dict[str, Any]):
 
     def __init__(self, column: str, notation: Notation, day_first: bool | None) -> None:
         self._column = column
-        self._description = DESCRIPTIONS.get(column, {})
+        self._description = COLUMNS.get(column, _ADDED)
         self._notation = notation
         self._day_first = day_first
-        parsers: dict[type | None, Any] = {int: self._whole, float: self._real, bool: truth, str: self._text, None: str}
-        self._parse = parsers[COLUMNS.get(column)]
-        self._is_figure = COLUMNS.get(column) in (int, float)
+        parsers: dict[type, Any] = {int: self._whole, float: self._real, bool: truth, str: self._text, object: str}
+        parsers[Status] = lambda text: (name := self._text(text)) and Status(name)
+        self._parse = parsers[self._description.kind]
+        self._is_figure = self._description.kind in (int, float)
 
     def of(self, cells: Sequence[str]) -> list[Any]:
         # Measurements seldom repeat, but as attnbench writes them they need no more than `float`.
-        if COLUMNS.get(self._column) is float and self._notation.has_decimal_points and _PLAIN("".join(cells)):
+        if self._description.kind is float and self._notation.has_decimal_points and _PLAIN("".join(cells)):
             with contextlib.suppress(ValueError):
                 numbers = [float(cell) if cell else None for cell in cells]
                 if not (math.inf in numbers or self._needs_a_look(numbers)):
@@ -48,14 +51,14 @@ class Values(dict[str, Any]):
         return list(map(self.__getitem__, cells))
 
     def _needs_a_look(self, numbers: list[float | None]) -> bool:
-        is_gappy = self._description.get("filled") and None in numbers
+        is_gappy = self._description.filled and None in numbers
         return is_gappy or (self._column in _ABOVE_ZERO and any(n is not None and n <= 0 for n in numbers))
 
     def __missing__(self, cell: str) -> Any:
         text = cell.strip()
         try:
             value = self._parse(from_cell(self._column, text) if text[0] == "'" else text) if text else None
-            if value is None and self._description.get("filled"):
+            if value is None and self._description.filled:
                 raise InputError("it has no value. Restore it, or delete the line.")
             if self._is_figure and self._column in _ABOVE_ZERO and value is not None and value <= 0:
                 raise InputError(f"{text!r} is not above 0. If it was rounded, save the sheet with all its digits.")
@@ -75,7 +78,7 @@ class Values(dict[str, Any]):
 
     def _real(self, text: str) -> float | None:
         if not text[:1].isdigit():
-            if self._description.get("unbounded") and text.lower() in _UNBOUNDED:
+            if self._description.unbounded and text.lower() in _UNBOUNDED:
                 return float(text)
             if text.lower() in _NO_FIGURE:
                 return None
@@ -84,12 +87,12 @@ class Values(dict[str, Any]):
         return number
 
     def _text(self, text: str) -> str | None:
-        column, allowed = self._column, self._description.get("values")
+        column, allowed = self._column, self._description.values
         if not (text.isascii() and text.isprintable()):
             text = plain_text(text).strip()
             if column not in _VERBATIM:
                 text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
-        if not text or (text == "NA" and not self._description.get("filled")):  # as R saves an empty column
+        if not text or (text == "NA" and not self._description.filled):  # as R saves an empty column
             return None
         if column == "started_at":
             return utc_stamp(text, self._day_first)

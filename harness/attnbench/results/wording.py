@@ -1,5 +1,8 @@
 """How cases, backends and figures are written for people."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from attnbench.problem.case import default_scale
 from attnbench.results.columns import Row
 
@@ -14,7 +17,7 @@ def row_label(row: Row) -> str:
     return label(row["backend"], row["variant"])
 
 
-def case_title(case: Row) -> str:
+def case_title(case: Mapping[str, Any]) -> str:
     """From a row, or from a case's properties. What is at its default is left out."""
 
     def pair(first: str, second: str, joint: str) -> str:

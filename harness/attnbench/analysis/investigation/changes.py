@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass
 
 from attnbench.analysis.investigation.selection import card, spelling
+from attnbench.analysis.ranking import is_clearly_slower
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
-from attnbench.results.columns import KEY, Row, key_of
-from attnbench.results.standing import is_timed, latest
+from attnbench.results.columns import KEY, Row, cell, key_of
+from attnbench.results.standing import is_timed, latest, time_of
 
 REGRESSIONS = ("slower", "now fails", "missing")
 VERDICTS = (*REGRESSIONS, "faster", "same", "now ok", "new", "never ok")
@@ -25,12 +26,12 @@ class Change:
 
     @property
     def row(self) -> Row:
-        return self.new or self.old or {}
+        return self.new or self.old or Row()
 
     @property
     def ratio(self) -> float | None:
         timed = self.old and self.new and is_timed(self.old) and is_timed(self.new)
-        return self.new["time_ms"] / self.old["time_ms"] if timed and self.old and self.new else None
+        return time_of(self.new) / time_of(self.old) if timed and self.old and self.new else None
 
 
 def parse_threshold(text: str) -> float:
@@ -77,7 +78,7 @@ def _former_keys(old: list[Row], new: list[Row]) -> dict[Key, Key]:
 def _unmatched_by_options(rows: list[Row], others: list[Row]) -> dict[Key, list[Key]]:
     matched = set(map(key_of, others))
     left = {key_of(row): row for row in rows if row["options"] and key_of(row) not in matched}
-    return grouped(left, lambda key: tuple(left[key][name] for name in _KEY_BY_OPTIONS))
+    return grouped(left, lambda key: tuple(cell(left[key], name) for name in _KEY_BY_OPTIONS))
 
 
 def _matches(old: list[Row], new: list[Row], force: bool) -> list[tuple[Row | None, Row | None]]:
@@ -103,16 +104,16 @@ def _verdict(old: Row | None, new: Row | None, threshold: float, force: bool) ->
         return "now fails"
     if old["timer"] != new["timer"] and not force:
         raise InputError(f"{spelling(old)} was timed by {old['timer']} in OLD, and by {new['timer']} in NEW. {_FORCE}")
-    if not is_beyond(new["time_ms"] / old["time_ms"], threshold):
+    if not is_beyond(time_of(new) / time_of(old), threshold):
         return "same"
-    if new["time_low_ms"] > old["time_high_ms"]:
+    if is_clearly_slower(new, old):
         return "slower"
-    return "faster" if new["time_high_ms"] < old["time_low_ms"] else "same"
+    return "faster" if is_clearly_slower(old, new) else "same"
 
 
 def _mismatch(old: list[Row], new: list[Row]) -> str:
     for column in ("backend", "variant", "load", "cache"):
-        before, after = ({str(row[column]) for row in rows} for rows in (old, new))
+        before, after = ({str(cell(row, column)) for row in rows} for rows in (old, new))
         if not before & after:
             hint = " A plugin is named after its file, so keep the file's name." if column == "backend" else ""
             sides = f"OLD has {column} {', '.join(sorted(before))}, and NEW has {', '.join(sorted(after))}"

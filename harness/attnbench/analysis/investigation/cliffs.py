@@ -11,8 +11,8 @@ from attnbench.analysis.investigation.selection import spelling
 from attnbench.grouping import grouped
 from attnbench.problem.axes import AXES
 from attnbench.problem.case import default_scale
-from attnbench.results.columns import Row
-from attnbench.results.standing import is_timed
+from attnbench.results.columns import Row, cell
+from attnbench.results.standing import interval_of, is_timed, time_of
 from attnbench.results.wording import case_title, figure
 
 _CLIFF = 0.75  # of the rate at the size before
@@ -40,17 +40,17 @@ def cliffs(rows: list[Row]) -> Iterator[str]:
     for axis, fixed in _SWEEPS:
         for sweep in _sweeps(rows, axis, fixed):
             for before, after in itertools.pairwise(sweep):
-                if before[axis] < after[axis] and (fall := _fall(before, after)):
-                    step = f"from {axis} {before[axis]} to {after[axis]}"
+                if cell(before, axis) < cell(after, axis) and (fall := _fall(before, after)):
+                    step = f"from {axis} {cell(before, axis)} to {cell(after, axis)}"
                     yield f"{spelling(after)}, {step}: {fall} ({case_title(after)})"
 
 
 def _sweeps(rows: list[Row], axis: str, fixed: Callable[[Row], dict[str, Any]]) -> list[list[Row]]:
     def rest(row: Row) -> tuple[Any, ...]:
-        values = row | fixed(row)
+        values = {**row, **fixed(row)}
         return conditions(row), *(values[name] for name in AXES if name != axis)
 
-    return [sorted(sweep, key=lambda row: row[axis]) for sweep in grouped(rows, rest).values()]
+    return [sorted(sweep, key=lambda row: cell(row, axis)) for sweep in grouped(rows, rest).values()]
 
 
 def _fall(before: Row, after: Row) -> str | None:
@@ -58,11 +58,12 @@ def _fall(before: Row, after: Row) -> str | None:
         return None
     if not is_timed(after):
         return f"ok, then {after['status']}"
-    if before["timer"] != after["timer"] or not (before["flops"] and after["flops"]):
+    work_before, work_after = before["flops"], after["flops"]
+    if before["timer"] != after["timer"] or not (work_before and work_after):
         return None
-    if after["flops"] / after["time_low_ms"] >= _CLIFF * before["flops"] / before["time_high_ms"]:
+    if work_after / interval_of(after)[0] >= _CLIFF * work_before / interval_of(before)[1]:
         return None
-    rates = [figure(row["flops"] / row["time_ms"] / 1e9) for row in (before, after)]
+    rates = [figure(work / time_of(row) / 1e9) for work, row in ((work_before, before), (work_after, after))]
     remarks = [f"{rates[0]} TFLOP/s falls to {rates[1]}"]
     if (kernel := main_kernel(after)) and kernel != main_kernel(before):
         remarks.append(f"the longest kernel becomes {short(kernel, 60)}")

@@ -10,9 +10,10 @@ from attnbench.analysis.investigation.kernels import kernel_times, short
 from attnbench.analysis.investigation.pairs import conditions
 from attnbench.analysis.investigation.selection import card, spelling
 from attnbench.grouping import grouped
-from attnbench.results.columns import Row, split_list
-from attnbench.results.standing import is_timed
+from attnbench.results.columns import Row, cell, split_list
+from attnbench.results.standing import is_timed, time_of
 from attnbench.results.wording import case_title, count_of, figure
+from attnbench.runtime.status import Status
 from attnbench.ui.terminal.plain import print_line, tabulate
 
 _SETTINGS = ("timer", "driver", "plugin_digest", "variant", "options", "environment", "mask_path", "detail", "seed")
@@ -43,7 +44,7 @@ def print_diff(out: Console, changes: list[Change], threshold: float) -> None:
 
 def _line(change: Change, threshold: float) -> tuple[str, ...]:
     times = (
-        figure(row["time_ms"], 4) if row and is_timed(row) else row["status"] if row else ""
+        figure(time_of(row), 4) if row and is_timed(row) else row["status"] if row else ""
         for row in (change.old, change.new)
     )
     size = f"{change.ratio - 1:+.1%}" if change.ratio else ""
@@ -82,8 +83,8 @@ def _settings(out: Console, changes: list[Change]) -> None:
 
 
 def _differences(old: Row, new: Row) -> Iterator[str]:
-    before, after = ({"card": card(row)} | _versions(row) | {n: row[n] for n in _SETTINGS} for row in (old, new))
-    both_ran = old["status"] == new["status"] == "ok"  # else an empty cell only shows how far the row got
+    before, after = ({"card": card(row)} | _versions(row) | {n: cell(row, n) for n in _SETTINGS} for row in (old, new))
+    both_ran = old["status"] == new["status"] == Status.OK  # else an empty cell only shows how far the row got
     for name in before | after:
         values = before.get(name), after.get(name)
         if values[0] != values[1] and (both_ran or None not in values):

@@ -13,8 +13,8 @@ from attnbench.analysis.investigation.kernels import (
 from attnbench.analysis.investigation.pairs import Pair, unit
 from attnbench.analysis.investigation.selection import spelling
 from attnbench.problem.dtypes import DTYPES
-from attnbench.results.columns import Row, split_list
-from attnbench.results.standing import is_timed
+from attnbench.results.columns import Row, cell, split_list
+from attnbench.results.standing import is_timed, time_of
 from attnbench.results.wording import figure
 
 _NOTABLE_SHARE = 0.1  # of the gap
@@ -26,27 +26,26 @@ _MASK_PATHS = {"native": "a flag", "block": "a block mask", "dense": "a dense ar
 
 
 def findings(pair: Pair) -> Iterator[str]:
-    pair = Pair(pair.a | {"side": "A"}, pair.b | {"side": "B"})  # a variant's name can fill a line
     if pair.comparable:
-        fast, slow = sorted((pair.a, pair.b), key=lambda row: row["time_ms"])
+        fast, slow = sorted((pair.a, pair.b), key=time_of)
         yield _headline(pair)
-        yield from _device(slow, fast, pair.tied)
+        yield from _device(pair, slow, fast)
         yield from _host(pair)
-        yield from _memory(pair.a, pair.b)
-        yield from _memory(pair.b, pair.a)
-        yield from _setup(slow, fast) if not pair.tied else ()
-        yield from _circumstances(slow, fast)
+        yield from _memory(pair, pair.a, pair.b)
+        yield from _memory(pair, pair.b, pair.a)
+        yield from _setup(pair, slow, fast) if not pair.tied else ()
+        yield from _circumstances(pair, slow, fast)
     else:
         yield from _obstacles(pair)
     for row in (pair.a, pair.b):
-        yield from (f"Warning on {row['side']}: {warning}." for warning in split_list(row["warnings"]))
+        yield from (f"Warning on {pair.side(row)}: {warning}." for warning in split_list(row["warnings"]))
 
 
 def _obstacles(pair: Pair) -> Iterator[str]:
     if not (untimed := [row for row in (pair.a, pair.b) if not is_timed(row)]):
         yield f"The timers differ ({pair.a['timer']} and {pair.b['timer']}), so the times cannot be compared."
     for row in untimed:
-        yield f"{row['side']} has no time to compare. It is {row['status']}: {row['reason'] or 'no reason given'}"
+        yield f"{pair.side(row)} has no time to compare. It is {row['status']}: {row['reason'] or 'no reason given'}"
 
 
 def _headline(pair: Pair) -> str:
@@ -55,11 +54,11 @@ def _headline(pair: Pair) -> str:
     if pair.tied:
         return f"{a} is not slower: it ties with {b} in {clock}."
     if pair.ratio > 1:
-        return f"{a} takes {pair.ratio:.2f}× the {clock} of {b}: {_ms(pair.a['time_ms'] - pair.b['time_ms'])} more."
+        return f"{a} takes {pair.ratio:.2f}× the {clock} of {b}: {_ms(time_of(pair.a) - time_of(pair.b))} more."
     return f"{a} is not slower but faster: {b} takes {1 / pair.ratio:.2f}× its {clock}."
 
 
-def _device(slow: Row, fast: Row, tied: bool) -> Iterator[str]:
+def _device(pair: Pair, slow: Row, fast: Row) -> Iterator[str]:
     slow_main, fast_main = main_kernel(slow), main_kernel(fast)
     if not slow_main or not fast_main:
         yield "Kernels were not recorded for both rows, so they cannot say where the time goes."
@@ -68,16 +67,17 @@ def _device(slow: Row, fast: Row, tied: bool) -> Iterator[str]:
     if slow_main != fast_main:
         yield "Their longest kernels differ."
         if len(slow_times) > 2 * len(fast_times):
-            yield f"{slow['side']} runs {len(slow_times)} distinct kernels, and {fast['side']} only {len(fast_times)}."
+            many, few = len(slow_times), len(fast_times)
+            yield f"{pair.side(slow)} runs {many} distinct kernels, and {pair.side(fast)} only {few}."
         if all(built := [architecture(slow_main), architecture(fast_main)]) and built[0] != built[1]:
-            yield f"By name, that of {slow['side']} is for {built[0]}, and that of {fast['side']} for {built[1]}."
+            yield f"By name, that of {pair.side(slow)} is for {built[0]}, and that of {pair.side(fast)} for {built[1]}."
     elif is_same_code(slow_main):
         yield "Both spend the most time in the same kernel."
     else:
         yield "Their longest kernels have one name, but such a name does not show that the code is the same."
-    if tied:
+    if pair.tied:
         return
-    gap = slow["time_ms"] - fast["time_ms"]
+    gap = time_of(slow) - time_of(fast)
     copies = (copy_ms(slow) or 0) - (copy_ms(fast) or 0)
     longest = slow_times[slow_main] - fast_times[fast_main]
     memsets = slow_times.get(MEMSET, 0) - fast_times.get(MEMSET, 0)
@@ -86,7 +86,7 @@ def _device(slow: Row, fast: Row, tied: bool) -> Iterator[str]:
     for where, extra in sorted(parts.items(), key=lambda part: -part[1]):
         if abs(extra) >= _NOTABLE_SHARE * gap:
             share = f": {extra / gap:.0%} of the gap" if extra > 0 else ""
-            yield f"{slow['side']} spends {_ms(abs(extra))} {'more' if extra > 0 else 'less'} in {where}{share}."
+            yield f"{pair.side(slow)} spends {_ms(abs(extra))} {'more' if extra > 0 else 'less'} in {where}{share}."
     if longest > _MOST * gap:
         yield "The rows do not show what happens inside a kernel. Profile the script from `attnbench repro` for that."
 
@@ -97,47 +97,47 @@ def _host(pair: Pair) -> Iterator[str]:
     name = main_kernel(pair.a)
     same = name and name == main_kernel(pair.b) and is_same_code(name)
     for column, what in (("queued_ms", "In a loop, a call"), ("wall_ms", "With its wait, one call")):
-        if not (pair.a[column] and pair.b[column]):
+        if not (cell(pair.a, column) and cell(pair.b, column)):
             continue
-        low, high = sorted((pair.a, pair.b), key=lambda row: row[column])
-        gap, on_device = high[column] - low[column], high["time_ms"] - low["time_ms"]
-        stands_out = high[column] > HOST_GAP * max(low[column], high["time_ms"])
+        low, high = sorted((pair.a, pair.b), key=lambda row: cell(row, column))
+        gap, on_device = cell(high, column) - cell(low, column), time_of(high) - time_of(low)
+        stands_out = cell(high, column) > HOST_GAP * max(cell(low, column), time_of(high))
         if stands_out and on_device < _MOST * gap:
             lead = "Same kernel; the difference is on the host" if same and pair.tied else "They differ on the host"
             yield (
-                f"{lead}. {what} of {high['side']} takes {_ms(high[column])}, against {_ms(low[column])}, "
-                f"and keeps the card busy for only {_ms(high['time_ms'])}."
+                f"{lead}. {what} of {pair.side(high)} takes {_ms(cell(high, column))}, "
+                f"against {_ms(cell(low, column))}, and keeps the card busy for only {_ms(time_of(high))}."
             )
             return
 
 
-def _memory(large: Row, small: Row) -> Iterator[str]:
-    if large["peak_mem_mib"] is None or small["peak_mem_mib"] is None or large["dtype"] not in DTYPES:
+def _memory(pair: Pair, large: Row, small: Row) -> Iterator[str]:
+    more, less = large["peak_mem_mib"], small["peak_mem_mib"]
+    if more is None or less is None or large["dtype"] not in DTYPES:
         return
     elements = large["batch"] * large["heads"] * large["seq"] * large["kv_seq"]
     scores = elements * DTYPES[large["dtype"]].itemsize / 2**20
-    if large["peak_mem_mib"] > 2 * small["peak_mem_mib"]:
-        fits = large["peak_mem_mib"] - small["peak_mem_mib"] >= scores > small["peak_mem_mib"]
+    if more > 2 * less:
+        fits = more - less >= scores > less
         room = f" Only the first has room for the whole score matrix, of {figure(scores)} MiB." if fits else ""
-        peaks = [f"{figure(row['peak_mem_mib'])} MiB" for row in (large, small)]
-        yield f"{large['side']} peaks at {peaks[0]}, and {small['side']} at {peaks[1]}.{room}"
+        yield f"{pair.side(large)} peaks at {figure(more)} MiB, and {pair.side(small)} at {figure(less)} MiB.{room}"
 
 
-def _setup(slow: Row, fast: Row) -> Iterator[str]:
-    if None in (slow["setup_s"], fast["setup_s"]) or not (slow["queued_ms"] and fast["queued_ms"]):
+def _setup(pair: Pair, slow: Row, fast: Row) -> Iterator[str]:
+    if slow["setup_s"] is None or fast["setup_s"] is None or not (slow["queued_ms"] and fast["queued_ms"]):
         return
     cost_s, saved_ms = fast["setup_s"] - slow["setup_s"], slow["queued_ms"] - fast["queued_ms"]
     if cost_s > max(_LONG_SETUP_S, slow["setup_s"]) and saved_ms > 0:
         calls = float(f"{cost_s * 1e3 / saved_ms:.2g}")
-        yield f"{fast['side']} took {figure(cost_s, 2)} s longer to set up, which about {calls:,.0f} calls repay."
+        yield f"{pair.side(fast)} took {figure(cost_s, 2)} s longer to set up, which about {calls:,.0f} calls repay."
 
 
-def _circumstances(slow: Row, fast: Row) -> Iterator[str]:
-    paths = [_MASK_PATHS.get(row["mask_path"], row["mask_path"]) for row in (slow, fast)]
+def _circumstances(pair: Pair, slow: Row, fast: Row) -> Iterator[str]:
+    paths = [_MASK_PATHS.get(row["mask_path"] or "", row["mask_path"]) for row in (slow, fast)]
     if all(paths) and paths[0] != paths[1]:
-        yield f"{slow['side']} gets the mask as {paths[0]}, and {fast['side']} as {paths[1]}."
-    if all(clocks := [slow["clock_mhz"], fast["clock_mhz"]]) and max(clocks) > _CLOCK_GAP * min(clocks):
-        yield f"The card ran at {clocks[0]} MHz for {slow['side']}, and at {clocks[1]} MHz for {fast['side']}."
+        yield f"{pair.side(slow)} gets the mask as {paths[0]}, and {pair.side(fast)} as {paths[1]}."
+    if all(clocks := [slow["clock_mhz"] or 0, fast["clock_mhz"] or 0]) and max(clocks) > _CLOCK_GAP * min(clocks):
+        yield f"The card ran at {clocks[0]} MHz for {pair.side(slow)}, and at {clocks[1]} MHz for {pair.side(fast)}."
     if slow["backend"] == fast["backend"] and slow["options"] != fast["options"]:
         yield "They are one backend, with different options."
     if unit(slow) != unit(fast):

@@ -8,7 +8,7 @@ from attnbench.analysis.ranking import ranked
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row
-from attnbench.results.standing import is_result, is_timed, latest
+from attnbench.results.standing import is_result, is_timed, latest, measured, time_of
 
 
 @dataclass(frozen=True)
@@ -17,18 +17,22 @@ class Pair:
     b: Row
     passed_over: tuple[Row, ...] = ()  # other rows with the same keys
 
+    def side(self, row: Row) -> str:
+        """What a sentence calls the row, since a variant's name can fill a line."""
+        return "A" if row is self.a else "B"
+
     @property
     def comparable(self) -> bool:
         return is_timed(self.a) and is_timed(self.b) and self.a["timer"] == self.b["timer"]
 
     @property
     def ratio(self) -> float:
-        return self.a["time_ms"] / self.b["time_ms"]
+        return time_of(self.a) / time_of(self.b)
 
     @property
     def queued_ratio(self) -> float | None:
-        a, b = self.a["queued_ms"], self.b["queued_ms"]
-        return a / b if self.comparable and all(0 < (time or 0) < math.inf for time in (a, b)) else None
+        a, b = measured(self.a, "queued_ms"), measured(self.b, "queued_ms")
+        return a / b if self.comparable and a and b else None
 
     @property
     def tied(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from attnbench.grouping import grouped
-from attnbench.results.columns import Row
+from attnbench.results.columns import Row, cell
 from attnbench.results.standing import is_result
 
 CAUTION = "A change from case to case may come from that, and not from the shape."
@@ -32,7 +32,7 @@ def differences(rows: list[Row]) -> dict[str, list[str]]:
     """By column. An empty `environment` is attnbench's own; in the other columns, empty is unknown."""
     found = {}
     for column in _COLUMNS:
-        cells = dict.fromkeys(row[column] for row in rows)
+        cells = dict.fromkeys(cell(row, column) for row in rows)
         if len(values := [cell or "none" for cell in cells if cell or column == "environment"]) > 1:
             found[column] = values
     return found

@@ -10,7 +10,7 @@ from attnbench.errors import InputError, unknown
 from attnbench.problem.axes import Grid, flag
 from attnbench.problem.case import DEFAULTS, default_scale
 from attnbench.problem.masks import parse_mask
-from attnbench.results.columns import Row
+from attnbench.results.columns import Row, cell
 from attnbench.results.reader import read_rows
 from attnbench.results.standing import completed
 
@@ -57,7 +57,7 @@ def of_cases(rows: list[Row], case_id: str | None, grid: Grid) -> list[Row]:
         rows = found
     for name, wanted in grid.items():
         if not (found := [row for row in rows if any(_has(row, name, value) for value in wanted)]):
-            present = ", ".join(dict.fromkeys(str(row[name]).lower() for row in rows))
+            present = ", ".join(dict.fromkeys(str(cell(row, name)).lower() for row in rows))
             raise InputError(f"{flag(name)} {','.join(map(str, wanted))}: no such row. Choose from: {present}.")
         rows = found
     return rows
@@ -66,9 +66,9 @@ def of_cases(rows: list[Row], case_id: str | None, grid: Grid) -> list[Row]:
 def _has(row: Row, name: str, value: Any) -> bool:
     if name == "scale" and value is None:
         value = default_scale(row["head_dim"])
-    if name == "precision" and row[name] is None:  # not float32
+    if name == "precision" and cell(row, name) is None:  # not float32
         return value == DEFAULTS[name]
     if name == "mask":
         with contextlib.suppress(InputError):  # it does not fit this row's lengths, or its file is not here
             value = str(parse_mask(value, row["seq"], row["kv_seq"]))
-    return row[name] == value
+    return cell(row, name) == value

@@ -14,8 +14,8 @@ from attnbench.analysis.investigation.pairs import Pair, conditions, most_tellin
 from attnbench.analysis.investigation.revisions import CAUTION, mixtures
 from attnbench.analysis.investigation.selection import spelling
 from attnbench.grouping import grouped
-from attnbench.results.columns import Row
-from attnbench.results.standing import is_timed
+from attnbench.results.columns import Row, cell
+from attnbench.results.standing import is_timed, time_of
 from attnbench.results.wording import case_title, count_of, figure
 from attnbench.ui.terminal.plain import print_line, tabulate
 
@@ -62,7 +62,7 @@ def _summary(out: Console, pairs: list[Pair]) -> None:
     widest = sorted(pairs, key=lambda pair: -abs(math.log(pair.ratio)) if pair.comparable else 0)[:_MOST_CASES]
     lines = [
         (
-            *(figure(row["time_ms"], 4) if is_timed(row) else row["status"] for row in (pair.a, pair.b)),
+            *(figure(time_of(row), 4) if is_timed(row) else row["status"] for row in (pair.a, pair.b)),
             f"{'=' if pair.tied else ''}{pair.ratio:.2f}×" if pair.comparable else "",
             f"{pair.queued_ratio:.2f}×" if pair.queued_ratio else "",
             pair.a["case_id"],
@@ -76,7 +76,9 @@ def _summary(out: Console, pairs: list[Pair]) -> None:
 
 
 def _sweep_order(pair: Pair) -> tuple[object, ...]:
-    return tuple(pair.a[name] for name in ("phase", "mask", "dtype", "head_dim", "heads", "seq", "kv_seq", "batch"))
+    return tuple(
+        cell(pair.a, name) for name in ("phase", "mask", "dtype", "head_dim", "heads", "seq", "kv_seq", "batch")
+    )
 
 
 def _cliffs(out: Console, pairs: list[Pair]) -> None:
@@ -94,8 +96,8 @@ def _detail(out: Console, pair: Pair, lead: str) -> None:
     tabulate(out, ("", "A", "B"), [line for line in lines if any(line[1:])])
     for column in ("detail", "options", "versions"):
         for side, row in (("A", pair.a), ("B", pair.b)):
-            if row[column]:
-                print_line(out, f"{column} of {side}: {row[column]}")
+            if cell(row, column):
+                print_line(out, f"{column} of {side}: {cell(row, column)}")
     _kernels(out, pair)
     print_line(out, "What the rows show", heading=True)
     for finding in findings(pair):
@@ -118,15 +120,15 @@ def _kernels(out: Console, pair: Pair) -> None:
 
 
 def _time(row: Row) -> str:
-    low, median, high = (figure(row[name], 4) for name in ("time_low_ms", "time_ms", "time_high_ms"))
+    low, median, high = (figure(cell(row, name), 4) for name in ("time_low_ms", "time_ms", "time_high_ms"))
     return f"{median} ({low} to {high})" if is_timed(row) else ""
 
 
 def _beyond_device(row: Row, column: str) -> str:
     """Never below zero: queued calls find a warm cache, and so can beat the device's time."""
-    if not is_timed(row) or row["timer"] == "host" or row[column] is None:
+    if not is_timed(row) or row["timer"] == "host" or cell(row, column) is None:
         return ""
-    return _amount(max(0, row[column] - row["time_ms"]))
+    return _amount(max(0, cell(row, column) - time_of(row)))
 
 
 def _amount(value: float | None) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from attnbench.analysis.report.contests import Contest
 from attnbench.analysis.report.sweeps import Kind, Sweep
 from attnbench.results.columns import Row, split_list
-from attnbench.results.standing import measured
+from attnbench.results.standing import measured, time_of
 from attnbench.results.wording import figure, row_label
 
 _CLEARLY_FASTER_LOOP = 1.1  # queued_ms has no interval, and the host's clock is noisy
@@ -89,7 +89,7 @@ def _stretch(sweep: Sweep, kind: Kind, names: set[str], contests: list[Contest],
     won = [[row for row in contest.winners if row_label(row) in names] for contest in contests]
     others = [[row for row in contest.finalists if row_label(row) not in names] for contest in contests]
     leads = [
-        1.0 if rest[0] in contest.winners else rest[0]["time_ms"] / own[0]["time_ms"]
+        1.0 if rest[0] in contest.winners else time_of(rest[0]) / time_of(own[0])
         for contest, own, rest in zip(contests, won, others, strict=True)
         if rest
     ]
@@ -101,7 +101,7 @@ def _stretch(sweep: Sweep, kind: Kind, names: set[str], contests: list[Contest],
         span=", ".join(f"{name} {_between(str(first), str(last))}" for name, first, last in ends),
         is_change=is_change,
         winners=sorted(won[0], key=row_label),
-        time=_between(figure(won[0][0]["time_ms"]), figure(won[-1][0]["time_ms"])) if names else "",
+        time=_between(figure(time_of(won[0][0])), figure(time_of(won[-1][0]))) if names else "",
         lead=lead,
         rivals=list(dict.fromkeys(row_label(rest[0]) for rest in others if rest)),
         warnings=[
@@ -114,12 +114,11 @@ def _stretch(sweep: Sweep, kind: Kind, names: set[str], contests: list[Contest],
 
 def _faster_in_a_loop(contest: Contest) -> str | None:
     """Who beats all the winners once launch cost is counted."""
-    queued = [row for row in contest.timed if measured(row, "queued_ms")]
-    theirs = [row["queued_ms"] for row in contest.winners if measured(row, "queued_ms")]
-    if not theirs:
+    queued = {row_label(row): time for row in contest.timed if (time := measured(row, "queued_ms"))}
+    if not (theirs := [queued[name] for name in _names(contest) if name in queued]):
         return None
-    best = min(queued, key=lambda row: row["queued_ms"])
-    return row_label(best) if best["queued_ms"] * _CLEARLY_FASTER_LOOP < min(theirs) else None
+    best = min(queued, key=queued.__getitem__)
+    return best if queued[best] * _CLEARLY_FASTER_LOOP < min(theirs) else None
 
 
 def _share(count: int, total: int) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from attnbench.analysis.ranking import ranked
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row
-from attnbench.results.standing import is_timed
+from attnbench.results.standing import is_timed, time_of
 from attnbench.results.wording import clock_name
 
 
@@ -43,7 +43,7 @@ class Contest:
         return [row for rank, row in ranked(self.finalists) if rank == 1]
 
 
-def place_of(row: Row) -> tuple[str, ...]:
+def place_of(row: Row) -> tuple[str, str | None, str, str]:
     """A failed row has no timer, so it belongs to every contest of its place."""
     return row["case_id"], row["device"], row["load"], row["cache"]
 
@@ -51,7 +51,7 @@ def place_of(row: Row) -> tuple[str, ...]:
 def contests_of(rows: list[Row]) -> list[Contest]:
     contests = []
     for (_, device, load, cache), own in grouped(rows, place_of).items():
-        timed = sorted(filter(is_timed, own), key=lambda row: row["time_ms"])
+        timed = sorted(filter(is_timed, own), key=time_of)
         failed = [row for row in own if not is_timed(row)]
         for timer, comparable in (grouped(timed, lambda row: row["timer"]) or {None: []}).items():
             contests.append(Contest(Conditions(device, timer, load, cache), comparable, failed))

@@ -5,7 +5,7 @@ from typing import Any
 
 from attnbench.grouping import grouped
 from attnbench.problem.case import DEFAULTS, default_scale
-from attnbench.results.columns import Row
+from attnbench.results.columns import Row, cell
 
 Shape = dict[str, Any]  # a case's properties; one at its default is None
 Dimension = tuple[str, ...]  # columns that move together
@@ -22,12 +22,15 @@ _LEAST_MEAN_POINTS = 1.5  # with fewer on a line, the cases are a list and no sw
 
 
 def shapes_of(cases: list[Row]) -> list[Shape]:
-    repeated = {name for name, leader in _FOLLOWS.items() if all(case[name] == case[leader] for case in cases)}
+    repeated = {
+        name for name, leader in _FOLLOWS.items() if all(cell(case, name) == cell(case, leader) for case in cases)
+    }
     shapes = []
     for case in cases:
         usual = DEFAULTS | {"scale": case["head_dim"] and default_scale(case["head_dim"])}
         shape = {
-            name: None if name in repeated or case[name] == usual.get(name) else case[name] for name in CASE_COLUMNS
+            name: None if name in repeated or cell(case, name) == usual.get(name) else cell(case, name)
+            for name in CASE_COLUMNS
         }
         shapes.append(shape | {"case_id": case["case_id"]})
     # Two versions of a custom mask have one spelling. Only then is the id needed to tell cases apart.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from attnbench.results.columns import Row
-from attnbench.results.standing import is_timed, measured
+from attnbench.results.standing import interval_of, is_timed, measured, time_of
 
 
 def roofline_percent(row: Row) -> float | None:
@@ -14,7 +14,7 @@ def roofline_percent(row: Row) -> float | None:
     peak_tflops, peak_gb_per_s = measured(row, "peak_tflops"), measured(row, "peak_gb_per_s")
     if flops is None or moved is None or not peak_tflops or not peak_gb_per_s or not is_timed(row):
         return None
-    return 100 * max(flops / peak_tflops / 1e9, moved / peak_gb_per_s / 1e6) / row["time_ms"]
+    return 100 * max(flops / peak_tflops / 1e9, moved / peak_gb_per_s / 1e6) / time_of(row)
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Metric:
         return self.power_of_time < 0
 
     def interval(self, row: Row, value: float) -> tuple[float, float]:
-        ends = [value * (row[end] / row["time_ms"]) ** self.power_of_time for end in ("time_low_ms", "time_high_ms")]
+        ends = [value * (end / time_of(row)) ** self.power_of_time for end in interval_of(row)]
         return min(ends), max(ends)
 
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 from attnbench.grouping import grouped
 from attnbench.results.columns import LIST_SEPARATOR, Row, key_of, split_list
-from attnbench.results.standing import is_timed, latest_first
+from attnbench.results.standing import is_timed, latest_first, time_of
 from attnbench.results.wording import count_of
+from attnbench.runtime.status import Status
 
 
 @dataclass
@@ -44,9 +45,9 @@ def settle_repeats(rows: list[Row]) -> Repeats:
             found.superseded.append(row)
             found.other_status += row["status"] != latest["status"]
             if is_timed(row) and is_timed(latest):
-                ratio = row["time_ms"] / by_timer[row["timer"]]["time_ms"]
+                ratio = time_of(row) / time_of(by_timer[row["timer"]])
                 found.widest_ratio = max(found.widest_ratio or 1, ratio, 1 / ratio)
-        was_wrong = any(row["status"] == "wrong" for row in runs)
+        was_wrong = any(row["status"] == Status.WRONG for row in runs)
         found.standing += [_doubted(row) if was_wrong and is_timed(row) else row for row in by_timer.values()]
     return found
 

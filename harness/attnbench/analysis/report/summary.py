@@ -9,11 +9,12 @@ from attnbench.analysis.report.contests import Contest, contests_of
 from attnbench.analysis.report.repeats import settle_repeats
 from attnbench.analysis.report.sweeps import sweeps_of
 from attnbench.grouping import grouped
-from attnbench.results.columns import Row, split_list
+from attnbench.results.columns import Row, cell, split_list
 from attnbench.results.standing import completed, is_timed, measured
 from attnbench.results.wording import count_of, figure
+from attnbench.runtime.status import Status
 
-_EXPECTED = ("unsupported", "unavailable")
+_EXPECTED = (Status.UNSUPPORTED, Status.UNAVAILABLE)
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Remark:
     """Rows of one backend of which the same is to be said."""
 
     backend: str
-    status: str
+    status: Status
     text: str
     rows: list[Row]
 
@@ -57,14 +58,17 @@ class Summary:
         failed = (row for row in self.repeats.standing if not is_timed(row))
         groups = grouped(failed, lambda row: (row["backend"], row["status"], reason_of(row)))
         remarks = [Remark(*key, rows) for key, rows in groups.items()]
-        return sorted(remarks, key=lambda it: (it.status != "wrong", it.status in _EXPECTED, it.status, it.backend))
+        return sorted(
+            remarks, key=lambda it: (it.status != Status.WRONG, it.status in _EXPECTED, it.status, it.backend)
+        )
 
     @cached_property
     def warnings(self) -> list[Remark]:
         pairs = ((text, row) for row in self.timed for text in split_list(row["warnings"]))
         groups = grouped(pairs, lambda pair: (pair[0], pair[1]["backend"]))
         return [
-            Remark(backend, "ok", text, [row for _, row in groups[text, backend]]) for text, backend in sorted(groups)
+            Remark(backend, Status.OK, text, [row for _, row in groups[text, backend]])
+            for text, backend in sorted(groups)
         ]
 
     @cached_property
@@ -74,7 +78,7 @@ class Summary:
     @cached_property
     def notices(self) -> list[str]:
         """What to know before believing the answer. These hold no text from a file."""
-        wrong = sum(len(remark.rows) for remark in self.left_out if remark.status == "wrong")
+        wrong = sum(len(remark.rows) for remark in self.left_out if remark.status == Status.WRONG)
         mixed = sum(map(_spans_machines, self.contests))
         notices = [
             wrong and f"{count_of(wrong, 'row')} gave a wrong result. No such row is ranked or plotted.",
@@ -89,7 +93,7 @@ class Summary:
 
 
 def reason_of(row: Row) -> str:
-    return row["reason"] or ("the row has no time" if row["status"] == "ok" and not is_timed(row) else "")
+    return row["reason"] or ("the row has no time" if row["status"] == Status.OK and not is_timed(row) else "")
 
 
 def _machine_key(row: Row) -> tuple[str | None, ...]:
@@ -97,12 +101,12 @@ def _machine_key(row: Row) -> tuple[str | None, ...]:
 
 
 def _spans_machines(contest: Contest) -> bool:
-    return any(len({row[column] for row in contest.timed} - {None}) > 1 for column in ("device_uuid", "driver"))
+    return any(len({cell(row, column) for row in contest.timed} - {None}) > 1 for column in ("device_uuid", "driver"))
 
 
 def _machine(rows: list[Row]) -> Machine:
     days = sorted({row["started_at"][:10] for row in rows if row["started_at"]})
-    by_versions = grouped((row for row in rows if row["versions"]), lambda row: row["versions"])
+    by_versions = grouped((row for row in rows if row["versions"]), lambda row: row["versions"] or "")
     versions = {text: sorted({row["backend"] for row in own}) for text, own in by_versions.items()}
     rates = {(row["dtype"], measured(row, "peak_tflops")) for row in rows}
     peaks = sorted(f"{figure(peak)} TFLOP/s in {dtype}" for dtype, peak in rates if peak)

@@ -10,6 +10,7 @@ from attnbench.analysis.report.dimensions import describe, in_order, shapes_of, 
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row
 from attnbench.results.wording import row_label
+from attnbench.runtime.status import Status
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,9 @@ class Sweep:
     def __init__(self, scenario: str, conditions: Conditions, contests: list[Contest]) -> None:
         self.scenario, self.conditions, self.contests = scenario, conditions, contests
         self.timed = [row for contest in contests for row in contest.timed]
-        self.once_wrong = {row_label(row) for contest in contests for row in contest.failed if row["status"] == "wrong"}
+        self.once_wrong = {
+            row_label(row) for contest in contests for row in contest.failed if row["status"] == Status.WRONG
+        }
         self.mixtures = mixtures(row for contest in contests for row in (*contest.timed, *contest.failed))
         shapes = shapes_of([contest.case for contest in contests])
         self.shapes = dict(zip(contests, shapes, strict=True))

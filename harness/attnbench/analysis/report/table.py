@@ -8,8 +8,8 @@ from attnbench.analysis.report.contests import place_of
 from attnbench.analysis.report.dimensions import describe, shapes_of, varying
 from attnbench.analysis.report.metrics import roofline_percent
 from attnbench.analysis.report.summary import Summary, reason_of
-from attnbench.results.columns import Row
-from attnbench.results.standing import is_timed, measured
+from attnbench.results.columns import Row, cell, empty_row
+from attnbench.results.standing import is_timed, measured, time_of
 
 _TIMED = {
     "time_ms": "ms",
@@ -37,7 +37,7 @@ def table_of(summary: Summary) -> dict[str, Any]:
     places = _places(summary)
     superseded = set(map(id, summary.repeats.superseded))
     rank, is_tied, versus = ([places.get(id(row), _UNPLACED)[part] for row in rows] for part in range(3))
-    timed = [row if is_timed(row) else {} for row in rows]
+    timed = [row if is_timed(row) else empty_row() for row in rows]
     columns = [
         _numbers("rank", "#", rank),
         _texts("backend", "backend", [row["backend"] for row in rows]),
@@ -48,7 +48,7 @@ def table_of(summary: Summary) -> dict[str, Any]:
         _numbers("versus", "vs best", [ratio and round(ratio, 4) for ratio in versus]),
         *(_numbers(name, heading, [measured(row, name) for row in timed]) for name, heading in _TIMED.items()),
         _numbers("roofline", "% of roofline", [share and round(share, 2) for share in map(roofline_percent, rows)]),
-        *(_texts(name, name, [row[name] for row in rows], is_hidden=_all_same(rows, name)) for name in _SETTING),
+        *(_texts(name, name, [cell(row, name) for row in rows], is_hidden=_all_same(rows, name)) for name in _SETTING),
         _texts("started_at", "started", [row["started_at"] for row in rows], is_hidden=not superseded),
         _texts("remarks", "reason or warnings", [reason_of(row) or row["warnings"] for row in rows]),
     ]
@@ -66,7 +66,7 @@ def _places(summary: Summary) -> dict[int, tuple[Any, ...]]:
         ranks = ranked(contest.timed)
         counts = collections.Counter(rank for rank, _ in ranks)
         for rank, row in ranks:
-            places[id(row)] = rank, counts[rank] > 1, row["time_ms"] / contest.timed[0]["time_ms"]
+            places[id(row)] = rank, counts[rank] > 1, time_of(row) / time_of(contest.timed[0])
     return places
 
 
@@ -75,7 +75,7 @@ def _within_case(row: Row, rank: int | None) -> tuple[bool, str, float]:
 
 
 def _all_same(rows: list[Row], column: str) -> bool:
-    return len({row[column] for row in rows} - {None}) < 2
+    return len({cell(row, column) for row in rows} - {None}) < 2
 
 
 def _numbers(name: str, heading: str, values: list[Any]) -> dict[str, Any]:

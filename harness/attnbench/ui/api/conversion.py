@@ -60,7 +60,8 @@ def frame(rows: list[Row]) -> pd.DataFrame:
     """A number that was not measured is NaN, even where no row has it."""
     columns = dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)])
     table = pd.DataFrame(rows, columns=list(columns))
-    numeric = [name for name, kind in COLUMNS.items() if kind in (int, float) and table[name].dtype == object]
+    table["status"] = [str(row["status"]) for row in rows]
+    numeric = [name for name, column in COLUMNS.items() if column.kind in (int, float) and table[name].dtype == object]
     return table.astype(dict.fromkeys(numeric, float))
 
 

@@ -7,6 +7,7 @@ from attnbench.grouping import grouped
 from attnbench.results.columns import Row
 from attnbench.results.wording import case_title
 from attnbench.run.conformance.table import LEGEND, Outcomes, has_failed, tables
+from attnbench.runtime.status import Status
 from attnbench.ui.terminal.console import plain_table, show
 
 _WIDEST = 120
@@ -44,27 +45,31 @@ def complaints(outcomes: Outcomes, smallest_failures: list[Row]) -> list[str]:
             smallest = next((row for row in smallest_failures if row["backend"] == backend), failed[0])
             lines.append(f"{backend} failed {len(failed)} of {len(rows)} cases, on {_where(failed)}.")
             lines.append(f"  {smallest['status']} on {case_title(smallest)}: {smallest['reason']}")
-        elif not any(row["status"] == "ok" for row in rows):
+        elif not any(row["status"] == Status.OK for row in rows):
             lines.append(f"{backend} passed no case. It is {rows[0]['status']}: {rows[0]['reason']}")
     return lines
 
 
 def _print_reasons(out: Console, backend: str, by_topic: dict[str, list[Row]]) -> None:
     rows: list[Row] = [row | {"topic": topic} for topic, own in by_topic.items() for row in own]
-    passed = [row for row in rows if row["status"] == "ok"]
+    passed = [row for row in rows if row["status"] == Status.OK]
     summary = backend
     if passed:
-        nearest = max(passed, key=lambda row: row["error"] / row["error_limit"])
-        share = nearest["error"] / nearest["error_limit"]
+        nearest = max(passed, key=_share_of_limit)
+        share = _share_of_limit(nearest)
         summary += f" ({nearest['versions']}): passed with errors up to {share:.2f} of the limit, on {nearest['topic']}"
     out.print(f"\n{summary}", style="bold")
     for warning, warned in grouped(passed, lambda row: row["warnings"]).items():
         if warning:
             out.print(f"  warning on {_where(warned)}: {warning}", style="yellow")
-    others = grouped((row for row in rows if row["status"] != "ok"), lambda row: (row["status"], row["reason"]))
+    others = grouped((row for row in rows if row["status"] != Status.OK), lambda row: (row["status"], row["reason"]))
     for (status, reason), alike in others.items():
         example = f" ({case_title(alike[0])})" if has_failed(alike[0]) else ""
         out.print(f"  {status} on {_where(alike)}{example}: {reason}", style="red" if has_failed(alike[0]) else "dim")
+
+
+def _share_of_limit(row: Row) -> float:
+    return (row["error"] or 0) / (row["error_limit"] or 1)
 
 
 def _where(rows: list[Row]) -> str:

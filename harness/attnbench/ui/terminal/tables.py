@@ -9,15 +9,17 @@ from rich.table import Table
 from attnbench.analysis.ranking import ranked, same_kernel_as
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row, split_list
+from attnbench.results.standing import interval_of, time_of
 from attnbench.results.wording import case_title, clock_name, figure, row_label
+from attnbench.runtime.status import Status
 from attnbench.ui.terminal.console import plain_table, show
 
 
 def print_tables(out: Console, rows: list[Row]) -> None:
     for case_rows in grouped(rows, lambda row: (row["case_id"], row["load"], row["cache"])).values():
         out.print(f"\n{case_title(case_rows[0])}", style="bold")
-        timed = [row for row in case_rows if row["status"] == "ok"]
-        for timer, comparable in grouped(timed, lambda row: row["timer"]).items():
+        timed = [row for row in case_rows if row["status"] == Status.OK]
+        for timer, comparable in grouped(timed, lambda row: row["timer"] or "").items():
             first = comparable[0]
             out.print(f"{clock_name(timer)}, {first['load']}, {first['cache']} cache", style="dim")
             show(out, _table(comparable))
@@ -25,8 +27,8 @@ def print_tables(out: Console, rows: list[Row]) -> None:
                 if sum(row["backend"] == backend for row in case_rows) > 1:
                     out.print(f"  best right variant of {backend}: {ranked(variants)[0][1]['variant']}")
         for row in case_rows:
-            if row["status"] != "ok":
-                style = "red" if row["status"] == "wrong" else "dim"
+            if row["status"] != Status.OK:
+                style = "red" if row["status"] == Status.WRONG else "dim"
                 out.print(f"  {row_label(row)}: {row['status']}: {row['reason']}", style=style)
 
 
@@ -34,11 +36,11 @@ def _table(rows: list[Row]) -> Table:
     ranks = ranked(rows)
     best = ranks[0][1]
     figures: dict[str, Callable[[Row], str]] = {
-        "ms": lambda row: figure(row["time_ms"], 4),
-        "±": lambda row: f"{(row['time_high_ms'] - row['time_low_ms']) / 2 / row['time_ms']:.1%}",
+        "ms": lambda row: figure(time_of(row), 4),
+        "±": lambda row: f"{_margin(row):.1%}",
         "TFLOP/s": lambda row: figure(row["tflops"]),
         "GB/s": lambda row: figure(row["gb_per_s"]) if row["seq"] < row["kv_seq"] else "",
-        "vs best": lambda row: f"{row['time_ms'] / best['time_ms']:.2f}×",
+        "vs best": lambda row: f"{time_of(row) / time_of(best):.2f}×",
         "queued ms": lambda row: figure(row["queued_ms"]),
         "MiB": lambda row: figure(row["peak_mem_mib"], 2),
         "setup s": lambda row: figure(row["setup_s"], 2),
@@ -51,6 +53,11 @@ def _table(rows: list[Row]) -> Table:
         remarks = _remarks(row, [faster for _, faster in ranks[:position]])
         table.add_row(place, row_label(row), *(text(row) for text in figures.values()), remarks)
     return table
+
+
+def _margin(row: Row) -> float:
+    low, high = interval_of(row)
+    return (high - low) / 2 / time_of(row)
 
 
 def _remarks(row: Row, faster: list[Row]) -> str:

@@ -10,8 +10,8 @@ from attnbench.analysis.report.charts.palette import Looks
 from attnbench.analysis.report.charts.scales import value_axis
 from attnbench.analysis.report.charts.series import Lineup, Series
 from attnbench.analysis.report.sweeps import Sweep
-from attnbench.results.columns import Row
-from attnbench.results.standing import measured
+from attnbench.results.columns import Row, cell
+from attnbench.results.standing import measured, time_of
 from attnbench.results.wording import figure
 
 _MOST_ROWS = 24
@@ -32,7 +32,7 @@ def draw_host(sweep: Sweep, looks: Looks, most_panels: int) -> Canvas | None:
     usable = [contest for contest, rows in picks.items() if any(len(_times(row)) > 1 for row in rows.values())]
     if not usable:
         return None
-    usable.sort(key=lambda contest: contest.timed[0]["time_ms"])
+    usable.sort(key=lambda contest: time_of(contest.timed[0]))
     all_fit = len(usable) <= most_panels and sum(len(picks[contest]) for contest in usable) <= _MOST_ROWS
     most_cases = len(usable) if all_fit else 2 if most_panels > 2 else 1
     contests = thinned(usable, most_cases, "cases", notes, "the shortest and the longest")
@@ -56,14 +56,14 @@ def draw_host(sweep: Sweep, looks: Looks, most_panels: int) -> Canvas | None:
 
 
 def _times(row: Row) -> dict[str, float]:
-    return {column: row[column] for column in ("time_ms", *_HOST_MARKS) if measured(row, column)}
+    return {column: cell(row, column) for column in ("time_ms", *_HOST_MARKS) if measured(row, column)}
 
 
 def _draw_row(axes: Axes, y: int, series: Series, row: Row) -> None:
     times = _times(row)
     span = [min(times.values()), max(times.values())]
     axes.add_artist(Line2D(span, [y, y], color=series.look.colour, lw=3, alpha=0.35, gid=series.tag))
-    axes.add_artist(Line2D([row["time_ms"]], [y], **series.style | {"markersize": series.look.marker_size * 1.3}))
+    axes.add_artist(Line2D([time_of(row)], [y], **series.style | {"markersize": series.look.marker_size * 1.3}))
     for column, mark in _HOST_MARKS.items():
         if column in times:
             axes.add_artist(Line2D([times[column]], [y], color="#222222", gid=series.tag, **mark))

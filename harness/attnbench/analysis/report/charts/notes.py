@@ -10,6 +10,7 @@ from attnbench.analysis.report.contests import Contest
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row
 from attnbench.results.wording import count_of
+from attnbench.runtime.status import Status
 
 Item = TypeVar("Item")
 _NAMED_BACKENDS = 6
@@ -31,7 +32,9 @@ def row_notes(contests: Iterable[Contest], drawn: list[Row]) -> list[str]:
     failed = grouped((row for contest in contests for row in contest.failed), lambda row: row["backend"])
     parts = []
     for backend in sorted(failed)[:_NAMED_BACKENDS]:
-        counts = collections.Counter(row["status"] if row["status"] != "ok" else "untimed" for row in failed[backend])
+        counts = collections.Counter(
+            row["status"] if row["status"] != Status.OK else "untimed" for row in failed[backend]
+        )
         parts.append(f"{shortened(backend)} ({', '.join(f'{count:,} {status}' for status, count in counts.items())})")
     if len(failed) > _NAMED_BACKENDS:
         parts.append(f"and those of {count_of(len(failed) - _NAMED_BACKENDS, 'more backend')}")

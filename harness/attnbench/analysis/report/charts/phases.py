@@ -15,6 +15,7 @@ from attnbench.analysis.report.contests import Contest
 from attnbench.analysis.report.sweeps import Sweep
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row
+from attnbench.results.standing import interval_of, time_of
 from attnbench.results.wording import row_label
 
 _MOST_LABELLED_LINES = 2
@@ -30,7 +31,7 @@ class Pair:
     backward: Row
 
     def time(self, row: Row) -> Point:
-        return Point(self.series, self.position, row["time_ms"], row["time_low_ms"], row["time_high_ms"], row)
+        return Point(self.series, self.position, time_of(row), *interval_of(row), row)
 
     def ratio(self) -> Point:
         over, under = self.time(self.backward), self.time(self.forward)
@@ -74,5 +75,5 @@ def _pairs(lineup: Lineup, position: Position, contests: list[Contest], phase: s
     rows = [row for contest in contests for row in contest.timed]
     forward = {row_label(row): row for row in rows if row["phase"] == "fwd"}
     backward = [row for row in rows if row["phase"] == phase and row_label(row) in forward]
-    chosen = lineup.pick(backward, cost=lambda row: row["time_ms"] + forward[row_label(row)]["time_ms"])
+    chosen = lineup.pick(backward, cost=lambda row: time_of(row) + time_of(forward[row_label(row)]))
     return [Pair(series, position, forward[row_label(row)], row) for series, row in chosen.items()]

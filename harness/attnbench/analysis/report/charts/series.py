@@ -10,6 +10,7 @@ from attnbench.analysis.report.charts.palette import Look, Looks
 from attnbench.analysis.report.sweeps import Sweep
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row
+from attnbench.results.standing import time_of
 from attnbench.results.wording import row_label
 
 MOST_BACKENDS = 20
@@ -59,7 +60,7 @@ class Lineup:
         if any(series.is_best_of_many for series in self._series.values()):
             self.notes.append("The best variant is a backend's fastest right one, chosen anew in each case.")
 
-    def pick(self, rows: Iterable[Row], cost: Callable[[Row], float] = lambda row: row["time_ms"]) -> dict[Series, Row]:
+    def pick(self, rows: Iterable[Row], cost: Callable[[Row], float] = time_of) -> dict[Series, Row]:
         """One row for each series, from the rows of one case."""
         chosen: dict[Series, Row] = {}
         for row in sorted(rows, key=cost):
@@ -77,5 +78,5 @@ def _best_placed(sweep: Sweep) -> list[str]:
     ratios = collections.defaultdict(list)
     for contest in sweep.contests:
         for row in contest.finalists:
-            ratios[row["backend"]].append(row["time_ms"] / contest.timed[0]["time_ms"])
+            ratios[row["backend"]].append(time_of(row) / time_of(contest.timed[0]))
     return sorted(ratios, key=lambda backend: (statistics.geometric_mean(ratios[backend]), backend))

@@ -12,6 +12,7 @@ from attnbench.analysis.report.charts.series import Series
 from attnbench.analysis.report.contests import Contest
 from attnbench.analysis.report.sweeps import Sweep
 from attnbench.results.columns import plain_text
+from attnbench.results.standing import time_of
 from attnbench.results.wording import row_label
 
 _ROWS_TO_A_PANEL = 3  # in the time that they take to draw
@@ -84,7 +85,7 @@ def _draw_cell(canvas: Canvas, axes: Axes, at: tuple[int, int], contest: Contest
 def _lead(contest: Contest, is_wide: bool) -> str:
     count = len(contest.winners)
     others = contest.finalists[count:]
-    lead = f"{others[0]['time_ms'] / contest.timed[0]['time_ms']:.2f}×" if others else ""
+    lead = f"{time_of(others[0]) / time_of(contest.timed[0]):.2f}×" if others else ""
     if count == 1:
         return lead or "alone"
     tie = "tie" if count <= _MOST_MARKS else f"tie of {count}"
