@@ -8,8 +8,8 @@ import pytest
 
 from attnbench.errors import InputError
 from attnbench.results.columns import COLUMNS
-from attnbench.results.export import export
 from attnbench.results.schema import json_schema, json_type
+from attnbench.ui.cli.export import export
 from support import ROOT, SMALL
 
 PAGE = ROOT / "docs/format.md"

@@ -1,51 +1,14 @@
-"""Acceptance gates: limits that one and the same variant must meet on every case."""
+"""The verdict of a scenario's gates on a run's rows."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from attnbench.grouping import grouped
+from attnbench.plan.gates import Gate
 from attnbench.results.columns import Row, cell
 from attnbench.results.wording import case_title, row_label
 from attnbench.runtime.status import Status
-
-METRICS = (
-    "output_diff", "gradient_diff", "time_ms", "queued_ms", "wall_ms", "setup_s", "peak_mem_mib", "total_mem_mib",
-)  # fmt: skip
-RULES = ("max", "max_ratio", "min_speedup")
-
-
-@dataclass(frozen=True)
-class Gate:
-    metric: str
-    rule: str
-    limit: float
-    phase: str | None = None
-
-    def __str__(self) -> str:
-        what = {"max": "", "max_ratio": " ratio", "min_speedup": " speed-up"}[self.rule]
-        bound = ">=" if self.rule == "min_speedup" else "<="
-        return f"{self.metric}{what} {bound} {self.limit:.4g}" + (f" in {self.phase}" if self.phase else "")
-
-    def applies_to(self, row: Row) -> bool:
-        if self.phase:
-            return row["phase"] == self.phase
-        return self.metric != "gradient_diff" or row["phase"] != "fwd"
-
-    def value(self, row: Row, baseline: Row | None) -> float | None:
-        """None where a figure is missing, or the two were not taken alike."""
-        own = cell(row, self.metric) if row["status"] == Status.OK else None
-        if own is None or not baseline or baseline["status"] != Status.OK:
-            return None
-        if self.rule == "max":
-            return own
-        theirs = cell(baseline, self.metric)
-        if not own or not theirs or (self.metric == "time_ms" and row["timer"] != baseline["timer"]):
-            return None
-        return own / theirs if self.rule == "max_ratio" else theirs / own
-
-    def accepts(self, value: float | None) -> bool:
-        return value is not None and (value >= self.limit if self.rule == "min_speedup" else value <= self.limit)
 
 
 def verdict(gates: list[Gate], rows: list[Row], baseline: str) -> dict[str, Any]:
@@ -67,12 +30,25 @@ def verdict(gates: list[Gate], rows: list[Row], baseline: str) -> dict[str, Any]
 
 
 def _result(gate: Gate, rows: list[Row], baselines: dict[str, Row]) -> dict[str, Any]:
-    values = {row["case_id"]: gate.value(row, baselines.get(row["case_id"])) for row in rows if gate.applies_to(row)}
+    values = {row["case_id"]: _value(gate, row, baselines.get(row["case_id"])) for row in rows if gate.applies_to(row)}
     values = {case: value if value is not None and math.isfinite(value) else None for case, value in values.items()}
     present = [value for value in values.values() if value is not None]
     complete = bool(values) and len(present) == len(values)  # a gate that met no case has not been passed
     worst = (min if gate.rule == "min_speedup" else max)(present) if complete else None
     return {"gate": str(gate), **asdict(gate), "passed": gate.accepts(worst), "worst": worst, "values": values}
+
+
+def _value(gate: Gate, row: Row, baseline: Row | None) -> float | None:
+    """None where a figure is missing, or the two were not taken alike."""
+    own = cell(row, gate.metric) if row["status"] == Status.OK else None
+    if own is None or not baseline or baseline["status"] != Status.OK:
+        return None
+    if gate.rule == "max":
+        return own
+    theirs = cell(baseline, gate.metric)
+    if not own or not theirs or (gate.metric == "time_ms" and row["timer"] != baseline["timer"]):
+        return None
+    return own / theirs if gate.rule == "max_ratio" else theirs / own
 
 
 def _notes(gates: list[Gate], rows: list[Row]) -> list[str]:

@@ -6,12 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from attnbench.analysis.gates import METRICS, RULES, Gate
 from attnbench.errors import InputError, located, unknown
 from attnbench.plan.backends import is_file
 from attnbench.plan.builtin import builtin_scenarios
+from attnbench.plan.gates import METRICS, RULES, Gate
 from attnbench.plan.variants import Presets, VariantGrid
-from attnbench.problem.axes import Grid, choice, parse_axis
+from attnbench.problem.grid import Grid, parse_axis
+from attnbench.problem.parsers import choice
+from attnbench.problem.properties import PROPERTIES
+from attnbench.text import decode, read_bytes
 
 FORMAT_VERSION = 1
 MOST_BYTES = 1 << 20
@@ -90,16 +93,10 @@ def read_scenario(path: Path) -> Scenario:
 
 
 def _document(path: Path) -> dict[str, Any]:
+    if len(data := read_bytes(path, MOST_BYTES + 1)) > MOST_BYTES:
+        raise InputError("a scenario file may be 1 MiB at most. Write lists in a [grid], or split the file.")
     try:
-        with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
-            raise InputError("a scenario file may be 1 MiB at most. Write lists in a [grid], or split the file.")
-        return tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"{error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise InputError("it is not UTF-8 text. Save it as UTF-8.") from None
+        return tomllib.loads(decode(data))
     except (ValueError, RecursionError) as error:
         raise InputError(f"it is not valid TOML: {error}.") from None
 
@@ -156,5 +153,5 @@ def _gate(table: dict[str, Any], place: str) -> Gate:
         rules = [rule for rule in RULES if rule in entry]
         if len(rules) != 1 or not 0 <= entry[rules[0]] < float("inf"):
             raise InputError(f"give exactly one of {', '.join(RULES)}, as a finite number of at least 0.")
-        phase = choice("fwd", "bwd", "fwdbwd")(entry["phase"]) if "phase" in entry else None
+        phase = choice(*PROPERTIES["phase"].values)(entry["phase"]) if "phase" in entry else None
     return Gate(entry["metric"], rules[0], entry[rules[0]], phase)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
 from attnbench.problem.case import Case, flops
+from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row
 from attnbench.results.wording import count_of
 from attnbench.runtime.status import Status
@@ -55,7 +56,7 @@ def card_of(row: Row) -> str | None:
 
 def split_cases(rows: Iterable[Row]) -> list[list[Row]]:
     """The measured rows of each case that has them from more than one card."""
-    by_case = grouped(filter(card_of, rows), lambda row: (row["case_id"], row["load"], row["cache"]))
+    by_case = grouped(filter(card_of, rows), lambda row: (row["case_id"], Conditions.of(row)))
     return [own for own in by_case.values() if len(set(map(card_of, own))) > 1]
 
 

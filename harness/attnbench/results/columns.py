@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, TypedDict, cast, get_args
 
+from attnbench.problem import conditions
+from attnbench.problem.definitions import Property
+from attnbench.problem.properties import PROPERTIES
 from attnbench.runtime.status import Status
 
 SCHEMA = 1
 LIST_SEPARATOR = " | "
-KEY = ("case_id", "backend", "variant", "load", "cache")
+KEY = ("case_id", "backend", "variant", *conditions.COLUMNS)
 
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -41,8 +44,8 @@ class Row(TypedDict, total=False):
     reason: Annotated[str | None, Column("Why the status is not `ok`.")]
 
     # The measurement
-    load: Annotated[str, Column("Whether the device rested between calls.", values=("rested", "sustained"))]
-    cache: Annotated[str, Column("Whether the device's cache was flushed before each call.", values=("cold", "warm"))]
+    load: Annotated[str, Column("Whether the device rested between calls.", values=conditions.LOADS)]
+    cache: Annotated[str, Column("Whether the device's cache was flushed before each call.", values=conditions.CACHES)]
     time_ms: Annotated[float | None, Column("The median time of a call.")]
     time_low_ms: Annotated[float | None, Column("The lower end of the median's 95% interval.")]
     time_high_ms: Annotated[float | None, Column("The upper end of the median's 95% interval.")]
@@ -187,39 +190,19 @@ class Row(TypedDict, total=False):
     repeatable: bool | None  # whether two calls gave the same bits, in `check`
 
 
-_CASE = {
-    "batch": Column("Batch size.", int, filled=True, values=()),
-    "heads": Column("Query heads.", int, filled=True, values=()),
-    "kv_heads": Column("Key/value heads.", int, filled=True, values=()),
-    "seq": Column("Query length.", int, filled=True, values=()),
-    "kv_seq": Column("Key length.", int, filled=True, values=()),
-    "head_dim": Column("Dimension of q and k.", int, filled=True, values=()),
-    "value_dim": Column("Dimension of v and of the result.", int, filled=True, values=()),
-    "dtype": Column("The number format of q, k and v, by its full name.", str, filled=True, values=()),
-    "mask": Column("As spelt for `--mask`.", str, filled=True, values=()),
-    "phase": Column(
-        "Inference, the pullback alone, or a training step.", str, filled=True, values=("fwd", "bwd", "fwdbwd")
-    ),
-    "scale": Column("The factor on the scores.", float, filled=True, values=()),
-    "softcap": Column("The cap on the scores, if any.", float, filled=False, values=()),
-    "alibi": Column("Whether the scores have ALiBi's bias.", bool, filled=False, values=()),
-    "lse": Column("Whether the log-sum-exp is a second output.", bool, filled=False, values=()),
-    "stop_gradient": Column(
-        "Whether later queries pass no gradient to the prefix's K and V.", bool, filled=False, values=()
-    ),
-    "precision": Column(
-        "Of matrix products in float32. Empty for other dtypes.", str, filled=False, values=("strict", "tf32")
-    ),
-    "memory_layout": Column("How the inputs lie in memory.", str, filled=True, values=("contiguous", "bshd", "bhsd")),
-    "logit_gain": Column("The standard deviation of the scores.", float, filled=True, values=()),
-}
+def _column_of(described: Property) -> Column:
+    always_has_a_value = described.always_in_id or described.follows or described.default is not None
+    # An empty cell reads as false, or as the default of a property that is new or does not matter in this case.
+    may_be_empty = described.type is bool or described.optional or described.name == "precision"
+    filled = bool(always_has_a_value) and not may_be_empty
+    return Column(described.help, described.type, filled, described.values, optional=described.optional)
 
 
 def _columns() -> dict[str, Column]:
     columns: dict[str, Column] = {}
     for name, annotation in Row.__annotations__.items():
-        if name == "load":
-            columns |= _CASE
+        if name == conditions.COLUMNS[0]:  # the case comes before the measurement
+            columns |= {name: _column_of(described) for name, described in PROPERTIES.items()}
         if hasattr(annotation, "__metadata__"):
             hint, column = get_args(annotation)
             kind, *none = get_args(hint) or [hint]

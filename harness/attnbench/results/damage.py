@@ -4,14 +4,20 @@ import math
 import re
 
 from attnbench.errors import InputError
-from attnbench.problem.axes import AXES
-from attnbench.problem.case import build_case, default_scale
+from attnbench.problem.case import build_case
+from attnbench.problem.properties import PROPERTIES, default_scale
 from attnbench.results.columns import COLUMNS, SCHEMA, Row, cell
 from attnbench.results.spreadsheets.table import Table
 
+_OWN_HEADER = re.compile(rb"schema,.*,started_at\n")
 _STAMP = "0000-00-00T00:00:00Z"
 _MOST_ROUNDING = 0.01  # only a time of one or two digits can be rounded by more
 _WHOLE_DATES = (10, 16, 19)  # lengths at which the start of a stamp is a date in its own right
+
+
+def without_torn_character(data: bytes) -> bytes:
+    """A crash can cut a character in two. A row that ends in anything but its time stamp is dropped in any case."""
+    return data.rstrip(bytes(range(128, 256))) if _OWN_HEADER.match(data) else data
 
 
 def drop_torn_row(table: Table) -> None:
@@ -53,7 +59,7 @@ def _exact_scale(row: Row) -> float:
     scale, usual = row["scale"], default_scale(row["head_dim"])
     if row["mask"].startswith("custom"):  # its id needs the mask's file
         return usual if math.isclose(scale, usual, rel_tol=1e-8) else scale
-    values = {name: cell(row, name) for name in AXES if cell(row, name) is not None}
+    values = {name: cell(row, name) for name in PROPERTIES if cell(row, name) is not None}
     roots = [round(scale**-2) ** -0.5, 1 / round(1 / scale)] if 1e-4 < scale < 1 else []
     try:
         return next((s for s in (usual, *roots) if build_case(values | {"scale": s}).id == row["case_id"]), scale)

@@ -7,11 +7,18 @@ from pathlib import Path
 from attnbench.errors import InputError, located
 from attnbench.results.cells import from_cell
 from attnbench.results.columns import COLUMNS, SCHEMA, Row, as_row
-from attnbench.results.damage import drop_torn_row, require_decimal_points, require_unrounded_times, restore_scales
+from attnbench.results.damage import (
+    drop_torn_row,
+    require_decimal_points,
+    require_unrounded_times,
+    restore_scales,
+    without_torn_character,
+)
 from attnbench.results.spreadsheets.reader import NoHeader, read_tables
 from attnbench.results.spreadsheets.table import Table, squash
 from attnbench.results.spreadsheets.words import day_comes_first
 from attnbench.results.values import Values
+from attnbench.text import read_bytes
 
 _KNOWN = {squash(name): name for name in COLUMNS}
 _UNNAMED = re.compile(r"(Unnamed: [0-9.]+)?")  # pandas gives that name to a column without one
@@ -29,7 +36,7 @@ def read_rows(path: Path) -> list[Row]:
     """Each has every column of the format, typed, and as text those that a user has added."""
     with located(str(path)):
         try:
-            tables = read_tables(path, _KNOWN)
+            tables = read_tables(without_torn_character(read_bytes(path)), _KNOWN)
         except NoHeader:
             raise InputError("it is not a result CSV: it has no header. Give a file that `compare` wrote.") from None
         rows = [row for table in tables if table.records or table is tables[-1] for row in _rows_of(table)]

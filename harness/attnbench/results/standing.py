@@ -2,11 +2,11 @@
 
 import math
 
-from attnbench.problem.case import DEFAULTS
+from attnbench.problem.properties import DEFAULTS
 from attnbench.results.columns import Row, as_row, cell
 from attnbench.runtime.status import Status
 
-_INTERVAL = ("time_low_ms", "time_high_ms")
+_PLAIN_DEFAULTS = [(name, value) for name, value in DEFAULTS.items() if value is not None]
 
 
 def measured(row: Row, column: str) -> float | None:
@@ -33,13 +33,13 @@ def interval_of(row: Row) -> tuple[float, float]:
 
 
 def completed(row: Row) -> Row:
-    """With what an older or edited file may lack: the defaults of its case, and an interval for its time."""
-    gaps = {name: value for name, value in DEFAULTS.items() if cell(row, name) is None and value is not None}
+    """With the defaults of its case, which an older or edited file may lack, and an interval for its time."""
+    gaps = {name: value for name, value in _PLAIN_DEFAULTS if cell(row, name) is None}
     if row["dtype"] != "float32":
         gaps.pop("precision", None)  # it has none
-    if is_timed(row) and not all(measured(row, end) for end in _INTERVAL):
-        gaps |= dict.fromkeys(_INTERVAL, row["time_ms"])
-    return row | as_row(gaps) if gaps else row
+    if is_timed(row):
+        gaps["time_low_ms"], gaps["time_high_ms"] = interval_of(row)
+    return row | as_row(gaps)
 
 
 def is_result(row: Row) -> bool:

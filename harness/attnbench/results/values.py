@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from attnbench.errors import InputError, unknown
-from attnbench.problem.axes import AXES, mask_spelling
+from attnbench.problem.parsers import mask_spelling
+from attnbench.problem.properties import PROPERTIES
 from attnbench.results.cells import from_cell
 from attnbench.results.columns import COLUMNS, LIST_SEPARATOR, Column, plain_text
 from attnbench.results.spreadsheets.numbers import Notation
@@ -18,11 +19,14 @@ from attnbench.runtime.status import Status
 _NO_FIGURE = ("na", "n/a", "#n/a", "nan", "<na>", "null", "none")
 _UNBOUNDED = ("inf", "+inf", "infinity", "nan")
 _LONG = ("flops", "moved_bytes")  # a spreadsheet saves these as 5.49756E+11
-_DIGESTS = ("case_id", "plugin_digest", "plan_digest")
-_LOWER_CASE = (*_DIGESTS, "status", "load", "cache", "timer", "mask_path", "framework")
+_LOWER_CASE = ("case_id", "plugin_digest", "plan_digest", "timer", "mask_path", "framework")
 # These name files and options, and must go on matching them.
 _VERBATIM = ("backend", "variant", "baseline", "mask", "plugin", "environment", "options")
-_ABOVE_ZERO = ("time_ms", "timeout_s", "batch", "heads", "kv_heads", "seq", "kv_seq", "head_dim", "value_dim")
+_ABOVE_ZERO = (
+    "time_ms",
+    "timeout_s",
+    *(name for name, one in PROPERTIES.items() if one.type is int and not one.optional),
+)
 _ADDED = Column("A user's own column, whose text stays as it is.", object)
 _PLAIN = re.compile("[0-9.e+-]*").fullmatch
 _KERNEL_TIMES = re.compile(r"(?:[0-9]+(?:\.[0-9]+)?(?:e[+-][0-9]+)?(?: \| |\Z))+")
@@ -72,8 +76,8 @@ class Values(dict[str, Any]):
             return int(text)
         if text.lower() in _NO_FIGURE:
             return None
-        if self._column in AXES and text[-1:] in ("k", "K"):
-            return AXES[self._column](text)
+        if self._column in PROPERTIES and text[-1:] in ("k", "K"):
+            return PROPERTIES[self._column].parse(text)
         return self._notation.whole(text, may_be_rounded=self._column in _LONG)
 
     def _real(self, text: str) -> float | None:
@@ -100,9 +104,9 @@ class Values(dict[str, Any]):
             return text if _KERNEL_TIMES.fullmatch(text) else self._kernel_times(text)
         if column == "mask":
             return mask_spelling(text)
-        if column in AXES:
-            return AXES[column](unicodedata.normalize("NFKC", text))
-        if column in _LOWER_CASE or (column == "variant" and text.lower() == "default"):
+        if column in PROPERTIES:
+            return PROPERTIES[column].parse(unicodedata.normalize("NFKC", text))
+        if allowed or column in _LOWER_CASE or (column == "variant" and text.lower() == "default"):
             text = text.lower()
         if allowed and text not in allowed:
             raise unknown("value", text, allowed)

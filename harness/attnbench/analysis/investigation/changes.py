@@ -112,7 +112,7 @@ def _verdict(old: Row | None, new: Row | None, threshold: float, force: bool) ->
 
 
 def _mismatch(old: list[Row], new: list[Row]) -> str:
-    for column in ("backend", "variant", "load", "cache"):
+    for column in KEY[1:]:
         before, after = ({str(cell(row, column)) for row in rows} for rows in (old, new))
         if not before & after:
             hint = " A plugin is named after its file, so keep the file's name." if column == "backend" else ""

@@ -7,8 +7,10 @@ from attnbench.analysis.investigation.selection import card, spelling
 from attnbench.analysis.ranking import ranked
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
+from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row
 from attnbench.results.standing import is_result, is_timed, latest, measured, time_of
+from attnbench.results.wording import conditions_text
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Pair:
 
 
 def conditions(row: Row) -> str:
-    return f"{card(row)}, {row['load']}, {row['cache']} cache"
+    return f"{card(row)}, {conditions_text(Conditions.of(row))}"
 
 
 def pair_up(a_rows: list[Row], b_rows: list[Row]) -> list[Pair]:

@@ -83,7 +83,7 @@ class Summary:
         notices = [
             wrong and f"{count_of(wrong, 'row')} gave a wrong result. No such row is ranked or plotted.",
             self.repeats.notice,
-            len({sweep.conditions for sweep in self.sweeps}) > 1
+            len({sweep.setup for sweep in self.sweeps}) > 1
             and "The rows differ in device, timer, load or cache. Each combination is ranked and plotted on its own.",
             mixed and f"In {count_of(mixed, 'case')}, the ranked rows come from several cards or drivers of one model.",
             bool(self.mixtures)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from attnbench.analysis.investigation.revisions import mixtures
-from attnbench.analysis.report.contests import Conditions, Contest, place_of
-from attnbench.analysis.report.dimensions import describe, in_order, shapes_of, swept_dimension, values_of, varying
+from attnbench.analysis.report.contests import Contest, Setup, place_of
+from attnbench.analysis.report.dimensions import in_order, shapes_of, swept_dimension, title_of, values_of, varying
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row
 from attnbench.results.wording import row_label
@@ -22,8 +22,8 @@ class Kind:
 
 
 class Sweep:
-    def __init__(self, scenario: str, conditions: Conditions, contests: list[Contest]) -> None:
-        self.scenario, self.conditions, self.contests = scenario, conditions, contests
+    def __init__(self, scenario: str, setup: Setup, contests: list[Contest]) -> None:
+        self.scenario, self.setup, self.contests = scenario, setup, contests
         self.timed = [row for contest in contests for row in contest.timed]
         self.once_wrong = {
             row_label(row) for contest in contests for row in contest.failed if row["status"] == Status.WRONG
@@ -33,11 +33,11 @@ class Sweep:
         self.shapes = dict(zip(contests, shapes, strict=True))
         self.moving = varying(shapes)
         self.axis = swept_dimension(shapes)
-        self.fixed = describe(shapes[0], [name for name in shapes[0] if name not in self.moving])
+        self.fixed = title_of(shapes[0], [name for name in shapes[0] if name not in self.moving])
 
     @property
     def title(self) -> str:
-        return f"{self.scenario}: {self.conditions}" if self.scenario else str(self.conditions)
+        return f"{self.scenario}: {self.setup}" if self.scenario else str(self.setup)
 
     def kinds(self, across: Collection[str] = ()) -> list[Kind]:
         """Columns in `across` do not set kinds apart either."""
@@ -45,7 +45,7 @@ class Sweep:
         ordered = sorted(self.contests, key=lambda contest: in_order(values_of(self.shapes[contest], self.axis)))
         groups = grouped(ordered, lambda contest: values_of(self.shapes[contest], columns))
         return [
-            Kind(describe(self.shapes[groups[values][0]], columns), groups[values])
+            Kind(title_of(self.shapes[groups[values][0]], columns), groups[values])
             for values in sorted(groups, key=in_order)
         ]
 
@@ -53,7 +53,7 @@ class Sweep:
         return values_of(self.shapes[contest], self.axis)
 
     def case_title(self, contest: Contest) -> str:
-        return describe(self.shapes[contest], self.moving)
+        return title_of(self.shapes[contest], self.moving)
 
 
 def sweeps_of(contests: list[Contest], rows: list[Row]) -> list[Sweep]:
@@ -63,8 +63,8 @@ def sweeps_of(contests: list[Contest], rows: list[Row]) -> list[Sweep]:
     }
     members = [(scenario, contest) for contest in contests for scenario in scenarios[place_of(contest.case)]]
     sweeps = []
-    for (scenario, _), own in grouped(members, lambda pair: (pair[0], pair[1].conditions._replace(timer=None))).items():
+    for (scenario, _), own in grouped(members, lambda pair: (pair[0], pair[1].setup._replace(timer=None))).items():
         unwon = [contest for _, contest in own if not contest.timed]
-        by_timer = grouped((contest for _, contest in own if contest.timed), lambda contest: contest.conditions)
-        sweeps += [Sweep(scenario, conditions, won + unwon) for conditions, won in by_timer.items()]
+        by_timer = grouped((contest for _, contest in own if contest.timed), lambda contest: contest.setup)
+        sweeps += [Sweep(scenario, setup, won + unwon) for setup, won in by_timer.items()]
     return sweeps

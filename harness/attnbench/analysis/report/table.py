@@ -5,9 +5,10 @@ from typing import Any
 
 from attnbench.analysis.ranking import ranked
 from attnbench.analysis.report.contests import place_of
-from attnbench.analysis.report.dimensions import describe, shapes_of, varying
+from attnbench.analysis.report.dimensions import shapes_of, title_of, varying
 from attnbench.analysis.report.metrics import roofline_percent
 from attnbench.analysis.report.summary import Summary, reason_of
+from attnbench.problem import conditions
 from attnbench.results.columns import Row, cell, empty_row
 from attnbench.results.standing import is_timed, measured, time_of
 
@@ -23,7 +24,7 @@ _TIMED = {
     "setup_s": "setup s",
 }
 _UNPLACED = (None, False, None)
-_SETTING = ("scenario", "device", "timer", "load", "cache")
+_SETTING = ("scenario", "device", "timer", *conditions.COLUMNS)
 
 
 def table_of(summary: Summary) -> dict[str, Any]:
@@ -32,8 +33,8 @@ def table_of(summary: Summary) -> dict[str, Any]:
     cases = {row["case_id"]: row for row in rows}
     shapes = dict(zip(cases, shapes_of(list(cases.values())), strict=True))
     moving = varying(list(shapes.values())) if shapes else []
-    titles = {case_id: describe(shape, shape) for case_id, shape in shapes.items()}
-    differences = {case_id: describe(shape, moving) for case_id, shape in shapes.items()}
+    titles = {case_id: title_of(shape, shape) for case_id, shape in shapes.items()}
+    differences = {case_id: title_of(shape, moving) for case_id, shape in shapes.items()}
     places = _places(summary)
     superseded = set(map(id, summary.repeats.superseded))
     rank, is_tied, versus = ([places.get(id(row), _UNPLACED)[part] for row in rows] for part in range(3))

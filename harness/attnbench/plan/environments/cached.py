@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from attnbench.places import cache_folder
-from attnbench.plan.environments.needs import Needs
+from attnbench.plan.environments.dependencies import Dependencies
 
 _OLDEST_PYTHON = ">=3.11"  # that a worker runs in
 
@@ -21,13 +21,13 @@ class BuildError(Exception):
 
 
 class CachedEnvironment:
-    def __init__(self, needs: Needs, beside: list[str]) -> None:
-        self.requirements = sorted({*map(str, needs.requirements), *beside})
+    def __init__(self, dependencies: Dependencies, beside: list[str]) -> None:
+        self.requirements = sorted({*map(str, dependencies.requirements), *beside})
         # What lies behind a URL can change while its name and version stay.
-        self.changeable = [requirement.name for requirement in needs.requirements if requirement.url]
-        self._tested = needs.tested
-        suits = needs.suits_this_python
-        self._base = sys.executable if suits else str(needs.python & _OLDEST_PYTHON)
+        self.changeable = [requirement.name for requirement in dependencies.requirements if requirement.url]
+        self._tested = dependencies.tested
+        suits = dependencies.suits_this_python
+        self._base = sys.executable if suits else str(dependencies.python & _OLDEST_PYTHON)
         key = "\n".join([sys.implementation.cache_tag if suits else self._base, *self.requirements])
         self.folder = cache_folder("environments") / hashlib.sha256(key.encode()).hexdigest()[:12]
         self.python = self.folder / "venv/bin/python"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from attnbench.errors import InputError
 from attnbench.places import short_path
+from attnbench.runtime.status import Status
 
 
 @dataclass
@@ -21,7 +22,7 @@ class Environment:
     cached_python: str | None = None
     distributions: list[str] = field(default_factory=list)  # whose versions go in the row
     remedy: str | None = None  # should an import fail
-    problem: tuple[str, str] | None = None  # the status and reason of a backend that must not start
+    problem: tuple[Status, str] | None = None  # the status and reason of a backend that must not start
 
     @property
     def interpreter(self) -> str:
@@ -48,6 +49,6 @@ class Environment:
             self.import_path.append(str(Path(folder).expanduser().absolute()))
 
     def require(self, spelling: str) -> None:
-        from attnbench.plan.environments.needs import parse_requirement
+        from attnbench.plan.environments.dependencies import parse_requirement
 
         self.requires.append(str(parse_requirement(spelling)))

@@ -4,7 +4,7 @@ import difflib
 import re
 
 from attnbench.errors import InputError
-from attnbench.problem.axes import AXES
+from attnbench.problem.properties import PROPERTIES
 from attnbench.results.spreadsheets.table import squash
 
 _SPELLINGS = {
@@ -22,14 +22,16 @@ _SPELLINGS = {
     "mask": "mask_type attn_mask attention_mask",
     "phase": "pass direction",
     "scale": "softmax_scale sm_scale",
-    "softcap": "logit_softcap attn_logit_softcapping",
     # These two are other ways to give the mask.
     "causal": "is_causal",
     "window": "window_size sliding_window",
 }
 KNOWN = {
-    squash(spelling): name for name in (*AXES, *_SPELLINGS) for spelling in (name, *_SPELLINGS.get(name, "").split())
+    squash(spelling): name
+    for name in (*PROPERTIES, *_SPELLINGS)
+    for spelling in (name, *_SPELLINGS.get(name, "").split())
 }
+KNOWN |= {squash(spelling): name for name, described in PROPERTIES.items() for spelling in described.spellings}
 
 # A column with such a name may well be meant for one of these properties.
 _HINTS = {
@@ -62,6 +64,6 @@ def properties_of(header: list[str], has_values: list[bool]) -> list[str | None]
 
 def _guesses(name: str) -> list[str]:
     near = difflib.get_close_matches(name, [known for known in KNOWN if len(known) > 2], n=1, cutoff=0.8)
-    shuffled = [axis for axis in AXES if sorted(squash(axis)) == sorted(name)]
+    shuffled = [axis for axis in PROPERTIES if sorted(squash(axis)) == sorted(name)]
     hinted = [axis for pattern, axis in _HINTS.items() if re.search(pattern, name)]
     return [*(KNOWN[known] for known in near), *shuffled, *hinted]

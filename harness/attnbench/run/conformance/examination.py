@@ -6,12 +6,12 @@ from collections.abc import Generator
 from pathlib import Path
 
 from attnbench.plan.backends import is_glob, select_backends
-from attnbench.plan.environments.choice import assign, provide
 from attnbench.plan.plan import Contender, Job, default_backends
+from attnbench.plan.provisioning import assign, provide
 from attnbench.plan.request import Request
 from attnbench.plan.variants import Variant
 from attnbench.problem.case import Case
-from attnbench.problem.tensors import shared_bytes
+from attnbench.problem.storage import shared_bytes
 from attnbench.results.columns import Row
 from attnbench.run.conformance.shrink import shrink
 from attnbench.run.conformance.suite import suite
@@ -30,7 +30,7 @@ class Examination:
         self.device = find_device(request.device, request.gpu)
         self._backends = select_backends(request.backends) or default_backends(self.device)
         self._named = select_backends(selector for selector in request.backends if not is_glob(selector))
-        assign(self._backends, request.wishes)
+        assign(self._backends, request.environment_options)
         knows_mask = {backend: backend.source.defines("prepare") for backend in self._backends}
         topics_if = {
             knows: suite(({} if knows else {"mask": ["none"]}) | request.source.overrides, self.device)
@@ -44,7 +44,7 @@ class Examination:
 
     def run(self, logs: Path) -> None:
         request = self._request
-        provide(self._backends, self.device, request.wishes.install, say)
+        provide(self._backends, self.device, request.environment_options.install, say)
         with untimed_run(
             self.device, logs, self._rows, total=len(self.jobs), timeout_s=request.timeout_s, seed=request.seed
         ) as (run, workers):

@@ -11,8 +11,10 @@ from typing import Any
 
 from attnbench.errors import Limit, Unsupported
 from attnbench.places import INSTALL_FOLDERS, is_builtin_backend
-from attnbench.problem.case import FEATURES, Case, features_needed
-from attnbench.problem.tensors import LAYOUTS, storage_layout
+from attnbench.problem.case import Case, features_needed
+from attnbench.problem.properties import OPT_IN
+from attnbench.problem.storage import LAYOUTS, input_layout
+from attnbench.problem.tensors import inputs_of, keywords_of
 from attnbench.runtime.authoring import device
 from attnbench.runtime.frameworks import FRAMEWORKS, Kernel
 
@@ -26,17 +28,23 @@ class Plugin:
         self._module = module = _execute(path, package)
         self.framework = _declared(module, "FRAMEWORK", FRAMEWORKS)
         self.layout = _declared(module, "LAYOUT", LAYOUTS)
+        self._devices = [name.lower() for name in _strings(module, "DEVICES")]
+        self._emulated_on = [name.lower() for name in _strings(module, "EMULATED_ON")]
         self.features = _strings(module, "FEATURES")
         self._library_lacks = _strings(module, "LIBRARY_LACKS")
         self.refusals = dict.fromkeys(_strings(module, "BUILD_REFUSALS"), Limit.BUILD)
         self.refusals |= dict.fromkeys(_strings(module, "REFUSALS"), Limit.LIBRARY)
         for name, features in (("FEATURES", self.features), ("LIBRARY_LACKS", self._library_lacks)):
-            if strange := set(features) - set(FEATURES):
-                raise PluginError(f"{name} has {', '.join(sorted(strange))}; choose from {', '.join(FEATURES)}")
+            if strange := set(features) - set(OPT_IN):
+                raise PluginError(f"{name} has {', '.join(sorted(strange))}; choose from {', '.join(OPT_IN)}")
         if not hasattr(module, "prepare") and not hasattr(module, "run"):
             raise PluginError("define run(q, k, v) or prepare(case)")
 
     def kernel(self, case: Case, options: dict[str, Any]) -> Kernel:
+        # The coordinator has seen to this, unless the source does not settle DEVICES.
+        if self._devices and device() not in self._devices + self._emulated_on:
+            reason = f"it does not run on {device()}; its DEVICES are {', '.join(self._devices)}"
+            raise Unsupported(f"{Limit.LIBRARY}: {reason}")
         if missing := [feature for feature in features_needed(case) if feature not in self.features]:
             if absent := [feature for feature in missing if feature in self._library_lacks]:
                 raise Unsupported(f"{Limit.LIBRARY}: it has no {', '.join(absent)}")
@@ -45,7 +53,14 @@ class Plugin:
         forward, backward = made if isinstance(made, tuple) else (made, getattr(self._module, "backward", None))
         if not callable(forward):
             raise PluginError(f"prepare must return a function of q, k and v, not {type(forward).__name__}")
-        return Kernel(forward, backward, transposed=storage_layout(case, self.layout) != self.layout)
+        inputs, swapped = inputs_of(case), input_layout(case, self.layout) != self.layout
+        return Kernel(
+            forward,
+            backward,
+            keywords=tuple(tensor.name for tensor in keywords_of(case)),
+            differentiated=tuple(tensor.name for tensor in inputs if tensor.gradient and case.needs_gradients),
+            transposed=tuple(tensor.name for tensor in inputs if tensor.follows_layout and swapped),
+        )
 
     def _prepared(self, case: Case, options: dict[str, Any]) -> Any:
         with contextlib.suppress(Unsupported):  # it is raised again if the plugin evaluates the mask
@@ -100,5 +115,5 @@ def _declared(module: Any, name: str, choices: tuple[str, ...]) -> str:
 
 
 def _strings(module: Any, name: str) -> tuple[str, ...]:
-    value = getattr(module, name, ())
+    value = getattr(module, name, None) or ()
     return (value,) if isinstance(value, str) else tuple(value)

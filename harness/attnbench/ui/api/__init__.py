@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from attnbench.errors import InputError
-from attnbench.ui.api.arguments import Backends, ByBackend, CaseOptions
+from attnbench.ui.api.arguments import Backends, ByBackend
 
 if TYPE_CHECKING:
-    from typing import Unpack
-
     from pandas import DataFrame
 
 
@@ -39,25 +37,26 @@ def compare(
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
     overwrite: bool = False,
-    **case: Unpack[CaseOptions],
+    **case: Any,
 ) -> DataFrame:
     """Check and time backends, as `attnbench compare` does, and return its rows.
 
     A backend is a name, a glob, a plugin file or a function, and each runs in a process of its own. The rows are saved
-    too, at `.attrs["path"]`. Bad input raises ValueError.
+    too, at `.attrs["path"]`. Each property of a case is a keyword, and takes one value or several. Bad input raises
+    ValueError.
     """
     from attnbench.places import new_run_path
     from attnbench.plan.request import Request
     from attnbench.plan.sources import Source
     from attnbench.results.destination import check_output
     from attnbench.run.comparison import Comparison
-    from attnbench.ui.api.conversion import frame, grid, selectors, wishes
+    from attnbench.ui.api.conversion import environment_options, frame, grid, selectors
 
     with _as_value_error():
         request = Request(
             source=Source(_text(scenario), _text(model), Path(shapes) if shapes else None, grid(case)),
             backends=selectors(backends),
-            wishes=wishes(python, import_path, require, install),
+            environment_options=environment_options(python, import_path, require, install),
             options=dict(options or {}),
             tune=tune,
             all_variants=all_variants,
@@ -88,7 +87,7 @@ def check(
     import_path: ByBackend | None = None,
     require: ByBackend | None = None,
     install: bool = False,
-    **case: Unpack[CaseOptions],
+    **case: Any,
 ) -> int:
     """Run the conformance suite, as `attnbench check` does, and return how many cases passed.
 
@@ -101,14 +100,14 @@ def check(
     from attnbench.plan.request import Request
     from attnbench.plan.sources import Source
     from attnbench.run.conformance.examination import Examination
-    from attnbench.ui.api.conversion import grid, selectors, wishes
+    from attnbench.ui.api.conversion import environment_options, grid, selectors
     from attnbench.ui.terminal.conformance import complaints
 
     with _as_value_error():
         request = Request(
             source=Source(overrides=grid(case)),
             backends=selectors(backends),
-            wishes=wishes(python, import_path, require, install),
+            environment_options=environment_options(python, import_path, require, install),
             device=device,
             gpu=gpu,
             timeout_s=timeout,

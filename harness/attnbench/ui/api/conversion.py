@@ -9,8 +9,9 @@ import pandas as pd
 
 from attnbench.errors import InputError, located, unknown
 from attnbench.grouping import grouped
-from attnbench.plan.environments.choice import Wishes
-from attnbench.problem.axes import AXES, Grid, parse_axis
+from attnbench.plan.provisioning import EnvironmentOptions
+from attnbench.problem.grid import Grid, parse_axis
+from attnbench.problem.properties import PROPERTIES
 from attnbench.results.columns import COLUMNS, Row
 from attnbench.ui.api.arguments import Backends, ByBackend, Function
 from attnbench.ui.api.functions import plugin_file
@@ -38,8 +39,8 @@ def selectors(backends: Backends) -> list[str]:
 def grid(case: Mapping[str, Any]) -> Grid:
     found = {}
     for name, given in case.items():
-        if name not in AXES:
-            raise unknown("argument", name, AXES)
+        if name not in PROPERTIES:
+            raise unknown("argument", name, PROPERTIES)
         if given is not None:
             values = given.split(",") if isinstance(given, str) else listed(given)
             with located(name):
@@ -47,13 +48,15 @@ def grid(case: Mapping[str, Any]) -> Grid:
     return found
 
 
-def wishes(python: ByBackend | None, import_path: ByBackend | None, require: ByBackend | None, install: bool) -> Wishes:
+def environment_options(
+    python: ByBackend | None, import_path: ByBackend | None, require: ByBackend | None, install: bool
+) -> EnvironmentOptions:
     def settings(given: ByBackend | None) -> list[str]:
         if not isinstance(given or {}, Mapping):
             raise InputError(f"{given!r} names no backend. Give a dict, such as {{'jax-xla': {given!r}}}.")
         return [f"{backend}={value}" for backend, values in (given or {}).items() for value in listed(values)]
 
-    return Wishes(settings(python), settings(import_path), settings(require), install)
+    return EnvironmentOptions(settings(python), settings(import_path), settings(require), install)
 
 
 def frame(rows: list[Row]) -> pd.DataFrame:

@@ -5,10 +5,10 @@ import sys
 
 from attnbench.places import log_folder_of, new_run_path, short_path
 from attnbench.plan.backends import select_backends
-from attnbench.plan.environments.choice import Wishes, assign, provide
 from attnbench.plan.plan import Contender, Job
+from attnbench.plan.provisioning import EnvironmentOptions, assign, provide
 from attnbench.plan.variants import Variant
-from attnbench.problem.axes import expand
+from attnbench.problem.grid import expand
 from attnbench.results.columns import Row, plain_text
 from attnbench.run.pool import Loaded
 from attnbench.run.untimed import untimed_run
@@ -21,11 +21,11 @@ _TIMEOUT_S = 300
 _CLOCKS = {"cupti": "cupti: the time for which the card is busy", "host": "host: the host's clock"}
 
 
-def run_doctor(selectors: list[str], device_spelling: str | None, wishes: Wishes) -> int:
+def run_doctor(selectors: list[str], device_spelling: str | None, environment_options: EnvironmentOptions) -> int:
     device = find_device(device_spelling)
     backends = select_backends(selectors or ["*"])
-    assign(backends, wishes)
-    provide(backends, device, wishes.install, say)
+    assign(backends, environment_options)
+    provide(backends, device, environment_options.install, say)
     (case,) = expand([{"heads": [2], "seq": [256]}], "float32" if device.kind == "cpu" else "float16")
     jobs = [Job(case, Contender(backend, Variant())) for backend in backends if backend.runs_on(device.kind)]
     logs = log_folder_of(new_run_path("doctor"))

@@ -8,20 +8,20 @@ from rich.table import Table
 
 from attnbench.analysis.ranking import ranked, same_kernel_as
 from attnbench.grouping import grouped
+from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row, split_list
 from attnbench.results.standing import interval_of, time_of
-from attnbench.results.wording import case_title, clock_name, figure, row_label
+from attnbench.results.wording import case_title, clock_name, conditions_text, figure, row_label
 from attnbench.runtime.status import Status
 from attnbench.ui.terminal.console import plain_table, show
 
 
 def print_tables(out: Console, rows: list[Row]) -> None:
-    for case_rows in grouped(rows, lambda row: (row["case_id"], row["load"], row["cache"])).values():
+    for case_rows in grouped(rows, lambda row: (row["case_id"], Conditions.of(row))).values():
         out.print(f"\n{case_title(case_rows[0])}", style="bold")
         timed = [row for row in case_rows if row["status"] == Status.OK]
         for timer, comparable in grouped(timed, lambda row: row["timer"] or "").items():
-            first = comparable[0]
-            out.print(f"{clock_name(timer)}, {first['load']}, {first['cache']} cache", style="dim")
+            out.print(f"{clock_name(timer)}, {conditions_text(Conditions.of(comparable[0]))}", style="dim")
             show(out, _table(comparable))
             for backend, variants in grouped(comparable, lambda row: row["backend"]).items():
                 if sum(row["backend"] == backend for row in case_rows) > 1:

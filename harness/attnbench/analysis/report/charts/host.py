@@ -21,7 +21,7 @@ _HOST_MARKS = {"queued_ms": {"marker": "|", "ms": 11, "mew": 2}, "wall_ms": {"ma
 
 def draw_host(sweep: Sweep, looks: Looks, most_panels: int) -> Canvas | None:
     lineup = Lineup(sweep, looks)
-    on_device = sweep.conditions.timer != "host"
+    on_device = sweep.setup.timer != "host"
     own_name = "device" if on_device else "one call"
     notes = [
         f"Coloured mark: {'the time for which the device was busy' if on_device else 'the median call'}. "

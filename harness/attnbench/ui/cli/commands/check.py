@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from attnbench.problem.axes import parse_options
+from attnbench.problem.grid import parse_options
 from attnbench.ui.cli import options
 
 
@@ -26,7 +26,7 @@ def command(
     **axes: Any,
 ) -> None:
     """Run the conformance suite. Nothing is timed; the case options narrow it."""
-    from attnbench.plan.environments.choice import Wishes
+    from attnbench.plan.provisioning import EnvironmentOptions
     from attnbench.plan.request import Request
     from attnbench.plan.sources import Source
     from attnbench.ui.cli.check import run_check
@@ -34,7 +34,7 @@ def command(
     request = Request(
         source=Source(overrides=parse_options(axes)),
         backends=[*(targets or []), *(backend or [])],
-        wishes=Wishes(python or (), import_path or (), require or (), install),
+        environment_options=EnvironmentOptions(python or (), import_path or (), require or (), install),
         device=device,
         gpu=gpu,
         timeout_s=timeout,

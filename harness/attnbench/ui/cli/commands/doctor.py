@@ -15,8 +15,8 @@ def command(
     install: options.Install = False,
 ) -> None:
     """Report the device, the timer, and whether each backend can run; if not, why, and the fix."""
-    from attnbench.plan.environments.choice import Wishes
+    from attnbench.plan.provisioning import EnvironmentOptions
     from attnbench.ui.cli.doctor import run_doctor
 
-    wishes = Wishes(python or (), import_path or (), require or (), install)
-    raise typer.Exit(run_doctor([*(targets or []), *(backend or [])], device, wishes))
+    environment_options = EnvironmentOptions(python or (), import_path or (), require or (), install)
+    raise typer.Exit(run_doctor([*(targets or []), *(backend or [])], device, environment_options))

@@ -17,13 +17,13 @@ _KEYS = ("dependencies", "requires-python", "tool")
 
 
 @dataclass(frozen=True)
-class Needs:
+class Dependencies:
     requirements: list[Requirement] = field(default_factory=list)
     python: SpecifierSet = field(default_factory=SpecifierSet)
     built_by_hand: bool = False  # it compiles against the installed framework, which can take hours
     tested: list[Requirement] = field(default_factory=list)  # versions to prefer in a new environment
 
-    def overridden(self, spellings: list[str]) -> "Needs":
+    def overridden(self, spellings: list[str]) -> "Dependencies":
         given = list(map(parse_requirement, spellings))
         names = {canonicalize_name(requirement.name) for requirement in given}
         kept = [requirement for requirement in self.requirements if canonicalize_name(requirement.name) not in names]
@@ -49,12 +49,12 @@ class Needs:
         return [(need, _version(need.name)) for need in applying]
 
 
-def read_needs(text: str, file_name: str) -> Needs:
+def read_dependencies(text: str, file_name: str) -> Dependencies:
     lines = [line.rstrip() for line in text.splitlines()]
     if "# /// script" not in lines:
         if near := next((line for line in lines if re.fullmatch(r"\s*#\s*///\s*script", line, re.IGNORECASE)), None):
             raise InputError(f"{file_name}, line {lines.index(near) + 1}: write it exactly as '# /// script'.")
-        return Needs()
+        return Dependencies()
     start = lines.index("# /// script") + 1
     with located(f"{file_name}, block from line {start}"):
         if "# ///" not in lines[start:]:
@@ -71,7 +71,7 @@ def read_needs(text: str, file_name: str) -> Needs:
         needed, tested = (
             list(map(parse_requirement, _list_at(table, key))) for key in ("dependencies", "tool.attnbench.tested")
         )
-        return Needs(needed, python, by_hand, tested)
+        return Dependencies(needed, python, by_hand, tested)
 
 
 def _list_at(table: Any, dotted_key: str) -> list[str]:
