@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 from attnbench.plan.backends import Backend
-from attnbench.plan.environments.choice import Wishes, provide
+from attnbench.plan.provisioning import EnvironmentOptions, provide
 from attnbench.plan.request import Request
 from attnbench.problem.case import properties
 from attnbench.results.columns import key_of
@@ -36,12 +36,13 @@ class Bench:
     folder: Path
     gpu: str | None
     selectors: list[str]
-    wishes: Wishes
+    environment_options: EnvironmentOptions
 
     def __post_init__(self) -> None:
-        comparison = Comparison(Request(backends=self.selectors, wishes=self.wishes, gpu=self.gpu), Display())
+        request = Request(backends=self.selectors, environment_options=self.environment_options, gpu=self.gpu)
+        comparison = Comparison(request, Display())
         self.device, self.plan = comparison.devices[0], comparison.plan
-        provide(self.plan.backends, self.device, self.wishes.install, say)  # before any clock starts
+        provide(self.plan.backends, self.device, self.environment_options.install, say)  # before any clock starts
 
     def empty_caches(self, side: str) -> None:
         shutil.rmtree(self.folder / side, ignore_errors=True)

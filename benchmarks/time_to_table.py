@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from attnbench.errors import InputError
-from attnbench.plan.environments.choice import Wishes
+from attnbench.plan.provisioning import EnvironmentOptions
 from passes import Bench, Figures
 
 # In this order, since a pass uses the caches that its side's "empty" pass has filled.
@@ -106,8 +106,8 @@ def main() -> None:
     for flag in ("--backend", "--python", "--import-path"):
         parser.add_argument(flag, action="append", default=[], help="As for attnbench compare.")
     given = parser.parse_args()
-    wishes = Wishes(given.python, given.import_path, (), given.install)
-    bench = Bench(given.folder.absolute(), given.gpu, given.backend, wishes)
+    environment_options = EnvironmentOptions(given.python, given.import_path, (), given.install)
+    bench = Bench(given.folder.absolute(), given.gpu, given.backend, environment_options)
     bench.folder.mkdir(parents=True, exist_ok=True)
     path, deadline = bench.folder / "bench.json", time.monotonic() + given.budget
     setting = {

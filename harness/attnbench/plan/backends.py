@@ -34,7 +34,7 @@ class Backend:
 
     @property
     def devices(self) -> list[str]:
-        """Empty for all."""
+        """Empty for all, and where the source does not settle it. The worker then looks at the real value."""
         return self._names("DEVICES")
 
     def matches(self, pattern: str) -> bool:

@@ -1,6 +1,10 @@
 """How cases, backends and figures are written for people."""
 
-from attnbench.problem.properties import default_scale
+from typing import Any
+
+from attnbench.problem.conditions import Conditions
+from attnbench.problem.definitions import Values
+from attnbench.problem.properties import PROPERTIES
 from attnbench.results.columns import Row
 
 _CLOCKS = {"cupti": "device time", "host": "host time"}
@@ -14,27 +18,31 @@ def row_label(row: Row) -> str:
     return label(row["backend"], row["variant"])
 
 
-def case_title(case: Row) -> str:
-    """From a row, or from a case's properties. What is at its default is left out."""
+def case_title(case: Values) -> str:
+    """From a row, or from a case's properties."""
+    return describe(notable(case))
 
-    def pair(first: str, second: str, joint: str) -> str:
-        return f"{case[first]}" + (f" {joint} {case[second]}" if case[first] != case[second] else "")
 
-    parts = [
-        f"batch {case['batch']}",
-        f"heads {pair('heads', 'kv_heads', 'over')}",
-        f"seq {pair('seq', 'kv_seq', 'over')}",
-        f"dim {pair('head_dim', 'value_dim', 'to')}",
-        case["dtype"] + (" with TF32" if case["precision"] == "tf32" else ""),
-        f"mask {case['mask']}",
-        case["phase"],
-        case["scale"] != default_scale(case["head_dim"]) and f"scale {case['scale']:g}",
-        case["softcap"] and f"softcap {case['softcap']:g}",
-        *(case[switch] and switch.replace("_", "-") for switch in ("alibi", "lse", "stop_gradient")),
-        case["memory_layout"] != "contiguous" and f"{case['memory_layout'].upper()} in memory",
-        case["logit_gain"] != 1 and f"logits x{case['logit_gain']:g}",
-    ]
-    return ", ".join(part for part in parts if part)
+def notable(case: Values) -> dict[str, Any]:
+    """Each property's value, or None where it goes without saying: at its default, unless it is a basic one."""
+    return {
+        name: case[name] if (one.always_in_id and not one.follows) or case[name] != one.default_given(case) else None
+        for name, one in PROPERTIES.items()
+    }
+
+
+def describe(values: Values) -> str:
+    return ", ".join(_phrase(name, value) for name, value in values.items() if value is not None)
+
+
+def _phrase(name: str, value: Any) -> str:
+    usual = name if value is True else f"{name} {{}}"
+    template = PROPERTIES[name].label if name in PROPERTIES else ""
+    return (template or usual).format(f"{value:g}" if isinstance(value, float) else value)
+
+
+def conditions_text(conditions: Conditions) -> str:
+    return f"{conditions.load}, {conditions.cache} cache"
 
 
 def clock_name(timer: str) -> str:

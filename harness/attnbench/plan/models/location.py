@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.errors import InputError
+from attnbench.text import decode
 
 _FILE = "config.json"
 _MOST_BYTES = 16 << 20
@@ -31,7 +32,7 @@ def _parse(file: Path) -> dict[str, Any]:
             data = stream.read(_MOST_BYTES + 1)
         if len(data) > _MOST_BYTES:
             raise InputError(f"it is too large for a config. Give the model's {_FILE}, not its weights.")
-        config = json.loads(data)
+        config = json.loads(decode(data))
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}. Give the model's {_FILE}.") from None
     except (ValueError, RecursionError) as error:

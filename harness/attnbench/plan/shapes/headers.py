@@ -22,7 +22,6 @@ _SPELLINGS = {
     "mask": "mask_type attn_mask attention_mask",
     "phase": "pass direction",
     "scale": "softmax_scale sm_scale",
-    "softcap": "logit_softcap attn_logit_softcapping",
     # These two are other ways to give the mask.
     "causal": "is_causal",
     "window": "window_size sliding_window",
@@ -32,6 +31,7 @@ KNOWN = {
     for name in (*PROPERTIES, *_SPELLINGS)
     for spelling in (name, *_SPELLINGS.get(name, "").split())
 }
+KNOWN |= {squash(spelling): name for name, described in PROPERTIES.items() for spelling in described.spellings}
 
 # A column with such a name may well be meant for one of these properties.
 _HINTS = {

@@ -5,15 +5,13 @@ from typing import Any
 
 from attnbench.errors import InputError, located
 from attnbench.problem.grid import Grid
-from attnbench.problem.properties import PROPERTIES
+from attnbench.problem.properties import DEFAULTS, PROPERTIES
 from attnbench.results.spreadsheets.numbers import Notation
 from attnbench.results.spreadsheets.words import truth
 
-WHOLE = ("batch", "heads", "kv_heads", "seq", "kv_seq", "head_dim", "value_dim", "window")
-REAL = ("scale", "softcap", "logit_gain")
-
-_SWITCHES = ("alibi", "lse", "stop_gradient", "causal")
-_CAN_BE_OFF = ("softcap", "window")
+_TYPES = {name: described.type for name, described in PROPERTIES.items()} | {"window": int, "causal": bool}
+NUMERIC = [name for name, kind in _TYPES.items() if kind in (int, float)]
+_CAN_BE_OFF = ["window", *(name for name, default in DEFAULTS.items() if default is None)]
 _OFF = ("none", "null", "no", "off", "false", "na", "n/a", "-", "0", "0.0", "0,0", "-1")
 
 
@@ -33,14 +31,14 @@ def grid_of(cells: dict[str, str], notation: Notation, folder: Path) -> Grid:
 
 
 def _value(name: str, text: str, notation: Notation) -> Any:
-    if name in _SWITCHES:
+    if _TYPES[name] is bool:
         return truth(text)
     if name in _CAN_BE_OFF and text.lower() in _OFF:
         return None
     parse = PROPERTIES["seq" if name == "window" else name].parse
-    if name in WHOLE and not text.lower().endswith("k"):
+    if _TYPES[name] is int and not text.lower().endswith("k"):
         return parse(notation.whole(text))
-    return parse(notation.real(text) if name in REAL and not text.isalpha() else text)
+    return parse(notation.real(text) if _TYPES[name] is float and not text.isalpha() else text)
 
 
 def _mask(mask: str | None, causal: bool | None, window: int | None) -> str | None:

@@ -6,8 +6,8 @@ from collections.abc import Generator
 from pathlib import Path
 
 from attnbench.plan.backends import is_glob, select_backends
-from attnbench.plan.environments.choice import assign, provide
 from attnbench.plan.plan import Contender, Job, default_backends
+from attnbench.plan.provisioning import assign, provide
 from attnbench.plan.request import Request
 from attnbench.plan.variants import Variant
 from attnbench.problem.case import Case
@@ -31,7 +31,7 @@ class Examination:
         self.device = find_device(request.device, request.gpu)
         self._backends = select_backends(request.backends) or default_backends(self.device)
         self._named = select_backends(selector for selector in request.backends if not is_glob(selector))
-        assign(self._backends, request.wishes)
+        assign(self._backends, request.environment_options)
         knows_mask = {backend: backend.source.defines("prepare") for backend in self._backends}
         topics_if = {
             knows: suite(({} if knows else {"mask": ["none"]}) | request.source.overrides, self.device)
@@ -45,7 +45,7 @@ class Examination:
 
     def run(self, logs: Path, observer: Observer) -> None:
         request = self._request
-        provide(self._backends, self.device, request.wishes.install, observer.say)
+        provide(self._backends, self.device, request.environment_options.install, observer.say)
         with untimed_run(
             self.device,
             logs,

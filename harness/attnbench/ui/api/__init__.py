@@ -50,14 +50,14 @@ def compare(
     from attnbench.plan.sources import Source
     from attnbench.results.destination import check_output
     from attnbench.run.comparison import Comparison
-    from attnbench.ui.api.conversion import frame, grid, selectors, wishes
+    from attnbench.ui.api.conversion import environment_options, frame, grid, selectors
     from attnbench.ui.terminal.progress import Display
 
     with _as_value_error():
         request = Request(
             source=Source(_text(scenario), _text(model), Path(shapes) if shapes else None, grid(case)),
             backends=selectors(backends),
-            wishes=wishes(python, import_path, require, install),
+            environment_options=environment_options(python, import_path, require, install),
             options=dict(options or {}),
             tune=tune,
             all_variants=all_variants,
@@ -101,7 +101,7 @@ def check(
     from attnbench.plan.request import Request
     from attnbench.plan.sources import Source
     from attnbench.run.conformance.examination import Examination
-    from attnbench.ui.api.conversion import grid, selectors, wishes
+    from attnbench.ui.api.conversion import environment_options, grid, selectors
     from attnbench.ui.terminal.conformance import complaints
     from attnbench.ui.terminal.progress import Display
 
@@ -109,7 +109,7 @@ def check(
         request = Request(
             source=Source(overrides=grid(case)),
             backends=selectors(backends),
-            wishes=wishes(python, import_path, require, install),
+            environment_options=environment_options(python, import_path, require, install),
             device=device,
             gpu=gpu,
             timeout_s=timeout,

@@ -5,8 +5,8 @@ import sys
 
 from attnbench.places import log_folder_of, new_run_path, short_path
 from attnbench.plan.backends import select_backends
-from attnbench.plan.environments.choice import Wishes, assign, provide
 from attnbench.plan.plan import Contender, Job
+from attnbench.plan.provisioning import EnvironmentOptions, assign, provide
 from attnbench.plan.variants import Variant
 from attnbench.problem.grid import expand
 from attnbench.results.columns import Row, plain_text
@@ -22,12 +22,12 @@ _TIMEOUT_S = 300
 _CLOCKS = {"cupti": "cupti: the time for which the card is busy", "host": "host: the host's clock"}
 
 
-def run_doctor(selectors: list[str], device_spelling: str | None, wishes: Wishes) -> int:
+def run_doctor(selectors: list[str], device_spelling: str | None, environment_options: EnvironmentOptions) -> int:
     device = find_device(device_spelling)
     backends = select_backends(selectors or ["*"])
-    assign(backends, wishes)
+    assign(backends, environment_options)
     display = Display(log_rows=False)
-    provide(backends, device, wishes.install, display.say)
+    provide(backends, device, environment_options.install, display.say)
     (case,) = expand([{"heads": [2], "seq": [256]}], "float32" if device.kind == "cpu" else "float16")
     jobs = [Job(case, Contender(backend, Variant())) for backend in backends if backend.runs_on(device.kind)]
     logs = log_folder_of(new_run_path("doctor"))

@@ -61,11 +61,11 @@ def command(
 ) -> None:
     """Check each backend on each case, time the right ones, and rank them."""
     from attnbench.errors import InputError
-    from attnbench.plan.environments.choice import Wishes
-    from attnbench.plan.knobs import parse_option_flags
+    from attnbench.plan.provisioning import EnvironmentOptions
     from attnbench.plan.request import Request
     from attnbench.plan.shares import parse_shard
     from attnbench.plan.sources import Source
+    from attnbench.plan.tuning import parse_option_flags
     from attnbench.run.cluster.comparison import SlurmComparison
     from attnbench.run.comparison import Comparison
     from attnbench.ui.cli import compare
@@ -74,7 +74,7 @@ def command(
     request = Request(
         source=Source(scenario, model, shapes, parse_options(axes)),
         backends=backend or (),
-        wishes=Wishes(python or (), import_path or (), require or (), install),
+        environment_options=EnvironmentOptions(python or (), import_path or (), require or (), install),
         options=parse_option_flags(option or []),
         tune=tune,
         all_variants=all_variants,

@@ -13,6 +13,6 @@ def command(
     ] = None,
 ) -> None:
     """Write result files as JSON Lines, or as one clean CSV."""
-    from attnbench.results.export import export
+    from attnbench.ui.cli.export import export
 
     export(files, out)

@@ -28,6 +28,6 @@ def command(
     ] = None,
 ) -> None:
     """Turn result files into a page, figures or Markdown. It needs no GPU."""
-    from attnbench.analysis.report.request import ReportRequest
+    from attnbench.ui.cli.report import ReportRequest
 
     ReportRequest(files, out or [], figure, figures, where or []).fulfil()
