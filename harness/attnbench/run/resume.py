@@ -7,7 +7,7 @@ from attnbench.plan.plan import Job
 from attnbench.plan.shares import card_of, divide, split_cases
 from attnbench.problem.case import Case
 from attnbench.results.cells import to_cell
-from attnbench.results.columns import Row, key_of, plain_text
+from attnbench.results.columns import Row, cell, key_of, plain_text
 from attnbench.results.store import Store
 from attnbench.run.rows import identity, version_list
 from attnbench.run.settings import Settings
@@ -25,7 +25,7 @@ def missing_jobs(jobs: list[Job], store: Store, settings: Settings) -> list[Job]
         _require(
             store, _of(backend, kept), {"plugin_digest": backend.source.digest}, f"the plugin {backend.name} was edited"
         )
-        environment = {"environment": backend.environment.as_json}
+        environment = Row(environment=backend.environment.as_json)
         _require(store, _of(backend, kept), environment, f"{backend.name} was given another environment")
     missing = []
     for job in jobs:
@@ -110,8 +110,8 @@ def _of(backend: Backend, rows: list[Row]) -> list[Row]:
 def _require(store: Store, rows: list[Row], now: Row, what: str = "it is from another set-up") -> None:
     for row in rows:
         for column, value in now.items():
-            if to_cell(column, row[column]) != to_cell(column, value):
+            if to_cell(column, cell(row, column)) != to_cell(column, value):
                 raise InputError(
-                    f"cannot resume {store.path}: {what} ({column} was {row[column]}, and is now {value}). "
+                    f"cannot resume {store.path}: {what} ({column} was {cell(row, column)}, and is now {value}). "
                     "Go back to that, or start a new file with --out."
                 )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
-from attnbench.results.columns import Row
+from attnbench.results.columns import Row, cell
 from attnbench.results.standing import is_result
 from attnbench.results.wording import row_label
 
@@ -42,7 +42,7 @@ def require_same_plan(sharded: list[Entry]) -> None:
 
 def require_same(entries: list[Entry], column: str, whose: str = "") -> None:
     for entry in entries:
-        if (other := entry.row[column]) != (first := entries[0].row[column]):
+        if (other := cell(entry.row, column)) != (first := cell(entries[0].row, column)):
             raise different_runs(f"{column}{whose} is {first} in {entries[0].path}, and {other} in {entry.path}")
 
 

@@ -12,7 +12,7 @@ from attnbench.places import log_folder_of
 from attnbench.plan.shares import card_of, split_cases
 from attnbench.problem.conditions import Conditions
 from attnbench.results.cells import columns_of, csv_lines, to_cell
-from attnbench.results.columns import COLUMNS, Row, key_of
+from attnbench.results.columns import COLUMNS, Row, as_row, cell, key_of
 from attnbench.results.destination import check_output
 from attnbench.results.reader import read_rows
 from attnbench.results.stamps import NO_STAMP, is_in_shard, is_leftover
@@ -35,10 +35,10 @@ def merge(paths: list[Path], out: Path, partial: bool, overwrite: bool, warn: Ca
     require_same_software(current)
     entries = _without_duplicates(current)
     sharded = [entry for entry in entries if is_in_shard(entry.row)]
-    shards = grouped(sharded, lambda entry: entry.row["shard"])
+    shards = grouped(sharded, lambda entry: entry.row["shard"] or 0)
     _require_same_backends(shards)
     _require_whole_cases(entries)
-    if sharded and (gaps := _gaps(shards, sharded[0].row["shards"])):
+    if sharded and (gaps := _gaps(shards, sharded[0].row["shards"] or 0)):
         if not partial:
             raise InputError(f"{gaps}. Run or --resume them, or add --partial to merge what there is.")
         warn(f"{gaps}; --resume the merged file, without --shard, to fill it")
@@ -79,8 +79,8 @@ def _without_duplicates(entries: list[Entry]) -> list[Entry]:
                     f"{theirs or 'empty'}. Leave out one file, or delete one row."
                 )
             if theirs:  # a user's note on one copy
-                first.row[column] = value
-        first.row.update({column: stamped[column] for column in NO_STAMP})
+                first.row.update(as_row({column: value}))
+        first.row.update(as_row({column: cell(stamped, column) for column in NO_STAMP}))
     return list(by_key.values())
 
 

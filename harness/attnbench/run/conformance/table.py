@@ -36,7 +36,7 @@ def tables(outcomes: Outcomes, width: int) -> Iterator[list[list[str]]]:
 def _cell(rows: list[Row]) -> str:
     if failing := [row["status"] for row in rows if has_failed(row)]:
         return max(failing).upper()  # "wrong" before the rest
-    reasons = [row["reason"] for row in rows if row["status"] == Status.UNSUPPORTED]
+    reasons = [row["reason"] or "" for row in rows if row["status"] == Status.UNSUPPORTED]
     limits = [limit for limit in (Limit.BUILD, Limit.PLUGIN) if any(reason.startswith(limit) for reason in reasons)]
     return " ".join([_support(rows), *(f"({limit.name.lower()})" for limit in limits)])
 
