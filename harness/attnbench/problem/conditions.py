@@ -33,6 +33,9 @@ class Conditions:
     def of(cls, row: Mapping[str, Any]) -> "Conditions":
         return cls(*(row[column] for column in COLUMNS))
 
+    def __str__(self) -> str:
+        return f"{self.load}, {self.cache} cache"
+
     @property
     def sustained(self) -> bool:
         return self.load == "sustained"

@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import astuple
 from pathlib import Path
 
 from attnbench.errors import InputError
@@ -91,17 +90,13 @@ def _progress(row: Row) -> tuple[bool, int, bool]:
 
 def _require_same_backends(shards: Shards) -> None:
     """A complete shard shows all that its run measures, so no other may have more."""
-    measured = {
-        number: {(row_label(e.row), astuple(Conditions.of(e.row))) for e in shards[number]} for number in shards
-    }
+    measured = {number: {(row_label(e.row), str(Conditions.of(e.row))) for e in shards[number]} for number in shards}
     everything = set().union(*measured.values())
     for number, own in shards.items():
         if len(own) >= _planned(own) and (lacking := everything - measured[number]):
             contender, conditions = min(lacking)
             other = next(shards[n][0].path for n in shards if min(lacking) in measured[n])
-            raise different_runs(
-                f"the backend {contender} ({', '.join(conditions)}) is in {other}, not in {own[0].path}"
-            )
+            raise different_runs(f"the backend {contender} ({conditions}) is in {other}, not in {own[0].path}")
 
 
 def _require_whole_cases(entries: list[Entry]) -> None:
