@@ -1,11 +1,12 @@
 """From a user's file to its text. Python source is the exception: it follows Python's own rule."""
 
-import math
 from pathlib import Path
 
 from attnbench.errors import InputError
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_USUAL = ["utf_8", "cp1252"]
+_ENCODINGS = [*_USUAL, "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_MOST_NOISE = 2.0  # far above any table, and half of what UTF-16 scores when it is read as single bytes
 
 
 def read_bytes(path: Path, most: int = -1) -> bytes:
@@ -19,8 +20,8 @@ def read_bytes(path: Path, most: int = -1) -> bytes:
 def decode(data: bytes) -> str:
     import charset_normalizer
 
-    # No threshold: a table of figures and kernel names need not look like a language.
-    found = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf).best()
-    if found is None:
+    matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=_MOST_NOISE)
+    if not matches:
         raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return str(found)
+    # Not `best`, which goes by likeness to a language, and so can take a table's UTF-8 for Windows-1252.
+    return str(min(matches, key=lambda match: (match.encoding not in _USUAL, match.encoding != "utf_8")))

@@ -77,7 +77,7 @@ def test_a_saved_file_gives_the_same_rows(read, form):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
-@pytest.mark.parametrize("note", ["é", "2×", "µs", "Größe – 5 €", "naïve façade, ¿qué?"])
+@pytest.mark.parametrize("note", ["é", "2×", "µs", "Größe – 5 €", "naïve façade, ¿qué?", "€"])
 def test_a_few_letters_among_many_figures_keep_their_meaning(read, encoding, note):
     assert read(FRAME[:1].assign(note=note).to_csv(index=False).encode(encoding))[0]["note"] == note
 

@@ -83,7 +83,7 @@ def _keep(
         return kept
     present = list(dict.fromkeys(_spelt(row.get(column)) or "(empty)" for row in rows))
     listed = ", ".join(present[:_LISTED_VALUES]) + (", ..." if len(present) > _LISTED_VALUES else "")
-    raise InputError(f"{option} leaves no row. Choose from: {listed}.")
+    raise InputError(f"{option} leaves no row. Choose from: {listed} (column {column}).")
 
 
 def _has(row: Row, column: str, value: Any) -> bool:
