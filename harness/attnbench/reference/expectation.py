@@ -10,6 +10,7 @@ from attnbench.problem.tensors import output_names
 from attnbench.reference.arrays import Arrays
 from attnbench.reference.attention import Tensors, attend
 from attnbench.reference.inputs import edge_inputs, random_inputs
+from attnbench.reference.tiles import Part
 
 # On the edge inputs a few logits decide each row, so right kernels scatter more, and the faults sought are gross.
 INPUT_SETS = {"random": (random_inputs, 1.0), "edges": (edge_inputs, 2.0)}
@@ -21,10 +22,12 @@ _NEGLIGIBLE = 1e-4  # rows this far below the tensor's typical row are judged ag
 
 
 class Expectation:
-    def __init__(self, arrays: Arrays, case: Case, inputs: Tensors, slack: float = 1.0) -> None:
-        self.arrays, self.case, self.inputs, self.slack = arrays, case, inputs, slack
+    def __init__(
+        self, arrays: Arrays, case: Case, inputs: Tensors, slack: float = 1.0, part: Part | None = None
+    ) -> None:
+        self.arrays, self.case, self.inputs, self.slack, self._part = arrays, case, inputs, slack, part
         self.format = TF32 if case.precision == "tf32" else DTYPES[case.dtype]
-        answer = attend(arrays, case, inputs)
+        answer = attend(arrays, case, inputs, part)
         self.values, self.visible_pairs, self._largest_logit = answer.values, answer.visible_pairs, answer.largest_logit
         self.visible_keys = int(answer.keys_seen.sum())
         self.empty_rows = answer.values["lse"] == -math.inf
@@ -61,7 +64,7 @@ class Expectation:
     @functools.cached_property
     def _plain(self) -> dict[str, tuple[float, float]]:
         """The worst and the mean row of plain attention in the case's dtype."""
-        values = attend(self.arrays, self.case, self.inputs, plain=True).values
+        values = attend(self.arrays, self.case, self.inputs, self._part, plain=True).values
         errors = {name: self.row_errors(name, values[name]) for name in output_names(self.case)}
         return {name: (float(rows.max()), self._mean(rows)) for name, rows in errors.items()}
 

@@ -10,6 +10,8 @@ from attnbench.plan.request import Request
 from attnbench.problem.axes import AXES, flag
 from attnbench.problem.case import build_case, essentials
 from attnbench.results.columns import Row, plain_text
+from attnbench.runtime.devices import kind_made_by, stand_ins
+from attnbench.runtime.devices.base import Device
 
 
 def compare_command(options: Iterable[tuple[str, object]]) -> str:
@@ -22,9 +24,10 @@ def rerun_command(row: Row) -> str:
     # Without its mask, whose file need not be on this machine.
     case = essentials(build_case(values | {"mask": "none"})) | {"mask": values["mask"]}
     selector = (row["plugin"] or name) + row["backend"].removeprefix(name)  # with its @LABEL
-    options: list[tuple[str, object]] = [("backend", selector), ("device", device), *case.items()]
+    options: list[tuple[str, object]] = [("backend", selector), ("device", row["device_id"] or device.kind)]
+    options += case.items()
     options += [("option", f"{key}={json.dumps(value)}") for key, value in json_cell(row, "options").items()]
-    usual_cache = "warm" if device.startswith("cpu") or row["load"] == "sustained" else "cold"
+    usual_cache = "warm" if row["load"] == "sustained" else device.default_cache
     usual = {"load": "rested", "cache": usual_cache, "seed": 0}
     options += [(column, row[column]) for column, value in usual.items() if row[column] not in (None, value)]
     if row["timeout_s"] not in (None, Request.timeout_s):
@@ -40,8 +43,10 @@ def backend_name(row: Row) -> str:
     return row["backend"] if not name or (row["plugin"] or "").endswith(f"@{label}.py") else name
 
 
-def device_of(row: Row) -> str:
-    return row["device_id"] or ("cuda" if row["vendor"] == "nvidia" else "cpu")
+def device_of(row: Row) -> Device:
+    """Only its kind and index are true."""
+    with located(_place(row, "device_id")):
+        return stand_ins(row["device_id"] or kind_made_by(row["vendor"]), None)[0]
 
 
 def case_values(row: Row) -> dict[str, Any]:

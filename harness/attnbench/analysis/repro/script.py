@@ -1,137 +1,141 @@
-"""The standalone script of a row."""
+"""The standalone script of a row: a header, the plugin, the row with its driver, the carried files, the launcher."""
 
 import ast
-import itertools
-import re
-import symtable
+import importlib.util
+import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import jinja2
+from attnbench.analysis.investigation.selection import card, spelling
+from attnbench.analysis.repro.carried import harness_files, literal, with_helpers
+from attnbench.analysis.repro.command import case_values, device_of, environment_list, json_cell
+from attnbench.analysis.repro.launcher import FOLDER, HEADING
+from attnbench.analysis.repro.lookup import backend_of
+from attnbench.errors import InputError
+from attnbench.imports import parsed, read_file
+from attnbench.problem.axes import checked_case
+from attnbench.problem.case import essentials
+from attnbench.results.columns import Row, plain_text
+from attnbench.results.standing import is_timed
+from attnbench.results.wording import case_title, figure
 
-from attnbench.analysis.repro import layout, stand_ins
-from attnbench.analysis.repro.formula import formula
-from attnbench.analysis.repro.header import header
-from attnbench.analysis.repro.source.bundle import meanings
-from attnbench.analysis.repro.source.files import with_neighbours
-from attnbench.analysis.repro.source.harness import STAND_INS
-from attnbench.analysis.repro.source.specialise import Specialised, keywords, specialise
-from attnbench.analysis.repro.source.syntax import Unsure, load
-from attnbench.analysis.repro.subject import Subject
-from attnbench.problem.case import default_scale
-from attnbench.problem.dtypes import DTYPES, TF32
-from attnbench.problem.masks import loading, mask_mod
-from attnbench.problem.masks.custom import Custom
-from attnbench.problem.tensors import bhsd_shape, input_names, output_names, storage_layout
-
-_MOST_SCORES = 2**25  # in the float64 reference: a few seconds on a CPU
-_FEWEST_ROWS = 4
-_ROUND_MS = 20
-
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
+_GUIDE = (
+    "Run it with Python. It needs NumPy and the plugin's libraries, and exits with 1 if the result is wrong. "
+    "Edit the plugin or the row below, and run it again."
 )
-_TEMPLATES.filters |= {"repr": repr, "quoted_source": layout.quoted_source}
-_TEMPLATES.globals |= {"case_arguments": stand_ins.case_arguments, "part_arguments": stand_ins.part_arguments}
+_START = f"""\
+# The launcher, at the end, unpacks the files that this script carries, and then runs the next two sections.
+exec(open(__file__, encoding="utf-8").read().rpartition("\\n{HEADING}Launcher\\n")[2])
+"""
 
 
-def short_script(subject: Subject) -> str:
-    """With the plugin cut down to the row's case. Raises `Unsure`."""
-    if subject.package:
-        raise Unsure("it is part of a package")
-    if _needs_loader(subject):
-        raise Unsure("its mask may use a library")
-    try:
-        plugin = specialise(subject)
-        _require_no_clash(plugin, _render(subject, plugin, files={}, code="", entry="None"), subject)
-        body = sorted(plugin.module.body, key=lambda node: getattr(node, "module", "") != "__future__")
-        imports = list(itertools.takewhile(lambda node: isinstance(node, ast.Import | ast.ImportFrom), body))
-        script = _render(subject, plugin, imports, files={}, code=layout.statements(body[len(imports) :]))
-        compile(script, "the script", "exec", dont_inherit=True)
-    except (SyntaxError, ValueError, RecursionError) as error:
-        raise Unsure(f"its shortened source would not compile ({error})") from None
-    return script
+class Script:
+    """Raises InputError if the row can have none."""
+
+    def __init__(self, row: Row) -> None:
+        self._row, self._case, self._backend = row, checked_case(case_values(row)), backend_of(row)
+        self._path, self._package = self._backend.path, self._backend.found.package
+        self._is_edited = self._backend.source.digest != row["plugin_digest"]
+        self._import_path = list(map(str, environment_list(row, "import_path")))
+        self._mask_file: str | None = getattr(self._case.mask, "file", None)
+        futures, plugin = self._plugin()
+        sections = {
+            "The plugin": plugin,
+            "The row": f"{self._values()}\n{_own_source('driver')}",
+            "Carried files": self._files(),
+            "Launcher": _own_source("launcher"),
+        }
+        body = "".join(f"\n\n{HEADING}{title}\n{code.rstrip()}\n" for title, code in sections.items())
+        self.text = f"{self._docstring()}\n\n{futures}{_START}{body}"
+
+    def warnings(self) -> Iterator[str]:
+        row = self._row
+        if self._is_edited:
+            yield f"{self._path.name} has changed since this row (another plugin_digest); the script has the new code"
+        if self._mask_file and self._case.id != row["case_id"]:
+            yield f"{self._mask_file}, or what it imports, has changed since this row; the script has the new code"
+        if row["status"] in ("unsupported", "unavailable"):
+            yield f"the row is {row['status']}, and the script tries the case all the same"
+        if self._package:
+            yield f"the script imports the package {self._package.partition('.')[0]}; install that where it is to run"
+        if row["environment"]:
+            yield f"the row ran in its own environment; run the script in that too: {row['environment']}"
+
+    def _plugin(self) -> tuple[str, str]:
+        """Its `__future__` imports, which Python takes only at the top of a file, and the rest."""
+        try:
+            source = importlib.util.decode_source(read_file(self._path))
+        except (SyntaxError, ValueError) as error:
+            raise InputError(f"cannot read {self._path}: {error}. Mend that file.") from None
+        if "cloudpickle" in self._backend.source.libraries:
+            raise InputError(f"{self._path.name} holds a pickled function, and no source. Write it as a plugin file.")
+        imports = [node for node in parsed(source).body if isinstance(node, ast.ImportFrom)]
+        if not self._package and any(node.level for node in imports):
+            raise InputError(f"{self._path.name} is part of a package. Install that, and give the backend by name.")
+        futures = [str(ast.get_source_segment(source, node)) for node in imports if node.module == "__future__"]
+        for future in futures:
+            source = source.replace(future, "pass  # its __future__ import is at the top of the script", 1)
+        return "".join(f"{future}\n\n" for future in futures), source
+
+    def _values(self) -> str:
+        case = essentials(self._case)
+        if self._mask_file:
+            case["mask"] = case["mask"].replace(
+                self._mask_file, f"{FOLDER}/beside-mask/{Path(self._mask_file).name}", 1
+            )
+        values = {
+            "case": case,
+            "options": json_cell(self._row, "options"),
+            "device": device_of(self._row).kind,
+            "seed": abs(self._row["seed"] or 0),
+            "framework": self._backend.source.declared("FRAMEWORK"),
+            "package": self._package,
+        }
+        return f"ROW = {_dictionary(values)}\n"
+
+    def _files(self) -> str:
+        helpers = {} if self._package else with_helpers(self._path, self._import_path)
+        files = {f"beside-plugin/{name}": source for name, source in helpers.items() if name != self._path.name}
+        if self._mask_file:
+            mask = with_helpers(Path(self._mask_file), self._import_path)
+            files |= {f"beside-mask/{name}": source for name, source in mask.items()}
+        entries = (f"FILES[{name!r}] = {literal(source)}\n" for name, source in (files | harness_files()).items())
+        return "\n".join(["FILES = {}\n", *entries])
+
+    def _docstring(self) -> str:
+        """Whatever the row's cells hold stays a string, and starts no section."""
+        row = self._row
+        machine = ", ".join(filter(None, [card(row), row["driver"] and f"driver {row['driver']}", row["versions"]]))
+        edited = " The plugin has been edited since that run." if self._is_edited else ""
+        paragraphs = [f"{spelling(row)}: {case_title(row)}.", f"Seen on {machine}: {_outcome(row)}{edited}", _GUIDE]
+        text = "\n\n".join(textwrap.fill(plain_text(text), 116, break_on_hyphens=False) for text in paragraphs)
+        escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("\n#", "\n #")
+        return f'"""{escaped}\n"""'
 
 
-def whole_script(subject: Subject) -> str:
-    """With the plugin's files as they are, and a stand-in for all of attnbench."""
-    files = _carried(subject.plugin, subject.sources, "plugin", "_plugin_under_test" if subject.package else "_plugin")
-    if isinstance(subject.case.mask, Custom):
-        sources = with_neighbours(subject.mask_file, subject.import_path)
-        files |= _carried(subject.mask_file, sources, "mask", "_mask")
-    if _needs_loader(subject):
-        for path in (Path(loading.__file__), Path(mask_mod.__file__)):
-            files[f"mask/_{path.name}"] = path.read_text("utf-8")
-    call = ast.unparse(ast.Call(load("plugin.prepare"), [load("case")], keywords(subject)))
-    entry = f'{call} if hasattr(plugin, "prepare") else plugin.run'
-    return _render(
-        subject, Specialised(ast.Module([], []), entry, False, True, True, False, set(STAND_INS)), files=files, code=""
-    )
+def _outcome(row: Row) -> str:
+    if not is_timed(row):
+        return f"{row['status']}: {row['reason'] or 'no reason given'}"
+    facts = [
+        f"{figure(row['time_ms'], 4)} ms of {'host' if row['timer'] == 'host' else 'device'} time",
+        row["queued_ms"] and f"{figure(row['queued_ms'])} ms for each call in a loop",
+        row["error"] and row["error_limit"] and f"error {row['error']:.1e} (limit {row['error_limit']:.1e})",
+    ]
+    return f"{', '.join(filter(None, facts))}."
 
 
-def _needs_loader(subject: Subject) -> bool:
-    """Whether the script must run the mask's file as a worker does: seeded, and perhaps through torch."""
-    return isinstance(subject.case.mask, Custom) and not subject.case.mask._source.is_plain
+def _dictionary(values: dict[str, Any]) -> str:
+    """One entry on each line. Unlike `repr`, `unparse` writes an infinity or a NaN as an expression."""
+    lines = [f"{name!r}: {_expression(value)}," for name, value in values.items()]
+    return "{\n" + textwrap.indent("\n".join(lines), "    ") + "\n}" if lines else "{}"
 
 
-def _carried(main: Path, sources: dict[Path, str], role: str, module: str) -> dict[str, str]:
-    """The main file gets a private name, so that `tokamax.py` can import `tokamax`."""
-    names = {path: f"{module}.py" if path == main else path.relative_to(main.parent) for path in sources}
-    return {f"{role}/{names[path]}": source for path, source in sources.items()}
+def _expression(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_expression, value))}]"
+    return _dictionary(value) if isinstance(value, dict) else ast.unparse(ast.Constant(value))
 
 
-def _render(subject: Subject, plugin: Specialised, imports: list[ast.stmt] | None = None, **more: Any) -> str:
-    context = _context(subject) | {"plugin": plugin, "entry": plugin.entry} | more
-    context["mentions"] = ast.unparse(plugin.module) + plugin.entry
-    own, _, body = _TEMPLATES.get_template("script.jinja").render(context).partition("\n\n\n")
-    ahead = layout.import_block([*ast.parse(own).body, *(imports or [])])
-    gap = "\n\n\n" if body.lstrip().startswith(("def ", "class ", "@")) else "\n\n"
-    return layout.wrapped(f"{header(subject)}\n\n{ahead}{gap}{body.strip()}\n")
-
-
-def _context(subject: Subject) -> dict[str, Any]:
-    case = subject.case
-    calls = round(_ROUND_MS / time) if (time := subject.row["time_ms"] or 0) > 1e-6 else 0
-    return {
-        "subject": subject,
-        "case": case,
-        "is_wrong": subject.row["status"] == "wrong",
-        "seed": abs(subject.row["seed"] or 0),
-        "formula": None if isinstance(case.mask, Custom) else formula(case.mask),
-        "needs_loader": _needs_loader(subject),
-        "storage": storage_layout(case, subject.layout),
-        "shapes": {name: bhsd_shape(case, name) for name in (*input_names(case), "out")},
-        "inputs": ", ".join(input_names(case)),
-        "outputs": output_names(case),
-        "gain": case.logit_gain * default_scale(case.head_dim) / case.scale,
-        "epsilon": (TF32 if case.precision == "tf32" else DTYPES[case.dtype]).epsilon,
-        "checked_rows": min(case.seq, max(_FEWEST_ROWS, _MOST_SCORES // (case.batch * case.heads * case.kv_seq))),
-        "blamed_rows": _blamed_rows(subject),
-        "calls": max(2, min(calls, 8 if case.phase == "bwd" else 100)),  # in bwd, each holds a forward pass's memory
-    }
-
-
-def _blamed_rows(subject: Subject) -> list[int]:
-    """Those that a reason names, which a sample of the rows must not miss."""
-    places = re.findall(r"\brows? (\d{1,9}(?:(?:-|, | and )\d{1,9})*)", subject.row["reason"] or "")
-    numbers = {int(number) for number in re.findall(r"\d+", " ".join(places))}
-    return sorted(number for number in numbers if number < subject.case.seq)
-
-
-def _require_no_clash(plugin: Specialised, frame: str, subject: Subject) -> None:
-    """Between the plugin's global names and those of the script around it."""
-    theirs = {name: what for node in plugin.module.body for name, what in meanings(node, "plugin").items()}
-    ours = {name: what for node in ast.parse(frame).body for name, what in meanings(node, "script").items()}
-    tables = [symtable.symtable(frame, "the script", "exec")]
-    for table in tables:
-        tables += table.get_children()
-    used = {symbol.get_name() for table in tables for symbol in table.get_symbols() if symbol.is_global()}
-    meant = {"backward"} if plugin.has_backward else set()
-    meant |= {subject.case.mask.function} if isinstance(subject.case.mask, Custom) else set()
-    for name in sorted(theirs.keys() & (used | ours.keys())):
-        if ours.get(name) != theirs[name] and (name in ours or name not in meant):
-            raise Unsure(f"the script needs the name {name} for itself")
+def _own_source(module: str) -> str:
+    return Path(__file__).with_name(f"{module}.py").read_text("utf-8")

@@ -1,4 +1,4 @@
-"""Running a mask's file. `repro` copies this module into scripts, so it imports nothing of the package."""
+"""Running a mask's file."""
 
 import functools
 import importlib

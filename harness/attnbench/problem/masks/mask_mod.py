@@ -1,4 +1,4 @@
-"""Flex's mask_mod on index arrays. `repro` copies this module into scripts, so it imports nothing of the package."""
+"""Flex's mask_mod on index arrays."""
 
 import sys
 import weakref

@@ -15,6 +15,11 @@ from attnbench.runtime.devices.base import Device, Runtime
 KINDS = ("cuda", "cpu")  # best first
 
 
+def kind_made_by(vendor: str | None) -> str:
+    """For the oldest rows, which name their device's vendor and not its kind."""
+    return "cuda" if vendor == "nvidia" else "cpu"
+
+
 def find_device(spelling: str | None = None, gpu: str | None = None) -> Device:
     """The device that `--device` and `--gpu` ask for."""
     kind, index = (None, None) if spelling is None else _parse(spelling)

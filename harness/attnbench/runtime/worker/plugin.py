@@ -7,6 +7,7 @@ import importlib.metadata
 import importlib.util
 import sys
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from attnbench.errors import Limit, Unsupported
@@ -22,8 +23,8 @@ class PluginError(Exception):
 
 
 class Plugin:
-    def __init__(self, path: Path, package: str) -> None:
-        self._module = module = _execute(path, package)
+    def __init__(self, source: Path | ModuleType, package: str = "") -> None:
+        self._module = module = source if isinstance(source, ModuleType) else _execute(source, package)
         self.framework = _declared(module, "FRAMEWORK", FRAMEWORKS)
         self.layout = _declared(module, "LAYOUT", LAYOUTS)
         self.features = _strings(module, "FEATURES")

@@ -23,7 +23,7 @@ def command(
 ) -> None:
     """Print the command that runs a row again, and a script of it that needs no attnbench."""
     from attnbench.analysis.investigation.selection import numbered_rows
-    from attnbench.analysis.repro.choice import choose
-    from attnbench.analysis.repro.output import reproduce
+    from attnbench.analysis.repro.choice import fitting_rows
+    from attnbench.ui.cli.repro import run_repro
 
-    raise typer.Exit(reproduce(choose(numbered_rows(file), backend, row, case, parse_options(axes)), out))
+    raise typer.Exit(run_repro(fitting_rows(numbered_rows(file), backend, row, case, parse_options(axes)), out))

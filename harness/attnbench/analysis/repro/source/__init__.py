@@ -1,1 +1,0 @@
-"""A plugin's source, cut down to one case. Every step keeps its meaning, or raises `Unsure`."""
