@@ -1,6 +1,9 @@
-"""Made-up rows and plugins for the tests of `attnbench repro`."""
+"""Made-up rows and plugins for the tests of `attnbench repro`, and running its scripts."""
 
+import os
 import re
+import subprocess
+import sys
 
 from attnbench.plan.backends import select_backends
 from attnbench.plan.builtin import builtin_backends
@@ -11,6 +14,11 @@ ROBOT = {"mask": "prefix-action:16:2:4:pad=3-0", "stop_gradient": True, "phase":
 ALL_FEATURES = {"scale": 0.4, "softcap": 2.0, "alibi": True, "lse": True, "value_dim": 8, "logit_gain": 2.0}
 STRIPED = "STEP = 2\ndef striped(b, h, i, j):\n    return (j <= i) & ((i - j + h) % STEP == 0)\n"
 DECLARED = 'import numpy as np\nimport attnbench\nFRAMEWORK = "numpy"\nLAYOUT = "BHSD"\n'
+MASKED = """
+def masked(q, k, v, seen):
+    weights = np.exp(q @ k.swapaxes(2, 3) * 0.25) * seen
+    return weights / weights.sum(-1, keepdims=True).clip(1e-30) @ v
+"""
 TORCH = """
 import torch
 FRAMEWORK = "torch"
@@ -30,5 +38,27 @@ def repro(box, row, *arguments):
     return invoke("repro", write_rows(box.folder / "rows.csv", row), *arguments)
 
 
+def run_alone(box, script, *folders, without=()):
+    """In a folder of its own, where importing attnbench or any of `without` fails."""
+    for name in ("attnbench", *without):
+        box.write(f"hidden/{name}.py", f"raise ModuleNotFoundError('no {name} here', name={name!r})")
+    (folder := box.folder / "upstream").mkdir(exist_ok=True)
+    (folder / "bug.py").write_text(script)
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [box.folder / "hidden", *folders]))}
+    done = subprocess.run([sys.executable, "bug.py"], cwd=folder, env=env, capture_output=True, text=True)
+    assert [path.name for path in folder.iterdir()] == ["bug.py"]
+    return done
+
+
 def errors_in(printed):
-    return {name: float(error) for name, error in re.findall(r"^(\w+): error (\S+)", printed, re.MULTILINE)}
+    """The worst for each output."""
+    found = [(name, float(error)) for name, error in re.findall(r"^(\w+): error (\S+)", printed, re.MULTILINE)]
+    return {name: max(error for other, error in found if other == name) for name, _ in found}
+
+
+def assert_right(done, outputs=("out",), limit=1e-4):
+    assert done.returncode == 0, done.stderr
+    errors = errors_in(done.stdout)
+    assert list(errors) == list(outputs)
+    assert max(errors.values()) < limit
+    assert float(re.search(r"(\S+) ms for each call", done.stdout)[1]) > 0

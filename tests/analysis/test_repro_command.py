@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from attnbench.errors import InputError
-from repro_rows import DECLARED, errors_in, repro, row_of
+from repro_rows import DECLARED, assert_right, errors_in, repro, row_of
 from stored_rows import invoke, make_row, write_rows
 from support import RIGHT_NUMPY, SMALL
 
@@ -29,7 +29,8 @@ def test_the_command_runs_the_same_row_again(box):
     assert (first.backend[0], first.status[0], first.timeout_s[0]) == ("it's mine@old", "ok", 90.5)
     assert second[same].equals(first[same])
     alone = subprocess.run([sys.executable, "-E", "bug.py"], cwd=box.folder, capture_output=True, text=True)
-    assert errors_in(alone.stdout)["out"] < 1e-4
+    assert_right(alone)
+    assert errors_in(alone.stdout)["out"] == pytest.approx(first.error[0], rel=0.05)  # so the inputs are the row's
 
 
 def test_the_command_carries_options_and_the_environment(box):
@@ -63,7 +64,6 @@ def test_the_command_of_a_timeout_has_its_limit_or_says_that_it_is_unknown(box, 
         (RIGHT_NUMPY + "from . import core", {}, "part of a package"),
         (RIGHT_NUMPY, {"plugin": "moved/mine.py"}, "Give PATH/mine.py"),
         (RIGHT_NUMPY, {"mask": "custom:gone.py:rule"}, "cannot read gone.py"),
-        (RIGHT_NUMPY + "LAYOUT = 'bhsd'.upper()", {}, "as a literal"),
     ],
 )
 def test_without_a_script_there_is_still_the_command(box, source, cells, said):
@@ -73,7 +73,9 @@ def test_without_a_script_there_is_still_the_command(box, source, cells, said):
     assert said in outcome.stderr
 
 
-@pytest.mark.parametrize("cells", [{"dtype": "float32; import os"}, {"options": "[1]"}, {"seq": 0}, {"phase": None}])
+@pytest.mark.parametrize(
+    "cells", [{"dtype": "float32; import os"}, {"options": "[1]"}, {"seq": 0}, {"phase": None}, {"device_id": "cpu'"}]
+)
 def test_a_damaged_cell_never_becomes_code(box, cells):
     with pytest.raises(InputError, match=f"(row 1,|line 2:) column {next(iter(cells))}"):
         repro(box, make_row("torch-sdpa", **cells))

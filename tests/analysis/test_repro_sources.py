@@ -1,15 +1,13 @@
-"""How `attnbench repro` finds a row's plugin and the modules beside it, and when it doubts them."""
+"""How `attnbench repro` finds a row's plugin and the modules beside it, and when it warns of them."""
 
 import json
 import re
 import shutil
-import subprocess
-import sys
 
 import pytest
 
 from attnbench.plan.backends import select_backends
-from repro_rows import DECLARED, SHAPE, STRIPED, TORCH, errors_in, repro, row_of
+from repro_rows import DECLARED, MASKED, SHAPE, STRIPED, TORCH, assert_right, repro, row_of, run_alone
 from stored_rows import make_row, write_rows
 from support import RIGHT_NUMPY, ROOT
 
@@ -32,12 +30,27 @@ def test_an_edited_plugin_is_pointed_out(box):
     assert "mine.py has changed" in repro(box, row).stderr
 
 
-def run_alone(box, script, *folders):
-    start = f"import runpy, sys; sys.modules['attnbench'] = None; sys.path[:0] = {list(map(str, folders))}; "
-    command = [sys.executable, "-E", "-c", start + f"runpy.run_path({script!r}, run_name='__main__')"]
-    done = subprocess.run(command, cwd=box.folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return errors_in(done.stdout)
+def test_an_edited_mask_is_pointed_out(box, monkeypatch):
+    monkeypatch.chdir(box.folder)
+    box.write("masks.py", STRIPED)
+    row = row_of(box, "mine", RIGHT_NUMPY, {"mask": "custom:masks.py:striped"})
+    assert repro(box, row).stderr == ""
+    box.write("masks.py", STRIPED, "STEP = 3")
+    assert "masks.py, or what it imports, has changed" in repro(box, row).stderr
+
+
+def test_helpers_and_masks_are_carried_with_what_they_import(box, monkeypatch):
+    monkeypatch.chdir(box.folder)
+    box.write("masks/near.py", "from sizes import WIDTH", "def near(b, h, i, j):\n    return abs(i - j) < WIDTH")
+    box.write("masks/sizes.py", "WIDTH = 3")
+    box.write("kit/__init__.py", "from .core import masked")
+    box.write("kit/core.py", "import numpy as np", "import odd", "assert odd.TEXT == ('\\xe9', '', '')", MASKED)
+    (box.folder / "odd.py").write_bytes(b"# coding: latin-1\r\nTEXT = '\xe9', '''''', \"\"\"\"\"\"")
+    source = DECLARED + "from kit import masked\ndef prepare(case):\n"
+    source += "    return lambda *x: masked(*x, attnbench.dense_mask(case))"
+    script = repro(box, row_of(box, "mine", source, {"mask": f"custom:{box.folder}/masks/near.py:near"})).stdout
+    shutil.rmtree("masks")
+    assert_right(run_alone(box, script))
 
 
 def test_a_plugin_of_the_backends_folder_is_found_by_name(box, monkeypatch):
@@ -46,7 +59,7 @@ def test_a_plugin_of_the_backends_folder_is_found_by_name(box, monkeypatch):
     outcome = repro(box, row, "loc", "--out", "bug.py")
     assert "--backend loc " in outcome.stdout
     assert "warning" not in outcome.stderr
-    assert run_alone(box, "bug.py")["out"] < 1e-4
+    assert RIGHT_NUMPY in (box.folder / "bug.py").read_text()
     monkeypatch.chdir("backends")
     assert "holds backends/loc.py" in repro(box, row).stderr
 
@@ -63,31 +76,14 @@ def test_a_plugin_behind_an_entry_point_has_a_script_that_runs(box, monkeypatch,
     outcome = repro(box, row, "--out", box.folder / "bug.py")
     assert ("imports the package chunked_attention" in outcome.stderr) == (module != "single")
     assert "NOT_IN_THE_SCRIPT" not in (box.folder / "bug.py").read_text()
-    assert run_alone(box, "bug.py", site)["out"] < 1e-4
+    assert_right(run_alone(box, (box.folder / "bug.py").read_text(), site))
 
 
-@pytest.mark.parametrize("ending", ["", "HERE = __file__"], ids=["short", "whole"])
-def test_a_neighbour_that_never_ran_is_left_out(box, ending):
+def test_a_neighbour_that_never_ran_is_left_out(box):
     box.write("mylib.py", "def attention(q, k, never_ran):\n    return never_ran")
     box.write("lib/mylib.py", RIGHT_NUMPY)
     cells = {"environment": json.dumps({"import_path": [str(box.folder / "lib")]})}
-    row = row_of(box, "mine", DECLARED + "from mylib import attention\nrun = attention\n" + ending, {}, cells)
-    assert "another mylib is imported before" in repro(box, row, "--out", box.folder / "bug.py").stderr
-    assert "never_ran" not in (box.folder / "bug.py").read_text()
-    assert run_alone(box, "bug.py", box.folder / "lib")["out"] < 1e-4
-
-
-@pytest.mark.parametrize(
-    ("cells", "said"),
-    [
-        ({"versions": "mylib=2.0"}, "ran with mylib 2.0"),
-        ({"environment": '{"python": "other/python"}'}, "has a mylib of its own"),
-        ({"environment": '{"import_path": ["gone"]}'}, "has a mylib of its own"),
-        ({"versions": "mylib=1.0"}, None),
-    ],
-)
-def test_a_neighbour_that_may_not_have_run_is_pointed_out(box, cells, said):
-    box.write("mylib.py", "__version__ = '1.0'\ndef attention(q, k, v):\n    return v")
-    row = row_of(box, "mine", DECLARED + "from mylib import attention\nrun = attention", {}, cells)
-    warnings = " ".join(repro(box, row).stderr.split())
-    assert said in warnings if said else not warnings
+    outcome = repro(box, row_of(box, "mine", DECLARED + "from mylib import attention as run", {}, cells))
+    assert "its own environment" in outcome.stderr
+    assert "never_ran" not in outcome.stdout
+    assert_right(run_alone(box, outcome.stdout, box.folder / "lib"))

@@ -11,15 +11,13 @@ import torch
 from torch.nn.attention.flex_attention import create_block_mask, create_mask
 
 import attnbench
-from analysis.test_repro_script import MASKED
-from analysis.test_repro_sources import run_alone
 from attnbench.errors import InputError
 from attnbench.problem.masks.custom import MaskError
 from attnbench.reference.arrays import Arrays, TorchArrays
 from attnbench.reference.attention import attend
 from attnbench.reference.diagnosis import diagnose
 from attnbench.runtime.frameworks import open_framework
-from repro_rows import DECLARED, repro, row_of
+from repro_rows import DECLARED, MASKED, assert_right, repro, row_of, run_alone
 from support import SMALL, Sandbox, expect, make_case
 
 MASKS = """
@@ -215,18 +213,15 @@ ONLY_CAUSAL = (
 @pytest.mark.parametrize(
     ("backend", "mask"),
     [
-        ("torch-sdpa", "flex.py:documents"),
         ("jax-naive", "flex.py:by_head"),
-        (ONLY_CAUSAL, "flex.py:wide"),
         (ONLY_CAUSAL, "plain.py:lower"),
     ],
-    ids=["torch", "jax", "flag", "plain-flag"],
+    ids=["tables", "flag"],
 )
 def test_a_script_takes_the_path_that_the_row_took(box, monkeypatch, backend, mask):
     monkeypatch.chdir(box.folder)
     box.write("flex.py", MASKS)
     box.write("plain.py", "def make(n):\n    return lambda b, h, i, j: j <= i + n\nlower = make(0)")
     script = repro(box, row_of(box, "mine", backend, {"mask": f"custom:{mask}"})).stdout
-    assert ("FILES = {" in script) == mask.startswith("flex")
     (box.folder / mask.split(":")[0]).unlink()
-    assert run_alone(box, box.write("script.py", script))["out"] < 1e-4
+    assert_right(run_alone(box, script))

@@ -4,7 +4,6 @@ import ast
 import functools
 import hashlib
 import symtable
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +17,6 @@ class Source:
 
     digest: str
     imports_torch: bool  # whenever it is run
-    is_plain: bool  # it surely needs no library, and draws nothing at random
 
 
 def read_source(file: str, name: str) -> Source:
@@ -28,11 +26,8 @@ def read_source(file: str, name: str) -> Source:
         _require_function(sources[main], name)
     except (SyntaxError, ValueError) as error:
         raise InputError(f"{file} is not valid Python: {error}.") from None
-    beside = frozenset(path.stem for path in sources)
-    each = [_examined(source, beside) for source in sources.values()]
-    return Source(
-        "+".join(one.digest for one in each), any(one.imports_torch for one in each), all(one.is_plain for one in each)
-    )
+    each = [_examined(source) for source in sources.values()]
+    return Source("+".join(one.digest for one in each), any(one.imports_torch for one in each))
 
 
 def how_to_define(name: str) -> str:
@@ -57,13 +52,10 @@ def _require_function(source: bytes, name: str) -> None:
 
 
 @functools.cache
-def _examined(source: bytes, beside: frozenset[str]) -> Source:
+def _examined(source: bytes) -> Source:
     syntax = parsed(source)
     imports = [node for node in syntax.body if isinstance(node, ast.Import | ast.ImportFrom)]
-    harmless = beside | sys.stdlib_module_names - {"random"}
-    owners = {ast.unparse(node.value) for node in ast.walk(syntax) if isinstance(node, ast.Attribute)}
     return Source(
         hashlib.sha256(ast.unparse(syntax).encode()).hexdigest(),
         any("torch" in imported_by(node) for node in imports),
-        harmless >= {*imported_by(syntax), *owners},  # any other attribute may be a tensor's method
     )
