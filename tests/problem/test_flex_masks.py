@@ -206,7 +206,7 @@ def test_a_mask_of_operators_imports_no_torch(box):
 
 ONLY_CAUSAL = (
     DECLARED + MASKED + "def prepare(case):\n    assert case.mask.same_as('causal') and not case.mask.same_as('none')\n"
-    "    return lambda *x: masked(*x, np.tri(case.seq))"
+    "    return lambda *x: masked(*x, np.tri(case.seq, dtype=bool))"
 )
 
 
