@@ -11,7 +11,7 @@ import pytest
 from attnbench.analysis.investigation.selection import numbered_rows
 from attnbench.analysis.repro.script import Script
 from attnbench.plan.builtin import builtin_backends
-from repro_rows import ALL_FEATURES, ROBOT, assert_right, errors_in, repro, row_of, run_alone
+from repro_rows import ALL_FEATURES, ROBOT, TORCH, assert_right, errors_in, repro, row_of, run_alone
 from stored_rows import H100, HOSTILE, has_control_characters
 from support import RIGHT_NUMPY
 
@@ -95,6 +95,15 @@ def test_a_large_case_is_sampled_and_says_what_was_left_out(box):
     rows = run_alone(box, script.replace("MOST_TILES = 256", "MOST_TILES = 0.1"))
     assert_right(rows, ("out", "dq"))
     assert "Not checked: dk, dv, " in rows.stdout
+
+
+def test_a_feature_with_tensors_of_its_own_is_checked_with_its_gradients(box):
+    source = (
+        TORCH + "FEATURES = ('bias', 'bias_gradient')\ndef run(q, k, v, bias):\n    return attention(q, k, v, bias)"
+    )
+    script = script_of(box, source, {"bias": "full", "bias_gradient": True, "phase": "fwdbwd", "seq": 300})
+    done = run_alone(box, script.replace("MOST_TILES = 256", "MOST_TILES = 0.5"))
+    assert_right(done, ("out", "dq", "dk", "dv", "dbias"))
 
 
 def test_text_stays_text(box):

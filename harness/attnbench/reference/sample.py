@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from attnbench.problem.case import Case
+from attnbench.problem.definitions import Tensor, Tensors
+from attnbench.problem.tensors import outputs_of
 from attnbench.reference.arrays import Arrays
-from attnbench.reference.attention import Tensors
 from attnbench.reference.expectation import Expectation
 from attnbench.reference.tiles import Part
 
@@ -31,16 +32,17 @@ def sampled_verdicts(
     arrays: Arrays, case: Case, inputs: Tensors, outputs: Tensors, parts: list[Part]
 ) -> dict[str, tuple[float, float]]:
     """The worst error and its limit, for each output that the parts decide."""
-    verdicts: dict[str, list[tuple[float, float]]] = {name: [] for name in outputs if _decides(parts[0], case, name)}
+    decided = [tensor for tensor in outputs_of(case) if _decides(parts[0], case, tensor)]
+    verdicts: dict[str, list[tuple[float, float]]] = {tensor.name: [] for tensor in decided}
     for part in parts:
         expectation = Expectation(arrays, case, inputs, part=part)
-        for name, found in verdicts.items():
-            found.append(expectation.verdict(name, outputs[name][part.index(name)]))
+        for tensor in decided:
+            verdicts[tensor.name].append(expectation.verdict(tensor.name, outputs[tensor.name][part.index(tensor)]))
     return {name: max(found, key=lambda verdict: verdict[0] / verdict[1]) for name, found in verdicts.items()}
 
 
-def _decides(part: Part, case: Case, name: str) -> bool:
+def _decides(part: Part, case: Case, tensor: Tensor) -> bool:
     """An output that lacks an axis is a sum along it, so it needs a part that spans that axis."""
     whole = Part.whole(case)
     widened = replace(part, batch=whole.batch), replace(part, kv_heads=whole.kv_heads), replace(part, rows=whole.rows)
-    return all(wider == part or wider.extent(name) != part.extent(name) for wider in widened)
+    return all(wider == part or wider.index(tensor) != part.index(tensor) for wider in widened)

@@ -7,8 +7,10 @@ from typing import Any
 
 from attnbench.errors import InputError, located
 from attnbench.plan.request import Request
-from attnbench.problem.axes import AXES, flag
 from attnbench.problem.case import build_case, essentials
+from attnbench.problem.conditions import Conditions
+from attnbench.problem.grid import flag
+from attnbench.problem.properties import PROPERTIES
 from attnbench.results.columns import Row, plain_text
 from attnbench.runtime.devices import kind_made_by, stand_ins
 from attnbench.runtime.devices.base import Device
@@ -27,8 +29,9 @@ def rerun_command(row: Row) -> str:
     options: list[tuple[str, object]] = [("backend", selector), ("device", row["device_id"] or device.kind)]
     options += case.items()
     options += [("option", f"{key}={json.dumps(value)}") for key, value in json_cell(row, "options").items()]
-    usual_cache = "warm" if row["load"] == "sustained" else device.default_cache
-    usual = {"load": "rested", "cache": usual_cache, "seed": 0}
+    with located(_place(row, "load")):
+        usual_cache = Conditions.parse(row["load"] or Request.load, None, device.default_cache).cache
+    usual = {"load": Request.load, "cache": usual_cache, "seed": Request.seed}
     options += [(column, row[column]) for column, value in usual.items() if row[column] not in (None, value)]
     if row["timeout_s"] not in (None, Request.timeout_s):
         options.append(("timeout", f"{row['timeout_s']:g}"))
@@ -52,10 +55,10 @@ def device_of(row: Row) -> Device:
 def case_values(row: Row) -> dict[str, Any]:
     """Held to the rules of the command line, since they go into a command and into code."""
     values = {}
-    for name, parse in AXES.items():
-        if row[name] is not None:
+    for name, described in PROPERTIES.items():
+        if row.get(name) is not None:
             with located(_place(row, name)):
-                values[name] = parse(row[name])
+                values[name] = described.parse(row[name])
     return values
 
 

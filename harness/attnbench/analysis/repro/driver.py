@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from attnbench.problem.case import build_case
-from attnbench.problem.tensors import output_names, shared_bytes, slots
+from attnbench.problem.storage import shared_bytes, slots
 from attnbench.reference.arrays import open_arrays
 from attnbench.reference.diagnosis import diagnose
 from attnbench.reference.expectation import INPUT_SETS, Expectation
@@ -69,7 +69,7 @@ def check(bound: BoundKernel, layout: str, device: str, seed: int) -> None:
         for name, value in inputs.items():
             if (arrays.read(runtime, address, places[name]) != value).any():
                 raise SystemExit(f"wrong: it changes its input {name}")
-        outputs = {name: arrays.read(runtime, address, places[name]) for name in output_names(case)}
+        outputs = {name: arrays.read(runtime, address, slot) for name, slot in places.items() if name not in inputs}
 
         if parts:
             verdicts = sampled_verdicts(arrays, case, inputs, outputs, parts)

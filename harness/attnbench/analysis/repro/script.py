@@ -14,8 +14,8 @@ from attnbench.analysis.repro.launcher import FOLDER, HEADING
 from attnbench.analysis.repro.lookup import backend_of
 from attnbench.errors import InputError
 from attnbench.imports import parsed, read_file
-from attnbench.problem.axes import checked_case
 from attnbench.problem.case import essentials
+from attnbench.problem.grid import checked_case
 from attnbench.results.columns import Row, plain_text
 from attnbench.results.standing import is_timed
 from attnbench.results.wording import case_title, figure
@@ -81,9 +81,8 @@ class Script:
     def _values(self) -> str:
         case = essentials(self._case)
         if self._mask_file:
-            case["mask"] = case["mask"].replace(
-                self._mask_file, f"{FOLDER}/beside-mask/{Path(self._mask_file).name}", 1
-            )
+            carried = f"{FOLDER}/beside-mask/{Path(self._mask_file).name}"
+            case["mask"] = case["mask"].replace(self._mask_file, carried, 1)
         values = {
             "case": case,
             "options": json_cell(self._row, "options"),
