@@ -3,12 +3,14 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import astuple
 from pathlib import Path
 
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
 from attnbench.places import log_folder_of
 from attnbench.plan.shares import card_of, split_cases
+from attnbench.problem.conditions import Conditions
 from attnbench.results.cells import columns_of, csv_lines, to_cell
 from attnbench.results.columns import COLUMNS, Row, key_of
 from attnbench.results.destination import check_output
@@ -90,14 +92,16 @@ def _progress(row: Row) -> tuple[bool, int, bool]:
 def _require_same_backends(shards: Shards) -> None:
     """A complete shard shows all that its run measures, so no other may have more."""
     measured = {
-        number: {(row_label(e.row), e.row["load"], e.row["cache"]) for e in shards[number]} for number in shards
+        number: {(row_label(e.row), astuple(Conditions.of(e.row))) for e in shards[number]} for number in shards
     }
     everything = set().union(*measured.values())
     for number, own in shards.items():
         if len(own) >= _planned(own) and (lacking := everything - measured[number]):
-            contender, load, cache = min(lacking)
+            contender, conditions = min(lacking)
             other = next(shards[n][0].path for n in shards if min(lacking) in measured[n])
-            raise different_runs(f"the backend {contender} ({load}, {cache} cache) is in {other}, not in {own[0].path}")
+            raise different_runs(
+                f"the backend {contender} ({', '.join(conditions)}) is in {other}, not in {own[0].path}"
+            )
 
 
 def _require_whole_cases(entries: list[Entry]) -> None:
