@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from attnbench.results.columns import Row
+from attnbench.results.columns import Row, as_row, cell
 from attnbench.results.reader import read_files
 from attnbench.results.store import Store
 
@@ -32,10 +32,10 @@ def made_up_rows() -> Iterator[Row]:
             for row in real:
                 noise = draw.uniform(0.9, 1.1)
                 times = ("time_ms", "time_low_ms", "time_high_ms", "queued_ms", "wall_ms")
-                figures = {name: row[name] * work * noise for name in times}
-                figures |= {"flops": int(row["flops"] * work), "tflops": row["tflops"] / noise}
-                figures |= {"moved_bytes": int(row["moved_bytes"] * work), "gb_per_s": row["gb_per_s"] / noise}
-                yield row | case | figures | {"peak_tflops": 1070.0, "peak_gb_per_s": 3352.0}
+                figures = {name: cell(row, name) * work * noise for name in times}
+                figures |= {name: int(cell(row, name) * work) for name in ("flops", "moved_bytes")}
+                figures |= {name: cell(row, name) / noise for name in ("tflops", "gb_per_s")}
+                yield row | as_row(case | figures) | {"peak_tflops": 1070.0, "peak_gb_per_s": 3352.0}
 
 
 def measure(*arguments: str) -> tuple[float, float, float]:

@@ -4,8 +4,9 @@ import random
 
 import pytest
 
-from attnbench.analysis.gates import Gate, verdict
+from attnbench.analysis.gates import verdict
 from attnbench.analysis.ranking import ranked, same_kernel_as
+from attnbench.plan.gates import Gate
 from attnbench.problem.case import properties
 from attnbench.results.columns import COLUMNS
 from attnbench.runtime.devices import is_model

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attnbench.errors import InputError
-from attnbench.results.columns import COLUMNS
+from attnbench.problem.properties import PROPERTIES
+from attnbench.results.columns import COLUMNS, Row
 from attnbench.results.reader import read_rows
 from attnbench.results.spreadsheets.numbers import Notation
 from attnbench.results.store import Store
@@ -44,7 +45,7 @@ def test_values_are_those_that_pandas_reads(read):
     for row, expected in zip(read(TEXT), FRAME.to_dict("records"), strict=True):
         assert list(row) == list(COLUMNS)
         assert {name: row[name] for name in expected} == {k: None if pd.isna(v) else v for k, v in expected.items()}
-        assert all(value is None or type(value) is COLUMNS[name] for name, value in row.items())
+        assert all(value is None or type(value) is COLUMNS[name].kind for name, value in row.items())
 
 
 SAME = {
@@ -75,6 +76,18 @@ def test_a_saved_file_gives_the_same_rows(read, form):
     assert read(SAME[form]) == read(TEXT)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("note", ["é", "2×", "µs", "Größe – 5 €", "naïve façade, ¿qué?"])
+def test_a_few_letters_among_many_figures_keep_their_meaning(read, encoding, note):
+    assert read(FRAME[:1].assign(note=note).to_csv(index=False).encode(encoding))[0]["note"] == note
+
+
+def test_the_properties_that_row_names_have_their_columns_types():
+    for name in Row.__annotations__.keys() & PROPERTIES.keys():
+        column = COLUMNS[name]
+        assert Row.__annotations__[name] == (column.kind if column.filled else column.kind | None)
+
+
 def test_joined_files_keep_their_own_columns_and_separators(read):
     other = FRAME.assign(note="für mich").iloc[:, ::-1].to_csv(index=False, sep=";", decimal=",")
     rows = read(TEXT.encode() + TEXT.encode("utf-8-sig") + b"Second card\n" + other.encode("cp1252"))
@@ -102,6 +115,7 @@ def test_a_users_columns_are_kept_through_a_rewrite(read, tmp_path):
         ("reason", "a\x1b[2Jb\u202ec", "a [2Jb c"),
         ("started_at", "12/25/2026 1:08 PM", "2026-12-25T13:08:00Z"),
         ("started_at", "01.02.26 10:08", "2026-02-01T10:08:00Z"),
+        ("started_at", "2026/02/01 10:08", "2026-02-01T10:08:00Z"),
         ("started_at", "45658,5", "2025-01-01T12:00:00Z"),
     ],
 )

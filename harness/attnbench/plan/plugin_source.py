@@ -4,6 +4,7 @@ import ast
 import contextlib
 import functools
 import hashlib
+import importlib.util
 import os
 import symtable
 import sys
@@ -12,6 +13,8 @@ from typing import Any
 
 from attnbench.imports import parsed, read_file, sorted_imports, with_imports
 from attnbench.places import INSTALL_FOLDERS, is_builtin_backend
+
+_MUTATORS = ("append", "extend", "insert", "add", "update", "setdefault", "remove", "discard", "pop", "clear")
 
 
 class PluginSource:
@@ -49,19 +52,25 @@ class PluginSource:
 
     @property
     def text(self) -> str:
-        return self._bytes.decode("utf-8-sig", "replace")
+        try:
+            return importlib.util.decode_source(self._bytes)
+        except (SyntaxError, UnicodeDecodeError):  # the worker reports that, with its line
+            return ""
 
     @property
     def description(self) -> str:
         return (ast.get_docstring(self._syntax) or "").partition("\n")[0]
 
     def declared(self, name: str) -> Any:
-        """A module-level constant, if it is written as a literal."""
+        """A module-level constant, if it is written as a literal and nothing else sets or changes it."""
+        if sum(_changes(node, name) for node in ast.walk(self._syntax)) != 1:
+            return None
         for node in self._syntax.body:
-            targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", None)]
-            if any(isinstance(target, ast.Name) and target.id == name for target in targets):
-                with contextlib.suppress(ValueError, TypeError, AttributeError):
-                    return ast.literal_eval(node.value)  # type: ignore[attr-defined]
+            if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+                if any(isinstance(target, ast.Name) and target.id == name for target in targets):
+                    with contextlib.suppress(ValueError, TypeError):
+                        return ast.literal_eval(node.value)
         return None
 
     def defines(self, name: str) -> bool:
@@ -79,6 +88,17 @@ class PluginSource:
         signature = functions["prepare"]
         named = [*signature.posonlyargs, *signature.args][1:] + signature.kwonlyargs
         return None if signature.kwarg else {argument.arg: _listed(argument.annotation) for argument in named}
+
+
+def _changes(node: ast.AST, name: str) -> bool:
+    match node:
+        case ast.Name(target, ast.Store() | ast.Del()) | ast.Subscript(ast.Name(target), _, ast.Store() | ast.Del()):
+            return target == name
+        case ast.Attribute(ast.Name(target), method):
+            return target == name and method in _MUTATORS
+        case ast.alias(imported, alias):
+            return (alias or imported) == name
+    return False
 
 
 def _listed(annotation: ast.expr | None) -> tuple[Any, ...] | None:

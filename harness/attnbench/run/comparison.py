@@ -10,8 +10,8 @@ from pathlib import Path
 
 from attnbench.places import log_folder_of
 from attnbench.plan.backends import Backend
-from attnbench.plan.environments.choice import assign, provide
 from attnbench.plan.plan import Job, make_plan
+from attnbench.plan.provisioning import assign, provide
 from attnbench.plan.request import Request
 from attnbench.plan.shares import Shard, split_cases
 from attnbench.problem.case import Case
@@ -44,7 +44,7 @@ class Comparison:
         self.scenario = request.source.resolve(self.devices[0].kind)
         self.plan = make_plan(self.scenario, request, self.devices[0])
         self._conditions = Conditions.parse(request.load, request.cache, self.devices[0].default_cache)
-        assign(self.plan.backends, request.wishes)
+        assign(self.plan.backends, request.environment_options)
         for backend in self.plan.backends:
             backend.source.digest  # noqa: B018 (taken now, of the code that is about to run)
         self.saved = 0
@@ -73,7 +73,7 @@ class Comparison:
                 settings = [replace(own, stamp=stamp) for own in settings]
             shares = spread(missing_jobs(self.plan.jobs, store, settings[0]), store, self.devices)
             self._observer.say(self.headline + (f"; {sum(map(len, shares)):,} left to run" if store.rows else ""))
-            provide(self.plan.backends, self.devices[0], self.request.wishes.install, self._observer.say)
+            provide(self.plan.backends, self.devices[0], self.request.environment_options.install, self._observer.say)
             self._run(store, settings, shares)
             if not shard:
                 store.revise(made_whole(list(store.rows.values()), {case.id for case in self.plan.cases}))

@@ -1,19 +1,23 @@
 """Finding the rows that the user means."""
 
 import contextlib
+import fnmatch
 import re
 import shlex
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 from attnbench.errors import InputError, unknown
 from attnbench.problem.grid import Grid, flag
 from attnbench.problem.masks import parse_mask
-from attnbench.problem.properties import DEFAULTS, default_scale
-from attnbench.results.columns import Row
+from attnbench.problem.properties import PROPERTIES
+from attnbench.results.cells import columns_of
+from attnbench.results.columns import Row, cell
 from attnbench.results.reader import read_rows
 from attnbench.results.standing import completed
 
+_LISTED_VALUES = 12
 _LABEL = re.compile(r"([^:]+?) \[(.+)\]")
 
 
@@ -51,24 +55,55 @@ def of_backend(rows: list[Row], given: str) -> list[Row]:
 
 
 def of_cases(rows: list[Row], case_id: str | None, grid: Grid) -> list[Row]:
+    """By `--case` and the case options, whose values are parsed already."""
     if case_id is not None:
-        if not (found := [row for row in rows if row["case_id"] == case_id]):
-            raise InputError(f"--case {case_id}: no such row. Copy the id from the column case_id, or leave it out.")
-        rows = found
+        rows = _keep(rows, f"--case {case_id}", "case_id", [case_id], _has)
     for name, wanted in grid.items():
-        if not (found := [row for row in rows if any(_has(row, name, value) for value in wanted)]):
-            present = ", ".join(dict.fromkeys(str(row[name]).lower() for row in rows))
-            raise InputError(f"{flag(name)} {','.join(map(str, wanted))}: no such row. Choose from: {present}.")
-        rows = found
+        rows = _keep(rows, f"{flag(name)} {','.join(map(str, wanted))}", name, wanted, _has)
     return rows
 
 
-def _has(row: Row, name: str, value: Any) -> bool:
-    if name == "scale" and value is None:
-        value = default_scale(row["head_dim"])
-    if name == "precision" and row[name] is None:  # not float32
-        return value == DEFAULTS[name]
-    if name == "mask":
+def matching(rows: list[Row], clauses: list[str]) -> list[Row]:
+    """By `--where COLUMN=VALUE`, on any column, with comma lists and globs."""
+    columns = columns_of(rows)
+    for clause in clauses:
+        name, equals, wanted = clause.partition("=")
+        if not equals:
+            raise InputError(f"--where {clause}: write it as COLUMN=VALUE, such as mask=causal.")
+        if (column := name if name in columns else name.replace("-", "_")) not in columns:
+            raise unknown("--where column", name, columns)
+        rows = _keep(rows, f"--where {clause}", column, {wanted, *wanted.split(",")}, _matches)
+    return rows
+
+
+def _keep(
+    rows: list[Row], option: str, column: str, wanted: Collection[Any], test: Callable[[Row, str, Any], bool]
+) -> list[Row]:
+    if kept := [row for row in rows if any(test(row, column, value) for value in wanted)]:
+        return kept
+    present = list(dict.fromkeys(_spelt(row.get(column)) or "(empty)" for row in rows))
+    listed = ", ".join(present[:_LISTED_VALUES]) + (", ..." if len(present) > _LISTED_VALUES else "")
+    raise InputError(f"{option} leaves no row. Choose from: {listed}.")
+
+
+def _has(row: Row, column: str, value: Any) -> bool:
+    if column == "mask":
         with contextlib.suppress(InputError):  # it does not fit this row's lengths, or its file is not here
             value = str(parse_mask(value, row["seq"], row["kv_seq"]))
-    return row[name] == value
+    default = PROPERTIES[column].default_given(row) if column in PROPERTIES else None
+    own, wanted = (default if given is None else given for given in (cell(row, column), value))
+    return own == wanted
+
+
+def _matches(row: Row, column: str, text: str) -> bool:
+    value = row.get(column)
+    if isinstance(value, bool):
+        return _spelt(value) == text.lower()
+    if isinstance(value, int | float):
+        with contextlib.suppress(ValueError):
+            return value == (float(text[:-1]) * 1024 if text.endswith("k") else float(text))
+    return _spelt(value) == text or fnmatch.fnmatchcase(_spelt(value), text)
+
+
+def _spelt(value: object) -> str:
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

@@ -5,8 +5,7 @@ from typing import Any
 
 import jinja2
 
-from attnbench.analysis.report.dimensions import case_text
-from attnbench.results.wording import count_of, figure, row_label
+from attnbench.results.wording import case_title, count_of, figure, row_label
 
 Filters = dict[str, Callable[..., Any]]
 
@@ -20,6 +19,6 @@ def render(name: str, filters: Filters, **values: Any) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"case": case_text, "count_of": count_of, "figure": figure, "label": row_label, **filters}
+    environment.filters |= {"case": case_title, "count_of": count_of, "figure": figure, "label": row_label, **filters}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment.get_template(name).render(values)

@@ -5,11 +5,12 @@ from pathlib import Path
 from attnbench.errors import InputError, located
 from attnbench.plan.scenario import Scenario
 from attnbench.plan.shapes.headers import KNOWN, properties_of
-from attnbench.plan.shapes.row import REAL, WHOLE, grid_of
+from attnbench.plan.shapes.row import NUMERIC, grid_of
 from attnbench.problem.grid import MOST_CASES, Grid, expand
 from attnbench.problem.properties import PROPERTIES
 from attnbench.results.spreadsheets.reader import NoHeader, read_tables
 from attnbench.results.spreadsheets.table import Table, squash
+from attnbench.text import read_bytes
 
 _SUMMARIES = ("total", "totals", "grandtotal", "subtotal", "sum", "average", "mean", "summe", "gesamt")
 _BASIC = {name: one.default for name, one in PROPERTIES.items() if one.always_in_id and one.default}
@@ -21,7 +22,7 @@ def read_shapes(path: Path, overrides: Grid) -> Scenario:
     shapes = Scenario(path.stem, grids=[])
     with located(str(path)):
         try:
-            tables = read_tables(path, KNOWN)
+            tables = read_tables(read_bytes(path), KNOWN)
         except NoHeader:
             raise InputError(f"no line names a property of a case. {_EXAMPLE}") from None
         if (count := sum(len(table.records) for table in tables)) > MOST_CASES:
@@ -42,7 +43,7 @@ def _add(shapes: Scenario, table: Table, folder: Path, overrides: Grid) -> None:
         names[names.index("precision")] = "dtype"
     columns = {name: index for index, name in enumerate(names) if name}
     table.square(list(columns.values()))
-    notation = table.notation([index for name, index in columns.items() if name in WHOLE + REAL])
+    notation = table.notation([index for name, index in columns.items() if name in NUMERIC])
     skipped = [*table.notes, *([] if table.records else [table.line])]
     defaults: dict[str, list[int]] = {}
     for line, record in table.records.items():

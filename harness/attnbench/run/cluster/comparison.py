@@ -7,7 +7,7 @@ from pathlib import Path
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
 from attnbench.places import log_folder_of
-from attnbench.plan.environments.choice import provide
+from attnbench.plan.provisioning import provide
 from attnbench.plan.request import Request
 from attnbench.plan.shares import Shard, divide, split_cases
 from attnbench.problem.case import Case
@@ -88,7 +88,7 @@ class SlurmComparison(Comparison):
 
     def _build_environments(self) -> None:
         """Here and once, as nodes may have no network. The jobs find them in the cache."""
-        if self.request.wishes.install:
+        if self.request.environment_options.install:
             provide(self.plan.backends, self.devices[0], True, self._observer.say)
             for backend in self.plan.backends:
                 if problem := backend.environment.problem:
@@ -102,8 +102,8 @@ class SlurmComparison(Comparison):
         store.revise(restamped(store.rows.values(), stamps))
 
     def _submit(self, slurm: Slurm, files: list[ShardFile]) -> list[str]:
-        wishes = replace(self.request.wishes, install=False)
-        request = replace(self.request, source=Resolved(found=self.scenario), wishes=wishes)
+        environment_options = replace(self.request.environment_options, install=False)
+        request = replace(self.request, source=Resolved(found=self.scenario), environment_options=environment_options)
         kind = self.devices[0].kind
         calls = [(replace(request, shard=file.shard), self._observer, kind, file.path) for file in files]
         return slurm.submit(run_shard, calls)

@@ -29,6 +29,8 @@ class Plugin:
         self._module = module = source if isinstance(source, ModuleType) else _execute(source, package)
         self.framework = _declared(module, "FRAMEWORK", FRAMEWORKS)
         self.layout = _declared(module, "LAYOUT", LAYOUTS)
+        self._devices = [name.lower() for name in _strings(module, "DEVICES")]
+        self._emulated_on = [name.lower() for name in _strings(module, "EMULATED_ON")]
         self.features = _strings(module, "FEATURES")
         self._library_lacks = _strings(module, "LIBRARY_LACKS")
         self.refusals = dict.fromkeys(_strings(module, "BUILD_REFUSALS"), Limit.BUILD)
@@ -40,6 +42,10 @@ class Plugin:
             raise PluginError("define run(q, k, v) or prepare(case)")
 
     def kernel(self, case: Case, options: dict[str, Any]) -> Kernel:
+        # The coordinator has seen to this, unless the source does not settle DEVICES.
+        if self._devices and device() not in self._devices + self._emulated_on:
+            reason = f"it does not run on {device()}; its DEVICES are {', '.join(self._devices)}"
+            raise Unsupported(f"{Limit.LIBRARY}: {reason}")
         if missing := [feature for feature in features_needed(case) if feature not in self.features]:
             if absent := [feature for feature in missing if feature in self._library_lacks]:
                 raise Unsupported(f"{Limit.LIBRARY}: it has no {', '.join(absent)}")
@@ -110,5 +116,5 @@ def _declared(module: Any, name: str, choices: tuple[str, ...]) -> str:
 
 
 def _strings(module: Any, name: str) -> tuple[str, ...]:
-    value = getattr(module, name, ())
+    value = getattr(module, name, None) or ()
     return (value,) if isinstance(value, str) else tuple(value)

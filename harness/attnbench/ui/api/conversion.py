@@ -9,7 +9,7 @@ import pandas as pd
 
 from attnbench.errors import InputError, located, unknown
 from attnbench.grouping import grouped
-from attnbench.plan.environments.choice import Wishes
+from attnbench.plan.provisioning import EnvironmentOptions
 from attnbench.problem.grid import Grid, parse_axis
 from attnbench.problem.properties import PROPERTIES
 from attnbench.results.columns import COLUMNS, Row
@@ -48,20 +48,23 @@ def grid(case: Mapping[str, Any]) -> Grid:
     return found
 
 
-def wishes(python: ByBackend | None, import_path: ByBackend | None, require: ByBackend | None, install: bool) -> Wishes:
+def environment_options(
+    python: ByBackend | None, import_path: ByBackend | None, require: ByBackend | None, install: bool
+) -> EnvironmentOptions:
     def settings(given: ByBackend | None) -> list[str]:
         if not isinstance(given or {}, Mapping):
             raise InputError(f"{given!r} names no backend. Give a dict, such as {{'jax-xla': {given!r}}}.")
         return [f"{backend}={value}" for backend, values in (given or {}).items() for value in listed(values)]
 
-    return Wishes(settings(python), settings(import_path), settings(require), install)
+    return EnvironmentOptions(settings(python), settings(import_path), settings(require), install)
 
 
 def frame(rows: list[Row]) -> pd.DataFrame:
     """A number that was not measured is NaN, even where no row has it."""
     columns = dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)])
     table = pd.DataFrame(rows, columns=list(columns))
-    numeric = [name for name, kind in COLUMNS.items() if kind in (int, float) and table[name].dtype == object]
+    table["status"] = [str(row["status"]) for row in rows]
+    numeric = [name for name, column in COLUMNS.items() if column.kind in (int, float) and table[name].dtype == object]
     return table.astype(dict.fromkeys(numeric, float))
 
 

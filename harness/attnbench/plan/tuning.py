@@ -6,6 +6,7 @@ from typing import Any
 from attnbench.errors import InputError, unknown
 from attnbench.plan.backends import Backend
 from attnbench.plan.variants import Presets, Variant, VariantGrid
+from attnbench.runtime.status import Status
 
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
 
@@ -53,13 +54,13 @@ def tuned_variants(backends: list[Backend], given: ByBackend) -> ByBackend:
         place, grid = f"{backend.path.name}: TUNING", backend.source.declared("TUNING")
         try:
             if not isinstance(grid, dict):
-                raise InputError(f'{place} must be written out as a dict, such as {{"block": [64, 128]}}.')
+                raise InputError(f'{place} must be written out once, as a dict such as {{"block": [64, 128]}}.')
             fixed = [{name: [value] for name, value in variant.options.items()} for variant in given.get(backend, ())]
             tuned[backend] = [
                 variant for own in fixed or [{}] for variant in _expand(place, ".", backend, grid | own, {})
             ]
         except InputError as error:
-            backend.environment.problem = "error", str(error)
+            backend.environment.problem = Status.ERROR, str(error)
     return tuned
 
 
