@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from attnbench.errors import InputError, located
+from attnbench.errors import InputError
 from attnbench.plan.plan import Contender
 from attnbench.plan.shares import Shard
-from attnbench.problem.parsers import choice
+from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row
 from attnbench.runtime.devices.base import Device
 
@@ -19,12 +19,11 @@ class Settings:
     timeout_s: float
     seed: int
     scenario: str = ""
-    load: str = "rested"
-    cache: str = "cold"
+    conditions: Conditions
     baseline: Contender | None = None
     timed: bool = True
     shard: Shard | None = None
-    stamp: Row = field(default_factory=dict)  # the shard's columns
+    stamp: Row = field(default_factory=Row)  # the shard's columns
     log_prefix: str = ""  # where several devices share the folder
 
     def __post_init__(self) -> None:
@@ -41,13 +40,3 @@ def _given_jobs() -> int | None:
     if given and not (given.isdecimal() and int(given)):
         raise InputError(f"ATTNBENCH_JOBS is {given!r}. Set it to a whole number above 0, or unset it.")
     return int(given) if given else None
-
-
-def conditions(load: str, cache: str | None, device: Device) -> tuple[str, str]:
-    with located("--load"):
-        load = choice("rested", "sustained")(load)
-    with located("--cache"):
-        cache = choice("cold", "warm")(cache or ("warm" if load == "sustained" else device.default_cache))
-    if (load, cache) == ("sustained", "cold"):
-        raise InputError("--load sustained queues its calls back to back, so the cache is warm. Drop --cache cold.")
-    return load, cache

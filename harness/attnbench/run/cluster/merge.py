@@ -3,14 +3,16 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import astuple
 from pathlib import Path
 
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
 from attnbench.places import log_folder_of
 from attnbench.plan.shares import card_of, split_cases
+from attnbench.problem.conditions import Conditions
 from attnbench.results.cells import columns_of, csv_lines, to_cell
-from attnbench.results.columns import COLUMNS, Row, key_of
+from attnbench.results.columns import COLUMNS, Row, as_row, cell, key_of
 from attnbench.results.destination import check_output
 from attnbench.results.reader import read_rows
 from attnbench.results.stamps import NO_STAMP, is_in_shard, is_leftover
@@ -33,10 +35,10 @@ def merge(paths: list[Path], out: Path, partial: bool, overwrite: bool, warn: Ca
     require_same_software(current)
     entries = _without_duplicates(current)
     sharded = [entry for entry in entries if is_in_shard(entry.row)]
-    shards = grouped(sharded, lambda entry: entry.row["shard"])
+    shards = grouped(sharded, lambda entry: entry.row["shard"] or 0)
     _require_same_backends(shards)
     _require_whole_cases(entries)
-    if sharded and (gaps := _gaps(shards, sharded[0].row["shards"])):
+    if sharded and (gaps := _gaps(shards, sharded[0].row["shards"] or 0)):
         if not partial:
             raise InputError(f"{gaps}. Run or --resume them, or add --partial to merge what there is.")
         warn(f"{gaps}; --resume the merged file, without --shard, to fill it")
@@ -77,8 +79,8 @@ def _without_duplicates(entries: list[Entry]) -> list[Entry]:
                     f"{theirs or 'empty'}. Leave out one file, or delete one row."
                 )
             if theirs:  # a user's note on one copy
-                first.row[column] = value
-        first.row.update({column: stamped[column] for column in NO_STAMP})
+                first.row.update(as_row({column: value}))
+        first.row.update(as_row({column: cell(stamped, column) for column in NO_STAMP}))
     return list(by_key.values())
 
 
@@ -90,14 +92,16 @@ def _progress(row: Row) -> tuple[bool, int, bool]:
 def _require_same_backends(shards: Shards) -> None:
     """A complete shard shows all that its run measures, so no other may have more."""
     measured = {
-        number: {(row_label(e.row), e.row["load"], e.row["cache"]) for e in shards[number]} for number in shards
+        number: {(row_label(e.row), astuple(Conditions.of(e.row))) for e in shards[number]} for number in shards
     }
     everything = set().union(*measured.values())
     for number, own in shards.items():
         if len(own) >= _planned(own) and (lacking := everything - measured[number]):
-            contender, load, cache = min(lacking)
+            contender, conditions = min(lacking)
             other = next(shards[n][0].path for n in shards if min(lacking) in measured[n])
-            raise different_runs(f"the backend {contender} ({load}, {cache} cache) is in {other}, not in {own[0].path}")
+            raise different_runs(
+                f"the backend {contender} ({', '.join(conditions)}) is in {other}, not in {own[0].path}"
+            )
 
 
 def _require_whole_cases(entries: list[Entry]) -> None:
