@@ -11,6 +11,7 @@ from attnbench.problem.tensors import OUT, outputs_of
 from attnbench.reference.arrays import Arrays
 from attnbench.reference.attention import attend
 from attnbench.reference.inputs import edge_inputs, random_inputs
+from attnbench.reference.tiles import Part
 
 # On the edge inputs a few logits decide each row, so right kernels scatter more, and the faults sought are gross.
 INPUT_SETS = {"random": (random_inputs, 1.0), "edges": (edge_inputs, 2.0)}
@@ -23,12 +24,19 @@ _NEGLIGIBLE = 1e-4  # rows this far below the tensor's typical row are judged ag
 
 class Expectation:
     def __init__(
-        self, arrays: Arrays, case: Case, inputs: Tensors, slack: float = 1.0, features: list[Feature] | None = None
+        self,
+        arrays: Arrays,
+        case: Case,
+        inputs: Tensors,
+        slack: float = 1.0,
+        features: list[Feature] | None = None,
+        part: Part | None = None,
     ) -> None:
         self.arrays, self.case, self.inputs, self.slack, self._features = arrays, case, inputs, slack, features
+        self._part = part
         self.outputs = {tensor.name: tensor for tensor in outputs_of(case)}
         self.format = TF32 if case.precision == "tf32" else DTYPES[case.dtype]
-        answer = attend(arrays, case, inputs, features=features)
+        answer = attend(arrays, case, inputs, part, features=features)
         self.values, self.visible_pairs, self._largest_logit = answer.values, answer.visible_pairs, answer.largest_logit
         self.visible_keys = int(answer.keys_seen.sum())
         self.empty_rows = answer.empty_rows
@@ -70,7 +78,7 @@ class Expectation:
     @functools.cached_property
     def _plain(self) -> dict[str, tuple[float, float]]:
         """The worst and the mean row of plain attention in the case's dtype."""
-        values = attend(self.arrays, self.case, self.inputs, plain=True, features=self._features).values
+        values = attend(self.arrays, self.case, self.inputs, self._part, plain=True, features=self._features).values
         errors = {name: self.row_errors(name, values[name]) for name in self.outputs}
         return {name: (float(rows.max()), self._mean(rows)) for name, rows in errors.items()}
 
