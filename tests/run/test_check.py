@@ -13,14 +13,14 @@ QUICK = ("--device", "cpu", "--batch", "1", "--heads", "2", "--head-dim", "16")
 
 
 def cells(output):
-    return dict(re.findall(r"^(\S.*?)  +(\S+)$", output, re.MULTILINE))
+    return dict(re.findall(r"^(\S.*?)  +(\S+(?: \(\w+\))*)$", output, re.MULTILINE))
 
 
 def test_a_right_kernel_passes_every_topic_that_it_supports(box):
     outcome = box.run("check", ROOT / "tests/plugins/faulty.py", *QUICK)
     found = cells(outcome.out)
     assert outcome.code == 0
-    assert found.pop("value dimension") == "-"
+    assert found.pop("value dimension") == "- (plugin)"
     assert found.pop("repeatable") == "yes"
     assert set(found.values()) == {"ok"}
     assert {"tile edges", "mask custom", "empty rows", "strided inputs", "large logits", "grouped heads"} <= set(found)
@@ -39,7 +39,7 @@ def test_a_failure_is_shrunk_and_its_command_reproduces_it(box):
     """
     outcome = box.run("check", *box.plugin("my tiles", source), *QUICK, "--kv-heads", "2", "--dtype", "float32")
     found = cells(outcome.out)
-    assert (outcome.code, found["basic"], found["tile edges"]) == (1, "fwd", "WRONG")
+    assert (outcome.code, found["basic"], found["tile edges"]) == (1, "fwd (plugin)", "WRONG")
     assert "mask window" not in found  # a bare `run` cannot know the mask
     command = re.search(r"^  attnbench (.*)$", outcome.out, re.MULTILINE)[1]
     assert "--heads 1 --kv-heads 1 --seq 1 --kv-seq 65" in command
