@@ -15,14 +15,14 @@ from typing import Any
 import psutil
 
 from attnbench.plan.backends import Backend
-from attnbench.plan.environments.choice import Wishes, provide
+from attnbench.plan.provisioning import EnvironmentOptions, provide
 from attnbench.plan.request import Request
 from attnbench.problem.case import properties
 from attnbench.results.columns import key_of
 from attnbench.results.reader import read_files
 from attnbench.run.comparison import Comparison
 from attnbench.runtime.frameworks import compile_caches
-from attnbench.ui.terminal.progress import say
+from attnbench.ui.terminal.progress import Display, say
 
 HARNESS = Path(__file__).resolve().parents[1] / "harness"
 _MIB = 2**20
@@ -36,12 +36,13 @@ class Bench:
     folder: Path
     gpu: str | None
     selectors: list[str]
-    wishes: Wishes
+    environment_options: EnvironmentOptions
 
     def __post_init__(self) -> None:
-        comparison = Comparison(Request(backends=self.selectors, wishes=self.wishes, gpu=self.gpu))
+        request = Request(backends=self.selectors, environment_options=self.environment_options, gpu=self.gpu)
+        comparison = Comparison(request, Display())
         self.device, self.plan = comparison.devices[0], comparison.plan
-        provide(self.plan.backends, self.device, self.wishes.install, say)  # before any clock starts
+        provide(self.plan.backends, self.device, self.environment_options.install, say)  # before any clock starts
 
     def empty_caches(self, side: str) -> None:
         shutil.rmtree(self.folder / side, ignore_errors=True)

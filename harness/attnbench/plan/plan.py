@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from attnbench.errors import InputError, located, unknown
 from attnbench.plan.backends import Backend, all_backends, select_backends
-from attnbench.plan.knobs import given_variants, tuned_variants
 from attnbench.plan.request import Request
 from attnbench.plan.scenario import Scenario
+from attnbench.plan.tuning import given_variants, tuned_variants
 from attnbench.plan.variants import Variant, variants_of
 from attnbench.problem.case import Case
 from attnbench.problem.grid import expand

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from attnbench.errors import InputError
-from attnbench.plan.environments.choice import Wishes
+from attnbench.plan.provisioning import EnvironmentOptions
 from attnbench.plan.shares import Shard
 from attnbench.plan.sources import Source
 
@@ -15,7 +15,7 @@ from attnbench.plan.sources import Source
 class Request:
     source: Source = field(default_factory=Source)
     backends: Sequence[str] = ()
-    wishes: Wishes = field(default_factory=Wishes)
+    environment_options: EnvironmentOptions = field(default_factory=EnvironmentOptions)
     options: dict[str, Any] = field(default_factory=dict)  # a list is swept
     tune: bool = False
     all_variants: bool = False

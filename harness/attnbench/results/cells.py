@@ -6,24 +6,24 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from attnbench.problem.properties import PROPERTIES
 from attnbench.results.columns import COLUMNS, Row
 
 # A spreadsheet would run a cell that starts with one of the first four. The fifth keeps the escape reversible.
 _NEEDS_QUOTE = ("=", "+", "-", "@", "'")
 # A user's own column is changed as little as can be: -1.5 and 'tis stay as they are.
 _FORMULA = re.compile(r"(?![+-][0-9.,]*(?:[eE][+-]?[0-9]+)?%?\Z)[\s']*[=+@-]")
-_EXACT = ("scale", "softcap", "logit_gain")  # part of the case, so never rounded
 
 
 def to_cell(column: str, value: Any) -> str:
     if value is None:
         return ""
     if isinstance(value, float):
-        return repr(value) if column in _EXACT else f"{value:.6g}"
+        return repr(value) if column in PROPERTIES else f"{value:.6g}"  # a case is never rounded
     text = str(value)
     if column not in COLUMNS:
         return "'" + text if _FORMULA.match(text) else text
-    return "'" + text if COLUMNS[column] is str and text.lstrip().startswith(_NEEDS_QUOTE) else text
+    return "'" + text if COLUMNS[column].kind is str and text.lstrip().startswith(_NEEDS_QUOTE) else text
 
 
 def from_cell(column: str, text: str) -> str:

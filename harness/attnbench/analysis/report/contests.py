@@ -6,25 +6,25 @@ from typing import NamedTuple
 
 from attnbench.analysis.ranking import ranked
 from attnbench.grouping import grouped
+from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row
-from attnbench.results.standing import is_timed
-from attnbench.results.wording import clock_name
+from attnbench.results.standing import is_timed, time_of
+from attnbench.results.wording import clock_name, conditions_text
 
 
-class Conditions(NamedTuple):
+class Setup(NamedTuple):
     device: str | None
     timer: str | None
-    load: str | None
-    cache: str | None
+    conditions: Conditions
 
     def __str__(self) -> str:
         clock = self.timer and clock_name(self.timer)
-        return ", ".join(filter(None, (self.device, clock, self.load, self.cache and f"{self.cache} cache")))
+        return ", ".join(filter(None, (self.device, clock, conditions_text(self.conditions))))
 
 
 @dataclass(eq=False)
 class Contest:
-    conditions: Conditions
+    setup: Setup
     timed: list[Row]  # fastest first
     failed: list[Row]
 
@@ -43,16 +43,16 @@ class Contest:
         return [row for rank, row in ranked(self.finalists) if rank == 1]
 
 
-def place_of(row: Row) -> tuple[str, ...]:
+def place_of(row: Row) -> tuple[str, str | None, Conditions]:
     """A failed row has no timer, so it belongs to every contest of its place."""
-    return row["case_id"], row["device"], row["load"], row["cache"]
+    return row["case_id"], row["device"], Conditions.of(row)
 
 
 def contests_of(rows: list[Row]) -> list[Contest]:
     contests = []
-    for (_, device, load, cache), own in grouped(rows, place_of).items():
-        timed = sorted(filter(is_timed, own), key=lambda row: row["time_ms"])
+    for (_, device, conditions), own in grouped(rows, place_of).items():
+        timed = sorted(filter(is_timed, own), key=time_of)
         failed = [row for row in own if not is_timed(row)]
         for timer, comparable in (grouped(timed, lambda row: row["timer"]) or {None: []}).items():
-            contests.append(Contest(Conditions(device, timer, load, cache), comparable, failed))
+            contests.append(Contest(Setup(device, timer, conditions), comparable, failed))
     return contests

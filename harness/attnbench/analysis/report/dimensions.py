@@ -4,34 +4,27 @@ from collections.abc import Iterable
 from typing import Any
 
 from attnbench.grouping import grouped
-from attnbench.problem.properties import DEFAULTS, default_scale
-from attnbench.results.columns import Row
+from attnbench.problem.properties import PROPERTIES
+from attnbench.results.columns import Row, cell
+from attnbench.results.wording import describe, notable
 
 Shape = dict[str, Any]  # a case's properties; one at its default is None
 Dimension = tuple[str, ...]  # columns that move together
 
-CASE_COLUMNS = (
-    "batch", "heads", "kv_heads", "seq", "kv_seq", "head_dim", "value_dim", "dtype", "precision", "mask", "scale",
-    "softcap", "alibi", "lse", "stop_gradient", "memory_layout", "logit_gain", "phase",
-)  # fmt: skip
-_FOLLOWS = {"kv_heads": "heads", "kv_seq": "seq", "value_dim": "head_dim"}
-_SWEEPABLE = ("seq", "kv_seq", "batch", "head_dim", "value_dim", "heads", "kv_heads", "logit_gain", "softcap", "scale")
 _LENGTHS = ("seq", "kv_seq")
-_SELF_EXPLAINING = ("dtype", "phase", "precision")
+_NUMERIC = [name for name, described in PROPERTIES.items() if described.type in (int, float)]
+_SWEEPABLE = list(dict.fromkeys([*_LENGTHS, "batch", "head_dim", *_NUMERIC]))  # the likeliest to lead an axis first
 _LEAST_MEAN_POINTS = 1.5  # with fewer on a line, the cases are a list and no sweep
 
 
 def shapes_of(cases: list[Row]) -> list[Shape]:
-    repeated = {name for name, leader in _FOLLOWS.items() if all(case[name] == case[leader] for case in cases)}
-    shapes = []
-    for case in cases:
-        usual = DEFAULTS | {"scale": case["head_dim"] and default_scale(case["head_dim"])}
-        shape = {
-            name: None if name in repeated or case[name] == usual.get(name) else case[name] for name in CASE_COLUMNS
-        }
-        shapes.append(shape | {"case_id": case["case_id"]})
+    shapes = [notable(case) | {"case_id": case["case_id"]} for case in cases]
+    for name, described in PROPERTIES.items():
+        if described.follows and any(shape[name] is not None for shape in shapes):  # then it is told for all
+            for shape, case in zip(shapes, cases, strict=True):
+                shape[name] = cell(case, name)
     # Two versions of a custom mask have one spelling. Only then is the id needed to tell cases apart.
-    for alike in grouped(shapes, lambda shape: values_of(shape, CASE_COLUMNS)).values():
+    for alike in grouped(shapes, lambda shape: values_of(shape, PROPERTIES)).values():
         if len(alike) == 1:
             alike[0]["case_id"] = None
     return shapes
@@ -59,23 +52,13 @@ def swept_dimension(shapes: list[Shape]) -> Dimension:
     return best if best and len(shapes) >= _LEAST_MEAN_POINTS * lines[best] else ()
 
 
-def describe(shape: Shape, columns: Iterable[str]) -> str:
-    return ", ".join(_phrase(name, shape[name]) for name in columns if shape[name] is not None)
-
-
-def case_text(row: Row) -> str:
-    return describe(shapes_of([row])[0], CASE_COLUMNS)
+def title_of(shape: Shape, columns: Iterable[str]) -> str:
+    return describe({name: shape[name] for name in columns})
 
 
 def in_order(values: tuple[Any, ...]) -> list[tuple[bool, bool, Any]]:
     """A sort key for the values of some columns: defaults first, and the forward pass before the backward."""
     return [(value is not None, value not in ("none", "fwd"), value) for value in values]
-
-
-def _phrase(name: str, value: Any) -> str:
-    if value is True:
-        return name
-    return str(value) if name in _SELF_EXPLAINING else f"{name} {f'{value:g}' if isinstance(value, float) else value}"
 
 
 def _count(shapes: list[Shape], columns: list[str]) -> int:

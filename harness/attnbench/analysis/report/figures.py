@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import asdict
 
 from attnbench.analysis.report.charts.canvas import house_style
 from attnbench.analysis.report.charts.catalogue import CHARTS
@@ -50,7 +51,10 @@ def _need_timed_rows(summary: Summary) -> None:
 
 def _differences(sweeps: list[Sweep]) -> dict[str, list[str]]:
     """For each column that sets sweeps apart, the value in each of them."""
-    labels = [{"scenario": sweep.scenario, **sweep.conditions._asdict()} for sweep in sweeps]
+    labels = [
+        {"scenario": it.scenario, "device": it.setup.device, "timer": it.setup.timer, **asdict(it.setup.conditions)}
+        for it in sweeps
+    ]
     columns = {column: [label[column] or "" for label in labels] for column in labels[0]}
     return {column: values for column, values in columns.items() if len(set(values)) > 1}
 

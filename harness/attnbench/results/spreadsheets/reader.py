@@ -2,13 +2,13 @@
 
 import csv
 from collections.abc import Container
-from pathlib import Path
 
 from attnbench.errors import InputError
 from attnbench.results.spreadsheets.table import Table, looks_numeric, squash
-from attnbench.results.spreadsheets.text import read_lines
+from attnbench.text import decode
 
 _SEPARATORS = ",;\t|"
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _MOST_TITLE_LINES = 100
 _COMMENTS = ("#", "```")
 
@@ -17,15 +17,24 @@ class NoHeader(InputError):
     """No line names a known column. The caller knows which to ask for."""
 
 
-def read_tables(path: Path, known: Container[str]) -> list[Table]:
+def read_tables(data: bytes, known: Container[str]) -> list[Table]:
     """A header is a line that names `known` columns, which are given squashed. An empty file has no tables."""
-    lines = read_lines(path)
+    lines = _lines(data)
     if not any(map(str.strip, lines)):
         return []
     tables = [_first_table(lines, known)]
     while following := _fill(tables[-1], lines, known):
         tables.append(following)
     return tables
+
+
+def _lines(data: bytes) -> list[str]:
+    """Without their ends. The last is empty if the file ends in a line break."""
+    if data.startswith(_WORKBOOKS):
+        raise InputError("it is a workbook or an archive. Save the sheet as CSV.")
+    text = decode(data).replace("\r\n", "\n").replace("\r", "\n")
+    # Joined files keep their byte-order marks, as three letters beside Windows-1252. A power cut can leave NULs.
+    return text.replace("\ufeff", "").replace("ï»¿", "").replace("\0", "").split("\n")
 
 
 def _first_table(lines: list[str], known: Container[str]) -> Table:

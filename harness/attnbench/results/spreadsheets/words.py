@@ -10,9 +10,8 @@ _TRUE = ("true", "yes", "y", "on", "1", "1.0", "wahr", "vrai", "verdadero", "ver
 _FALSE = ("false", "no", "n", "off", "0", "0.0", "falsch", "faux", "falso", "onwaar")
 
 _STAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
-_LOCAL_DATE = re.compile(
-    r"(\d{1,4})([./-])(\d{1,2})\2(\d{1,4})(?:,?\s+(\d{1,2}):(\d\d)(?::(\d\d))?\s*([AP]M)?)?", re.IGNORECASE
-)
+# Only whole dates: dateutil would take what is missing from today's.
+_LOCAL_DATE = re.compile(r"(\d{1,4})([./-])(\d{1,2})\2\d{1,4}(,?\s+\d\d?:[\d:]+\s*([AP]M)?)?", re.IGNORECASE)
 _SERIAL_DATE = re.compile(r"[4-7]\d{4}([.,]\d+)?")
 _SERIAL_EPOCH = datetime(1899, 12, 30)
 
@@ -47,14 +46,11 @@ def utc_stamp(text: str, day_first: bool | None) -> str:
 
 
 def _local(match: re.Match[str], day_first: bool | None) -> datetime:
-    first, second, third, hour, minute, seconds = (int(match[group] or 0) for group in (1, 3, 4, 5, 6, 7))
-    if match[8]:
-        hour = hour % 12 + (12 if match[8].upper() == "PM" else 0)
-    if len(match[1]) == 4:
-        return datetime(first, second, third, hour, minute, seconds)
-    if match[2] == "." or first == second or max(first, second) > 12:
-        day_first = second <= 12
-    if day_first is None:
+    from dateutil.parser import parse
+
+    month_day, day_month = (parse(match[0].replace(",", ""), dayfirst=order) for order in (False, True))
+    if len(match[1]) == 4 or month_day == day_month:
+        return month_day
+    if match[2] != "." and day_first is None:
         raise InputError(f"{match[0]!r} could be day/month or month/day. Write it as 2026-01-31T09:30:00Z.")
-    day, month = (first, second) if day_first else (second, first)
-    return datetime(third + (2000 if third < 100 else 0), month, day, hour, minute, seconds)
+    return day_month if match[2] == "." or day_first else month_day

@@ -50,13 +50,14 @@ def compare(
     from attnbench.plan.sources import Source
     from attnbench.results.destination import check_output
     from attnbench.run.comparison import Comparison
-    from attnbench.ui.api.conversion import frame, grid, selectors, wishes
+    from attnbench.ui.api.conversion import environment_options, frame, grid, selectors
+    from attnbench.ui.terminal.progress import Display
 
     with _as_value_error():
         request = Request(
             source=Source(_text(scenario), _text(model), Path(shapes) if shapes else None, grid(case)),
             backends=selectors(backends),
-            wishes=wishes(python, import_path, require, install),
+            environment_options=environment_options(python, import_path, require, install),
             options=dict(options or {}),
             tune=tune,
             all_variants=all_variants,
@@ -67,7 +68,7 @@ def compare(
             timeout_s=timeout,
             seed=seed,
         )
-        comparison = Comparison(request)
+        comparison = Comparison(request, Display())
         given = Path(out).expanduser() if out else None
         check_output(given, resume, overwrite)
         path = given or new_run_path(comparison.scenario.name)
@@ -100,14 +101,15 @@ def check(
     from attnbench.plan.request import Request
     from attnbench.plan.sources import Source
     from attnbench.run.conformance.examination import Examination
-    from attnbench.ui.api.conversion import grid, selectors, wishes
+    from attnbench.ui.api.conversion import environment_options, grid, selectors
     from attnbench.ui.terminal.conformance import complaints
+    from attnbench.ui.terminal.progress import Display
 
     with _as_value_error():
         request = Request(
             source=Source(overrides=grid(case)),
             backends=selectors(backends),
-            wishes=wishes(python, import_path, require, install),
+            environment_options=environment_options(python, import_path, require, install),
             device=device,
             gpu=gpu,
             timeout_s=timeout,
@@ -115,7 +117,7 @@ def check(
         )
         examination = Examination(request)
     logs = Path(tempfile.mkdtemp(prefix="attnbench-", suffix=".logs"))
-    examination.run(logs)
+    examination.run(logs, Display(log_rows=False))
     if found := complaints(examination.outcomes, examination.smallest_failures):
         raise AssertionError("\n".join([*found, f"Logs: {logs}"]))
     shutil.rmtree(logs)

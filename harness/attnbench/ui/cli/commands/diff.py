@@ -15,9 +15,9 @@ def command(
 ) -> None:
     """Compare two runs. Exit with 1 if a row got slower, fails now, or is missing."""
     from attnbench.analysis.investigation.changes import REGRESSIONS, compare_runs, parse_threshold, without_repeats
-    from attnbench.analysis.investigation.diff import print_diff
     from attnbench.analysis.investigation.selection import numbered_rows
     from attnbench.ui.terminal.console import console
+    from attnbench.ui.terminal.diff import print_diff
     from attnbench.ui.terminal.plain import print_line
 
     fraction = parse_threshold(threshold)

@@ -5,9 +5,9 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from attnbench.analysis.investigation.selection import matching
 from attnbench.analysis.report.charts.catalogue import CHARTS
 from attnbench.analysis.report.figures import FORMS, all_figures, one_figure
-from attnbench.analysis.report.filters import matching
 from attnbench.analysis.report.markdown import markdown_of
 from attnbench.analysis.report.page import page_of
 from attnbench.analysis.report.saving import save

@@ -8,17 +8,18 @@ from attnbench.errors import InputError, located, unknown
 from attnbench.plan.backends import Backend
 from attnbench.plan.discovery import discover
 from attnbench.plan.environments.cached import BuildError, CachedEnvironment
+from attnbench.plan.environments.dependencies import read_dependencies
 from attnbench.plan.environments.environment import Environment
-from attnbench.plan.environments.needs import read_needs
 from attnbench.runtime.devices.base import Device
 from attnbench.runtime.frameworks import framework_requirements
+from attnbench.runtime.status import Status
 
 _REMEDY = "add --install to have an environment built for it, or name one with --python or --import-path"
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """Each entry is BACKEND=VALUE."""
+class EnvironmentOptions:
+    """`--python`, `--import-path` and `--require`, each entry as BACKEND=VALUE, and `--install`."""
 
     python: Sequence[str] = ()
     import_path: Sequence[str] = ()
@@ -26,13 +27,13 @@ class Wishes:
     install: bool = False
 
 
-def assign(backends: list[Backend], wishes: Wishes) -> None:
-    """Checks the wishes, and changes nothing on disk."""
+def assign(backends: list[Backend], options: EnvironmentOptions) -> None:
+    """Checks the options, and changes nothing on disk."""
     by_name = {backend.name: backend for backend in backends}
     for flag, settings, apply in (
-        ("--python", wishes.python, Environment.use_python),
-        ("--import-path", wishes.import_path, Environment.use_import_path),
-        ("--require", wishes.require, Environment.require),
+        ("--python", options.python, Environment.use_python),
+        ("--import-path", options.import_path, Environment.use_import_path),
+        ("--require", options.require, Environment.require),
     ):
         for setting in settings:
             with located(f"{flag} {setting}"):
@@ -55,28 +56,30 @@ def provide(backends: list[Backend], device: Device, install: bool, say: Callabl
     for backend in backends:
         try:
             if backend.found.problem:
-                backend.environment.problem = "unavailable", backend.found.problem
+                backend.environment.problem = Status.UNAVAILABLE, backend.found.problem
             elif backend.starts_on(device.kind):
                 _provide(backend, device, install, say)
         except InputError as error:
-            backend.environment.problem = "error", str(error)
+            backend.environment.problem = Status.ERROR, str(error)
         except BuildError as error:
-            backend.environment.problem = "unavailable", f"its environment could not be built: {error}"
+            backend.environment.problem = Status.UNAVAILABLE, f"its environment could not be built: {error}"
 
 
 def _provide(backend: Backend, device: Device, install: bool, say: Callable[[str], None]) -> None:
     environment = backend.environment
-    needs = read_needs(backend.source.text, backend.path.name).overridden(environment.requires)
-    environment.distributions = [requirement.name for requirement in needs.requirements]
+    if backend.source.defines("EMULATED_ON") and backend.source.declared("EMULATED_ON") is None:
+        raise InputError('EMULATED_ON is read without running the plugin. Write it out once, such as ("cpu",).')
+    dependencies = read_dependencies(backend.source.text, backend.path.name).overridden(environment.requires)
+    environment.distributions = [requirement.name for requirement in dependencies.requirements]
     environment.distributions += filter(None, [backend.found.distribution])
     if environment.python or (environment.import_path and not environment.requires):
         return
-    missing, conflicts = needs.missing(), needs.conflicts()
+    missing, conflicts = dependencies.missing(), dependencies.conflicts()
     if not (missing or conflicts):
         return
     beside = [*framework_requirements(backend.source.declared("FRAMEWORK"), device.kind), *device.worker_requirements]
-    cached = CachedEnvironment(needs, beside)
-    if install and not needs.built_by_hand and (cached.changeable or not cached.is_ready):
+    cached = CachedEnvironment(dependencies, beside)
+    if install and not dependencies.built_by_hand and (cached.changeable or not cached.is_ready):
         say(f"Building an environment for {backend.name}: {', '.join(cached.requirements)}")
         cached.build(say)
     elif cached.changeable and cached.is_ready:
@@ -84,7 +87,7 @@ def _provide(backend: Backend, device: Device, install: bool, say: Callable[[str
     if cached.is_ready:
         environment.cached_python = str(cached.python)
         return
-    environment.remedy = None if needs.built_by_hand else _REMEDY
+    environment.remedy = None if dependencies.built_by_hand else _REMEDY
     # What is only missing from the metadata may still import, as a build on PYTHONPATH does.
     if conflicts or environment.requires:
-        environment.problem = "unavailable", f"it needs {'; '.join(conflicts + missing)}"
+        environment.problem = Status.UNAVAILABLE, f"it needs {'; '.join(conflicts + missing)}"

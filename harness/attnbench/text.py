@@ -1,0 +1,27 @@
+"""From a user's file to its text. Python source is the exception: it follows Python's own rule."""
+
+from pathlib import Path
+
+from attnbench.errors import InputError
+
+_USUAL = ["utf_8", "cp1252"]
+_ENCODINGS = [*_USUAL, "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_MOST_NOISE = 2.0  # far above any table, and half of what UTF-16 scores when it is read as single bytes
+
+
+def read_bytes(path: Path, most: int = -1) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(most)
+    except OSError as error:
+        raise InputError(f"{error.strerror}. Check the path.") from None
+
+
+def decode(data: bytes) -> str:
+    import charset_normalizer
+
+    matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=_MOST_NOISE)
+    if not matches:
+        raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    # Not `best`, which goes by likeness to a language, and so can take a table's UTF-8 for Windows-1252.
+    return str(min(matches, key=lambda match: (match.encoding not in _USUAL, match.encoding != "utf_8")))
