@@ -8,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
-from attnbench.analysis.report.filters import matching
+from attnbench.analysis.investigation.selection import matching
 from attnbench.analysis.report.page import write_page
 from attnbench.errors import InputError
 from attnbench.results.store import SaveError

@@ -1,5 +1,7 @@
 """Who is fastest, who ties, and who ran the same kernel."""
 
+import collections
+
 from attnbench.results.columns import Row, split_list
 from attnbench.results.standing import interval_of, time_of
 
@@ -17,6 +19,13 @@ def ranked(rows: list[Row]) -> list[tuple[int, Row]]:
             leader = position
         ranks.append((leader + 1, row))
     return ranks
+
+
+def places(rows: list[Row]) -> list[tuple[str, Row]]:
+    """As `ranked`, with a shared rank written as =2."""
+    ranks = ranked(rows)
+    counts = collections.Counter(rank for rank, _ in ranks)
+    return [(f"{'=' if counts[rank] > 1 else ''}{rank}", row) for rank, row in ranks]
 
 
 def same_kernel_as(row: Row, others: list[Row]) -> Row | None:

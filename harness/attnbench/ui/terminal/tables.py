@@ -1,12 +1,11 @@
 """A ranked table for each case."""
 
-import collections
 from collections.abc import Callable
 
 from rich.console import Console
 from rich.table import Table
 
-from attnbench.analysis.ranking import ranked, same_kernel_as
+from attnbench.analysis.ranking import places, ranked, same_kernel_as
 from attnbench.grouping import grouped
 from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row, split_list
@@ -33,7 +32,7 @@ def print_tables(out: Console, rows: list[Row]) -> None:
 
 
 def _table(rows: list[Row]) -> Table:
-    ranks = ranked(rows)
+    ranks = places(rows)
     best = ranks[0][1]
     figures: dict[str, Callable[[Row], str]] = {
         "ms": lambda row: figure(time_of(row), 4),
@@ -47,9 +46,7 @@ def _table(rows: list[Row]) -> Table:
     }
     figures = {name: text for name, text in figures.items() if any(map(text, rows))}
     table = plain_table("#", "backend", *figures, "", right=("#", *figures))
-    shared = collections.Counter(rank for rank, _ in ranks)
-    for position, (rank, row) in enumerate(ranks):
-        place = f"{'=' if shared[rank] > 1 else ''}{rank}"
+    for position, (place, row) in enumerate(ranks):
         remarks = _remarks(row, [faster for _, faster in ranks[:position]])
         table.add_row(place, row_label(row), *(text(row) for text in figures.values()), remarks)
     return table
