@@ -11,7 +11,7 @@ from attnbench.problem.case import build_case, essentials
 from attnbench.problem.conditions import Conditions
 from attnbench.problem.grid import flag
 from attnbench.problem.properties import PROPERTIES
-from attnbench.results.columns import Row, plain_text
+from attnbench.results.columns import Row, cell, plain_text
 from attnbench.runtime.devices import kind_made_by, stand_ins
 from attnbench.runtime.devices.base import Device
 
@@ -32,7 +32,7 @@ def rerun_command(row: Row) -> str:
     with located(_place(row, "load")):
         usual_cache = Conditions.parse(row["load"] or Request.load, None, device.default_cache).cache
     usual = {"load": Request.load, "cache": usual_cache, "seed": Request.seed}
-    options += [(column, row[column]) for column, value in usual.items() if row[column] not in (None, value)]
+    options += [(name, cell(row, name)) for name, value in usual.items() if cell(row, name) not in (None, value)]
     if row["timeout_s"] not in (None, Request.timeout_s):
         options.append(("timeout", f"{row['timeout_s']:g}"))
     for key, option in (("python", "python"), ("import_path", "import_path"), ("requires", "require")):
@@ -58,13 +58,13 @@ def case_values(row: Row) -> dict[str, Any]:
     for name, described in PROPERTIES.items():
         if row.get(name) is not None:
             with located(_place(row, name)):
-                values[name] = described.parse(row[name])
+                values[name] = described.parse(cell(row, name))
     return values
 
 
 def json_cell(row: Row, column: str) -> dict[str, Any]:
     try:
-        if isinstance(value := json.loads(row[column] or "{}"), dict):
+        if isinstance(value := json.loads(cell(row, column) or "{}"), dict):
             return value
     except (ValueError, RecursionError):
         pass

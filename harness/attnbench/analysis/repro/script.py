@@ -116,12 +116,12 @@ class Script:
 def _outcome(row: Row) -> str:
     if not is_timed(row):
         return f"{row['status']}: {row['reason'] or 'no reason given'}"
-    facts = [
-        f"{figure(row['time_ms'], 4)} ms of {'host' if row['timer'] == 'host' else 'device'} time",
-        row["queued_ms"] and f"{figure(row['queued_ms'])} ms for each call in a loop",
-        row["error"] and row["error_limit"] and f"error {row['error']:.1e} (limit {row['error_limit']:.1e})",
-    ]
-    return f"{', '.join(filter(None, facts))}."
+    facts = [f"{figure(row['time_ms'], 4)} ms of {'host' if row['timer'] == 'host' else 'device'} time"]
+    if row["queued_ms"]:
+        facts.append(f"{figure(row['queued_ms'])} ms for each call in a loop")
+    if row["error"] and row["error_limit"]:
+        facts.append(f"error {row['error']:.1e} (limit {row['error_limit']:.1e})")
+    return f"{', '.join(facts)}."
 
 
 def _dictionary(values: dict[str, Any]) -> str:
