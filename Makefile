@@ -1,7 +1,7 @@
 # make compare [GPU=h100] [SCENARIO=name] [ARGS="more options"] [PYTHON=python3]
 # make test [ARGS="pytest options"] [PYTHON=python3]
 # make test-slurm    installs Debian's Slurm if it is missing, and tests --slurm against a private one
-# make lint          runs ruff and mypy
+# make lint          runs ruff, mypy and import-linter
 # make bench [GPU=h100] [ARGS="more options"]    times attnbench against running the same plugins by hand
 # make figures       draws the docs' figures from results/h100/
 # make flash-attn    builds FlashAttention 2 into .venv, which needs nvcc and over an hour
@@ -43,6 +43,7 @@ lint: $(DEV_SETUP)
 	$(RUN) -m ruff check .
 	$(RUN) -m ruff format --check .
 	$(RUN) -m mypy
+	$(RUN) -c 'from importlinter.cli import lint_imports_command; lint_imports_command()' --no-cache
 
 # The wrong card is refused here, before gigabytes are downloaded for it.
 setup:

@@ -31,7 +31,7 @@ def attention(case: attnbench.Case, family: str | None) -> Callable[..., Any]:
     ops = (getattr(fmha, family).FwOp, getattr(fmha, family).BwOp) if family else (None, None)
     attnbench.note(detail=ops[0] and ops[0].NAME)
     flags = _usable_flags(case, [family] if family else ["flash", "cutlass"])
-    mask_for = (lambda _: flags[0]) if flags else _dense(case)
+    mask_for: Callable[[Any], Any] = (lambda _: flags[0]) if flags else _dense(case)
     is_packed = bool(flags) and isinstance(flags[0], kinds.VARLEN_BIASES)
     scale, group, shape = case.scale, case.group, (case.batch, case.seq)
     repeats = group > 1 and (case.needs_gradients or not flags)  # the backward ops take no broadcast heads

@@ -66,7 +66,8 @@ class Case:
 def build_case(given: dict[str, Any]) -> Case:
     """Make a case from valid values, deriving those that are left out."""
     values = with_defaults(given)
-    return Case(**values | {"mask": parse_mask(values["mask"], values["seq"], values["kv_seq"])})
+    values["mask"] = parse_mask(values["mask"], values["seq"], values["kv_seq"])
+    return Case(**values)
 
 
 def properties(case: Case) -> dict[str, Any]:

@@ -49,14 +49,14 @@ class Arrays:
             raw = raw + ((1 << dropped - 1) - 1 + ((raw >> dropped) & 1))
         return (raw & -(1 << dropped)).view(self.xp.float32)
 
-    def write(self, runtime: Runtime, area: int, slot: Slot, x: Any) -> None:
+    def write(self, runtime: Runtime, buffer: int, slot: Slot, x: Any) -> None:
         x = self.xp.ascontiguousarray(slot.pack(x))
         raw = (x.view("uint32") >> 16).astype("uint16") if slot.dtype == "bfloat16" else self.cast(x, slot.dtype)
-        runtime.copy(area + slot.offset, raw.ctypes.data, slot.nbytes)
+        runtime.copy(buffer + slot.offset, raw.ctypes.data, slot.nbytes)
 
-    def read(self, runtime: Runtime, area: int, slot: Slot) -> Any:
+    def read(self, runtime: Runtime, buffer: int, slot: Slot) -> Any:
         raw = self.xp.empty(slot.shape, "uint16" if slot.dtype == "bfloat16" else slot.dtype)
-        runtime.copy(raw.ctypes.data, area + slot.offset, slot.nbytes)
+        runtime.copy(raw.ctypes.data, buffer + slot.offset, slot.nbytes)
         x = (raw.astype("uint32") << 16).view("float32") if slot.dtype == "bfloat16" else self.cast(raw, "float32")
         return slot.unpack(x)
 
@@ -93,15 +93,15 @@ class TorchArrays(Arrays):
     def held(self, x: Any, dtype: str) -> Any:
         return self.cast(x, dtype)
 
-    def write(self, runtime: Runtime, area: int, slot: Slot, x: Any) -> None:
+    def write(self, runtime: Runtime, buffer: int, slot: Slot, x: Any) -> None:
         raw = slot.pack(x).contiguous()
         runtime.synchronize()
-        runtime.copy(area + slot.offset, raw.data_ptr(), slot.nbytes)
+        runtime.copy(buffer + slot.offset, raw.data_ptr(), slot.nbytes)
 
-    def read(self, runtime: Runtime, area: int, slot: Slot) -> Any:
+    def read(self, runtime: Runtime, buffer: int, slot: Slot) -> Any:
         raw = self.xp.empty(slot.shape, dtype=getattr(self.xp, slot.dtype), device=self.device)
         runtime.synchronize()
-        runtime.copy(raw.data_ptr(), area + slot.offset, slot.nbytes)
+        runtime.copy(raw.data_ptr(), buffer + slot.offset, slot.nbytes)
         return slot.unpack(raw)
 
     def release_memory(self) -> None:

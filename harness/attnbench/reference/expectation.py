@@ -100,7 +100,7 @@ class Expectation:
         sizes = self.arrays.xp.maximum(norms(value), uncancelled**0.5)
         # Gradients are sums of normalised weights, and each of those may underflow.
         terms = 1 if tensor is OUT else self._terms(tensor)
-        underflow = DTYPES[tensor.dtype or self.case.dtype].smallest_normal * math.sqrt(value.shape[-1] * terms)
+        underflow = DTYPES[self.case.dtype].smallest_normal * math.sqrt(value.shape[-1] * terms)
         return sizes + (underflow + _NEGLIGIBLE * float((sizes * sizes).mean()) ** 0.5)
 
 

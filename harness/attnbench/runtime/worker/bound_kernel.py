@@ -59,19 +59,19 @@ class BoundKernel:
                 self.runtime.copy(address + done, address, step := min(done, total - done))
                 done += step
 
-    def load_inputs(self, area: int) -> None:
+    def load_inputs(self, shared: int) -> None:
         """Always into the same buffers, which exposes a result cached by identity or by address."""
         for name, address in self._addresses.items():
-            self.runtime.copy(address, area + self._slots[name].offset, self._slots[name].nbytes)
+            self.runtime.copy(address, shared + self._slots[name].offset, self._slots[name].nbytes)
 
-    def vary_inputs(self, area: int) -> None:
+    def vary_inputs(self, shared: int) -> None:
         """Rotate every input and stamp its start, so that nothing cached by content serves a timed call."""
         self._variations += 1
         copy = self.runtime.copy
         for name, address in self._addresses.items():
             if not (slot := self._slots[name]).tensor.varies:
                 continue
-            source, size, noise = area + slot.offset, slot.nbytes, _noise(slot.dtype)
+            source, size, noise = shared + slot.offset, slot.nbytes, _noise(slot.dtype)
             stamp = addressof(noise) + 4 * self._variations % (len(noise) // 4 * 4 - _STAMP_BYTES)
             shift = self._variations * _ROTATION_BYTES % size
             copy(address, source + shift, size - shift)
@@ -79,14 +79,14 @@ class BoundKernel:
                 copy(address + size - shift, source, shift)
             copy(address, stamp, min(_STAMP_BYTES, size))
 
-    def store(self, outputs: Outputs, area: int) -> None:
+    def store(self, outputs: Outputs, shared: int) -> None:
         """Hand over the outputs, and the inputs too, for the reference to see that they are untouched."""
         for name, array in self._named(outputs):
             slot, dense = self._slots[name], self._validated(name, array)
             self.runtime.synchronize()
-            self.runtime.copy(area + slot.offset, self.framework.address(dense), slot.nbytes)
+            self.runtime.copy(shared + slot.offset, self.framework.address(dense), slot.nbytes)
         for name, address in self._addresses.items():
-            self.runtime.copy(area + self._slots[name].offset, address, self._slots[name].nbytes)
+            self.runtime.copy(shared + self._slots[name].offset, address, self._slots[name].nbytes)
 
     def _named(self, outputs: Outputs) -> Iterator[tuple[str, Any]]:
         result, gradients = outputs
