@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from attnbench.plan.builtin import builtin_backends
 
-# Seven of Okabe and Ito's colours, and thirteen more that lie as far as possible from them and from each other under
+# Seven of Okabe and Ito's colours, and eighteen more that lie as far as possible from them and from each other under
 # simulated protanopia, deuteranopia and tritanopia. Neighbours differ most, because similar names are often compared.
 COLOURS = (
     "#665544", "#D55E00", "#56B4E9", "#771111", "#CC79A7", "#AABB55", "#004444", "#AA1100", "#009E73", "#551188",
     "#994477", "#88BB77", "#000000", "#E69F00", "#0072B2", "#6655CC", "#DDAAAA", "#9988FF", "#661166", "#668844",
+    "#9911FF", "#330033", "#BB0099", "#3300AA", "#000055",
 )  # fmt: skip
 
 # matplotlib's name for a marker, and the character that looks like it. Their count shares no factor with the colours'.
