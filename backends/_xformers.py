@@ -80,7 +80,9 @@ def _usable_flags(case: attnbench.Case, families: list[str]) -> list[Any]:
 def _dense(case: attnbench.Case) -> Callable[[Any], Any]:
     # Only the forward op takes a tensor beside the causal flag, and so skips the hidden tiles.
     causal = case.mask.same_as("causal-top-left") and not (case.needs_gradients or case.mask.same_as("none"))
-    total = additive(case, masked=case.alibi or not (causal or case.mask.same_as("none")))
+    masked = case.alibi or not (causal or case.mask.same_as("none"))
+    attnbench.note(mask_path=None if masked else "native")
+    total = additive(case, masked)
     wrap = kinds.LowerTriangularMaskWithTensorBias if causal else lambda x: x
     return lambda bias: wrap(total(bias).expand(case.batch, case.heads, case.seq, -1))
 

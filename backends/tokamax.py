@@ -22,7 +22,7 @@ FRAMEWORK = "jax"
 LAYOUT = "BSHD"
 FEATURES = ("scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient", "bias", "bias_gradient")
 LIBRARY_LACKS = ("sinks",)
-REFUSALS = ("is not supported by dot_general", "exceeds available shared memory")
+REFUSALS = ("is not supported by dot_general", "exceeds available shared memory", "a multiple of its tiling")
 TUNING = {"implementation": ["mosaic", "triton"]}
 
 
