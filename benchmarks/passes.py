@@ -22,7 +22,8 @@ from attnbench.results.columns import key_of
 from attnbench.results.reader import read_files
 from attnbench.run.comparison import Comparison
 from attnbench.runtime.frameworks import compile_caches
-from attnbench.ui.terminal.progress import Display, say
+from attnbench.ui.terminal.console import say
+from attnbench.ui.terminal.progress import Display
 
 HARNESS = Path(__file__).resolve().parents[1] / "harness"
 _MIB = 2**20

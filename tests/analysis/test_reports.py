@@ -5,7 +5,8 @@ import random
 import pytest
 
 from attnbench.analysis.gates import verdict
-from attnbench.analysis.ranking import ranked, same_kernel_as
+from attnbench.analysis.investigation.kernels import same_kernel_as
+from attnbench.analysis.ranking import ranked
 from attnbench.plan.gates import Gate
 from attnbench.problem.case import properties
 from attnbench.results.columns import COLUMNS
@@ -13,7 +14,6 @@ from attnbench.runtime.devices import is_model
 from attnbench.runtime.devices.cuda.card import Card, form_factor
 from attnbench.runtime.devices.cuda.tracer import BEGIN, END, Record, samples_from
 from attnbench.runtime.worker.median import estimate
-from attnbench.ui.terminal.console import console
 from attnbench.ui.terminal.tables import print_tables
 from support import make_case
 
@@ -65,9 +65,7 @@ def test_ties_do_not_chain():
 
 
 def test_timers_loads_and_caches_are_never_ranked_together(capsys):
-    print_tables(
-        console(), [row("a"), row("b", 2, timer="host"), row("c", 3, load="sustained"), row("d", 4, cache="warm")]
-    )
+    print_tables([row("a"), row("b", 2, timer="host"), row("c", 3, load="sustained"), row("d", 4, cache="warm")])
     assert capsys.readouterr().out.count("1.00×") == 4
 
 

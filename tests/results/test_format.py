@@ -9,7 +9,7 @@ import pytest
 from attnbench.errors import InputError
 from attnbench.results.columns import COLUMNS
 from attnbench.results.schema import json_schema, json_type
-from attnbench.ui.cli.export import export
+from attnbench.ui.cli.commands.export import command as export
 from support import ROOT, SMALL
 
 PAGE = ROOT / "docs/format.md"

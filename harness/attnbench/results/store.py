@@ -102,6 +102,15 @@ def replace_file(path: Path, chunks: Iterable[bytes]) -> None:
         draft.unlink(missing_ok=True)
 
 
+def save(path: Path, content: bytes) -> None:
+    """For what is made from rows, such as a report."""
+    try:
+        path.resolve().parent.mkdir(parents=True, exist_ok=True)
+        replace_file(path, [content])
+    except OSError as error:
+        raise SaveError(f"cannot write {path}: {error.strerror}. Make room, or choose another place.") from None
+
+
 @contextlib.contextmanager
 def claim(path: Path, log_folder: Path) -> Iterator[None]:
     """Keep a second run from writing the same file. The lock is on the folder of its logs, which is never replaced."""

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from attnbench.problem.conditions import Conditions
 from attnbench.problem.definitions import Values
 from attnbench.problem.properties import PROPERTIES
-from attnbench.results.columns import Row
+from attnbench.results.columns import Row, split_list
+from attnbench.results.standing import is_timed
 
 _CLOCKS = {"cupti": "device time", "host": "host time"}
 
@@ -41,10 +41,6 @@ def _phrase(name: str, value: Any) -> str:
     return (template or usual).format(f"{value:g}" if isinstance(value, float) else value)
 
 
-def conditions_text(conditions: Conditions) -> str:
-    return f"{conditions.load}, {conditions.cache} cache"
-
-
 def clock_name(timer: str) -> str:
     return _CLOCKS.get(timer, timer)
 
@@ -54,6 +50,14 @@ def figure(value: float | None, digits: int = 3) -> str:
     if value is None:
         return ""
     return f"{value:,.0f}" if value >= 10 ** (digits - 1) else f"{value:#.{digits}g}"
+
+
+def time_or_status(row: Row) -> str:
+    return figure(row["time_ms"], 4) if is_timed(row) else row["status"]
+
+
+def warning_names(rows: list[Row]) -> list[str]:
+    return list(dict.fromkeys(text.partition(":")[0] for row in rows for text in split_list(row["warnings"])))
 
 
 def count_of(count: int, noun: str) -> str:

@@ -2,8 +2,8 @@
 
 import re
 
-from attnbench.analysis.ranking import is_telling_name
 from attnbench.results.columns import Row, split_list
+from attnbench.results.standing import time_of
 
 MEMSET = "memset"
 _MOVES = "clone|copy|to_copy|transpose|permute|view|unsafe_view|cat|concatenate|expand|unsqueeze|slice|split|detach"
@@ -13,6 +13,8 @@ _COPY = re.compile(
     r"|^((wrapped|input|loop)_)?(copy|transpose|concatenate)(_fusion)?(_\d+)*$"
 )
 _NOISE = re.compile(r"at::native::|\(anonymous namespace\)::")
+_MAIN_KERNEL_SHARE = 0.1
+_TELLING_NAME = 48  # generated kernels with short names, such as "fusion", share the name and nothing else
 _SHOWN = 100
 _TAIL = 7  # the digest that ends a cut name
 
@@ -41,7 +43,16 @@ def main_kernel(row: Row) -> str | None:
 
 def is_same_code(name: str) -> bool:
     """Whether two kernels of this name are one. A compiler names its kernels after the operations, however tuned."""
-    return is_telling_name(name) and not name.startswith("triton_")
+    return len(name) >= _TELLING_NAME and not name.startswith("triton_")
+
+
+def same_kernel_as(row: Row, others: list[Row]) -> Row | None:
+    def main(row: Row) -> set[str]:
+        return {name for name, time in kernel_times(row).items() if time >= _MAIN_KERNEL_SHARE * time_of(row)}
+
+    if min(map(len, own := main(row)), default=0) < _TELLING_NAME:
+        return None
+    return next((other for other in others if other["backend"] != row["backend"] and main(other) == own), None)
 
 
 def architecture(name: str) -> str | None:

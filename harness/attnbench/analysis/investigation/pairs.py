@@ -10,14 +10,13 @@ from attnbench.grouping import grouped
 from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row
 from attnbench.results.standing import is_result, is_timed, latest, measured, time_of
-from attnbench.results.wording import conditions_text
 
 
 @dataclass(frozen=True)
 class Pair:
     a: Row
     b: Row
-    passed_over: tuple[Row, ...] = ()  # other rows with the same keys
+    passed_over: int  # other rows with the same keys
 
     def side(self, row: Row) -> str:
         """What a sentence calls the row, since a variant's name can fill a line."""
@@ -49,7 +48,7 @@ class Pair:
 
 
 def conditions(row: Row) -> str:
-    return f"{card(row)}, {conditions_text(Conditions.of(row))}"
+    return f"{card(row)}, {Conditions.of(row)}"
 
 
 def pair_up(a_rows: list[Row], b_rows: list[Row]) -> list[Pair]:
@@ -65,7 +64,7 @@ def pair_up(a_rows: list[Row], b_rows: list[Row]) -> list[Pair]:
         together = [sides for sides in together if all(any(map(is_result, side)) for side in sides)]
         for sides in together or [(a_cases[key], b_cases[key])]:
             a, b = map(latest, sides)
-            pairs.append(Pair(a, b, tuple(row for side in sides for row in side if row is not a and row is not b)))
+            pairs.append(Pair(a, b, sum(map(len, sides)) - 2))
     if not pairs:
         raise InputError(
             f"{a_name} and {b_name} share no case on one kind of card, with one load and cache. "

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from attnbench.analysis.report.contests import Contest
 from attnbench.analysis.report.sweeps import Kind, Sweep
-from attnbench.results.columns import Row, split_list
+from attnbench.results.columns import Row
 from attnbench.results.standing import measured, time_of
-from attnbench.results.wording import figure, row_label
+from attnbench.results.wording import figure, row_label, warning_names
 
 _CLEARLY_FASTER_LOOP = 1.1  # queued_ms has no interval, and the host's clock is noisy
 
@@ -62,10 +62,6 @@ def answer_for(sweep: Sweep) -> Answer:
         warnings=warning_names([row for it in sweep.contests for row in it.winners if name_of(row) in leaders]),
         stretches=[stretch for kind in sweep.kinds() for stretch in _stretches(sweep, kind)],
     )
-
-
-def warning_names(rows: list[Row]) -> list[str]:
-    return list(dict.fromkeys(text.partition(":")[0] for row in rows for text in split_list(row["warnings"])))
 
 
 def _names(contest: Contest) -> set[str]:

@@ -9,7 +9,7 @@ from attnbench.grouping import grouped
 from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row
 from attnbench.results.standing import is_timed, time_of
-from attnbench.results.wording import clock_name, conditions_text
+from attnbench.results.wording import clock_name
 
 
 class Setup(NamedTuple):
@@ -19,7 +19,7 @@ class Setup(NamedTuple):
 
     def __str__(self) -> str:
         clock = self.timer and clock_name(self.timer)
-        return ", ".join(filter(None, (self.device, clock, conditions_text(self.conditions))))
+        return ", ".join(filter(None, (self.device, clock, str(self.conditions))))
 
 
 @dataclass(eq=False)

@@ -61,7 +61,7 @@ def gallery_of(summary: Summary, looks: Looks) -> Gallery:
 
 def _reads_a_cache(sweep: Sweep) -> bool:
     """Only with few queries and many keys is traffic what limits a kernel."""
-    return any((contest.case["seq"] or 0) < (contest.case["kv_seq"] or 0) for contest in sweep.contests)
+    return any(contest.case["seq"] < contest.case["kv_seq"] for contest in sweep.contests)
 
 
 def _picture(canvas: Canvas, salt: str, indices: dict[int, int]) -> Picture:

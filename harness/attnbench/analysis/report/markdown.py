@@ -1,11 +1,7 @@
 """Markdown to paste into a bug report."""
 
-from attnbench.analysis.markdown import cell, code
-from attnbench.analysis.ranking import places
-from attnbench.analysis.report.answer import warning_names
 from attnbench.analysis.report.summary import Summary
-from attnbench.analysis.report.templating import Filters, render
-from attnbench.results.standing import measured
+from attnbench.analysis.report.templating import render
 
 # GitHub takes 65,536 characters in an issue.
 _MOST = {
@@ -22,12 +18,5 @@ _MOST = {
 
 
 def markdown_of(summary: Summary) -> str:
-    filters: Filters = {
-        "code": code,
-        "cell": cell,
-        "places": lambda contest: places(contest.timed),
-        "measured": measured,
-        "warning_names": warning_names,
-    }
     contests = [contest for contest in summary.contests if contest.timed]
-    return render("report.md", filters, summary=summary, contests=contests, most=_MOST)
+    return render("report.md", summary=summary, contests=contests, most=_MOST)

@@ -1,9 +1,8 @@
 """Every row, as data for the page's table and its hover text."""
 
-import collections
 from typing import Any
 
-from attnbench.analysis.ranking import ranked
+from attnbench.analysis.ranking import places
 from attnbench.analysis.report.contests import place_of
 from attnbench.analysis.report.dimensions import shapes_of, title_of, varying
 from attnbench.analysis.report.metrics import roofline_percent
@@ -23,7 +22,6 @@ _TIMED = {
     "peak_mem_mib": "MiB",
     "setup_s": "setup s",
 }
-_UNPLACED = (None, False, None)
 _SETTING = ("scenario", "device", "timer", *conditions.COLUMNS)
 
 
@@ -35,9 +33,10 @@ def table_of(summary: Summary) -> dict[str, Any]:
     moving = varying(list(shapes.values())) if shapes else []
     titles = {case_id: title_of(shape, shape) for case_id, shape in shapes.items()}
     differences = {case_id: title_of(shape, moving) for case_id, shape in shapes.items()}
-    places = _places(summary)
     superseded = set(map(id, summary.repeats.superseded))
-    rank, is_tied, versus = ([places.get(id(row), _UNPLACED)[part] for row in rows] for part in range(3))
+    place = {id(row): text for contest in summary.contests for text, row in places(contest.timed)}
+    ratio = {id(row): time_of(row) / time_of(contest.timed[0]) for contest in summary.contests for row in contest.timed}
+    rank = [int(place[id(row)].lstrip("=")) if id(row) in place else None for row in rows]
     timed = [row if is_timed(row) else empty_row() for row in rows]
     columns = [
         _numbers("rank", "#", rank),
@@ -46,29 +45,19 @@ def table_of(summary: Summary) -> dict[str, Any]:
         _texts("status", "status", [row["status"] + " (superseded)" * (id(row) in superseded) for row in rows]),
         _texts("case", "case", [titles[row["case_id"]] for row in rows], is_hidden=True),
         _texts("difference", "case", [differences[row["case_id"]] for row in rows]),
-        _numbers("versus", "vs best", [ratio and round(ratio, 4) for ratio in versus]),
+        _numbers("versus", "vs best", [round(ratio[id(row)], 4) if id(row) in ratio else None for row in rows]),
         *(_numbers(name, heading, [measured(row, name) for row in timed]) for name, heading in _TIMED.items()),
         _numbers("roofline", "% of roofline", [share and round(share, 2) for share in map(roofline_percent, rows)]),
         *(_texts(name, name, [cell(row, name) for row in rows], is_hidden=_all_same(rows, name)) for name in _SETTING),
         _texts("started_at", "started", [row["started_at"] for row in rows], is_hidden=not superseded),
         _texts("remarks", "reason or warnings", [reason_of(row) or row["warnings"] for row in rows]),
     ]
-    first_seen = {place: index for index, place in enumerate(dict.fromkeys(place_of(row) for row in rows))}
+    first_seen = {key: index for index, key in enumerate(dict.fromkeys(map(place_of, rows)))}
     order = sorted(
         range(len(rows)), key=lambda index: (first_seen[place_of(rows[index])], *_within_case(rows[index], rank[index]))
     )
-    return {"columns": columns, "tied": [index for index, tied in enumerate(is_tied) if tied], "order": order}
-
-
-def _places(summary: Summary) -> dict[int, tuple[Any, ...]]:
-    """By the row's identity: its rank, whether it shares that, and its time over the best."""
-    places = {}
-    for contest in summary.contests:
-        ranks = ranked(contest.timed)
-        counts = collections.Counter(rank for rank, _ in ranks)
-        for rank, row in ranks:
-            places[id(row)] = rank, counts[rank] > 1, time_of(row) / time_of(contest.timed[0])
-    return places
+    tied = [index for index, row in enumerate(rows) if "=" in place.get(id(row), "")]
+    return {"columns": columns, "tied": tied, "order": order}
 
 
 def _within_case(row: Row, rank: int | None) -> tuple[bool, str, float]:

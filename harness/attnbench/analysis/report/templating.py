@@ -1,16 +1,16 @@
 """What the page's and the Markdown's templates share."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jinja2
 
-from attnbench.results.wording import case_title, count_of, figure, row_label
+from attnbench.analysis.markdown import cell, code
+from attnbench.analysis.ranking import places
+from attnbench.results.standing import measured
+from attnbench.results.wording import case_title, count_of, figure, row_label, warning_names
 
-Filters = dict[str, Callable[..., Any]]
 
-
-def render(name: str, filters: Filters, **values: Any) -> str:
+def render(name: str, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("attnbench.analysis.report"),
         autoescape=jinja2.select_autoescape(["html"]),
@@ -19,6 +19,9 @@ def render(name: str, filters: Filters, **values: Any) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"case": case_title, "count_of": count_of, "figure": figure, "label": row_label, **filters}
+    environment.filters |= {
+        use.__name__: use for use in (cell, code, count_of, figure, measured, places, warning_names)
+    }
+    environment.filters |= {"case": case_title, "label": row_label}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment.get_template(name).render(values)

@@ -12,6 +12,7 @@ from attnbench.grouping import grouped
 from attnbench.plan.provisioning import EnvironmentOptions
 from attnbench.problem.grid import Grid, parse_axis
 from attnbench.problem.properties import PROPERTIES
+from attnbench.results.cells import columns_of
 from attnbench.results.columns import COLUMNS, Row
 from attnbench.ui.api.arguments import Backends, ByBackend, Function
 from attnbench.ui.api.functions import plugin_file
@@ -61,8 +62,7 @@ def environment_options(
 
 def frame(rows: list[Row]) -> pd.DataFrame:
     """A number that was not measured is NaN, even where no row has it."""
-    columns = dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)])
-    table = pd.DataFrame(rows, columns=list(columns))
+    table = pd.DataFrame(rows, columns=columns_of(rows))
     table["status"] = [str(row["status"]) for row in rows]
     numeric = [name for name, column in COLUMNS.items() if column.kind in (int, float) and table[name].dtype == object]
     return table.astype(dict.fromkeys(numeric, float))
@@ -70,5 +70,5 @@ def frame(rows: list[Row]) -> pd.DataFrame:
 
 def _spelling(name: str, value: Any) -> Any:
     if name == "dtype":  # torch.float16, np.float16 and jnp.float16 too
-        return getattr(value, "__name__", str(value)).removeprefix("torch.")
+        return getattr(value, "__name__", value)
     return "default" if name == "scale" and value is None else value

@@ -8,7 +8,7 @@ from attnbench.analysis.gates import verdict
 from attnbench.errors import InputError
 from attnbench.places import new_run_path, verdict_path_of
 from attnbench.problem.case import properties
-from attnbench.results.columns import Row, plain_text
+from attnbench.results.columns import Row
 from attnbench.results.destination import check_output
 from attnbench.results.store import SaveError
 from attnbench.results.wording import case_title, count_of
@@ -16,8 +16,7 @@ from attnbench.run.cluster import Unfinished
 from attnbench.run.comparison import Comparison
 from attnbench.runtime.status import Status
 from attnbench.ui.cli import INTERRUPTED
-from attnbench.ui.terminal.console import console
-from attnbench.ui.terminal.progress import say
+from attnbench.ui.terminal.console import print_heading, print_line, say
 from attnbench.ui.terminal.tables import print_tables
 from attnbench.ui.terminal.verdict import print_verdict
 
@@ -25,20 +24,19 @@ _GATES_NEED_ALL = "gates judge all cases, not a shard. Merge the shards, then --
 
 
 def show_plan(comparison: Comparison) -> int:
-    out, plan, kind = console(), comparison.plan, comparison.devices[0].kind
-    out.print(plain_text(comparison.headline))
-    out.print("\nCases", style="bold")
+    plan, kind = comparison.plan, comparison.devices[0].kind
+    print_line(comparison.headline)
+    print_heading("Cases")
     for case in plan.cases:
-        out.print(plain_text(f"  {case_title(properties(case))}"))
-    out.print("\nBackends", style="bold")
+        print_line(f"  {case_title(properties(case))}")
+    print_heading("Backends")
     for contender in plan.contenders:
         remark = " (baseline)" if contender is plan.baseline else ""
-        out.print(
-            plain_text(f"  {contender}{remark}{'' if contender.backend.runs_on(kind) else f' (not timed on {kind})'}")
-        )
+        print_line(f"  {contender}{remark}{'' if contender.backend.runs_on(kind) else f' (not timed on {kind})'}")
     if comparison.scenario.gates:
-        out.print("\nGates", style="bold")
-        out.print("\n".join(f"  {gate}" for gate in comparison.scenario.gates))
+        print_heading("Gates")
+    for gate in comparison.scenario.gates:
+        print_line(f"  {gate}")
     return 0
 
 
@@ -60,14 +58,15 @@ def run(
     except Unfinished as error:
         say(f"error: {error} With {count_of(comparison.saved, 'row')} saved, finish by adding: --out {path} --resume")
         return 1
-    print_tables(console(), rows)
+    print_tables(rows)
     if comparison.scenario.gates and is_part:
         say(f"No verdict: {_GATES_NEED_ALL}")
     gates_passed = bool(comparison.scenario.gates) and not is_part and _judge_gates(comparison, rows, path)
     counts = ", ".join(
         f"{n} {status}" for status, n in collections.Counter(row["status"] for row in rows).most_common()
     )
-    console().print("\n" + plain_text(f"{counts}. Results: {path}"))
+    print_line()
+    print_line(f"{counts}. Results: {path}")
     if report:
         _write_report(rows, path.with_suffix(".html"))
     return 0 if any(row["status"] == Status.OK for row in rows) and (gates_passed or not require_gates) else 1
@@ -80,16 +79,16 @@ def _write_report(rows: list[Row], path: Path) -> None:
         say(f"warning: no report, as this interpreter lacks {error.name}; run `attnbench report` elsewhere")
         return
     write_page(rows, path)
-    console().print(plain_text(f"Report: {path}"))
+    print_line(f"Report: {path}")
 
 
 def _judge_gates(comparison: Comparison, rows: list[Row], path: Path) -> bool:
     found = verdict(comparison.scenario.gates, rows, str(comparison.plan.baseline))
-    print_verdict(console(), found)
+    print_verdict(found)
     verdict_path = verdict_path_of(path)
     try:
         verdict_path.write_text(json.dumps(found, indent=1) + "\n")
     except OSError as error:
         raise SaveError(f"cannot write {verdict_path}: {error.strerror}. Make room, then --resume.") from None
-    console().print(plain_text(f"  As JSON: {verdict_path}"))
+    print_line(f"  As JSON: {verdict_path}")
     return bool(found["passed"])

@@ -9,13 +9,13 @@ from attnbench.plan.plan import Contender, Job
 from attnbench.plan.provisioning import EnvironmentOptions, assign, provide
 from attnbench.plan.variants import Variant
 from attnbench.problem.grid import expand
-from attnbench.results.columns import Row, plain_text
+from attnbench.results.columns import Row
 from attnbench.run.untimed import untimed_run
 from attnbench.runtime.devices import absences, find_device
 from attnbench.runtime.devices.base import Device
 from attnbench.runtime.messages import PluginInfo
 from attnbench.runtime.status import Status
-from attnbench.ui.terminal.console import console, plain_table, show
+from attnbench.ui.terminal.console import console, print_line, tabulate
 from attnbench.ui.terminal.progress import Display
 
 _TIMEOUT_S = 300
@@ -35,24 +35,19 @@ def run_doctor(selectors: list[str], device_spelling: str | None, environment_op
     with untimed_run(device, logs, rows, display, total=len(jobs), timeout_s=_TIMEOUT_S, seed=0) as (run, pool):
         run.run(jobs)
 
-    out = console()
-    facts = plain_table("", "")
-    facts.show_header = False
-    for name, text in _facts(device, list(pool.loaded.values())):
-        facts.add_row(name, plain_text(text))
-    show(out, facts)
-    table = plain_table("backend", "state", "")
+    tabulate(("", ""), _facts(device, list(pool.loaded.values())))
+    lines = []
     for job in jobs:
         row, cached = rows[job], job.backend.environment.cached_python
         fine = f"{row['versions']}{f' (in {short_path(cached)})' if cached else ''}"
-        table.add_row(row["backend"], row["status"], row["reason"] or fine)
+        lines.append((row["backend"], str(row["status"]), row["reason"] or fine))
     for backend in backends:
         if not backend.runs_on(device.kind):
-            table.add_row(plain_text(backend.name), "elsewhere", plain_text(f"it needs {' or '.join(backend.devices)}"))
-    out.print()
-    show(out, table)
+            lines.append((backend.name, "elsewhere", f"it needs {' or '.join(backend.devices)}"))
+    print_line()
+    tabulate(("backend", "state", ""), lines)
     working = sum(map(_can_run, rows.values()))
-    out.print(f"\n{working} of {len(jobs)} backends for this device can run. Logs: {logs}")
+    console().print(f"\n{working} of {len(jobs)} backends for this device can run. Logs: {logs}")
     return 0 if jobs and working == len(jobs) else 1
 
 

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 from attnbench.analysis.investigation.selection import matching
@@ -10,67 +9,56 @@ from attnbench.analysis.report.charts.catalogue import CHARTS
 from attnbench.analysis.report.figures import FORMS, all_figures, one_figure
 from attnbench.analysis.report.markdown import markdown_of
 from attnbench.analysis.report.page import page_of
-from attnbench.analysis.report.saving import save
 from attnbench.analysis.report.summary import Summary
 from attnbench.errors import InputError, unknown
 from attnbench.results.columns import plain_text
 from attnbench.results.reader import read_files
+from attnbench.results.store import save
 
 _TEXTS = {"html": page_of, "md": markdown_of}
 
 
-@dataclass(frozen=True)
-class ReportRequest:
-    sources: list[Path]
-    outs: list[Path]
-    figure: str | None
-    folder: Path | None
-    clauses: list[str]
+def run_report(
+    sources: list[Path], outs: list[Path], figure: str | None, folder: Path | None, where: list[str]
+) -> None:
+    for path in outs:
+        _check_target(path, sources)
+        if _form(path) not in (*_TEXTS, *FORMS):
+            raise InputError(f"--out {path}: the name must end in .html, .md, .png or .svg.")
+    if figure is not None and figure not in CHARTS:
+        raise unknown("figure", figure, CHARTS)
+    if figure and not any(_form(path) in FORMS for path in outs):
+        raise InputError("--figure chooses what a .png or .svg shows. Add --out FILE.png, or remove it.")
+    if folder:
+        _check_folder(folder)
+    if not (rows := read_files(sources)):
+        raise InputError(f"there are no rows in {', '.join(map(str, sources))}. Give a file from compare.")
 
-    def fulfil(self) -> None:
-        self._check()
-        if not (rows := read_files(self.sources)):
-            raise InputError(f"there are no rows in {', '.join(map(str, self.sources))}. Give a file from compare.")
-        summary = Summary(matching(rows, self.clauses), self.clauses)
-        files: dict[Path, bytes] = {}
-        if self.folder:
-            files |= {self.folder / name: content for name, content in all_figures(summary).items()}
-        for path in self.outs or [self.sources[0].with_suffix(".html")]:
-            files[path] = self._content(summary, _form(path))
-        for path in files:
-            self._check_target(path)
-        for notice in (*summary.notices, *map(str, summary.mixtures)):
-            print(f"note: {plain_text(notice)}", file=sys.stderr)
-        for path, content in files.items():
-            save(path, content)
-            print(plain_text(str(path)))
+    summary = Summary(matching(rows, where), where)
+    files = {folder / name: content for name, content in all_figures(summary).items()} if folder else {}
+    for path in outs or [sources[0].with_suffix(".html")]:
+        if (form := _form(path)) in FORMS:
+            files[path] = one_figure(summary, figure or "time", form)
+        else:
+            files[path] = _TEXTS[form](summary).encode(errors="replace")
+    for path in files:
+        _check_target(path, sources)
+    for notice in (*summary.notices, *map(str, summary.mixtures)):
+        print(f"note: {plain_text(notice)}", file=sys.stderr)
+    for path, content in files.items():
+        save(path, content)
+        print(plain_text(str(path)))
 
-    def _content(self, summary: Summary, form: str) -> bytes:
-        if form in FORMS:
-            return one_figure(summary, self.figure or "time", form)
-        return _TEXTS[form](summary).encode(errors="replace")
 
-    def _check(self) -> None:
-        for path in self.outs:
-            self._check_target(path)
-            if _form(path) not in (*_TEXTS, *FORMS):
-                raise InputError(f"--out {path}: the name must end in .html, .md, .png or .svg.")
-        if self.figure is not None and self.figure not in CHARTS:
-            raise unknown("figure", self.figure, CHARTS)
-        if self.figure and not any(_form(path) in FORMS for path in self.outs):
-            raise InputError("--figure chooses what a .png or .svg shows. Add --out FILE.png, or remove it.")
-        if self.folder:
-            _check_folder(self.folder)
-
-    def _check_target(self, path: Path) -> None:
-        try:
-            if path.exists() and any(source.exists() and path.samefile(source) for source in self.sources):
-                raise InputError(f"{path} is one of the result files, and would be lost. Choose another --out.")
-            if path.exists() and not path.is_file():
-                raise InputError(f"{path} is not a plain file. Give --out a file's name; --figures takes a folder.")
-        except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}. Choose another place.") from None
-        _check_folder(path.parent)
+def _check_target(path: Path, sources: list[Path]) -> None:
+    try:
+        if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
+            raise InputError(f"{path} is one of the result files, and would be lost. Choose another --out.")
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is not a plain file. Give --out a file's name; --figures takes a folder.")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. Choose another place.") from None
+    _check_folder(path.parent)
 
 
 def _check_folder(folder: Path) -> None:

@@ -10,8 +10,7 @@ from attnbench.analysis.repro.script import Script
 from attnbench.errors import InputError
 from attnbench.results.columns import Row
 from attnbench.results.wording import case_title
-from attnbench.ui.terminal.console import console
-from attnbench.ui.terminal.plain import print_line, tabulate
+from attnbench.ui.terminal.console import say, tabulate
 
 _MOST_CHOICES = 30
 
@@ -22,15 +21,15 @@ def run_repro(rows: list[Row], out: Path | None) -> int:
         raise InputError(f"--out {out}: give a file name that ends in .py.")
     command = rerun_command(row)
     if row["status"] == "timeout" and row["timeout_s"] is None:
-        _say("warning: the row has no timeout_s; if its run had a --timeout, add that.")
+        say("warning: the row has no timeout_s; if its run had a --timeout, add that.")
     try:
         script = Script(row)
     except InputError as error:  # the command may still serve, on the machine that has the files
         print(command)
-        _say(f"error: no script: {error}")
+        say(f"error: no script: {error}")
         return 1
     for warning in script.warnings():
-        _say(f"warning: {warning}.")
+        say(f"warning: {warning}.")
     if out is None:
         # On the third line, since Python looks for an encoding in the comments of the first two.
         print(f"# To run the row again:\n#\n#   {command}\n\n{script.text}", end="")
@@ -43,7 +42,7 @@ def run_repro(rows: list[Row], out: Path | None) -> int:
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}. Choose another --out.") from None
     print(command)
-    _say(f"Wrote {out}.")
+    say(f"Wrote {out}.")
     return 0
 
 
@@ -55,15 +54,11 @@ def _only(rows: list[Row]) -> Row:
         (row["number"], spelling(row), row["status"], case_title(row), conditions(row), row["started_at"] or "")
         for row in rows[:_MOST_CHOICES]
     ]
-    tabulate(console(stderr=True), ("--row", "backend", "status", "case", "on", "started"), lines, figures=1)
+    tabulate(("--row", "backend", "status", "case", "on", "started"), lines, right=["--row"], stderr=True)
     chosen, *others = without_repeats(rows)
     if others:
         shown = f", of which {_MOST_CHOICES} are listed" if len(rows) > _MOST_CHOICES else ""
         raise InputError(f"{len(rows):,} rows fit{shown}. Add --row N, a backend, or case options such as --seq.")
     taken = f"Row {chosen['number']} is used; choose another with --row N."
-    _say(f"warning: the file has this row {len(rows):,} times. {taken}")
+    say(f"warning: the file has this row {len(rows):,} times. {taken}")
     return chosen
-
-
-def _say(text: str) -> None:
-    print_line(console(stderr=True), text)

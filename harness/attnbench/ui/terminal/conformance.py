@@ -8,19 +8,17 @@ from attnbench.results.columns import Row
 from attnbench.results.wording import case_title
 from attnbench.run.conformance.table import LEGEND, Outcomes, has_failed, tables
 from attnbench.runtime.status import Status
-from attnbench.ui.terminal.console import plain_table, show
+from attnbench.ui.terminal.console import console, tabulate
 
 _WIDEST = 120
 _NAMED_TOPICS = 8
 
 
-def print_conformance(out: Console, outcomes: Outcomes) -> None:
+def print_conformance(outcomes: Outcomes) -> None:
+    out = console()
     for header, *rows in tables(outcomes, min(out.width, _WIDEST)):
-        table = plain_table(*header)
-        for row in rows:
-            table.add_row(*row)
         out.print()
-        show(out, table)
+        tabulate(header, rows)
     out.print(f"\n{LEGEND}", style="dim")
     for backend, by_topic in outcomes.items():
         _print_reasons(out, backend, by_topic)

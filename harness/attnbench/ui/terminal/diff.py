@@ -3,50 +3,43 @@
 import collections
 from collections.abc import Iterator
 
-from rich.console import Console
-
 from attnbench.analysis.investigation.changes import REGRESSIONS, VERDICTS, Change, is_beyond
 from attnbench.analysis.investigation.kernels import kernel_times, short
 from attnbench.analysis.investigation.pairs import conditions
 from attnbench.analysis.investigation.selection import card, spelling
 from attnbench.grouping import grouped
-from attnbench.results.columns import Row, cell, split_list
-from attnbench.results.standing import is_timed, time_of
-from attnbench.results.wording import case_title, count_of, figure
+from attnbench.results.columns import Row, cell
+from attnbench.results.standing import is_timed
+from attnbench.results.wording import case_title, count_of, figure, time_or_status, warning_names
 from attnbench.runtime.status import Status
-from attnbench.ui.terminal.plain import print_line, tabulate
+from attnbench.ui.terminal.console import print_heading, print_line, tabulate
 
 _SETTINGS = ("timer", "driver", "plugin_digest", "variant", "options", "environment", "mask_path", "detail", "seed")
 _MOST_KERNELS = 3
 _HOST_SLOWDOWN = 1.5  # queued_ms has no interval, and moves by a third between honest runs
 
 
-def print_diff(out: Console, changes: list[Change], threshold: float) -> None:
+def print_diff(changes: list[Change], threshold: float) -> None:
     compared = sum(change.ratio is not None for change in changes)
     print_line(
-        out, f"{count_of(compared, 'time')} compared. A change needs over {threshold * 100:g}% and separated intervals."
+        f"{count_of(compared, 'time')} compared. A change needs over {threshold * 100:g}% and separated intervals."
     )
-    _settings(out, changes)
-    _kernels(out, changes)
+    _settings(changes)
+    _kernels(changes)
     listed = [change for change in changes if _remarks(change, threshold) or change.verdict in VERDICTS[:4]]
     for title, alike in grouped(listed, lambda change: conditions(change.row)).items():
-        print_line(out, f"On {title}", heading=True)
+        print_heading(f"On {title}")
         alike.sort(key=lambda change: (VERDICTS.index(change.verdict), -(change.ratio or 0)))
         columns = ("old ms", "new ms", "change", "verdict", "backend", "case", "")
-        tabulate(out, columns, [_line(change, threshold) for change in alike], figures=3)
+        tabulate(columns, [_line(change, threshold) for change in alike], right=columns[:3])
     counts = collections.Counter(change.verdict for change in changes)
     tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if counts[verdict])
     regressions = sum(counts[verdict] for verdict in REGRESSIONS)
-    print_line(
-        out, f"{count_of(regressions, 'regression') if regressions else 'No regression'}: {tally}.", heading=True
-    )
+    print_heading(f"{count_of(regressions, 'regression') if regressions else 'No regression'}: {tally}.")
 
 
 def _line(change: Change, threshold: float) -> tuple[str, ...]:
-    times = (
-        figure(time_of(row), 4) if row and is_timed(row) else row["status"] if row else ""
-        for row in (change.old, change.new)
-    )
+    times = (time_or_status(row) if row else "" for row in (change.old, change.new))
     size = f"{change.ratio - 1:+.1%}" if change.ratio else ""
     remarks = "; ".join(_remarks(change, threshold))
     return *times, size, change.verdict, spelling(change.row), case_title(change.row), remarks
@@ -61,9 +54,9 @@ def _remarks(change: Change, threshold: float) -> list[str]:
         return [reason] if (old["status"], is_timed(old)) != (new["status"], is_timed(new)) else []
     remarks = []
     if change.verdict != "same":
-        remarks += ["other kernels"] if _kernel_names(old) != _kernel_names(new) else []
+        remarks += ["other kernels"] if kernel_times(old).keys() != kernel_times(new).keys() else []
         for side, row in (("old", old), ("new", new)):
-            remarks += [f"{side}: {warning.partition(':')[0]}" for warning in split_list(row["warnings"])]
+            remarks += [f"{side}: {name}" for name in warning_names([row])]
     elif is_beyond(change.ratio, threshold):
         remarks.append("over the threshold, but the intervals overlap: rerun on a quieter machine")
     elif new["timer"] != "host" and old["queued_ms"] and (new["queued_ms"] or 0) > _HOST_SLOWDOWN * old["queued_ms"]:
@@ -71,15 +64,15 @@ def _remarks(change: Change, threshold: float) -> list[str]:
     return remarks
 
 
-def _settings(out: Console, changes: list[Change]) -> None:
+def _settings(changes: list[Change]) -> None:
     matched = [(change.old, change.new) for change in changes if change.old and change.new]
     found = [(text, spelling(new)) for old, new in matched for text in _differences(old, new)]
     everyone = {spelling(new) for _, new in matched}
     if found:
-        print_line(out, "What changed", heading=True)
+        print_heading("What changed")
     for text, items in grouped(found, lambda item: item[0]).items():
         names = dict.fromkeys(name for _, name in items)
-        print_line(out, f"- {text} ({'all backends' if len(names) == len(everyone) > 1 else ', '.join(names)})")
+        print_line(f"- {text} ({'all backends' if len(names) == len(everyone) > 1 else ', '.join(names)})")
 
 
 def _differences(old: Row, new: Row) -> Iterator[str]:
@@ -95,22 +88,18 @@ def _versions(row: Row) -> dict[str, str]:
     return {name: version for name, _, version in (item.partition("=") for item in (row["versions"] or "").split())}
 
 
-def _kernels(out: Console, changes: list[Change]) -> None:
+def _kernels(changes: list[Change]) -> None:
     timed = [(change.old, change.new) for change in changes if change.old and change.new and change.ratio]
-    changed = [(old, new) for old, new in timed if _kernel_names(old) != _kernel_names(new)]
+    changed = [(old, new) for old, new in timed if kernel_times(old).keys() != kernel_times(new).keys()]
     if changed:
-        print_line(out, "Kernels that changed", heading=True)
+        print_heading("Kernels that changed")
     for name, pairs in grouped(changed, lambda pair: spelling(pair[1])).items():
-        print_line(out, f"- {name}, in {count_of(len(pairs), 'case')}")
+        print_line(f"- {name}, in {count_of(len(pairs), 'case')}")
         for word, sides in (("gone", pairs), ("new ", [(new, old) for old, new in pairs])):
             only = list(
                 dict.fromkeys(k for own, other in sides for k in kernel_times(own) if k not in kernel_times(other))
             )
             for kernel in only[:_MOST_KERNELS]:
-                print_line(out, f"    {word} {short(kernel)}")
+                print_line(f"    {word} {short(kernel)}")
             if len(only) > _MOST_KERNELS:
-                print_line(out, f"    {word} and {len(only) - _MOST_KERNELS} more")
-
-
-def _kernel_names(row: Row) -> set[str]:
-    return set(kernel_times(row))
+                print_line(f"    {word} and {len(only) - _MOST_KERNELS} more")

@@ -8,13 +8,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from attnbench.results.columns import Row, plain_text, split_list
 from attnbench.results.wording import case_title, figure, row_label
-from attnbench.ui.terminal.console import console
+from attnbench.ui.terminal.console import console, say
 
 _LOG_PERIOD_S = 10
-
-
-def say(text: str) -> None:
-    console(stderr=True).print(plain_text(text), soft_wrap=True)
 
 
 class Display:

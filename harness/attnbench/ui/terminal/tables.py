@@ -2,36 +2,35 @@
 
 from collections.abc import Callable
 
-from rich.console import Console
-from rich.table import Table
-
-from attnbench.analysis.ranking import places, ranked, same_kernel_as
+from attnbench.analysis.investigation.kernels import same_kernel_as
+from attnbench.analysis.ranking import places
 from attnbench.grouping import grouped
 from attnbench.problem.conditions import Conditions
-from attnbench.results.columns import Row, split_list
+from attnbench.results.columns import Row
 from attnbench.results.standing import interval_of, time_of
-from attnbench.results.wording import case_title, clock_name, conditions_text, figure, row_label
+from attnbench.results.wording import case_title, clock_name, figure, row_label, warning_names
 from attnbench.runtime.status import Status
-from attnbench.ui.terminal.console import plain_table, show
+from attnbench.ui.terminal.console import console, tabulate
 
 
-def print_tables(out: Console, rows: list[Row]) -> None:
+def print_tables(rows: list[Row]) -> None:
+    out = console()
     for case_rows in grouped(rows, lambda row: (row["case_id"], Conditions.of(row))).values():
         out.print(f"\n{case_title(case_rows[0])}", style="bold")
         timed = [row for row in case_rows if row["status"] == Status.OK]
         for timer, comparable in grouped(timed, lambda row: row["timer"] or "").items():
-            out.print(f"{clock_name(timer)}, {conditions_text(Conditions.of(comparable[0]))}", style="dim")
-            show(out, _table(comparable))
+            out.print(f"{clock_name(timer)}, {Conditions.of(comparable[0])}", style="dim")
+            _print_table(comparable)
             for backend, variants in grouped(comparable, lambda row: row["backend"]).items():
                 if sum(row["backend"] == backend for row in case_rows) > 1:
-                    out.print(f"  best right variant of {backend}: {ranked(variants)[0][1]['variant']}")
+                    out.print(f"  best right variant of {backend}: {min(variants, key=time_of)['variant']}")
         for row in case_rows:
             if row["status"] != Status.OK:
                 style = "red" if row["status"] == Status.WRONG else "dim"
                 out.print(f"  {row_label(row)}: {row['status']}: {row['reason']}", style=style)
 
 
-def _table(rows: list[Row]) -> Table:
+def _print_table(rows: list[Row]) -> None:
     ranks = places(rows)
     best = ranks[0][1]
     figures: dict[str, Callable[[Row], str]] = {
@@ -45,11 +44,12 @@ def _table(rows: list[Row]) -> Table:
         "setup s": lambda row: figure(row["setup_s"], 2),
     }
     figures = {name: text for name, text in figures.items() if any(map(text, rows))}
-    table = plain_table("#", "backend", *figures, "", right=("#", *figures))
-    for position, (place, row) in enumerate(ranks):
-        remarks = _remarks(row, [faster for _, faster in ranks[:position]])
-        table.add_row(place, row_label(row), *(text(row) for text in figures.values()), remarks)
-    return table
+    in_order = [row for _, row in ranks]
+    lines = [
+        (place, row_label(row), *(text(row) for text in figures.values()), _remarks(row, in_order[:position]))
+        for position, (place, row) in enumerate(ranks)
+    ]
+    tabulate(("#", "backend", *figures, ""), lines, right=("#", *figures))
 
 
 def _margin(row: Row) -> float:
@@ -63,6 +63,6 @@ def _remarks(row: Row, faster: list[Row]) -> str:
         "baseline" if row["baseline"] == row_label(row) else "",
         f"same kernel as {twin['backend']}" if twin else "",
         f"{row['mask_path']} mask" if row["mask_path"] not in (None, "native") else "",
-        *("! " + warning.partition(":")[0] for warning in split_list(row["warnings"])),
+        *(f"! {name}" for name in warning_names([row])),
     ]
     return "; ".join(filter(None, remarks))

@@ -2,23 +2,23 @@
 
 from typing import Any
 
-from rich.console import Console
+from attnbench.ui.terminal.console import print_heading, print_line
 
 
-def print_verdict(out: Console, found: dict[str, Any]) -> None:
-    out.print(f"\nGates against {found['baseline']}: {'PASS' if found['passed'] else 'FAIL'}", style="bold")
+def print_verdict(found: dict[str, Any]) -> None:
+    print_heading(f"Gates against {found['baseline']}: {'PASS' if found['passed'] else 'FAIL'}")
     for backend, entry in found["backends"].items():
         name, nearest = min(entry["variants"].items(), key=lambda item: _shortfall(item[1]))
         which = f" ({'with' if entry['passed'] else 'nearest'}: {name})" if len(entry["variants"]) > 1 else ""
-        out.print(f"  {backend}: {'pass' if entry['passed'] else 'fail'}{which}")
+        print_line(f"  {backend}: {'pass' if entry['passed'] else 'fail'}{which}")
         for failure in nearest["not_ok"]:
-            out.print(f"      {failure['status']} on {failure['case']}")
+            print_line(f"      {failure['status']} on {failure['case']}")
         for result in nearest["gates"]:
             if not result["passed"]:
                 worst = "a figure is missing" if result["worst"] is None else f"worst is {result['worst']:.4g}"
-                out.print(f"      {result['gate']}: {worst}")
+                print_line(f"      {result['gate']}: {worst}")
     for note in found["notes"]:
-        out.print(f"  Note: {note}")
+        print_line(f"  Note: {note}")
 
 
 def _shortfall(variant: dict[str, Any]) -> tuple[int, int, float]:

@@ -5,8 +5,6 @@ import math
 import statistics
 from collections.abc import Callable
 
-from rich.console import Console
-
 from attnbench.analysis.investigation.cliffs import cliffs
 from attnbench.analysis.investigation.findings import HOST_GAP, findings
 from attnbench.analysis.investigation.kernels import copy_ms, is_copy, kernel_times, short
@@ -16,53 +14,47 @@ from attnbench.analysis.investigation.selection import spelling
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row, cell
 from attnbench.results.standing import is_timed, time_of
-from attnbench.results.wording import case_title, count_of, figure
-from attnbench.ui.terminal.plain import print_line, tabulate
+from attnbench.results.wording import case_title, count_of, figure, time_or_status
+from attnbench.ui.terminal.console import print_heading, print_line, tabulate
 
 _MOST_CASES = 32
 _MOST_KERNELS = 16
 _MOST_CLIFFS = 8
 
 
-def print_why(out: Console, a_rows: list[Row], b_rows: list[Row]) -> None:
+def print_why(a_rows: list[Row], b_rows: list[Row]) -> None:
     pairs = pair_up(a_rows, b_rows)
-    print_line(out, f"A is {spelling(a_rows[0])}, and B is {spelling(b_rows[0])}.")
-    passed_over = sum(len(pair.passed_over) for pair in pairs)
-    if passed_over:
+    print_line(f"A is {spelling(a_rows[0])}, and B is {spelling(b_rows[0])}.")
+    if passed_over := sum(pair.passed_over for pair in pairs):
         print_line(
-            out,
             "Some rows are in the file more than once. "
-            f"Only the latest result of each is used, leaving out {passed_over}.",
+            f"Only the latest result of each is used, leaving out {passed_over}."
         )
     if alone := len(a_rows) + len(b_rows) - 2 * len(pairs) - passed_over:
-        print_line(out, f"Left out, for lack of a partner on the same case and card: {count_of(alone, 'row')}.")
+        print_line(f"Left out, for lack of a partner on the same case and card: {count_of(alone, 'row')}.")
     for side in ([pair.a for pair in pairs], [pair.b for pair in pairs]):
         for mixture in mixtures(side):
-            print_line(out, f"warning: {mixture} {CAUTION} No cliff is claimed across such a step.")
+            print_line(f"warning: {mixture} {CAUTION} No cliff is claimed across such a step.")
     for title, alike in grouped(pairs, lambda pair: conditions(pair.a)).items():
-        print_line(out, f"On {title}", heading=True)
+        print_heading(f"On {title}")
         if len(alike) > 1:
-            _summary(out, alike)
-            _cliffs(out, alike)
-        _detail(out, most_telling(alike), "The most telling case: " if len(alike) > 1 else "")
+            _summary(alike)
+            _cliffs(alike)
+        _detail(most_telling(alike), "The most telling case: " if len(alike) > 1 else "")
 
 
-def _summary(out: Console, pairs: list[Pair]) -> None:
+def _summary(pairs: list[Pair]) -> None:
     counts = collections.Counter(pair.outcome for pair in pairs).most_common()
-    print_line(
-        out, f"Of {len(pairs):,} cases, A is {', '.join(f'{outcome} in {count:,}' for outcome, count in counts)}."
-    )
+    print_line(f"Of {len(pairs):,} cases, A is {', '.join(f'{outcome} in {count:,}' for outcome, count in counts)}.")
     if ratios := [pair.ratio for pair in pairs if pair.comparable]:
         mean = statistics.geometric_mean(ratios)
-        print_line(
-            out, f"A / B runs from {min(ratios):.2f}× to {max(ratios):.2f}×, with a geometric mean of {mean:.2f}×."
-        )
+        print_line(f"A / B runs from {min(ratios):.2f}× to {max(ratios):.2f}×, with a geometric mean of {mean:.2f}×.")
     if hidden := sum(pair.outcome in ("tied", "faster") and (pair.queued_ratio or 0) > HOST_GAP for pair in pairs):
-        print_line(out, f"In {count_of(hidden, 'case')} A is slower only in a loop, where the host's work counts too.")
+        print_line(f"In {count_of(hidden, 'case')} A is slower only in a loop, where the host's work counts too.")
     widest = sorted(pairs, key=lambda pair: -abs(math.log(pair.ratio)) if pair.comparable else 0)[:_MOST_CASES]
     lines = [
         (
-            *(figure(time_of(row), 4) if is_timed(row) else row["status"] for row in (pair.a, pair.b)),
+            *map(time_or_status, (pair.a, pair.b)),
             f"{'=' if pair.tied else ''}{pair.ratio:.2f}×" if pair.comparable else "",
             f"{pair.queued_ratio:.2f}×" if pair.queued_ratio else "",
             pair.a["case_id"],
@@ -70,9 +62,9 @@ def _summary(out: Console, pairs: list[Pair]) -> None:
         )
         for pair in sorted(widest, key=_sweep_order)
     ]
-    tabulate(out, ("A ms", "B ms", "A / B", "in a loop", "case", ""), lines, figures=4)
+    tabulate(("A ms", "B ms", "A / B", "in a loop", "case", ""), lines, right=("A ms", "B ms", "A / B", "in a loop"))
     if len(pairs) > _MOST_CASES:
-        print_line(out, f"These are the {_MOST_CASES} widest gaps. The case options, such as --seq, choose others.")
+        print_line(f"These are the {_MOST_CASES} widest gaps. The case options, such as --seq, choose others.")
 
 
 def _sweep_order(pair: Pair) -> tuple[object, ...]:
@@ -81,30 +73,30 @@ def _sweep_order(pair: Pair) -> tuple[object, ...]:
     )
 
 
-def _cliffs(out: Console, pairs: list[Pair]) -> None:
+def _cliffs(pairs: list[Pair]) -> None:
     if found := [*cliffs([pair.a for pair in pairs]), *cliffs([pair.b for pair in pairs])]:
-        print_line(out, "Cliffs", heading=True)
+        print_heading("Cliffs")
         for cliff in found[:_MOST_CLIFFS]:
-            print_line(out, f"- {cliff}")
+            print_line(f"- {cliff}")
         if len(found) > _MOST_CLIFFS:
-            print_line(out, f"- and {len(found) - _MOST_CLIFFS} more; narrow the cases to see them")
+            print_line(f"- and {len(found) - _MOST_CLIFFS} more; narrow the cases to see them")
 
 
-def _detail(out: Console, pair: Pair, lead: str) -> None:
-    print_line(out, f"{lead}{case_title(pair.a)} (--case {pair.a['case_id']})", heading=True)
+def _detail(pair: Pair, lead: str) -> None:
+    print_heading(f"{lead}{case_title(pair.a)} (--case {pair.a['case_id']})")
     lines = [(name, text(pair.a) or "", text(pair.b) or "") for name, text in _FIGURES.items()]
-    tabulate(out, ("", "A", "B"), [line for line in lines if any(line[1:])])
+    tabulate(("", "A", "B"), [line for line in lines if any(line[1:])])
     for column in ("detail", "options", "versions"):
         for side, row in (("A", pair.a), ("B", pair.b)):
             if cell(row, column):
-                print_line(out, f"{column} of {side}: {cell(row, column)}")
-    _kernels(out, pair)
-    print_line(out, "What the rows show", heading=True)
+                print_line(f"{column} of {side}: {cell(row, column)}")
+    _kernels(pair)
+    print_heading("What the rows show")
     for finding in findings(pair):
-        print_line(out, f"- {finding}")
+        print_line(f"- {finding}")
 
 
-def _kernels(out: Console, pair: Pair) -> None:
+def _kernels(pair: Pair) -> None:
     sides = kernel_times(pair.a), kernel_times(pair.b)
     names = sorted(sides[0] | sides[1], key=lambda name: -max(side.get(name, 0) for side in sides))
     shown, rest = names[:_MOST_KERNELS], names[_MOST_KERNELS:]
@@ -115,8 +107,8 @@ def _kernels(out: Console, pair: Pair) -> None:
         totals = (figure(sum(side.get(name, 0) for name in rest) or None) for side in sides)
         lines.append((*totals, "", f"{count_of(len(rest), 'shorter kernel')}"))
     if lines:
-        print_line(out, "")
-        tabulate(out, ("A ms", "B ms", "", "kernel"), lines, figures=2)
+        print_line()
+        tabulate(("A ms", "B ms", "", "kernel"), lines, right=("A ms", "B ms"))
 
 
 def _time(row: Row) -> str:

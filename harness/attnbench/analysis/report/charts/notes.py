@@ -4,12 +4,11 @@ import collections
 from collections.abc import Iterable
 from typing import TypeVar
 
-from attnbench.analysis.report.answer import warning_names
 from attnbench.analysis.report.charts.canvas import shortened
 from attnbench.analysis.report.contests import Contest
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row
-from attnbench.results.wording import count_of
+from attnbench.results.wording import count_of, warning_names
 from attnbench.runtime.status import Status
 
 Item = TypeVar("Item")

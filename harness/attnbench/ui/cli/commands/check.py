@@ -26,10 +26,18 @@ def command(
     **axes: Any,
 ) -> None:
     """Run the conformance suite. Nothing is timed; the case options narrow it."""
+    from attnbench.analysis.repro.command import rerun_command
+    from attnbench.errors import InputError
+    from attnbench.places import log_folder_of, new_run_path
     from attnbench.plan.provisioning import EnvironmentOptions
     from attnbench.plan.request import Request
     from attnbench.plan.sources import Source
-    from attnbench.ui.cli.check import run_check
+    from attnbench.results.store import save
+    from attnbench.run.conformance.examination import Examination
+    from attnbench.ui.cli import INTERRUPTED
+    from attnbench.ui.terminal.conformance import conformance_markdown, print_conformance
+    from attnbench.ui.terminal.console import console, print_line
+    from attnbench.ui.terminal.progress import Display
 
     request = Request(
         source=Source(overrides=parse_options(axes)),
@@ -40,4 +48,27 @@ def command(
         timeout_s=timeout,
         seed=seed,
     )
-    raise typer.Exit(run_check(request, markdown))
+    if markdown and markdown.suffix.lower() != ".md":
+        raise InputError(f"--markdown {markdown}: the file would be replaced. Give a name that ends in .md.")
+    examination, interrupted = Examination(request), False
+    logs = log_folder_of(new_run_path("check"))
+    try:
+        examination.run(logs, Display(log_rows=False))
+    except KeyboardInterrupt:
+        interrupted = True
+    out = console()
+    remark = ", interrupted: it shows only what had finished" if interrupted else ""
+    out.print(f"Conformance on {examination.device.name}{remark}")
+    print_conformance(examination.outcomes)
+    for row in examination.smallest_failures:
+        out.print(f"\nSmallest failure of {row['backend']}: {row['reason']}")
+        print_line(f"  {rerun_command(row)}")
+    passed, failed = examination.passed, len(examination.failures)
+    out.print(f"\n{passed} passed, {failed} failed, {len(examination.jobs) - passed - failed} not run. Logs: {logs}")
+    if interrupted:
+        raise typer.Exit(INTERRUPTED)
+    if markdown:
+        save(markdown, conformance_markdown(examination.outcomes, examination.device.name).encode())
+    for name in (without_a_pass := examination.named_without_a_pass):
+        print_line(f"{name} passed no case, so the check fails. Mend what is listed above, or leave it out.")
+    raise typer.Exit(1 if failed or without_a_pass or not passed else 0)

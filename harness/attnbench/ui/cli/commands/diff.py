@@ -16,9 +16,8 @@ def command(
     """Compare two runs. Exit with 1 if a row got slower, fails now, or is missing."""
     from attnbench.analysis.investigation.changes import REGRESSIONS, compare_runs, parse_threshold, without_repeats
     from attnbench.analysis.investigation.selection import numbered_rows
-    from attnbench.ui.terminal.console import console
+    from attnbench.ui.terminal.console import say
     from attnbench.ui.terminal.diff import print_diff
-    from attnbench.ui.terminal.plain import print_line
 
     fraction = parse_threshold(threshold)
     runs = []
@@ -26,10 +25,7 @@ def command(
         rows = numbered_rows(path)
         runs.append(without_repeats(rows))
         if repeats := len(rows) - len(runs[-1]):
-            print_line(
-                console(stderr=True),
-                f"warning: {path} repeats rows. Only the latest result of each is used, leaving out {repeats}.",
-            )
+            say(f"warning: {path} repeats rows. Only the latest result of each is used, leaving out {repeats}.")
     changes = compare_runs(runs[0], runs[1], fraction, force)
-    print_diff(console(), changes, fraction)
+    print_diff(changes, fraction)
     raise typer.Exit(int(any(change.verdict in REGRESSIONS for change in changes)))

@@ -15,11 +15,9 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Join the shards of one run into one result file."""
-    from attnbench.results.columns import plain_text
     from attnbench.results.wording import count_of
     from attnbench.run.cluster.merge import merge
-    from attnbench.ui.terminal.console import console
-    from attnbench.ui.terminal.progress import say
+    from attnbench.ui.terminal.console import print_line, say
 
     rows = merge(files, out, partial, overwrite, lambda text: say(f"warning: {text}"))
-    console().print(plain_text(f"{count_of(len(rows), 'row')} from {count_of(len(files), 'file')}. Results: {out}"))
+    print_line(f"{count_of(len(rows), 'row')} from {count_of(len(files), 'file')}. Results: {out}")

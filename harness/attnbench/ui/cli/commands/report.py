@@ -28,6 +28,6 @@ def command(
     ] = None,
 ) -> None:
     """Turn result files into a page, figures or Markdown. It needs no GPU."""
-    from attnbench.ui.cli.report import ReportRequest
+    from attnbench.ui.cli.report import run_report
 
-    ReportRequest(files, out or [], figure, figures, where or []).fulfil()
+    run_report(files, out or [], figure, figures, where or [])

@@ -19,9 +19,8 @@ def command(
 ) -> None:
     """Show why backend A is slower than B, from a result file."""
     from attnbench.analysis.investigation.selection import numbered_rows, of_backend, of_cases
-    from attnbench.ui.terminal.console import console
     from attnbench.ui.terminal.why import print_why
 
     rows, grid = numbered_rows(file), parse_options(axes)
     a_rows, b_rows = (of_cases(of_backend(rows, name), case, grid) for name in (a, b))
-    print_why(console(), a_rows, b_rows)
+    print_why(a_rows, b_rows)
