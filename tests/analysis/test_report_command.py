@@ -150,3 +150,9 @@ def test_superseded_rows_and_other_devices_may_have_other_code():
     notes = report("old.csv", "new.csv", "other.csv", "--out", "r.md").stderr
     assert "1 row set aside" in notes
     assert "same code" not in notes
+
+
+@pytest.mark.parametrize("clause", ["sinks=false", "bias=none"])
+def test_where_finds_a_default_in_a_file_from_before_its_column(clause):
+    rows = [row("old", 1, sinks=None), row("new", 1), row("other", 1, sinks=True, bias="heads")]
+    assert [kept["backend"] for kept in matching(rows, [clause])] == ["old", "new"]

@@ -202,3 +202,10 @@ def test_a_crash_that_left_no_versions_is_still_a_cliff(why):
     out = why([fine | {"versions": "jax=1"}, failed, *sweep("b", {100: 1.0, 200: 4.0})])
     assert "ok, then oom" in out
     assert "differ in" not in out
+
+
+def test_the_table_keeps_each_sweep_together(why):
+    cases = [{"seq": seq, "sinks": sinks} for seq in (128, 256) for sinks in (True, False)]
+    out = why([make_row(backend, case=case) for case in cases for backend in "ab"])
+    listed = [(re.search(r"seq (\d+)", line)[1], "sinks" in line) for line in out.splitlines() if "=1.00×" in line]
+    assert listed == [("128", False), ("256", False), ("128", True), ("256", True)]

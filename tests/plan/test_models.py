@@ -170,3 +170,10 @@ def test_a_model_runs(box):
     rows = outcome.table[["scenario", "head_dim", "phase", "status"]].to_numpy().tolist()
     assert sorted(rows) == [["tiny", 16, "fwd", "ok"], ["tiny", 16, "fwdbwd", "unsupported"]]
     assert "num_attention_heads" in outcome.err
+
+
+def test_a_models_sinks_are_said_to_be_left_out_only_while_they_are(resolve):
+    assert "pass --sinks true" in "".join(resolve(config("gpt_oss")).remarks)
+    with_sinks = resolve(config("gpt_oss"), sinks="true")
+    assert all(case.sinks for case in cases(with_sinks))
+    assert "Not in these cases" not in "".join(with_sinks.remarks)

@@ -65,7 +65,7 @@ def of_cases(rows: list[Row], case_id: str | None, grid: Grid) -> list[Row]:
 
 def matching(rows: list[Row], clauses: list[str]) -> list[Row]:
     """By `--where COLUMN=VALUE`, on any column, with comma lists and globs."""
-    columns = columns_of(rows)
+    columns, rows = columns_of(rows), list(map(completed, rows))
     for clause in clauses:
         name, equals, wanted = clause.partition("=")
         if not equals:
@@ -97,6 +97,8 @@ def _has(row: Row, column: str, value: Any) -> bool:
 
 def _matches(row: Row, column: str, text: str) -> bool:
     value = row.get(column)
+    if value is None and column in PROPERTIES and text.lower() == "none":  # as in `--bias none`
+        return True
     if isinstance(value, bool):
         return _spelt(value) == text.lower()
     if isinstance(value, int | float):

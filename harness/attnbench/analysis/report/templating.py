@@ -19,9 +19,8 @@ def render(name: str, **values: Any) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {
-        use.__name__: use for use in (cell, code, count_of, figure, measured, places, warning_names)
-    }
+    filters = (cell, code, count_of, figure, measured, places, warning_names)
+    environment.filters |= {function.__name__: function for function in filters}
     environment.filters |= {"case": case_title, "label": row_label}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment.get_template(name).render(values)

@@ -54,7 +54,7 @@ FAMILIES = {
     "gpt_oss": Family(
         sliding="some",
         defaults={"num_key_value_heads": 8, "head_dim": 64, "sliding_window": 128},
-        caveat="the model adds a learnt sink to each head's softmax",
+        caveat="the model adds a learnt sink to each head's softmax; for that, pass --sinks true",
     ),
     "cohere2": Family(sliding="some", defaults={"sliding_window": 4096}),
     "phi3": Family(sliding="all"),

@@ -120,4 +120,5 @@ def _what_is_run(attention: Attention, workloads: dict[str, Grid], overrides: Gr
     window = _widest_window(attention)
     if "mask" not in overrides and any(1 < length <= window for length in keys):
         lines.append(f"Up to {window} keys, the window hides none. For its effect, pass a longer --seq.")
-    return lines + [f"Not in these cases: {caveat}." for caveat in attention.caveats]
+    followed = tuple(f"pass {flag(name)} {str(value).lower()}" for name in overrides for value in overrides[name])
+    return lines + [f"Not in these cases: {caveat}." for caveat in attention.caveats if not caveat.endswith(followed)]

@@ -12,14 +12,16 @@ from attnbench.analysis.investigation.pairs import Pair, conditions, most_tellin
 from attnbench.analysis.investigation.revisions import CAUTION, mixtures
 from attnbench.analysis.investigation.selection import spelling
 from attnbench.grouping import grouped
+from attnbench.problem.properties import PROPERTIES
 from attnbench.results.columns import Row, cell
 from attnbench.results.standing import is_timed, time_of
-from attnbench.results.wording import case_title, count_of, figure, time_or_status
+from attnbench.results.wording import case_title, count_of, figure, notable, time_or_status
 from attnbench.ui.terminal.console import print_heading, print_line, tabulate
 
 _MOST_CASES = 32
 _MOST_KERNELS = 16
 _MOST_CLIFFS = 8
+_SIZES = ("head_dim", "heads", "seq", "kv_seq", "batch")
 
 
 def print_why(a_rows: list[Row], b_rows: list[Row]) -> None:
@@ -68,9 +70,13 @@ def _summary(pairs: list[Pair]) -> None:
 
 
 def _sweep_order(pair: Pair) -> tuple[object, ...]:
-    return tuple(
-        cell(pair.a, name) for name in ("phase", "mask", "dtype", "head_dim", "heads", "seq", "kv_seq", "batch")
-    )
+    """The cases of one sweep stay together, whichever other properties set sweeps apart."""
+    others = [
+        "" if value is None else str(value)
+        for name, value in notable(pair.a).items()
+        if name not in _SIZES and not PROPERTIES[name].follows
+    ]
+    return pair.a["phase"], pair.a["mask"], *others, *(cell(pair.a, name) for name in _SIZES)
 
 
 def _cliffs(pairs: list[Pair]) -> None:
