@@ -8,6 +8,8 @@ import pytest
 import torch
 
 from attnbench.reference.arrays import Arrays, TorchArrays
+from attnbench.reference.expectation import Expectation
+from attnbench.reference.inputs import random_inputs
 from support import expect, make_case
 
 CASES_FOR_EACH_DTYPE = 200
@@ -144,3 +146,22 @@ def test_right_kernels_pass(dtype, device):
     print(f"\nmargins, {device}, {dtype}:", {kernel: round(share, 2) for kernel, (share, _) in nearest.items()})
     assert len(nearest) == len(KERNELS)
     assert {kernel: found for kernel, found in nearest.items() if found[0] > 1} == {}
+
+
+def sinks_by_rescaling(problem):
+    """A kernel without sinks, its result scaled by the keys' share. Fused, delta sees dout before it is rounded."""
+    q, k, v, dout = (x.float() for x in (problem.q, problem.k, problem.v, problem.dout))
+    scores = problem.scores(q @ k.mT * problem.case.scale)
+    p, share = scores.softmax(-1), torch.sigmoid(scores.logsumexp(-1, keepdim=True) - problem.sinks)
+    delta = (dout * problem.low(problem.low(p) @ v)).sum(-1, keepdim=True) * share * share
+    ds = problem.low(p * (problem.low(dout * share) @ v.mT - delta))
+    return problem.low(ds @ k * problem.case.scale)
+
+
+def test_a_sink_that_takes_nearly_all_of_a_short_row_raises_no_false_alarm():
+    """Among many rows of one key, some dp cancels. Its size before that does not shrink with the keys' share."""
+    case = make_case(heads=2048, seq=1, kv_seq=1, head_dim=64, dtype="bfloat16", sinks=True, phase="fwdbwd")
+    inputs = random_inputs(arrays := Arrays(), case, 0)
+    expectation = Expectation(arrays, case, inputs | {"sinks": inputs["sinks"] + 5})
+    error, limit = expectation.verdict("dq", sinks_by_rescaling(Problem(case, expectation.inputs, "cpu")).numpy())
+    assert error <= limit < 0.1

@@ -135,7 +135,7 @@ def test_tuning_keeps_what_was_set_and_a_faulty_grid_harms_no_other(box):
     backends = (*box.plugin("knobs", TUNABLE), *box.plugin("computed", "TUNING = dict(a=[1])"), *SMALL)
     table = box.compare(*backends, "--tune", "--option", "style=b").table
     assert list(table[table.backend == "knobs"].variant) == ["style=b", "factor=1 style=b", "factor=2 style=b"]
-    assert "written out as a dict" in table[table.backend == "computed"].reason.item()
+    assert "written out once, as a dict" in table[table.backend == "computed"].reason.item()
 
 
 def test_a_packaged_plugin_comes_from_the_environment_that_it_runs_in(box):

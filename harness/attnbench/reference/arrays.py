@@ -105,7 +105,7 @@ class TorchArrays(Arrays):
         return slot.unpack(raw)
 
     def release_memory(self) -> None:
-        self.xp.cuda.empty_cache()
+        getattr(self.xp, self.device).empty_cache()
 
 
 def open_arrays(device: str) -> tuple[Arrays, str | None]:

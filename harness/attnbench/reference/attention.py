@@ -12,6 +12,8 @@ from attnbench.problem.tensors import DOUT, LSE, OUT, outputs_of, qkv_of
 from attnbench.reference.arrays import Arrays
 from attnbench.reference.tiles import Part, seen_keys, tiles
 
+_SMALLEST_SHARE = 1e-100  # an empty row's is 0
+
 
 @dataclass
 class Answer:
@@ -145,14 +147,15 @@ class _Computation:
         dout = self._by_group(self.read(DOUT))
         dp = self.round(self._product(dout, v.swapaxes(2, 3)))
         delta = (p * dp).sum(-1)[..., None]
-        delta_terms = delta * delta + _squares(dout * out)
         for weight, pullback in extras:  # a logit without a value: its dp is 0
-            self._terms = weight * weight * self._by_head(delta_terms)
+            self._terms = weight * weight * self._by_head(delta * delta + _squares(dout * out))
             pullback(self.round(-weight * self._by_head(delta)))
         if not self.plain:
             terms = p * p
             self._add(self.answer.uncancelled, dv, to_keys(terms) @ _squares(dout))
-            terms *= dp * dp + delta_terms
+            # An extra logit shrinks the result, but not the terms of dp, for whose size `dout * out` stands too.
+            unshrunk = out / p.sum(-1)[..., None].clip(_SMALLEST_SHARE, None) if extras else out
+            terms *= dp * dp + (delta * delta + _squares(dout * unshrunk))
             self._add(self.answer.uncancelled, dq, terms @ _squares(k) * self.scale**2)
             self._add(self.answer.uncancelled, dk, to_keys(terms) @ _squares(q) * self.scale**2)
             self._terms = self._by_head(terms)
