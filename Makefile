@@ -1,5 +1,7 @@
 # make compare [GPU=h100] [SCENARIO=name] [ARGS="more options"] [PYTHON=python3]
 # make test [ARGS="pytest options"] [PYTHON=python3]
+# make test-quick    the tests that start no process, and a few that do
+# make test-gpu      the tests that need a card, one at a time
 # make test-slurm    installs Debian's Slurm if it is missing, and tests --slurm against a private one
 # make lint          runs ruff, mypy and import-linter
 # make bench [GPU=h100] [ARGS="more options"]    times attnbench against running the same plugins by hand
@@ -24,7 +26,7 @@ DEV_SETUP := $(VENV)/.dev
 SLURM_SETUP := tests/install_slurm.sh
 endif
 
-.PHONY: compare bench figures test test-slurm lint setup flash-attn
+.PHONY: compare bench figures test test-quick test-gpu test-slurm lint setup flash-attn
 
 compare: $(SETUP)
 	@$(RUN) -m attnbench compare --report $(if $(SCENARIO),"$(SCENARIO)") $(if $(GPU),--gpu "$(GPU)") $(INSTALL) $(ARGS)
@@ -33,7 +35,14 @@ bench: $(SETUP)
 	@$(RUN) benchmarks/time_to_table.py $(if $(GPU),--gpu "$(GPU)") $(INSTALL) $(ARGS)
 
 test: $(DEV_SETUP)
-	$(RUN) -m pytest -n 2 $(OFFLINE_TESTS) $(ARGS)
+	$(RUN) -m pytest -n 2 --dist worksteal $(OFFLINE_TESTS) $(ARGS)
+
+test-quick: $(DEV_SETUP)
+	$(RUN) -m pytest -n 2 --dist worksteal -m "not (slow or gpu or downloads or slurm)" $(ARGS)
+
+# Only their files are collected, since the others import libraries that a GPU machine may lack.
+test-gpu: $(DEV_SETUP)
+	$(RUN) -m pytest -m gpu $$(grep -rl --include='test_*.py' 'mark\.gpu' tests) $(ARGS)
 
 test-slurm: $(DEV_SETUP)
 	$(SLURM_SETUP)

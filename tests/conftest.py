@@ -13,10 +13,17 @@ settings.load_profile("quick")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of a thousand subprocesses compiles the package anew
 
+STARTING_PROCESSES = {"box", "browser", "project", "shards"}  # fixtures
+
 
 @pytest.fixture
 def box(tmp_path):
     return Sandbox(tmp_path)
+
+
+def pytest_itemcollected(item):
+    if STARTING_PROCESSES & set(item.fixturenames) and not item.get_closest_marker("smoke"):
+        item.add_marker("slow")
 
 
 def pytest_runtest_setup(item):

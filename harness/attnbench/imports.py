@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import AnyStr
 
 from attnbench.errors import InputError
-from attnbench.places import INSTALL_FOLDERS, is_builtin_backend
+from attnbench.paths import INSTALL_FOLDERS, is_builtin_backend
 
 
 def with_imports(

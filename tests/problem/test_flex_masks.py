@@ -91,6 +91,7 @@ def test_a_dense_mask_is_flexs_and_no_larger_than_need_be(file, name, framework,
 
 
 @pytest.mark.parametrize("name", ["window", "spans", "by_head"])
+@pytest.mark.slow
 def test_torch_compiles_it_without_a_graph_break(file, name):
     mask = case_of(file, name).mask
     mask._get_ready(2, 4, "cpu")

@@ -128,6 +128,7 @@ KERNELS = (online_softmax, prescaled_queries, split_keys, low_precision_probabil
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.slow
 def test_right_kernels_pass(dtype, device):
     torch.set_num_threads(1)
     arrays = Arrays() if device == "cpu" else TorchArrays(device)

@@ -140,6 +140,7 @@ def test_the_side_on_which_a_band_is_off_is_named(arrays, computed, cause):
     assert diagnose(Expectation(arrays, case, inputs), outputs)[0].startswith(f"band off by {cause}: {computed}")
 
 
+@pytest.mark.slow
 def test_memory_is_not_quadratic():
     import tracemalloc
 

@@ -31,6 +31,7 @@ def test_the_suite_keeps_its_custom_mask_after_a_change_of_folder(tmp_path, monk
     assert {case.mask.function for case in suite({}, find_device("cpu"))["mask custom"]} == {"stripes"}
 
 
+@pytest.mark.smoke
 def test_a_failure_is_shrunk_and_its_command_reproduces_it(box):
     source = """
         def run(q, k, v):

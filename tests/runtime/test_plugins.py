@@ -83,6 +83,7 @@ def test_every_framework_and_layout_gets_the_same_bits(box):
         np.testing.assert_array_equal(first, other)
 
 
+@pytest.mark.smoke
 def test_a_failing_plugin_costs_only_its_own_row(box):
     plugins = {
         "fine": ("", "ok", None),
@@ -115,6 +116,7 @@ def test_a_failing_plugin_costs_only_its_own_row(box):
     assert "ZeroDivisionError" in log.read_text()
 
 
+@pytest.mark.smoke
 def test_features_are_opt_in_and_no_ok_row_exits_with_1(box):
     outcome = box.compare(*box.plugin("old"), *SMALL, "--softcap", "30", "--scale", "0.1")
     assert outcome.rows.reason["old"] == "plugin limit: its FEATURES lack scale, softcap"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from attnbench.places import BUILT_IN
+from attnbench.paths import BUILT_IN
 
 
 def builtin_backends() -> dict[str, Path]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.imports import parsed, read_file, sorted_imports, with_imports
-from attnbench.places import INSTALL_FOLDERS, is_builtin_backend
+from attnbench.paths import INSTALL_FOLDERS, is_builtin_backend
 
 _MUTATORS = ("append", "extend", "insert", "add", "update", "setdefault", "remove", "discard", "pop", "clear")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from attnbench.errors import InputError
-from attnbench.places import verdict_path_of
+from attnbench.paths import verdict_path_of
 from attnbench.results.cells import columns_of, csv_lines, row_line
 from attnbench.results.columns import Row, key_of
 

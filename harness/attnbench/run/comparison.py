@@ -8,7 +8,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 
-from attnbench.places import log_folder_of
+from attnbench.paths import log_folder_of
 from attnbench.plan.backends import Backend
 from attnbench.plan.plan import Job, make_plan
 from attnbench.plan.provisioning import assign, provide
@@ -18,7 +18,7 @@ from attnbench.problem.case import Case
 from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row, key_of
 from attnbench.results.reader import read_rows
-from attnbench.results.stamps import made_whole, restamped, stamp_of
+from attnbench.results.shard_columns import made_whole, shard_columns_of, with_shard_columns
 from attnbench.results.store import Store, claim
 from attnbench.results.wording import count_of
 from attnbench.run.device_lock import exclusive
@@ -69,8 +69,8 @@ class Comparison:
             store = Store(path, read_rows(path) if resume and path.exists() else [])
             self.saved = len(store.rows)
             if shard := self.request.shard:
-                stamp = self._stamp(shard, self.plan.cases, store, settings[0])
-                settings = [replace(own, stamp=stamp) for own in settings]
+                columns = self._shard_columns(shard, self.plan.cases, store, settings[0])
+                settings = [replace(own, shard_columns=columns) for own in settings]
             shares = spread(missing_jobs(self.plan.jobs, store, settings[0]), store, self.devices)
             self._observer.say(self.headline + (f"; {sum(map(len, shares)):,} left to run" if store.rows else ""))
             provide(self.plan.backends, self.devices[0], self.request.environment_options.install, self._observer.say)
@@ -94,9 +94,9 @@ class Comparison:
             return [first]
         return [replace(first, device=device, log_prefix=f"{device.kind}{device.index}-") for device in self.devices]
 
-    def _stamp(self, shard: Shard, cases: list[Case], store: Store, settings: Settings) -> Row:
+    def _shard_columns(self, shard: Shard, cases: list[Case], store: Store, settings: Settings) -> Row:
         keys = {key_of(identity(Job(case, one), settings)) for case in cases for one in self.plan.contenders}
-        return stamp_of(shard.number, shard.count, self.plan.digest, keys, store.rows.values())
+        return shard_columns_of(shard.number, shard.count, self.plan.digest, keys, store.rows.values())
 
     def _run(self, store: Store, settings: list[Settings], shares: list[list[Job]]) -> None:
         saving, stopped = threading.Lock(), threading.Event()
@@ -132,8 +132,8 @@ class Comparison:
                 start_workers(shares)
             else:
                 store.write()
-            if stamp := settings[0].stamp:  # only now, so that a refused resume changes nothing
-                store.revise(restamped(store.rows.values(), {case.id: stamp for case in self.plan.cases}))
+            if columns := settings[0].shard_columns:  # only now, so that a refused resume changes nothing
+                store.revise(with_shard_columns(store.rows.values(), {case.id: columns for case in self.plan.cases}))
             _on_each_device(runs, shares, Run.run, stop)
             # Only now is it known which cases have gained a measurement from another card than their first.
             if any(again := misplaced_jobs(self.plan.jobs, store, settings)):

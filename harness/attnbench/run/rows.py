@@ -1,6 +1,6 @@
 """Turning what was found about a job into its row."""
 
-from attnbench.places import short_path
+from attnbench.paths import short_path
 from attnbench.plan.plan import Job
 from attnbench.problem.case import Case, flops, properties
 from attnbench.problem.storage import input_bytes, least_traffic
@@ -28,7 +28,7 @@ def version_list(loaded: PluginInfo) -> str:
 def make_row(
     job: Job, settings: Settings, loaded: PluginInfo | None, findings: Findings, failure: Failure | None
 ) -> Row:
-    row = empty_row() | identity(job, settings) | as_row(properties(job.case)) | settings.stamp
+    row = empty_row() | identity(job, settings) | as_row(properties(job.case)) | settings.shard_columns
     row |= _set_up_columns(job, settings, loaded) | _check_columns(job.case, settings, findings)
     warnings = list(findings.notes.get("warnings", []))
     if not failure:

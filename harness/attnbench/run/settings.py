@@ -23,7 +23,7 @@ class Settings:
     baseline: Contender | None = None
     timed: bool = True
     shard: Shard | None = None
-    stamp: Row = field(default_factory=Row)  # the shard's columns
+    shard_columns: Row = field(default_factory=Row)
     log_prefix: str = ""  # where several devices share the folder
 
     def __post_init__(self) -> None:

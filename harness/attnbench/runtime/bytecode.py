@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from attnbench.places import cache_folder
+from attnbench.paths import cache_folder
 
 
 def cache_bytecode_for(library: str) -> None:

@@ -48,10 +48,10 @@ def settle_repeats(rows: list[Row]) -> Repeats:
                 ratio = time_of(row) / time_of(by_timer[row["timer"]])
                 found.widest_ratio = max(found.widest_ratio or 1, ratio, 1 / ratio)
         was_wrong = any(row["status"] == Status.WRONG for row in runs)
-        found.standing += [_doubted(row) if was_wrong and is_timed(row) else row for row in by_timer.values()]
+        found.standing += [_with_warning(row) if was_wrong and is_timed(row) else row for row in by_timer.values()]
     return found
 
 
-def _doubted(row: Row) -> Row:
+def _with_warning(row: Row) -> Row:
     warning = "wrong in an earlier run: the files disagree on this row; find what changed, or run it again"
     return row | {"warnings": LIST_SEPARATOR.join([*split_list(row["warnings"]), warning])}

@@ -36,7 +36,7 @@ def rerun_command(row: Row) -> str:
     if row["timeout_s"] not in (None, Request.timeout_s):
         options.append(("timeout", f"{row['timeout_s']:g}"))
     for key, option in (("python", "python"), ("import_path", "import_path"), ("requires", "require")):
-        options += [(option, f"{row['backend']}={wish}") for wish in environment_list(row, key)]
+        options += [(option, f"{row['backend']}={value}") for value in environment_list(row, key)]
     return compare_command(options)
 
 

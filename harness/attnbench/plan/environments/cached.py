@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from attnbench.places import cache_folder
+from attnbench.paths import cache_folder
 from attnbench.plan.environments.dependencies import Dependencies
 
 _OLDEST_PYTHON = ">=3.11"  # that a worker runs in

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from attnbench.errors import InputError
-from attnbench.places import short_path
+from attnbench.paths import short_path
 from attnbench.runtime.status import Status
 
 

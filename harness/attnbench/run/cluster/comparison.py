@@ -6,14 +6,14 @@ from pathlib import Path
 
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
-from attnbench.places import log_folder_of
+from attnbench.paths import log_folder_of
 from attnbench.plan.provisioning import provide
 from attnbench.plan.request import Request
 from attnbench.plan.shares import Shard, divide, split_cases
 from attnbench.problem.case import Case
 from attnbench.results.columns import Row, key_of
 from attnbench.results.reader import read_rows
-from attnbench.results.stamps import restamped
+from attnbench.results.shard_columns import with_shard_columns
 from attnbench.results.store import Store, claim
 from attnbench.results.wording import count_of
 from attnbench.run.cluster import Unfinished
@@ -58,7 +58,7 @@ class SlurmComparison(Comparison):
             self._observer.say(self.headline + (f"; {len(missing):,} left to run" if store.rows else ""))
             self._build_environments()
             shares = {Shard(n, self._count): cases for n, cases in enumerate(divide(self.plan.cases, self._count), 1)}
-            self._restamp(store, shares, settings)
+            self._renew_shard_columns(store, shares, settings)
             files = _deal(store, shares, folder, {job.case.id for job in missing})
             try:
                 with self._observer.progress(len(missing)):
@@ -94,12 +94,12 @@ class SlurmComparison(Comparison):
                 if problem := backend.environment.problem:
                     self._observer.warn(f"{backend.name}: {problem[1]}")
 
-    def _restamp(self, store: Store, shares: dict[Shard, list[Case]], settings: Settings) -> None:
+    def _renew_shard_columns(self, store: Store, shares: dict[Shard, list[Case]], settings: Settings) -> None:
         """Finished shards too, so that the file tells of one division."""
-        stamps: dict[str, Row] = {}
+        by_case: dict[str, Row] = {}
         for shard, cases in shares.items():
-            stamps |= dict.fromkeys((case.id for case in cases), self._stamp(shard, cases, store, settings))
-        store.revise(restamped(store.rows.values(), stamps))
+            by_case |= dict.fromkeys((case.id for case in cases), self._shard_columns(shard, cases, store, settings))
+        store.revise(with_shard_columns(store.rows.values(), by_case))
 
     def _submit(self, slurm: Slurm, files: list[ShardFile]) -> list[str]:
         environment_options = replace(self.request.environment_options, install=False)

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
-from attnbench.places import log_folder_of
+from attnbench.paths import log_folder_of
 from attnbench.plan.shares import card_of, split_cases
 from attnbench.problem.conditions import Conditions
 from attnbench.results.cells import columns_of, csv_lines, to_cell
 from attnbench.results.columns import COLUMNS, Row, as_row, cell, key_of
 from attnbench.results.destination import check_output
 from attnbench.results.reader import read_rows
-from attnbench.results.stamps import NO_STAMP, is_in_shard, is_leftover
+from attnbench.results.shard_columns import UNSHARDED, is_in_shard, is_leftover
 from attnbench.results.store import claim, drop_verdict, replace_file
 from attnbench.results.wording import case_title, count_of, row_label
 from attnbench.run.cluster.agreement import Entry, different_runs, require_same_plan, require_same_software
@@ -66,9 +66,9 @@ def _without_duplicates(entries: list[Entry]) -> list[Entry]:
     for entry in entries:
         if (first := by_key.setdefault(key_of(entry.row), entry)) is entry:
             continue
-        stamped = max(first.row, entry.row, key=_progress)
+        furthest = max(first.row, entry.row, key=_progress)
         for column, value in entry.row.items():
-            if column in NO_STAMP:
+            if column in UNSHARDED:
                 continue
             ours, theirs = to_cell(column, first.row.get(column)), to_cell(column, value)
             if ours != theirs and (column in COLUMNS or (ours and theirs)):
@@ -79,12 +79,12 @@ def _without_duplicates(entries: list[Entry]) -> list[Entry]:
                 )
             if theirs:  # a user's note on one copy
                 first.row.update(as_row({column: value}))
-        first.row.update(as_row({column: cell(stamped, column) for column in NO_STAMP}))
+        first.row.update(as_row({column: cell(furthest, column) for column in UNSHARDED}))
     return list(by_key.values())
 
 
 def _progress(row: Row) -> tuple[bool, int, bool]:
-    """Copies of a row differ in their stamps if one file was resumed: as a whole run, or with more backends."""
+    """Copies of a row differ in their shard columns if one file was resumed: as a whole run, or with more backends."""
     return not row["shard"], row["shard_rows"] or 0, bool(row["plan_digest"])
 
 

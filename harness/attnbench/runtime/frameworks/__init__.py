@@ -3,7 +3,7 @@
 import importlib
 from pathlib import Path
 
-from attnbench.places import cache_folder
+from attnbench.paths import cache_folder
 from attnbench.runtime.frameworks.base import Framework, Inputs, Kernel, Outputs, Program
 
 __all__ = ["FRAMEWORKS", "Framework", "Inputs", "Kernel", "Outputs", "Program"]

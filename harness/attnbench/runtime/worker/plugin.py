@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from attnbench.errors import Limit, Unsupported
-from attnbench.places import INSTALL_FOLDERS, is_builtin_backend
+from attnbench.paths import INSTALL_FOLDERS, is_builtin_backend
 from attnbench.problem.case import Case, features_needed
 from attnbench.problem.properties import OPT_IN
 from attnbench.problem.storage import LAYOUTS, input_layout

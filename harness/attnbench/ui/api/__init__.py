@@ -45,7 +45,7 @@ def compare(
     too, at `.attrs["path"]`. Each property of a case is a keyword, and takes one value or several. Bad input raises
     ValueError.
     """
-    from attnbench.places import new_run_path
+    from attnbench.paths import new_run_path
     from attnbench.plan.request import Request
     from attnbench.plan.sources import Source
     from attnbench.results.destination import check_output

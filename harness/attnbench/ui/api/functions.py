@@ -19,7 +19,7 @@ from typing import Any
 import cloudpickle
 
 from attnbench.errors import InputError
-from attnbench.places import INSTALL_FOLDERS, cache_folder
+from attnbench.paths import INSTALL_FOLDERS, cache_folder
 from attnbench.results.store import replace_file
 from attnbench.runtime.frameworks import FRAMEWORKS
 from attnbench.ui.api.arguments import Function

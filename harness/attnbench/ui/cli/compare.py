@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attnbench.analysis.gates import verdict
 from attnbench.errors import InputError
-from attnbench.places import new_run_path, verdict_path_of
+from attnbench.paths import new_run_path, verdict_path_of
 from attnbench.problem.case import properties
 from attnbench.results.columns import Row
 from attnbench.results.destination import check_output

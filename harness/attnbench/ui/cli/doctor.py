@@ -3,7 +3,7 @@
 import platform
 import sys
 
-from attnbench.places import log_folder_of, new_run_path, short_path
+from attnbench.paths import log_folder_of, new_run_path, short_path
 from attnbench.plan.backends import select_backends
 from attnbench.plan.plan import Contender, Job
 from attnbench.plan.provisioning import EnvironmentOptions, assign, provide

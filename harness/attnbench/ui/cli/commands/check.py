@@ -28,7 +28,7 @@ def command(
     """Run the conformance suite. Nothing is timed; the case options narrow it."""
     from attnbench.analysis.repro.command import rerun_command
     from attnbench.errors import InputError
-    from attnbench.places import log_folder_of, new_run_path
+    from attnbench.paths import log_folder_of, new_run_path
     from attnbench.plan.provisioning import EnvironmentOptions
     from attnbench.plan.request import Request
     from attnbench.plan.sources import Source

@@ -4,22 +4,22 @@ from collections.abc import Iterable
 
 from attnbench.results.columns import Row, key_of
 
-NO_STAMP = Row(shard=None, shards=None, shard_rows=None, plan_digest=None)
+UNSHARDED = Row(shard=None, shards=None, shard_rows=None, plan_digest=None)
 
 
-def stamp_of(number: int, count: int, plan_digest: str, keys: set[tuple[str, ...]], rows: Iterable[Row]) -> Row:
+def shard_columns_of(number: int, count: int, plan_digest: str, keys: set[tuple[str, ...]], rows: Iterable[Row]) -> Row:
     """For the shard that is to measure `keys`, in a file that has `rows` already."""
-    stamp = Row(shard=number, shards=count, plan_digest=plan_digest)
+    columns = Row(shard=number, shards=count, plan_digest=plan_digest)
     cases = {case_id for case_id, *_ in keys}
     own = [row for row in rows if row["case_id"] in cases]
     # A shard that is resumed with some of its backends still owes the rows of the others.
-    owed = [row["shard_rows"] or 0 for row in own if stamp.items() <= row.items()]
-    return stamp | {"shard_rows": max([len(keys.union(map(key_of, own))), *owed])}
+    owed = [row["shard_rows"] or 0 for row in own if columns.items() <= row.items()]
+    return columns | {"shard_rows": max([len(keys.union(map(key_of, own))), *owed])}
 
 
-def restamped(rows: Iterable[Row], stamps: dict[str, Row]) -> list[Row]:
-    """`stamps` are by case id. A shard's row of any other case becomes a leftover."""
-    return [row | stamps.get(row["case_id"], Row(shard_rows=0) if row["shard"] else Row()) for row in rows]
+def with_shard_columns(rows: Iterable[Row], by_case: dict[str, Row]) -> list[Row]:
+    """By case id. A shard's row of any other case becomes a leftover."""
+    return [row | by_case.get(row["case_id"], Row(shard_rows=0) if row["shard"] else Row()) for row in rows]
 
 
 def is_leftover(row: Row) -> bool:
@@ -34,4 +34,4 @@ def made_whole(rows: list[Row], case_ids: set[str]) -> list[Row]:
     """After a run without shards has finished these cases. If it added to merged shards, they are shards no more."""
     is_covered = all(row["case_id"] in case_ids for row in rows if is_in_shard(row))
     is_mixed = len({bool(row["shard"]) for row in rows if row["case_id"] in case_ids}) > 1
-    return [row | NO_STAMP for row in rows] if is_covered and is_mixed else rows
+    return [row | UNSHARDED for row in rows] if is_covered and is_mixed else rows
