@@ -1,0 +1,73 @@
+"""docs/development.md says what each kind of addition needs. Here a copy of the package gets that, and no more."""
+
+import re
+import shutil
+
+import pytest
+
+from support import ROOT, SMALL
+
+FEATURE = re.search(r"```python\n(.*?)```", (ROOT / "docs/development.md").read_text(), re.DOTALL)[1]
+MASK = """
+    from attnbench.problem.masks.base import Mask
+    class Even(Mask):
+        kind = "even"
+        def visible(self, b, h, i, j):
+            return j % 2 == 0
+"""
+FRAMEWORK = """
+    from attnbench.runtime.frameworks import numpy
+    class Adapter(numpy.Adapter):
+        def __init__(self, device):
+            super().__init__("cpu")
+"""
+DEVICE = """
+    from attnbench.runtime.devices.cpu import Cpu, open_runtime, why_absent
+    class DEVICE(Cpu):
+        kind = "abacus"
+    def discover():
+        return [DEVICE(index=0, name="Abacus", vendor="wood", memory_bytes=2**33)]
+"""
+PLUGIN = """
+    FRAMEWORK = "beads"
+    FEATURES = ["temperature", "batch_name"]
+    def prepare(case):
+        assert case.batch_name == "monday"
+        return lambda q, k, v: attention(q / {divisor}, k[:, :, ::2], v[:, :, ::2])
+"""
+
+
+@pytest.fixture
+def extended(box):
+    package = box.folder / "harness/attnbench"
+    shutil.copytree(ROOT / "harness/attnbench", package)
+    box.env["PYTHONPATH"] = str(package.parent)
+
+    def add(module, source, listing, last_entry):
+        box.write(package / module, source)
+        index = (package / module).with_name("__init__.py")
+        index.write_text(
+            re.sub(rf"(?ms)^({listing}\b[^\n]*= \(.*?),?\s*\)(?= *(#|$))", last_entry, index.read_text(), count=1)
+        )
+
+    feature = r"from attnbench.problem.features.temperature import Temperature\n\1, Temperature())"
+    add("problem/features/temperature.py", FEATURE, "ALL", feature)
+    add("problem/masks/even.py", MASK, "_CLASSES", r"from attnbench.problem.masks.even import Even\n\1, Even)")
+    add("runtime/frameworks/beads.py", FRAMEWORK, "FRAMEWORKS", r'\1, "beads")')
+    add("runtime/devices/abacus.py", DEVICE, "KINDS", r'\1, "abacus")')
+    properties = package / "problem/properties.py"
+    entry = 'Property("batch_name", str, str, None, "A name.", opt_in=True),'
+    properties.write_text(properties.read_text().replace("_LISTED = (", f"_LISTED = ({entry}"))
+    return box
+
+
+def test_a_property_feature_mask_framework_and_device_each_need_only_what_the_page_says(extended):
+    right = extended.plugin("right", PLUGIN.format(divisor="case.temperature"))
+    forgetful = extended.plugin("forgetful", PLUGIN.format(divisor=1))
+    case = (*SMALL, "--temperature", "2", "--mask", "even", "--batch-name", "monday")
+    rows = extended.compare(*right, *forgetful, *case, device="abacus").rows
+    assert rows.status.to_dict() == {"right": "ok", "forgetful": "wrong"}, rows.reason.to_list()
+    assert rows.reason["forgetful"].startswith("temperature ignored")
+    columns = ["temperature", "batch_name", "mask", "framework", "device_id"]
+    assert rows.loc["right", columns].to_list() == [2, "monday", "even", "beads", "abacus:0"]
+    assert "temperature 2" in extended.run("repro", "out.csv", "right").out
