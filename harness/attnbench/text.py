@@ -4,7 +4,8 @@ from pathlib import Path
 
 from attnbench.errors import InputError
 
-_USUAL = ["utf_8", "cp1252"]
+# Likeliest first. Latin-1 has a letter for every byte, so a note in another code page costs no figure.
+_USUAL = ["utf_8", "cp1252", "latin_1"]
 _ENCODINGS = [*_USUAL, "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _MOST_NOISE = 2.0  # far above any table, and half of what UTF-16 scores when it is read as single bytes
 
@@ -24,4 +25,4 @@ def decode(data: bytes) -> str:
     if not matches:
         raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     # Not `best`, which goes by likeness to a language, and so can take a table's UTF-8 for Windows-1252.
-    return str(min(matches, key=lambda match: (match.encoding not in _USUAL, match.encoding != "utf_8")))
+    return str(min(matches, key=lambda match: [match.encoding != name for name in _USUAL]))

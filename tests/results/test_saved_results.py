@@ -82,6 +82,12 @@ def test_a_few_letters_among_many_figures_keep_their_meaning(read, encoding, not
     assert read(FRAME[:1].assign(note=note).to_csv(index=False).encode(encoding))[0]["note"] == note
 
 
+@pytest.mark.parametrize(("encoding", "note"), [("cp932", "速い、メモ"), ("cp1250", "šťastný"), ("mac_roman", "ç è")])
+def test_a_note_in_another_code_page_costs_no_figure(read, encoding, note):
+    rows = read(FRAME.assign(note=note).to_csv(index=False).encode(encoding))
+    assert [row | {"note": note} for row in rows] == [row | {"note": note} for row in read(TEXT)]
+
+
 def test_the_properties_that_row_names_have_their_columns_types():
     for name in Row.__annotations__.keys() & PROPERTIES.keys():
         column = COLUMNS[name]
