@@ -50,6 +50,7 @@ def prepare(case, bug=None):
             "first bias for all": bias[:1],
         }.get(bug, bias)
         sinks = {
+            "sinks twice": sinks + np.float32(np.log(2)),
             "sinks scaled": sinks * np.float32(scale),
             "sinks capped": np.tanh(sinks / (case.softcap or 1)) * (case.softcap or 1),
             "sinks of the kv head": sinks[kv_head],

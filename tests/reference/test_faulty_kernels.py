@@ -97,6 +97,10 @@ GROUPS = {
         "dbias scaled": "dbias is 0.1768 times the right value (the scale is applied to it)",
         "dbias overwritten": "dbias is wrong in",
     },
+    "--dtype float16 --seq 48 --sinks true --softcap 30 --logit-gain 16 --phase fwdbwd": {
+        "sinks twice": "sinks counted twice",
+        "dsinks sign": "dsinks is -1",
+    },
     "--seq 30 --kv-seq 50 --bias full --memory-layout bshd": {
         "first bias for all": "the first batch element's bias used for all",
         "last key dropped": "last key lost",

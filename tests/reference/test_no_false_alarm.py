@@ -166,3 +166,19 @@ def test_a_sink_that_takes_nearly_all_of_a_short_row_raises_no_false_alarm():
     expectation = Expectation(arrays, case, inputs | {"sinks": inputs["sinks"] + 5})
     error, limit = expectation.verdict("dq", sinks_by_rescaling(Problem(case, expectation.inputs, "cpu")).numpy())
     assert error <= limit < 0.1
+
+
+@pytest.mark.parametrize("arrays", [Arrays(), TorchArrays("cpu")], ids=["numpy", "torch"])
+@pytest.mark.parametrize("input_set", ["random", "edges"])
+@pytest.mark.parametrize(
+    "more",
+    [{}, {"softcap": 50.0}, {"softcap": 30.0, "logit_gain": 16.0}, {"logit_gain": 16.0, "mask": "padding:0:40"}],
+    ids=str,
+)
+def test_a_sink_rivals_the_keys_of_the_longest_row_whatever_their_scores(arrays, input_set, more):
+    """Or its gradient would vanish, or the keys' would, and right and wrong kernels could not be told apart."""
+    case = make_case(batch=2, heads=4, kv_heads=2, seq=48, head_dim=16, sinks=True, phase="fwdbwd", **more)
+    problem = Problem(case, expect(arrays, case, input_set, 0).inputs, "cpu")
+    lse = problem.scores(problem.q @ problem.k.mT * case.scale).logsumexp(-1, keepdim=True)
+    share = torch.sigmoid(problem.sinks - lse)[:, :, -1, 0]
+    assert ((share > 0.1) & (share < 0.9)).all(1).any()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from attnbench.problem.case import Case
@@ -46,13 +46,6 @@ class Property:
         return self.default(values) if callable(self.default) else self.default
 
 
-class Scores(NamedTuple):
-    """What the scores of an input set look like, for drawing the inputs."""
-
-    deviation: float
-    longest_row: int  # keys
-
-
 @dataclass(frozen=True)
 class Tensor:
     """An input or an output. The reference holds it with these axes; `storage` says how a plugin gets it."""
@@ -63,7 +56,8 @@ class Tensor:
     dtype: str | None = None  # by default the case's
     follows_layout: bool = True  # its heads and sequence axes lie as the plugin's LAYOUT says
     squeezed: bool = False  # a plugin gets it without the axes that are None
-    draw: Callable[[Any, Scores], Any] | None = None  # from unit normal noise, which by default it is
+    draw: Callable[[Any, float], Any] | None = None  # from unit normal noise, and the deviation of the scores
+    rivals_the_keys: bool = False  # a logit for each head, which is drawn around the longest row's log-sum-exp
     varies: bool = True  # between timed calls, its values may be moved about and partly replaced by noise
     gradient: Tensor | None = None  # the output that holds it, if the case asks for it
     logarithmic: bool = False  # so its absolute error is a relative one

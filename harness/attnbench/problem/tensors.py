@@ -19,7 +19,7 @@ def qkv_of(case: Case) -> tuple[Tensor, Tensor, Tensor]:
     dk = Tensor("dk", (*_KEYS, "head_dim"), usual_factors=unscaled | averaged)
     dv = Tensor("dv", (*_KEYS, "value_dim"), usual_factors=averaged)
     unit = default_scale(case.head_dim)  # q is sized so that the scores have their deviation at any scale
-    q = Tensor("q", dq.axes, gradient=dq, draw=lambda noise, scores: noise * (scores.deviation * unit / case.scale))
+    q = Tensor("q", dq.axes, gradient=dq, draw=lambda noise, deviation: noise * (deviation * unit / case.scale))
     return q, Tensor("k", dk.axes, gradient=dk), Tensor("v", dv.axes, gradient=dv)
 
 

@@ -1,20 +1,24 @@
 """The two input sets of a case."""
 
+import itertools
+from dataclasses import replace
+
 from attnbench.problem.case import Case
-from attnbench.problem.definitions import Scores, Tensors
+from attnbench.problem.definitions import Tensors
 from attnbench.problem.features import features_of
-from attnbench.problem.tensors import inputs_of, qkv_of
+from attnbench.problem.tensors import LSE, inputs_of, qkv_of
 from attnbench.reference.arrays import Arrays
+from attnbench.reference.attention import attend
 from attnbench.reference.tiles import Part, seen_keys, tiles
 
 _NOISE_BESIDE_EDGES = 0.5
-_SAMPLED_ROWS = 8
+_SAMPLED = 8  # rows, and batch elements
 
 
 def random_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
     """Each tensor as it says it is drawn, for scores whose deviation is `logit_gain`."""
     arrays.seed(2 * seed)
-    return _draw(arrays, case, case.logit_gain)
+    return _with_rivals_raised(arrays, case, _draw(arrays, case, case.logit_gain))
 
 
 def edge_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
@@ -41,21 +45,35 @@ def edge_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
             step = (logit / case.scale - (query * key).sum(-1)) / (key * key).sum(-1).clip(case.head_dim / 2, None)
             query = query + key * (exists * step)[..., None]
         inputs[q.name][tile.index(q)] = arrays.held(query, case.dtype)
-    return inputs
+    return _with_rivals_raised(arrays, case, inputs)
 
 
 def _draw(arrays: Arrays, case: Case, deviation: float) -> Tensors:
-    inputs, scores = {}, Scores(deviation, _longest_row(arrays, case))
+    inputs = {}
     for tensor in inputs_of(case):
         dtype = tensor.dtype or case.dtype
         noise = arrays.normal(tensor.shape(case), dtype)
-        drawn = arrays.held(tensor.draw(arrays.cast(noise, "float32"), scores), dtype) if tensor.draw else noise
+        drawn = arrays.held(tensor.draw(arrays.cast(noise, "float32"), deviation), dtype) if tensor.draw else noise
         inputs[tensor.name] = drawn
     return inputs
 
 
-def _longest_row(arrays: Arrays, case: Case) -> int:
-    """Roughly: among a few rows, from the last one back."""
-    rows = range(case.seq - 1, -1, -max(1, case.seq // _SAMPLED_ROWS))
-    parts = (Part(range(1), range(1), range(row, row + 1), 1) for row in rows)
-    return max(1, *(int(seen_keys(case, part.indices(arrays, case.kv_seq)).sum()) for part in parts))
+def _with_rivals_raised(arrays: Arrays, case: Case, inputs: Tensors) -> Tensors:
+    """Far below a row's log-sum-exp such a logit would hide among the keys, and far above it would hide them."""
+    if not (rivals := [tensor for tensor in inputs_of(case) if tensor.rivals_the_keys]):
+        return inputs
+    others = [one for one in features_of(case) if not any(tensor.rivals_the_keys for tensor in one.tensors(case))]
+    row = _longest_row(arrays, case)
+    lse = attend(arrays, replace(case, phase="fwd"), inputs, row, features=others).values[LSE.name]
+    level = arrays.cast(arrays.xp.where(arrays.xp.isfinite(lse), lse, 0.0), "float32")[..., None]
+    return inputs | {one.name: arrays.held(inputs[one.name] + level, one.dtype or case.dtype) for one in rivals}
+
+
+def _longest_row(arrays: Arrays, case: Case) -> Part:
+    """In all heads. Roughly: among a few rows, from the last one back, of the first few batch elements."""
+    rows = range(case.seq - 1, -1, -max(1, case.seq // _SAMPLED))
+    parts = (
+        Part(range(b, b + 1), range(case.kv_heads), range(row, row + 1), case.group)
+        for b, row in itertools.product(range(min(case.batch, _SAMPLED)), rows)
+    )
+    return max(parts, key=lambda part: int(seen_keys(case, part.indices(arrays, case.kv_seq)).sum()))

@@ -8,22 +8,18 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from attnbench.problem import parsers
-from attnbench.problem.definitions import Feature, Mistake, Property, Pullback, Scores, Tensor, Tile, Topic, changed
+from attnbench.problem.definitions import Feature, Mistake, Property, Pullback, Tensor, Tile, Topic, changed
 
 if TYPE_CHECKING:
     from attnbench.problem.case import Case
 
 
-def _near_the_log_sum_exp(noise: Any, scores: Scores) -> Any:
-    """So that a sink takes about half of the longest row's weight. A small one would hide among the keys."""
-    log_keys = math.log(scores.longest_row)
-    largest = scores.deviation * math.sqrt(2 * log_keys)  # where the scores vary much, the largest one decides
-    return noise / 2 + (log_keys + scores.deviation**2 / 2 if scores.deviation**2 < 2 * log_keys else largest)
-
-
-_GRADIENT = Tensor("dsinks", (None, "heads", None, None), dtype="float32", follows_layout=False, squeezed=True)
-# Noise in place of a sink would be too small to matter.
-_SINKS = replace(_GRADIENT, name="sinks", gradient=_GRADIENT, draw=_near_the_log_sum_exp, varies=False)
+def _sinks_of(case: Case) -> Tensor:
+    averaged = {"the batch is averaged, not summed": 1 / case.batch} if case.batch > 1 else {}
+    shaped = Tensor("sinks", (None, "heads", None, None), dtype="float32", follows_layout=False, squeezed=True)
+    gradient = replace(shaped, name="dsinks", usual_factors=averaged)
+    # Noise in place of a sink would be too small to matter, so it does not vary.
+    return replace(shaped, gradient=gradient, draw=lambda noise, _: noise / 2, rivals_the_keys=True, varies=False)
 
 
 class Sinks(Feature):
@@ -34,14 +30,17 @@ class Sinks(Feature):
         Topic("sinks", {"sinks": [True]}),
         Topic("sinks", {"sinks": [True]}, {"mask": ["window:65"], "kv_heads": [2]}),
         Topic("sinks", {"sinks": [True]}, {"mask": ["causal"], "seq": [1], "kv_seq": [257], "phase": ["fwd"]}),
-        Topic("sinks, empty rows", {"sinks": [True], "lse": [True], "mask": ["causal"], "seq": [256], "kv_seq": [128]}),
+        Topic(
+            "sinks in empty rows", {"sinks": [True], "lse": [True], "mask": ["causal"], "seq": [256], "kv_seq": [128]}
+        ),
     )
 
     def tensors(self, case: Case) -> tuple[Tensor, ...]:
-        return (_SINKS,)
+        return (_sinks_of(case),)
 
     def extra_logit(self, tile: Tile) -> tuple[Any, Pullback]:
-        return tile.read(_SINKS), lambda gradient: tile.add_gradient(_SINKS, gradient)
+        sinks = _sinks_of(tile.case)
+        return tile.read(sinks), lambda gradient: tile.add_gradient(sinks, gradient)
 
     def mistakes(self, case: Case) -> Iterator[Mistake]:
         def using(cause: str, change: Pullback) -> Mistake:
@@ -49,6 +48,7 @@ class Sinks(Feature):
 
         yield Mistake("sinks ignored", changed(case, sinks=False))
         yield using("sinks multiplied by the scale", lambda sinks: sinks * case.scale)
+        yield using("sinks counted twice", lambda sinks: sinks + math.log(2))
         yield using("sinks taken as base-2 logits", lambda sinks: sinks * math.log(2))
         yield using("the first head's sink used for all", lambda sinks: sinks[:, [0] * case.heads])
         if case.group > 1:
