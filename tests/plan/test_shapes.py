@@ -116,3 +116,17 @@ def test_a_list_runs_and_finds_a_custom_mask_beside_it(box):
 def test_a_scenario_may_have_a_bom_and_crlf(tmp_path):
     (path := tmp_path / "saved.toml").write_bytes('[grid]\r\nseq = "4k"\r\ndtype = "BF16"\r\n'.encode("utf-8-sig"))
     assert [(case.seq, case.dtype) for case in cases(Source(str(path)).resolve("cpu"))] == [(4096, "bfloat16")]
+
+
+@pytest.mark.parametrize("column", ["bias,False,True", "sinks,4,8", "links,a,b", "sink,yes,no", "biases,1,2"])
+def test_a_users_column_named_like_a_later_property_is_still_ignored(resolve, column):
+    scenario = resolve("".join(f"{line},{cell}\n" for line, cell in zip(PLAIN.split(), column.split(","), strict=True)))
+    assert cases(scenario) == CASES
+    assert f"  ignored columns: {column.partition(',')[0]!r}" in scenario.remarks
+
+
+def test_sinks_and_a_bias_are_columns(resolve):
+    found = cases(resolve("seq,bias,sinks\n8,heads,no\n16,,yes\n"))
+    assert [(case.bias, case.sinks) for case in found] == [("heads", False), (None, True)]
+    with pytest.raises(InputError, match="line 3: column bias"):
+        resolve("seq,bias\n8,heads\n16,ful\n")

@@ -88,6 +88,21 @@ def test_a_note_in_another_code_page_costs_no_figure(read, encoding, note):
     assert [row | {"note": note} for row in rows] == [row | {"note": note} for row in read(TEXT)]
 
 
+@pytest.mark.parametrize(("name", "note"), [("sinks", "4"), ("sinks", "yes"), ("bias", "low"), ("Bias", "full")])
+def test_a_users_column_under_the_name_of_a_later_property_stays_theirs(read, name, note):
+    rows = read(FRAME.assign(**{name: note}).to_csv(index=False, sep=";", decimal=","))
+    assert rows == [row | {f"{name.lower()} (column {FRAME.shape[1] + 1})": note} for row in read(TEXT)]
+
+
+def test_a_later_propertys_own_column_is_read_and_held_to_its_values(read):
+    first = read(TEXT)[0]
+    case = {name: first[name] for name in PROPERTIES if first[name] is not None}
+    frame = FRAME[:2].assign(case_id=[make_case(**case | {"sinks": True}).id, FRAME.case_id[1]])
+    assert [row["sinks"] for row in read(frame.assign(sinks=["WAHR", "FALSCH"]).to_csv(index=False))] == [True, False]
+    with pytest.raises(InputError, match="line 3: column sinks"):
+        read(frame.assign(sinks=["true", "flase"]).to_csv(index=False))
+
+
 def test_the_properties_that_row_names_have_their_columns_types():
     for name in Row.__annotations__.keys() & PROPERTIES.keys():
         column = COLUMNS[name]

@@ -124,6 +124,11 @@ def test_load_joins_files():
     assert len(attnbench.load(*paths)) == len(attnbench.load(paths)) == sum(len(pd.read_csv(path)) for path in paths)
 
 
+def test_a_switch_that_an_older_file_lacks_is_false():
+    table = attnbench.load(ROOT / "tests/release/4921d4e/results/h100-default.csv")
+    assert len(table[~table.sinks]) == len(table)
+
+
 def test_a_function_takes_its_helpers_as_they_are_now_and_only_its_own_options(box, monkeypatch):
     box.write("my_helpers.py", RIGHT_NUMPY, "WORD = 'as saved'")
     monkeypatch.syspath_prepend(box.folder)

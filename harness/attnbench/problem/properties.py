@@ -117,6 +117,7 @@ _LISTED = (
 )
 PROPERTIES = {described.name: described for described in _LISTED}
 OPT_IN = tuple(name for name, described in PROPERTIES.items() if described.opt_in)  # what FEATURES may name
+LATER = tuple(name for name, described in PROPERTIES.items() if described.optional)  # than the first release
 DEFAULTS = {  # of the optional properties, where it is a plain value
     name: described.default
     for name, described in PROPERTIES.items()

@@ -103,7 +103,7 @@ class Row(TypedDict, total=False):
     gradient_diff: Annotated[
         float | None,
         Column(
-            "The relative norm of the difference from the baseline's dq, dk and dv, taken as one vector.",
+            "The relative norm of the difference from the baseline's gradients, taken as one vector.",
             unbounded=True,
         ),
     ]

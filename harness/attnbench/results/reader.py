@@ -14,6 +14,7 @@ from attnbench.results.damage import (
     restore_scales,
     without_torn_character,
 )
+from attnbench.results.namesakes import is_users_own
 from attnbench.results.spreadsheets.reader import NoHeader, read_tables
 from attnbench.results.spreadsheets.table import Table, squash
 from attnbench.results.spreadsheets.words import day_comes_first
@@ -52,6 +53,9 @@ def _rows_of(table: Table) -> list[Row]:
     notation = table.notation([index for index, name in enumerate(names) if name in _FIGURES])
     day_first = day_comes_first(table.cells(names.index("started_at")))
     columns = [Values(name, notation, day_first) for name in names]
+    for index in [index for index in range(len(names)) if is_users_own(table, names, columns, index)]:
+        names[index] = f"{names[index]} (column {index + 1})"
+        columns[index] = Values(names[index], notation, day_first)
     empty, rows = dict.fromkeys([*COLUMNS, *names]), []
     records = list(table.records.values())
     for start in range(0, len(records), _BATCH):

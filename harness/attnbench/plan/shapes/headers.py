@@ -4,7 +4,7 @@ import difflib
 import re
 
 from attnbench.errors import InputError
-from attnbench.problem.properties import PROPERTIES
+from attnbench.problem.properties import LATER, PROPERTIES
 from attnbench.results.spreadsheets.table import squash
 
 _SPELLINGS = {
@@ -66,4 +66,5 @@ def _guesses(name: str) -> list[str]:
     near = difflib.get_close_matches(name, [known for known in KNOWN if len(known) > 2], n=1, cutoff=0.8)
     shuffled = [axis for axis in PROPERTIES if sorted(squash(axis)) == sorted(name)]
     hinted = [axis for pattern, axis in _HINTS.items() if re.search(pattern, name)]
-    return [*(KNOWN[known] for known in near), *shuffled, *hinted]
+    # A list from before a property existed may have a column of a like name, and must still open.
+    return [guess for guess in (*(KNOWN[known] for known in near), *shuffled, *hinted) if guess not in LATER]

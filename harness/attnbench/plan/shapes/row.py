@@ -30,6 +30,14 @@ def grid_of(cells: dict[str, str], notation: Notation, folder: Path) -> Grid:
     return {name: [value] for name, value in values.items()}
 
 
+def is_a_value(name: str, text: str, notation: Notation) -> bool:
+    """Of the property, other than its default."""
+    try:
+        return _value(name, text.removeprefix("'"), notation) != PROPERTIES[name].default
+    except InputError:
+        return False
+
+
 def _value(name: str, text: str, notation: Notation) -> Any:
     if _TYPES[name] is bool:
         return truth(text)

@@ -65,6 +65,9 @@ def frame(rows: list[Row]) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=columns_of(rows))
     table["status"] = [str(row["status"]) for row in rows]
     numeric = [name for name, column in COLUMNS.items() if column.kind in (int, float) and table[name].dtype == object]
+    for name, column in COLUMNS.items():
+        if column.kind is bool and column.optional:  # an older file lacks it
+            table[name] = [bool(row.get(name)) for row in rows]
     return table.astype(dict.fromkeys(numeric, float))
 
 
