@@ -55,16 +55,21 @@ def restore_scales(rows: list[Row]) -> None:
             row["scale"] = exact[key]
 
 
+def has_its_id(row: Row) -> bool:
+    """Whether `case_id` is that of the case in the row's cells."""
+    try:
+        case = build_case({name: cell(row, name) for name in PROPERTIES if cell(row, name) is not None})
+    except InputError:
+        return False
+    return case.id == row["case_id"]
+
+
 def _exact_scale(row: Row) -> float:
     scale, usual = row["scale"], default_scale(row["head_dim"])
     if row["mask"].startswith("custom"):  # its id needs the mask's file
         return usual if math.isclose(scale, usual, rel_tol=1e-8) else scale
-    values = {name: cell(row, name) for name in PROPERTIES if cell(row, name) is not None}
     roots = [round(scale**-2) ** -0.5, 1 / round(1 / scale)] if 1e-4 < scale < 1 else []
-    try:
-        return next((s for s in (usual, *roots) if build_case(values | {"scale": s}).id == row["case_id"]), scale)
-    except InputError:
-        return scale
+    return next((exact for exact in (usual, *roots) if has_its_id(row | {"scale": exact})), scale)
 
 
 def require_decimal_points(rows_by_line: dict[int, Row]) -> None:

@@ -1,18 +1,15 @@
 """A column that a user added to a result file, under a name that a property has taken since."""
 
 from attnbench.errors import InputError
-from attnbench.problem.case import build_case
 from attnbench.problem.properties import LATER, PROPERTIES
 from attnbench.results.columns import as_row
-from attnbench.results.damage import restore_scales
+from attnbench.results.damage import has_its_id, restore_scales
 from attnbench.results.spreadsheets.table import Table
 from attnbench.results.values import Values
 
 
 def is_users_own(table: Table, names: list[str], columns: list[Values], index: int) -> bool:
     """Whether the column has something to say, but only on rows whose ids show that their cases lack the property."""
-    if names[index] not in LATER:
-        return False
     telling = [
         record for record in table.records.values() if not _is_default(names[index], columns[index], record[index])
     ]
@@ -30,7 +27,7 @@ def _has_no_later_property(names: list[str], columns: list[Values], record: list
     try:
         cells = zip(names, columns, record, strict=True)
         row = as_row(dict.fromkeys(LATER) | {name: column[cell] for name, column, cell in cells if name not in LATER})
-        restore_scales([row])
-        return build_case({name: value for name, value in row.items() if value is not None}).id == row["case_id"]
     except InputError:
         return False
+    restore_scales([row])
+    return has_its_id(row)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from attnbench.errors import InputError, located
+from attnbench.problem.properties import LATER
 from attnbench.results.cells import from_cell
 from attnbench.results.columns import COLUMNS, SCHEMA, Row, as_row
 from attnbench.results.damage import (
@@ -53,9 +54,10 @@ def _rows_of(table: Table) -> list[Row]:
     notation = table.notation([index for index, name in enumerate(names) if name in _FIGURES])
     day_first = day_comes_first(table.cells(names.index("started_at")))
     columns = [Values(name, notation, day_first) for name in names]
-    for index in [index for index in range(len(names)) if is_users_own(table, names, columns, index)]:
-        names[index] = f"{names[index]} (column {index + 1})"
-        columns[index] = Values(names[index], notation, day_first)
+    for index, name in enumerate(names):
+        if name in LATER and is_users_own(table, names, columns, index):
+            names[index] = _with_its_place(name, index)
+            columns[index] = Values(names[index], notation, day_first)
     empty, rows = dict.fromkeys([*COLUMNS, *names]), []
     records = list(table.records.values())
     for start in range(0, len(records), _BATCH):
@@ -94,8 +96,12 @@ def _column_names(table: Table) -> list[str]:
             name = _DROPPED if is_row_number or not any(table.cells(index)) else f"column {index + 1}"
         if name in COLUMNS and name in names:
             raise InputError(f"line {table.line}: there are two columns {name}. Rename or delete one.")
-        names.append(f"{name} (column {index + 1})" if name and name in names else name)
+        names.append(_with_its_place(name, index) if name and name in names else name)
     return names
+
+
+def _with_its_place(name: str, index: int) -> str:
+    return f"{name} (column {index + 1})"
 
 
 def _require_format(table: Table, names: list[str]) -> None:

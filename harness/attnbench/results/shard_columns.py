@@ -18,7 +18,7 @@ def shard_columns_of(number: int, count: int, plan_digest: str, keys: set[tuple[
 
 
 def with_shard_columns(rows: Iterable[Row], by_case: dict[str, Row]) -> list[Row]:
-    """By case id. A shard's row of any other case becomes a leftover."""
+    """`by_case` holds them by case id. A shard's row of any other case becomes a leftover."""
     return [row | by_case.get(row["case_id"], Row(shard_rows=0) if row["shard"] else Row()) for row in rows]
 
 

@@ -20,7 +20,7 @@ def grid_of(cells: dict[str, str], notation: Notation, folder: Path) -> Grid:
     values = {}
     for name, text in cells.items():
         with located(f"column {name}"):
-            values[name] = _value(name, text.removeprefix("'"), notation)
+            values[name] = _value(name, text, notation)
     causal, window = values.pop("causal", None), values.pop("window", None)
     if mask := _mask(values.get("mask"), causal, window):
         kind, *arguments = mask.split(":")
@@ -33,12 +33,13 @@ def grid_of(cells: dict[str, str], notation: Notation, folder: Path) -> Grid:
 def is_a_value(name: str, text: str, notation: Notation) -> bool:
     """Of the property, other than its default."""
     try:
-        return _value(name, text.removeprefix("'"), notation) != PROPERTIES[name].default
+        return _value(name, text, notation) != PROPERTIES[name].default
     except InputError:
         return False
 
 
 def _value(name: str, text: str, notation: Notation) -> Any:
+    text = text.removeprefix("'")
     if _TYPES[name] is bool:
         return truth(text)
     if name in _CAN_BE_OFF and text.lower() in _OFF:
