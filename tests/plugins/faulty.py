@@ -123,7 +123,11 @@ def prepare(case, bug=None):
             )
         if case.sinks and bug != "dsinks missing":
             terms = -np.exp(sinks - lse[..., None]) * delta
-            dsinks = {"dsinks sign": -terms, "dsinks of one element": terms[:1]}.get(bug, terms).sum((0, 2, 3))
+            dsinks = {
+                "dsinks sign": -terms,
+                "dsinks averaged": terms / case.batch,
+                "dsinks of one element": terms[:1],
+            }.get(bug, terms).sum((0, 2, 3))
             others.append(dsinks.astype("f4"))
         ds = ds * slope
         flows = True

@@ -101,6 +101,9 @@ GROUPS = {
         "sinks twice": "sinks counted twice",
         "dsinks sign": "dsinks is -1",
     },
+    "--seq 16 --sinks true --phase fwdbwd": {
+        "dsinks averaged": "dsinks is 0.5 times the right value (the batch is averaged",
+    },
     "--seq 30 --kv-seq 50 --bias full --memory-layout bshd": {
         "first bias for all": "the first batch element's bias used for all",
         "last key dropped": "last key lost",

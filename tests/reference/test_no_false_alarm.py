@@ -168,7 +168,6 @@ def test_a_sink_that_takes_nearly_all_of_a_short_row_raises_no_false_alarm():
     assert error <= limit < 0.1
 
 
-@pytest.mark.parametrize("arrays", [Arrays(), TorchArrays("cpu")], ids=["numpy", "torch"])
 @pytest.mark.parametrize("input_set", ["random", "edges"])
 @pytest.mark.parametrize(
     "more",

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from attnbench.problem.case import flops
-from attnbench.reference.arrays import Arrays, TorchArrays
+from attnbench.reference.arrays import Arrays
 from attnbench.reference.attention import attend
 from attnbench.reference.diagnosis import diagnose
 from attnbench.reference.expectation import Expectation
@@ -27,11 +27,6 @@ CASES = [
     {"mask": "padding:30:0", "bias": "full", "bias_gradient": True, "sinks": True, "kv_heads": 1},
     {"mask": "prefix-lm:9", "stop_gradient": True, "bias": "full"},
 ]
-
-
-@pytest.fixture(params=["numpy", "torch"])
-def arrays(request):
-    return Arrays() if request.param == "numpy" else TorchArrays("cpu")
 
 
 def case_of(**values):

@@ -102,9 +102,10 @@ class _Diagnosis:
         tensor = self.right.outputs[name]
         if tensor.logarithmic and math.isclose(factor, 1 / math.log(2), rel_tol=0.005):
             return "the other log base: lse is in base 2, not e"
-        known = [
-            f" ({text})" for text, value in tensor.usual_factors.items() if math.isclose(factor, value, rel_tol=0.005)
-        ]
+        usual = dict(tensor.usual_factors)
+        if "batch" not in tensor.axes and self.case.batch > 1:
+            usual["the batch is averaged, not summed"] = 1 / self.case.batch
+        known = [f" ({text})" for text, value in usual.items() if math.isclose(factor, value, rel_tol=0.005)]
         return f"{name} is {factor:.4g} times the right value{''.join(known[:1])}"
 
     def _other_attention(self) -> str | None:

@@ -49,8 +49,6 @@ class Bias(Feature):
     def tensors(self, case: Case) -> tuple[Tensor, ...]:
         axes = ("batch" if case.bias == "full" else None, "heads", "seq", "kv_seq")
         factors = {"the scale is applied to it": case.scale}
-        if case.bias == "heads" and case.batch > 1:
-            factors["the batch is averaged, not summed"] = 1 / case.batch
         gradient = Tensor("dbias", axes, follows_layout=False, usual_factors=factors) if case.bias_gradient else None
         return (Tensor("bias", axes, follows_layout=False, gradient=gradient),)
 

@@ -14,12 +14,11 @@ if TYPE_CHECKING:
     from attnbench.problem.case import Case
 
 
-def _sinks_of(case: Case) -> Tensor:
-    averaged = {"the batch is averaged, not summed": 1 / case.batch} if case.batch > 1 else {}
-    shaped = Tensor("sinks", (None, "heads", None, None), dtype="float32", follows_layout=False, squeezed=True)
-    gradient = replace(shaped, name="dsinks", usual_factors=averaged)
-    # Noise in place of a sink would be too small to matter, so it does not vary.
-    return replace(shaped, gradient=gradient, draw=lambda noise, _: noise / 2, rivals_the_keys=True, varies=False)
+_GRADIENT = Tensor("dsinks", (None, "heads", None, None), dtype="float32", follows_layout=False, squeezed=True)
+# Noise in place of a sink would be too small to matter, so it does not vary.
+_SINKS = replace(
+    _GRADIENT, name="sinks", gradient=_GRADIENT, draw=lambda noise, _: noise / 2, rivals_the_keys=True, varies=False
+)
 
 
 class Sinks(Feature):
@@ -36,11 +35,10 @@ class Sinks(Feature):
     )
 
     def tensors(self, case: Case) -> tuple[Tensor, ...]:
-        return (_sinks_of(case),)
+        return (_SINKS,)
 
     def extra_logit(self, tile: Tile) -> tuple[Any, Pullback]:
-        sinks = _sinks_of(tile.case)
-        return tile.read(sinks), lambda gradient: tile.add_gradient(sinks, gradient)
+        return tile.read(_SINKS), lambda gradient: tile.add_gradient(_SINKS, gradient)
 
     def mistakes(self, case: Case) -> Iterator[Mistake]:
         def using(cause: str, change: Pullback) -> Mistake:
