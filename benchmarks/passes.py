@@ -19,7 +19,7 @@ from attnbench.plan.backends import Backend
 from attnbench.plan.provisioning import EnvironmentOptions, provide
 from attnbench.plan.request import Request
 from attnbench.problem.case import properties
-from attnbench.results.columns import key_of
+from attnbench.results.columns import Row, key_of
 from attnbench.results.reader import read_files
 from attnbench.run.comparison import Comparison
 from attnbench.runtime.frameworks import compile_caches
@@ -131,12 +131,20 @@ class Bench:
         return {"seconds": statistics.median(seconds), "timed_rows": 1, "saves": seconds}
 
     def agreement(self, name: str, other: str) -> Figures:
+        pairs = [pair for pair in self._pairs(name, other) if pair[1]["time_ms"] > _SHORTEST_COMPARED_MS]
+        return _gaps(pairs, "time_ms")
+
+    def wall_agreement(self, name: str, other: str) -> Figures:
+        """Of the rows that do not warn of it in either run."""
+        pairs = self._pairs(name, other)
+        steady = [pair for pair in pairs if not any("unsteady wall_ms" in (row["warnings"] or "") for row in pair)]
+        return _gaps(steady, "wall_ms") | {"warned": len(pairs) - len(steady)}
+
+    def _pairs(self, *names: str) -> list[tuple[Row, Row]]:
         ours, theirs = (
-            {key_of(row): row["time_ms"] for row in read_files([self.folder / f"{one}.csv"]) if row["time_ms"]}
-            for one in (name, other)
+            {key_of(row): row for row in read_files([self.folder / f"{name}.csv"]) if row["time_ms"]} for name in names
         )
-        gaps = [abs(ours[key] / ms - 1) for key, ms in theirs.items() if key in ours and ms > _SHORTEST_COMPARED_MS]
-        return {"rows": len(gaps), "median": round(statistics.median(gaps), 5), "worst": round(max(gaps), 5)}
+        return [(ours[key], row) for key, row in theirs.items() if key in ours]
 
     def _variables(self, side: str, *import_path: str) -> dict[str, str]:
         """Every cache lies under the side's folder, the libraries' and the driver's own too."""
@@ -157,14 +165,21 @@ class Bench:
         )
 
     def _watch_memory(self, process: psutil.Popen) -> Figures:
-        """Peaks, sampled twice a second. The host's is the sum of resident sizes, so shared pages count many times."""
-        peaks = {"coordinator_mib": 0, "host_mib": 0, "device_mib": 0}
+        """Peaks, read twice a second. `resident` counts shared pages many times, and `host` is what the machine lost."""
+        peaks = {"coordinator_mib": 0, "resident_mib": 0, "host_mib": 0, "device_mib": 0}
+        available = psutil.virtual_memory().available
         while True:
             with contextlib.suppress(psutil.Error):
                 own = process.memory_info().rss
-                host = own + sum(child.memory_info().rss for child in process.children(recursive=True))
-                for name, used in zip(peaks, (own, host, self.device.used_bytes()), strict=True):
+                resident = own + sum(child.memory_info().rss for child in process.children(recursive=True))
+                host = available - psutil.virtual_memory().available
+                for name, used in zip(peaks, (own, resident, host, self.device.used_bytes()), strict=True):
                     peaks[name] = max(peaks[name], used // _MIB)
             with contextlib.suppress(psutil.TimeoutExpired):
                 process.wait(0.5)
                 return peaks
+
+
+def _gaps(pairs: list[tuple[Row, Row]], column: str) -> Figures:
+    gaps = [abs(ours[column] / theirs[column] - 1) for ours, theirs in pairs]
+    return {"rows": len(gaps), "median": round(statistics.median(gaps), 5), "worst": round(max(gaps), 5)}

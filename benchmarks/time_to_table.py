@@ -56,7 +56,7 @@ def run_pass(bench: Bench, name: str, passes: dict[str, Figures], deadline: floa
         options = [*(f"--{axis}={size}" for axis, size in shape.items()), f"--dtype={case.dtype}"]
         return bench.attnbench(name, *options) if name == "one-shape" else bench.edit_loop(*options)
     if name == "serial":
-        figures = bench.attnbench(name, side=side, ATTNBENCH_JOBS="1")
+        figures = bench.attnbench(name, side=side, ATTNBENCH_JOBS="1", ATTNBENCH_ALWAYS_REST="1")
         return figures | {"agreement": bench.agreement("attnbench-empty", name)}
     if name == "scale":  # the same range of lengths, ten times as densely, on the first backend of each framework
         first = {backend.source.framework: backend for backend in reversed(bench.plan.backends)}
@@ -68,7 +68,10 @@ def run_pass(bench: Bench, name: str, passes: dict[str, Figures], deadline: floa
             )
             for size, seqs in lengths.items()
         }
-    return bench.attnbench(name)
+    figures = bench.attnbench(name)
+    if name == "attnbench-filled":
+        figures["wall_agreement"] = bench.wall_agreement("attnbench-empty", name)
+    return figures
 
 
 def summary(passes: dict[str, Figures]) -> list[str]:

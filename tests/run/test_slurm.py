@@ -134,7 +134,7 @@ def test_a_job_without_a_card_fails_once_and_does_not_use_the_cpu(box):
 
 
 def test_a_shard_whose_jobs_always_die_is_given_up(box):
-    fatal = box.plugin("fatal", "import os, signal\nos.kill(os.getppid(), signal.SIGKILL)")
+    fatal = box.plugin("fatal", "import psutil\npsutil.Process().parent().parent().kill()")
     outcome = box.run(*ON_SLURM, *fatal, "--seq", "8")
     assert outcome.code == 1
     assert "shard 1/1: 3 jobs in a row" in outcome.err

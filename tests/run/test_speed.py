@@ -100,8 +100,7 @@ def test_with_little_memory_backends_take_turns_and_all_get_their_rows(box):
     source = """
         import attnbench, psutil
         def run(q, k, v):
-            workers = [one for one in psutil.Process().parent().children() if "BackendServer" in one.cmdline()]
-            attnbench.note(detail=len(workers))
+            attnbench.note(detail=len(psutil.Process().parent().children()))
             return attention(q, k, v)
     """
     limit = "from attnbench.runtime.devices import cgroup\ncgroup.free_memory = lambda: 2**29"

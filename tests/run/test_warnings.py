@@ -20,7 +20,7 @@ CASE = CaseInfo(
     is_weak_check=False,
     output_step=0.0,
 )
-HOST = HostTimes(wall_ms=1.1, queued_ms=1.0)
+HOST = HostTimes(wall_ms=1.1, wall_width=0.05, queued_ms=1.0)
 TIMES = DeviceTimes(
     launches={},
     launched_singly=None,
@@ -50,6 +50,7 @@ TIMES = DeviceTimes(
         ({"tflops": 2500, "dtype": "fp8", "peak_tflops": 2000}, {}, "above the card's peak"),
         ({}, {"shared_device": True}, "card in use"),
         ({}, {"times": (replace(TIMES, time_high_ms=1.2), HOST)}, "wide interval"),
+        ({}, {"times": (TIMES, replace(HOST, wall_width=0.3))}, "unsteady wall_ms"),
         ({}, {"times": (TIMES, replace(HOST, queued_ms=3.0))}, "host-bound"),
         ({}, {"times": (TIMES, replace(HOST, queued_ms=None))}, "repeated calls are too fast"),
         ({}, {"times": (TIMES, replace(HOST, compiled=True))}, "compiled during timing"),

@@ -99,7 +99,7 @@ class ModelRun:
         self._pool.stop_workers()
 
     def _start(self, setting: Backend) -> tuple[Process[ModelServer], ModelInfo]:
-        worker, timeout_s = self._pool.spawn(setting, ModelServer), self._pool.harness_timeout_s
+        worker, timeout_s = self._pool.spawn(setting, ModelServer, "torch"), self._pool.harness_timeout_s
         worker.call(timeout_s, ModelServer.start, self._device.kind, "torch")
         versions = {}
         if setting in self._backends:

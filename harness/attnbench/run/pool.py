@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, Concatenate, TypeVar
 
 import psutil
@@ -21,11 +21,13 @@ from attnbench.plan.plan import Job
 from attnbench.plan.plugin_source import PluginSource
 from attnbench.problem.case import Case, properties
 from attnbench.reference.server import ReferenceServer
-from attnbench.run.process import Arguments, Failure, Process, Result, Server
+from attnbench.run.forking import Forker
+from attnbench.run.process import Arguments, Failure, Interpreter, Process, Result, Server, Start
 from attnbench.run.profile import Profile
 from attnbench.run.settings import Settings
 from attnbench.runtime.devices import cgroup
-from attnbench.runtime.frameworks import worker_environment
+from attnbench.runtime.fork_server import ForkServer
+from attnbench.runtime.frameworks import FRAMEWORKS, worker_environment
 from attnbench.runtime.messages import CaseInfo, JobSpec, PluginInfo
 from attnbench.runtime.status import Status
 from attnbench.runtime.worker.server import BackendServer
@@ -57,6 +59,7 @@ class Pool:
         self.broken: dict[Backend, Failure] = {}
         self._workers: dict[Backend, list[Process[Any]]] = collections.defaultdict(list)
         self._spares: dict[Backend, tuple[Worker, object]] = {}  # each with what it was started for
+        self._forkers: dict[str, Forker] = {}  # by framework and interpreter
         self._reference: Process[ReferenceServer] | None = None
         self._reference_ready = False
         self.reference_warning: str | None = None
@@ -78,11 +81,10 @@ class Pool:
     def start(self, backend: Backend, tries: int = 3) -> Worker:
         if backend in self.broken:
             raise self.broken[backend]
-        began = time.monotonic()
-        worker, environment = None, backend.environment
+        worker, environment, hint = None, backend.environment, backend.source.framework
         try:
-            worker = self._spare_for(backend) or self.spawn(backend, BackendServer)
-            hint = backend.source.framework
+            worker = self._spare_for(backend) or self.spawn(backend, BackendServer, hint)
+            began = time.monotonic()
             worker.call(self.harness_timeout_s, BackendServer.start, device=self.settings.device.kind, framework=hint)
             self.code[worker] = Code(source := _current_source(backend))
             found = worker.call(
@@ -108,12 +110,15 @@ class Pool:
         self.start_s.setdefault(backend, time.monotonic() - began)
         return worker
 
-    def spawn(self, backend: Backend, server: type[Server]) -> Process[Server]:
+    def spawn(self, backend: Backend, server: type[Server], framework: str | None) -> Process[Server]:
         """In the backend's environment."""
         if problem := backend.environment.problem:
             raise Failure(Status(problem[0]), problem[1])
+        interpreter = self._interpreter(backend.environment.interpreter, _path_for(backend))
+        forker = self._forker(interpreter, framework) if framework in FRAMEWORKS else None
+        start = forker.fork if forker and forker.is_ready() else interpreter.start
         with self._spawning:
-            worker = self._spawn(backend.name, backend.environment.interpreter, server, _path_for(backend))
+            worker = self._spawn(backend.name, start, server)
             self._workers[backend].append(worker)
         return worker
 
@@ -123,7 +128,7 @@ class Pool:
         for known in (self.loaded, self.start_s, self.broken):
             known.pop(backend, None)
         with contextlib.suppress(Failure):  # `start` then fails likewise, and says why
-            spare, framework = self.spawn(backend, BackendServer), backend.source.framework
+            spare = self.spawn(backend, BackendServer, framework := backend.source.framework)
             self._spares[backend] = self._workers[backend].pop(), (backend.environment.interpreter, framework)
             spare.call(self.harness_timeout_s, BackendServer.start, self.settings.device.kind, framework)
 
@@ -210,10 +215,14 @@ class Pool:
             self._closed = True
         for process in self._all():
             process.kill()
+        for forker in self._forkers.values():
+            forker.interrupt()
 
     def close(self) -> None:
         self.kill_all()
         _stop(self._all())
+        for forker in self._forkers.values():
+            forker.close()
         self._shared.close()
         self.profile.save(self.settings.log_folder / f"{self.settings.log_prefix}profile.json")
 
@@ -227,23 +236,38 @@ class Pool:
             self._reference.stop()
         self._reference_ready = False
         with self._spawning:
-            self._reference = self._spawn("_reference", sys.executable, ReferenceServer, _ONE_THREAD)
+            self._reference = self._spawn(
+                "_reference", self._interpreter(sys.executable, _ONE_THREAD).start, ReferenceServer
+            )
         self.reference_warning = self._reference.call(
             self.harness_timeout_s, ReferenceServer.start, self.settings.device.kind, self._shared.fileno()
         )
         self._reference_ready = True
 
-    def _spawn(self, name: str, python: str, server: type[Server], variables: dict[str, str]) -> Process[Server]:
-        if self._closed:
-            raise Failure(Status.CRASHED, "the run was stopped")
+    def _interpreter(self, python: str, variables: dict[str, str]) -> Interpreter:
         device = self.settings.device
         environment = (
             worker_environment(device.kind, self.compile_threads) | dict(os.environ) | device.environment() | variables
         )
+        return Interpreter(python, environment, device.cores, [self._shared.fileno()])
+
+    def _forker(self, interpreter: Interpreter, framework: str) -> Forker:
+        def spawn(descriptor: int) -> Process[ForkServer]:
+            start = replace(interpreter, keep=[*interpreter.keep, descriptor]).start
+            return self._spawn(f"_{framework}", start, ForkServer)
+
+        with self._spawning:
+            if (key := f"{framework} {interpreter}") not in self._forkers:
+                self._forkers[key] = Forker(spawn, framework, self.harness_timeout_s)
+            return self._forkers[key]
+
+    def _spawn(self, name: str, start: Start, server: type[Server]) -> Process[Server]:
+        if self._closed:
+            raise Failure(Status.CRASHED, "the run was stopped")
         self._log_names[name] += 1
         number = f".{self._log_names[name]}" if self._log_names[name] > 1 else ""
         log = self.settings.log_folder / f"{self.settings.log_prefix}{name}{number}.log"
-        return Process(python, server, environment, log, device.cores, [self._shared.fileno()], self.profile)
+        return Process(start, server, log, self.profile)
 
 
 class ReferenceFailure(Failure):

@@ -9,8 +9,9 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Concatenate, Generic, ParamSpec, TypeVar
+from typing import Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 from attnbench import runtime
 from attnbench.run.profile import Profile
@@ -20,6 +21,7 @@ from attnbench.runtime.status import Status
 
 _BOOT = Path(runtime.__file__).with_name("boot.py")
 _POLL_S = 0.05
+_DYING_S = 5
 _LONGEST_LOG = 16 << 20
 _KEPT_LOG = 1 << 20
 # Waits on a pipe that only the coordinator holds, so it outlives even `kill -9` for just long enough to clean up.
@@ -28,6 +30,7 @@ _GUARD = 'read line; kill -s KILL -- "-$0"'
 Server = TypeVar("Server", bound=BaseServer)
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Start = Callable[[type[BaseServer], int, Path], "Child"]  # given the server's channel and its log
 
 
 class Failure(Exception):
@@ -40,17 +43,40 @@ class Failure(Exception):
         self.status, self.reason = status, reason
 
 
+class Child(Protocol):
+    """What is needed of `subprocess.Popen`."""
+
+    pid: int
+
+    def poll(self) -> int | None: ...
+
+    def wait(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    """Starts a server in a new Python."""
+
+    python: str
+    environment: dict[str, str]
+    cores: Sequence[int]
+    keep: Sequence[int]  # descriptors
+
+    def start(self, server: type[BaseServer], channel: int, log: Path) -> Child:
+        with log.open("ab") as output:
+            return subprocess.Popen(
+                [self.python, "-u", _BOOT, server.__module__, server.__name__, str(channel), *map(str, self.cores)],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=self.environment,
+                pass_fds=[channel, *self.keep],
+                start_new_session=True,  # one group to kill, grandchildren included, and Ctrl-C reaches only us
+            )
+
+
 class Process(Generic[Server]):
-    def __init__(
-        self,
-        python: str,
-        server: type[Server],
-        environment: dict[str, str],
-        log: Path,
-        cores: Sequence[int],
-        keep: Sequence[int],
-        profile: Profile,
-    ) -> None:
+    def __init__(self, start: Start, server: type[Server], log: Path, profile: Profile) -> None:
         self.log, self._profile = log, profile
         self._oom_kills = _oom_kills()
         self._received = b""
@@ -58,17 +84,9 @@ class Process(Generic[Server]):
         self._since: float | None = None
         self._channel, theirs = socket.socketpair()
         try:
-            with theirs, log.open("ab") as output:
-                self._child = subprocess.Popen(
-                    [python, "-u", _BOOT, server.__module__, server.__name__, str(theirs.fileno()), *map(str, cores)],
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    env=environment,
-                    pass_fds=[theirs.fileno(), *keep],
-                    start_new_session=True,  # one group to kill, grandchildren included, and Ctrl-C reaches only us
-                )
-        except OSError as error:
+            with theirs:
+                self._child = start(server, theirs.fileno(), log)
+        except (OSError, Failure) as error:
             self._channel.close()
             raise Failure(Status.UNAVAILABLE, f"cannot start its worker: {error}") from None
         self._guard = subprocess.Popen(
@@ -159,14 +177,15 @@ class Process(Generic[Server]):
 
     def _stop_with_traceback(self) -> None:
         """Have the worker log where it is stuck, then stop it."""
-        self._child.send_signal(signal.SIGUSR1)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self._child.pid, signal.SIGUSR1)
         time.sleep(_POLL_S)
         self.stop()
 
     def _death(self) -> Failure:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._child.wait(timeout=5)
-        code = self._child.returncode
+        deadline = time.monotonic() + _DYING_S
+        while (code := self._child.poll()) is None and time.monotonic() < deadline:
+            time.sleep(_POLL_S / 10)
         self.stop()
         if code == -signal.SIGKILL and _oom_kills() > self._oom_kills:
             return Failure(Status.OOM, "the host ran out of memory, and the kernel killed the worker")

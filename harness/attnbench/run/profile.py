@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from attnbench.reference.server import ReferenceServer
+from attnbench.runtime.fork_server import ForkServer
 from attnbench.runtime.worker.server import BackendServer
 
 Request = Callable[..., object]
 
 # What the coordinator is waiting for during each request. The rest is "waiting".
 _STAGES: dict[Request, str] = {
+    ForkServer.start: "import",
     ReferenceServer.start: "import",
     BackendServer.start: "import",
     BackendServer.load: "import",

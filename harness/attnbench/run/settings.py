@@ -34,6 +34,11 @@ class Settings:
         _given_jobs()  # a bad value is refused before --overwrite empties the file
 
     @property
+    def always_rests(self) -> bool:
+        """The slow way, against which `make bench` holds the usual one."""
+        return bool(os.environ.get("ATTNBENCH_ALWAYS_REST"))
+
+    @property
     def jobs(self) -> int:
         """How many workers may import or compile at once."""
         share = len(self.device.cores) / len(usable_cores())  # several devices divide the quota, as they do the cores

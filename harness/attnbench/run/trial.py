@@ -15,7 +15,7 @@ from attnbench.run.findings import Findings
 from attnbench.run.pool import Pool, ReferenceFailure, spec_of
 from attnbench.run.process import Arguments, Failure, Result
 from attnbench.runtime.devices.base import Device
-from attnbench.runtime.messages import BadCall, Diagnosis, Verdict
+from attnbench.runtime.messages import BadCall, DeviceTimes, Diagnosis, Verdict
 from attnbench.runtime.status import Status
 from attnbench.runtime.worker.server import BackendServer
 
@@ -78,18 +78,25 @@ class Trial:
 
     def _time(self) -> None:
         settings, findings = self._settings, self._findings
-        if not settings.conditions.sustained:
-            began = time.monotonic()
-            settings.device.cool_down()
-            self._pool.profile.record(Device.cool_down, time.monotonic() - began, {})
-        with settings.device.watch() as findings.health:
-            on_device = self._ask(BackendServer.time_device, settings.conditions)
-        if isinstance(on_device, BadCall):
-            raise self._why_bad(on_device)
+        on_device = self._time_device(settings.always_rests)
+        if findings.health.throttling and not (settings.always_rests or settings.conditions.sustained):
+            on_device = self._time_device(rests=True)
         findings.shared_device = findings.health.process_count > self._pool.count()
         if isinstance(on_host := self._ask(BackendServer.time_host), BadCall):
             raise self._why_bad(on_host)
         findings.times = on_device, on_host
+
+    def _time_device(self, rests: bool) -> DeviceTimes:
+        settings = self._settings
+        if not settings.conditions.sustained:
+            began = time.monotonic()
+            settings.device.cool_down()
+            self._pool.profile.record(Device.cool_down, time.monotonic() - began, {})
+        with settings.device.watch() as self._findings.health:
+            times = self._ask(BackendServer.time_device, settings.conditions, rests)
+        if isinstance(times, BadCall):
+            raise self._why_bad(times)
+        return times
 
     def _ignores_hidden_nan(self) -> bool:
         """Only reported: most kernels multiply a hidden value by zero, and no contract forbids that."""

@@ -6,6 +6,7 @@ from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row
 from attnbench.run.findings import Findings
 from attnbench.runtime.devices.base import Device
+from attnbench.runtime.messages import STEADY_WALL
 
 _WIDE_INTERVAL = 0.10
 _HOST_BOUND = 1.5
@@ -38,6 +39,8 @@ def warnings_about(row: Row, findings: Findings, device: Device) -> Iterator[str
         yield f"card in use: another process holds it; find that with {device.monitor}, and rerun when it has gone"
     if times.time_high_ms - times.time_low_ms > _WIDE_INTERVAL * times.time_ms:
         yield "wide interval: the samples scatter by over 10%; rerun on a quieter machine"
+    if times.timer != "host" and host.wall_width > STEADY_WALL:
+        yield "unsteady wall_ms: the host's time for one call scatters by over 20%; go by time_ms and queued_ms"
     if times.timer != "host" and _exceeds(host.queued_ms, _HOST_BOUND * times.time_ms):
         remedy = "" if conditions.launch == "graph" else "use CUDA graphs, as --launch graph does, or "
         yield f"host-bound: a loop pays queued_ms, far above the kernel's time; {remedy}put more work in a call"

@@ -11,6 +11,8 @@ from typing import Any
 from attnbench.problem.conditions import Conditions
 from attnbench.runtime.status import Status
 
+STEADY_WALL = 0.2  # the widest `wall_width` that needs no warning
+
 
 @dataclass(frozen=True)
 class Call:
@@ -88,6 +90,7 @@ class DeviceTimes:
 @dataclass(frozen=True, kw_only=True)
 class HostTimes:
     wall_ms: float
+    wall_width: float  # of its 95% interval, relative to it
     queued_ms: float | None  # None where repeated calls seem to be answered from a cache
     compiled: bool = False  # a compiler ran during the timing
 

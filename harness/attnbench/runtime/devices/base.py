@@ -133,6 +133,7 @@ class Runtime(ABC):
     """A device as a worker drives it. Memory is named by address, so every framework takes the same path."""
 
     sampling_budget_s: ClassVar[float]
+    needs_rests: ClassVar[bool] = False  # whether steady work can slow it
 
     @abstractmethod
     def copy(self, target: int, source: int, nbytes: int) -> None:

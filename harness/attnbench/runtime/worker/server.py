@@ -82,8 +82,8 @@ class BackendServer(BaseServer):
                 plan()
             self._build_program(self._bound, job)
             self._bound.call()
-        self.close()
-        self.release_memory()  # many workers hold a job at once here
+            self.close()
+            self.release_memory()  # before the next worker's turn
 
     def open(self, job: JobSpec, buffer: BufferHandle) -> float | None:
         """Returns the time of the plugin's `plan`. After a capture, planning again could free what the graph reads."""
@@ -114,11 +114,11 @@ class BackendServer(BaseServer):
             time.sleep(_LATE_WORK_S)
         self._bound.hand_over(self._outputs, self._buffer.address)
 
-    def time_device(self, conditions: Conditions) -> DeviceTimes | BadCall:
+    def time_device(self, conditions: Conditions, rests: bool) -> DeviceTimes | BadCall:
         assert self._bound and self._buffer
         self._outputs = None
         self._compilations = self._framework.compilations()
-        self._timing = Timing(self._bound, self._buffer.address, conditions)
+        self._timing = Timing(self._bound, self._buffer.address, conditions, rests)
         try:
             figures = self._timing.device_figures(self._timer)
             if not figures.computed:  # the work was done elsewhere, and only the host's clock saw it

@@ -11,7 +11,7 @@ from typing import Any
 
 from attnbench.problem.conditions import Conditions
 from attnbench.runtime.devices.base import HostTimer, Sample
-from attnbench.runtime.messages import DeviceTimes, HostTimes
+from attnbench.runtime.messages import STEADY_WALL, DeviceTimes, HostTimes
 from attnbench.runtime.worker.bound_kernel import BoundKernel
 from attnbench.runtime.worker.median import FEWEST_SAMPLES, Estimate, estimate
 
@@ -20,6 +20,7 @@ _TIGHT = 0.01  # sampling stops once the interval is this narrow, relative to th
 _QUEUE_MS = 12  # long beside the one wait that ends a queue
 _QUEUE_SLACK = 1.5  # by this much a queue may fall short
 _CONFIRMED = 0.1
+_MOST_WALLS = 12
 _CACHED = 5
 _SHORTEST_QUEUE = 5
 _LONGEST_QUEUE = 1000
@@ -48,14 +49,18 @@ class WrongCall(Exception):
 
 class Timing:
     _times: Estimate
+    _is_traced: bool
 
-    def __init__(self, bound: BoundKernel, buffer: int, conditions: Conditions) -> None:
-        self._bound, self._buffer, self._conditions = bound, buffer, conditions
+    def __init__(self, bound: BoundKernel, buffer: int, conditions: Conditions, rests: bool) -> None:
+        """Without `rests`, they begin only if the samples call for them."""
+        self._bound, self._buffer, self._conditions, self._rests = bound, buffer, conditions, rests
         self._queue_length = 2
+        self._walls: list[float] = []  # the host's times for the single calls that were sampled
         self._loaded_queues: list[float] = []
 
     def device_figures(self, timer: HostTimer) -> DeviceTimes:
-        samples = self._under_load(timer) if self._conditions.sustained else self._until_tight(timer, self._single)
+        samples = self._under_load(timer) if self._conditions.sustained else self._rested(timer)
+        self._is_traced = timer.name != HostTimer.name
         self._times, kernel_ms = _estimate(samples), _kernel_medians(samples)
         return DeviceTimes(
             time_ms=self._times.median,
@@ -71,20 +76,38 @@ class Timing:
         )
 
     def host_figures(self) -> HostTimes:
-        """A figure that the sampled time confirms is taken once. One that the host decides is taken several times."""
-        walls = self._host_ms(self._single, 1)
-        if not self._is_confirmed(walls[0]):
-            walls += self._host_ms(self._single, _clamp(_QUEUE_MS / walls[0], 3, 15) - 1)
-        queued_ms = statistics.median(self._queues_ms(statistics.median(walls)))
+        """A figure that the sampled time confirms needs no further calls. One that the host decides gets several."""
+        wall = self._wall()
+        queued_ms = statistics.median(self._queues_ms(wall.median))
         cached = _looks_cached(queued_ms, self._times.low)
-        return HostTimes(wall_ms=statistics.median(walls), queued_ms=None if cached else queued_ms)
+        return HostTimes(wall_ms=wall.median, wall_width=wall.relative_width, queued_ms=None if cached else queued_ms)
+
+    def _wall(self) -> Estimate:
+        # Tracing slows each launch a little, so these serve only where launches hardly count.
+        if len(self._walls) >= FEWEST_SAMPLES and self._is_confirmed(statistics.median(self._walls)):
+            return estimate(self._walls)
+        walls = self._host_ms(self._single, FEWEST_SAMPLES)
+        if estimate(walls).relative_width > STEADY_WALL:
+            walls += self._host_ms(self._single, _MOST_WALLS - len(walls))
+        return estimate(walls)
 
     def _queues_ms(self, wall_ms: float) -> list[float]:
         if self._conditions.sustained:  # the later half of the heating: by now, the card has had time to recover
             return self._loaded_queues[len(self._loaded_queues) // 2 :]
+        if self._is_traced and _fills_a_queue(self._times.median) and self._is_confirmed(wall_ms):
+            return [wall_ms]
         self._queue_length = _queue_length(wall_ms)
         first = self._full_queue_ms()
         return [first] if self._is_confirmed(first) else [first, *self._host_ms(self._queue, 2)]
+
+    def _rested(self, timer: HostTimer) -> list[Sample]:
+        """The first call finds the device rested. If those that follow at once take as long, it needs no rests."""
+        if not self._rests and self._bound.runtime.needs_rests:
+            samples = self._sampled(timer, self._single, FEWEST_SAMPLES)
+            if _estimate(samples).relative_width <= _TIGHT:
+                return samples
+            self._rests, self._walls = True, []
+        return self._until_tight(timer, self._single)
 
     def _under_load(self, timer: HostTimer) -> list[Sample]:
         """Queues, unless one call fills a queue's time by itself, or the plugin answers repeated calls from a cache."""
@@ -92,7 +115,7 @@ class Timing:
         hot = time.perf_counter() + _HEAT_UP_S
         while time.perf_counter() < hot:
             self._loaded_queues.append(self._full_queue_ms())
-        if single_ms < _QUEUE_MS / _QUEUE_SLACK:
+        if not _fills_a_queue(single_ms):
             samples = self._until_tight(timer, self._queue)
             if not _looks_cached(_estimate(samples).median, single_ms):
                 return samples
@@ -129,7 +152,8 @@ class Timing:
     def _single(self, timer: HostTimer) -> int:
         bound = self._bound
         bound.vary_inputs(self._buffer)
-        return self._timed(timer, [bound.program.untimed(bound.inputs)], flush=self._conditions.cold)
+        self._walls.append(self._timed(timer, [bound.program.untimed(bound.inputs)], flush=self._conditions.cold))
+        return 1
 
     def _queue(self, timer: HostTimer) -> int:
         """Calls issued back to back. In `bwd` each needs a forward pass of its own, so memory can shorten the queue."""
@@ -140,25 +164,29 @@ class Timing:
             states.append(bound.program.untimed(bound.inputs))
             if states[-1] is not None and free - bound.runtime.free_bytes() > min(_QUEUE_STATE_BYTES, free // 4):
                 break
-        return self._timed(timer, states, flush=False)
+        calls = len(states)
+        self._timed(timer, states, flush=False)
+        return calls
 
-    def _timed(self, timer: HostTimer, states: list[Any], flush: bool) -> int:
+    def _timed(self, timer: HostTimer, states: list[Any], flush: bool) -> float:
+        """One call for each state. Returns the host's milliseconds."""
         bound, calls = self._bound, len(states)
         timed, inputs = bound.program.timed, bound.inputs
         bound.finish(states)
         if flush:
             bound.runtime.flush_cache()
             bound.runtime.synchronize()
-        started = time.perf_counter()
         timer.begin()
+        started = time.perf_counter()
         for _ in range(calls - 1):
             timed(inputs, states.pop())
         outputs = bound.finish(timed(inputs, states.pop()))
-        timer.end(lambda: None if self._conditions.sustained else bound.runtime.rest(time.perf_counter() - started))
+        seconds = time.perf_counter() - started
+        timer.end(lambda: bound.runtime.rest(seconds) if self._rests and not self._conditions.sustained else None)
         if not bound.agrees(outputs, self._buffer):
             raise WrongCall
         del outputs  # only now: freeing is no part of the call
-        return calls
+        return seconds * 1e3
 
 
 def _for_each_call(sample: Sample, calls: int) -> Sample:
@@ -184,6 +212,10 @@ def _estimate(samples: list[Sample]) -> Estimate:
 def _looks_cached(queued_ms: float, single_ms: float) -> bool:
     """Queued calls share their inputs, and single ones never do. No warm cache explains so large a gap."""
     return queued_ms * _CACHED < single_ms
+
+
+def _fills_a_queue(call_ms: float) -> bool:
+    return call_ms >= _QUEUE_MS / _QUEUE_SLACK
 
 
 def _queue_length(call_ms: float) -> int:

@@ -58,3 +58,9 @@ def attribute(which: int, index: int = 0) -> int:
 
 def allocate(nbytes: int) -> int:
     return fetch(ctypes.c_uint64, "cuMemAlloc_v2", wide(nbytes)).value
+
+
+@functools.cache
+def kernel(ptx: str, name: str) -> Any:
+    module = fetch(ctypes.c_void_p, "cuModuleLoadData", ptx.encode())
+    return fetch(ctypes.c_void_p, "cuModuleGetFunction", module, name.encode())

@@ -8,7 +8,7 @@ _THREADS = 256
 _BYTES_PER_THREAD = 16
 
 # Each thread loads 16 bytes. The store never happens, since the buffer is zero, but it keeps the load alive.
-_READ_KERNEL = b"""
+_READ_KERNEL = """
 .version 6.0
 .target sm_70
 .address_size 64
@@ -42,9 +42,11 @@ class CacheFlush:
         nbytes = self._blocks * _THREADS * _BYTES_PER_THREAD
         self._buffer = driver.wide(driver.allocate(nbytes))
         driver.call("cuMemsetD8_v2", self._buffer, 0, driver.wide(nbytes))
-        module = driver.fetch(ctypes.c_void_p, "cuModuleLoadData", _READ_KERNEL)
-        self._kernel = driver.fetch(ctypes.c_void_p, "cuModuleGetFunction", module, b"attnbench_flush")
 
     def __call__(self) -> None:
         arguments = (ctypes.c_void_p * 1)(ctypes.addressof(self._buffer))
-        driver.call("cuLaunchKernel", self._kernel, self._blocks, 1, 1, _THREADS, 1, 1, 0, None, arguments, None)
+        kernel = driver.kernel(_READ_KERNEL, "attnbench_flush")
+        driver.call("cuLaunchKernel", kernel, self._blocks, 1, 1, _THREADS, 1, 1, 0, None, arguments, None)
+
+    def close(self) -> None:
+        driver.call("cuMemFree_v2", self._buffer)

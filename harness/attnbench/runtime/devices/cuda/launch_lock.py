@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 _QUIET_S = 0.03
-_LAUNCHES = ("cuLaunchKernel", "cuLaunchCooperativeKernel", "cuGraphLaunch", "cuEventRecord")
-_WAITS = ("cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize")
+# Allocations count too, or every worker that waits for the lock would hold its scratch space meanwhile.
+_LAUNCHES = ("cuLaunchKernel", "cuLaunchCooperativeKernel", "cuGraphLaunch", "cuEventRecord", "cuMemAlloc")
+_WAITS = ("cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cuMemAlloc")
 
 
 class LaunchLock:
@@ -66,7 +67,7 @@ class LaunchLock:
         with self._state:
             if cbid in self._waits:
                 self._waiting_threads = max(0, self._waiting_threads + (1 if entering else -1))
-            elif entering and self._active and not self._held:
+            if cbid in self._launches and entering and self._active and not self._held:
                 self._take()
             self._last_use = time.monotonic()
 

@@ -19,13 +19,16 @@ _DEVICE_MAP = 2
 _POOL_OF_POINTER = 17
 _RELEASE_THRESHOLD = 4
 _LONGEST_REST_S = 0.25
+_KEPT_FREE = 0.75  # of the card: with less, pools go back
 
 
 class CudaRuntime(Runtime):
     sampling_budget_s = 0.25
+    needs_rests = True
 
     def __init__(self) -> None:
         self._pools: set[int] = set()
+        self._flush: CacheFlush | None = None
         call("cuInit", 0)
         call("cuCtxSetCurrent", fetch(ctypes.c_void_p, "cuDevicePrimaryCtxRetain", 0))
 
@@ -40,6 +43,7 @@ class CudaRuntime(Runtime):
         return self._signs.rows_within(got, first, allowed, shape, dtype, signs)
 
     def flush_cache(self) -> None:
+        self._flush = self._flush or CacheFlush()
         self._flush()
 
     def free_bytes(self) -> int:
@@ -47,7 +51,7 @@ class CudaRuntime(Runtime):
 
     def is_low_on_memory(self) -> bool:
         total = ctypes.c_size_t()
-        return fetch(ctypes.c_size_t, "cuMemGetInfo_v2", ctypes.byref(total)).value < total.value / 2
+        return fetch(ctypes.c_size_t, "cuMemGetInfo_v2", ctypes.byref(total)).value < total.value * _KEPT_FREE
 
     def synchronize(self) -> None:
         call("cuCtxSynchronize")
@@ -64,6 +68,9 @@ class CudaRuntime(Runtime):
 
     def release_memory(self) -> None:
         self.synchronize()
+        if self._flush:
+            self._flush.close()
+            self._flush = None
         for pool in self._pools:
             call("cuMemPoolTrimTo", wide(pool), wide(0))
 
@@ -99,10 +106,6 @@ class CudaRuntime(Runtime):
     def launch_lock(self, lock_path: str, on_wait: Callable[[bool], None]) -> Iterator[None]:
         with self._launch_lock.held(lock_path, on_wait):
             yield
-
-    @functools.cached_property
-    def _flush(self) -> CacheFlush:
-        return CacheFlush()
 
     @functools.cached_property
     def _signs(self) -> SignKernels:

@@ -1,9 +1,7 @@
 """The two kernels behind judged calls. They are PTX, so that a worker needs no compiler and no particular framework."""
 
 import ctypes
-import functools
 import math
-from typing import Any
 
 from attnbench.runtime.devices.cuda import driver
 
@@ -167,11 +165,6 @@ def comparison(dtype: str) -> str:
 def _launch(source: str, blocks: float, *values: int) -> None:
     arguments = [driver.wide(value) for value in values]
     pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, arguments))
-    driver.call("cuLaunchKernel", _loaded(source), math.ceil(blocks), 1, 1, _THREADS, 1, 1, 0, None, pointers, None)
+    kernel = driver.kernel(_HEADER + source, "attnbench_signs")
+    driver.call("cuLaunchKernel", kernel, math.ceil(blocks), 1, 1, _THREADS, 1, 1, 0, None, pointers, None)
     driver.call("cuCtxSynchronize")
-
-
-@functools.cache
-def _loaded(source: str) -> Any:
-    module = driver.fetch(ctypes.c_void_p, "cuModuleLoadData", (_HEADER + source).encode())
-    return driver.fetch(ctypes.c_void_p, "cuModuleGetFunction", module, b"attnbench_signs")
