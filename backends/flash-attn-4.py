@@ -30,7 +30,7 @@ FEATURES = (
     "ragged", "paged", "latent", "fp8",
 )  # fmt: skip
 LIBRARY_LACKS = ("bias_gradient", "fp8_kv")
-REFUSALS = ("not supported", "Unsupported compute capability", "inputs must be float16")
+REFUSALS = ("not supported", "does not support", "Unsupported compute capability", "inputs must be float16")
 TUNING = {"num_splits": [0]}
 
 

@@ -20,6 +20,7 @@ FEATURES = (
     "ragged", "paged", "latent", "fp8_kv",
 )  # fmt: skip
 LIBRARY_LACKS = ("softcap", "sinks", "fp8")
+REFUSALS = ("is not correctly aligned",)
 INSTALL = "pip install torch"
 
 

@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from attnbench.plan.request import Request
 from attnbench.problem.case import properties
 from attnbench.results.columns import Row, key_of
 from attnbench.results.reader import read_files
+from attnbench.results.wording import UNSTEADY_WALL
 from attnbench.run.comparison import Comparison
 from attnbench.runtime.frameworks import compile_caches
 from attnbench.ui.terminal.console import say
@@ -131,13 +133,13 @@ class Bench:
         return {"seconds": statistics.median(seconds), "timed_rows": 1, "saves": seconds}
 
     def agreement(self, name: str, other: str) -> Figures:
-        pairs = [pair for pair in self._pairs(name, other) if pair[1]["time_ms"] > _SHORTEST_COMPARED_MS]
+        pairs = [pair for pair in self._pairs(name, other) if (pair[1]["time_ms"] or 0) > _SHORTEST_COMPARED_MS]
         return _gaps(pairs, "time_ms")
 
     def wall_agreement(self, name: str, other: str) -> Figures:
         """Of the rows that do not warn of it in either run."""
         pairs = self._pairs(name, other)
-        steady = [pair for pair in pairs if not any("unsteady wall_ms" in (row["warnings"] or "") for row in pair)]
+        steady = [pair for pair in pairs if not any(UNSTEADY_WALL in (row["warnings"] or "") for row in pair)]
         return _gaps(steady, "wall_ms") | {"warned": len(pairs) - len(steady)}
 
     def _pairs(self, *names: str) -> list[tuple[Row, Row]]:
@@ -165,7 +167,7 @@ class Bench:
         )
 
     def _watch_memory(self, process: psutil.Popen) -> Figures:
-        """Peaks, read twice a second. `resident` counts shared pages many times, and `host` is what the machine lost."""
+        """Peaks, read twice a second. `resident` counts shared pages many times; `host` is what the machine lost."""
         peaks = {"coordinator_mib": 0, "resident_mib": 0, "host_mib": 0, "device_mib": 0}
         available = psutil.virtual_memory().available
         while True:
@@ -180,6 +182,6 @@ class Bench:
                 return peaks
 
 
-def _gaps(pairs: list[tuple[Row, Row]], column: str) -> Figures:
+def _gaps(pairs: Sequence[tuple[Mapping[str, Any], Mapping[str, Any]]], column: str) -> Figures:
     gaps = [abs(ours[column] / theirs[column] - 1) for ours, theirs in pairs]
     return {"rows": len(gaps), "median": round(statistics.median(gaps), 5), "worst": round(max(gaps), 5)}

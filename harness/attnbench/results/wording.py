@@ -7,6 +7,7 @@ from attnbench.problem.properties import LENGTHS, PROPERTIES
 from attnbench.results.columns import Row, split_list
 from attnbench.results.standing import is_timed
 
+UNSTEADY_WALL = "unsteady wall_ms"  # the one warning that has no bearing on a rank
 _CLOCKS = {"cupti": "device time", "host": "host time"}
 
 

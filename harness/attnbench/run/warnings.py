@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row
+from attnbench.results.wording import UNSTEADY_WALL
 from attnbench.run.findings import Findings
 from attnbench.runtime.devices.base import Device
 from attnbench.runtime.messages import STEADY_WALL
@@ -40,7 +41,7 @@ def warnings_about(row: Row, findings: Findings, device: Device) -> Iterator[str
     if times.time_high_ms - times.time_low_ms > _WIDE_INTERVAL * times.time_ms:
         yield "wide interval: the samples scatter by over 10%; rerun on a quieter machine"
     if times.timer != "host" and host.wall_width > STEADY_WALL:
-        yield "unsteady wall_ms: the host's time for one call scatters by over 20%; go by time_ms and queued_ms"
+        yield f"{UNSTEADY_WALL}: the host's time for one call scatters by over 20%; go by time_ms and queued_ms"
     if times.timer != "host" and _exceeds(host.queued_ms, _HOST_BOUND * times.time_ms):
         remedy = "" if conditions.launch == "graph" else "use CUDA graphs, as --launch graph does, or "
         yield f"host-bound: a loop pays queued_ms, far above the kernel's time; {remedy}put more work in a call"

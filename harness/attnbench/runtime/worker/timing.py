@@ -20,12 +20,13 @@ _TIGHT = 0.01  # sampling stops once the interval is this narrow, relative to th
 _QUEUE_MS = 12  # long beside the one wait that ends a queue
 _QUEUE_SLACK = 1.5  # by this much a queue may fall short
 _CONFIRMED = 0.1
-_MOST_WALLS = 12
+_MOST_WALLS = 24
 _CACHED = 5
 _SHORTEST_QUEUE = 5
 _LONGEST_QUEUE = 1000
 _QUEUE_STATE_BYTES = 4 << 30
 _HEAT_UP_S = 2.0
+_LOADED_BUDGET = 3  # times the usual one, since each sample is a queue
 _PLANNING_MS = 30
 
 
@@ -77,6 +78,7 @@ class Timing:
 
     def host_figures(self) -> HostTimes:
         """A figure that the sampled time confirms needs no further calls. One that the host decides gets several."""
+        self._rests = False  # the device idles between these calls as it is, and they are not held to 1%
         wall = self._wall()
         queued_ms = statistics.median(self._queues_ms(wall.median))
         cached = _looks_cached(queued_ms, self._times.low)
@@ -87,8 +89,8 @@ class Timing:
         if len(self._walls) >= FEWEST_SAMPLES and self._is_confirmed(statistics.median(self._walls)):
             return estimate(self._walls)
         walls = self._host_ms(self._single, FEWEST_SAMPLES)
-        if estimate(walls).relative_width > STEADY_WALL:
-            walls += self._host_ms(self._single, _MOST_WALLS - len(walls))
+        while len(walls) < _MOST_WALLS and estimate(walls).relative_width > STEADY_WALL:
+            walls += self._host_ms(self._single, len(walls))
         return estimate(walls)
 
     def _queues_ms(self, wall_ms: float) -> list[float]:
@@ -122,7 +124,8 @@ class Timing:
         return self._until_tight(timer, self._single)
 
     def _until_tight(self, timer: HostTimer, draw: Callable[[HostTimer], int]) -> list[Sample]:
-        deadline = time.perf_counter() + self._bound.runtime.sampling_budget_s
+        budget_s = self._bound.runtime.sampling_budget_s * (_LOADED_BUDGET if self._conditions.sustained else 1)
+        deadline = time.perf_counter() + budget_s
         samples = self._sampled(timer, draw, FEWEST_SAMPLES)
         while len(samples) < _MOST_SAMPLES and time.perf_counter() < deadline:
             if _estimate(samples).relative_width <= _TIGHT:

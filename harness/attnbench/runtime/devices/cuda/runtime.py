@@ -23,7 +23,7 @@ _KEPT_FREE = 0.75  # of the card: with less, pools go back
 
 
 class CudaRuntime(Runtime):
-    sampling_budget_s = 0.25
+    sampling_budget_s = 0.08
     needs_rests = True
 
     def __init__(self) -> None:
