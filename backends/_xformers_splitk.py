@@ -15,6 +15,8 @@ from _xformers import fmha, kinds
 def split_k(case: attnbench.Case) -> Callable[..., Any]:
     if case.needs_gradients or case.alibi or case.bias:
         raise attnbench.Unsupported("library limit: its split-K op has no backward pass, and no bias beside lengths")
+    if case.value_dim != case.head_dim:
+        raise attnbench.Unsupported("library limit: its split-K op takes no other value dimension")
     op, mask, scales = fmha.triton_splitk.FwOp, _mask(case), _scales(case)
     attnbench.note(detail=op.NAME)
     kind = fmha.triton_splitk.InputsFp8 if scales else fmha.Inputs

@@ -26,7 +26,12 @@ FEATURES = (
     "ragged", "latent",
 )  # fmt: skip
 LIBRARY_LACKS = ("sinks", "paged")
-REFUSALS = ("is not supported by dot_general", "exceeds available shared memory", "a multiple of its tiling")
+REFUSALS = (
+    "is not supported by dot_general",
+    "exceeds available shared memory",
+    "a multiple of its tiling",
+    "requires all GMEM strides",
+)
 TUNING = {"implementation": ["mosaic", "triton"]}
 
 

@@ -12,7 +12,7 @@ _BOILERPLATE = re.compile(
     r"|You can suppress this exception and fall back to eager .*?= True"
     r"|CUDA kernel errors might be asynchronously reported .*?(?:device-side assertions\.|$)"
     r"|Search for `cudaError\w+' in \S+ for more information\."
-    r"|(?:Process \d+ has|Including non-PyTorch memory) .*?(?:environment-variables\)|(?= Log: )|$)"
+    r"|(?:Process \d+ has|Including non-PyTorch memory,) .*?(?:cuda\.html\S*\)|(?= Log: )|$)"
     r"|-+ For simplicity, JAX has removed its internal frames .*?to include these\."
 )
 

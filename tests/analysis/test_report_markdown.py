@@ -60,3 +60,11 @@ def test_a_shortened_error_keeps_its_cause():
         assert "CompilationError" in text
         assert "TypeError('int64 and int32')" in text
         assert "TORCHDYNAMO" not in text
+
+
+@pytest.mark.parametrize("holder", ["Process 7 has", "Including non-PyTorch memory, this process has"])
+@pytest.mark.parametrize("anchor", ["environment-variables", "optimizing-memory-usage-with-pytorch-cuda-alloc-conf"])
+def test_running_out_of_memory_is_told_without_pytorchs_advice(holder, anchor):
+    cause = "CUDA out of memory. Tried to allocate 8.00 GiB."
+    advice = f"{holder} 75 GiB in use. See Memory Management (https://pytorch.org/docs/stable/notes/cuda.html#{anchor})"
+    assert shortened(f"{cause} {advice}", 400) == cause

@@ -59,3 +59,19 @@ def test_flex_takes_a_long_causal_mask_and_many_grouped_queries_on_a_longer_cach
     """
     table = box.compare(box.write("s.toml", scenario), device="cuda").table
     assert list(table.status) == ["ok", "ok"], table.reason.to_list()
+
+
+@pytest.mark.parametrize(
+    ("backend", "options"),
+    [
+        ("torch-sdpa-efficient", "--seq=64 --memory-layout=unaligned"),
+        ("flash-attn-4", "--seq=1 --kv-seq=64 --page-size=64 --head-dim=40"),
+        ("tokamax", "--seq=2 --kv-seq=8 --mask=gap:6 --phase=fwdbwd"),
+        ("xformers", "--seq=1 --value-dim=32 --kv-dtype=fp8"),
+    ],
+)
+def test_a_limit_that_a_library_raises_as_an_error_is_unsupported(box, backend, options):
+    row = box.compare("--backend", backend, *options.split(), *ENVIRONMENTS, device="cuda").rows.loc[backend]
+    if row.status == "unavailable":
+        pytest.skip(row.reason)
+    assert (row.status, row.reason.partition(":")[0]) == ("unsupported", "library limit")

@@ -26,6 +26,7 @@ IN_FIRST_JOB = {"later_jobs_s": [], "has_finished_a_job": False}
     [
         pytest.param({}, {}, True, id="a long backlog"),
         pytest.param({"jobs": 2}, {}, False, id="done before a worker could start"),
+        pytest.param({"jobs": 1, "start_s": 0.5}, {}, False, id="a fork is quick, but must set its library up"),
         pytest.param({"jobs": 2, "has_idle_worker": True}, {}, True, id="an idle worker costs nothing"),
         pytest.param({"jobs": 0, "has_idle_worker": True}, {}, False, id="nothing left"),
         pytest.param({"busy_workers": 4}, {"cores": 8, "busy": 4}, False, id="its workers share the backlog"),

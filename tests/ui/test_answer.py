@@ -4,6 +4,7 @@ import re
 
 import pandas as pd
 
+from attnbench.results.columns import LIST_SEPARATOR
 from stored_rows import H100, HOSTILE, has_control_characters, invoke, make_row, write_rows
 from support import ROOT
 
@@ -43,6 +44,13 @@ def test_a_large_run_says_each_thing_once_and_ends_with_what_is_wrong(box):
     assert len(outcome.err.splitlines()) < 12
     command = outcome.out.splitlines()[-1].partition("attnbench ")[2]
     assert box.run(*command.split()).out.count("vs best") == 16
+
+
+def test_a_winner_is_marked_only_with_the_warnings_that_bear_on_its_rank(tmp_path):
+    warnings = LIST_SEPARATOR.join(["throttled: by heat", "unsteady wall_ms: it scatters"])
+    path = write_rows(tmp_path / "rows.csv", make_row("a", 1.0, warnings=warnings), make_row("b", 2.0))
+    assert re.findall(r"^\[.*", invoke("show", path).stdout, re.MULTILINE) == ["[1] throttled"]
+    assert "unsteady wall_ms" in invoke("show", path, "--tables").stdout
 
 
 def test_error_stands_beside_time_for_lossy_rows(tmp_path):

@@ -147,9 +147,10 @@ class Pool:
         settings = self.settings
         return self.ask_reference(ReferenceServer.open, properties(case), settings.seed, save_memory, settings.watching)
 
-    def is_in_doubt(self, backend: Backend, worker: Worker) -> bool:
-        """Whether a file has changed that the worker may have read either before or after."""
-        return _current_source(backend).companions != self.code[worker].source.companions
+    def workers_in_doubt(self, backend: Backend) -> list[Worker]:
+        """Those that may have read a file either before or after it changed."""
+        companions = _current_source(backend).companions
+        return [worker for worker in self.workers(backend) if self.code[worker].source.companions != companions]
 
     def explained(self, failure: Failure, backend: Backend | None, process: Process[Any] | None) -> Failure:
         """The failure, with how to get a missing library or where to read more."""

@@ -156,8 +156,7 @@ class Run:
             self._pool.ask_reference(ReferenceServer.close)
 
     def _retire_doubtful_workers(self, backend: Backend) -> bool:
-        doubtful = [worker for worker in self._pool.workers(backend) if self._pool.is_in_doubt(backend, worker)]
-        for worker in doubtful:
+        for worker in (doubtful := self._pool.workers_in_doubt(backend)):
             worker.stop()
         return bool(doubtful)
 

@@ -71,7 +71,7 @@ def _has_room_for_a_process(usage: Usage) -> bool:
 
 def _gain_s(backlog: Backlog) -> float:
     remaining_s = backlog.jobs * _typical_job_s(backlog) / max(1, backlog.busy_workers)
-    return remaining_s - (0.0 if backlog.has_idle_worker else backlog.start_s)
+    return remaining_s - (0.0 if backlog.has_idle_worker else backlog.start_s + _SET_UP_S)
 
 
 def _typical_job_s(backlog: Backlog) -> float:
