@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 from attnbench.analysis.answer.summary import Summary
 from attnbench.analysis.report.page import write_page
 from attnbench.results.reader import read_files
-from report_rows import H100, MARKUP, row
+from report_rows import H100, MARKUP, STORED, row
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -144,12 +144,11 @@ def test_a_control_matches_whole_values_of_its_own_column(browser, tmp_path):
 
 
 def test_with_every_stored_file_the_page_gives_the_terminals_answers_and_draws_each_chart(browser, tmp_path):
-    paths = [path for path in sorted(H100.glob("*.csv")) if "case_id" in pd.read_csv(path, nrows=0)]
-    rows = read_files(paths)
+    rows = read_files(STORED)
     with opened(browser, page_of(rows, tmp_path)) as page:
         assert page.locator("#answer h2").all_inner_texts() == [answer.headline for answer in Summary(rows).answers]
         titles = page.locator(".answer > p.small").all_inner_texts()
-        assert {title.partition(":")[0] for title in titles} == set(pd.concat(map(pd.read_csv, paths)).scenario)
+        assert {title.partition(":")[0] for title in titles} == set(pd.concat(map(pd.read_csv, STORED)).scenario)
         assert page.locator("#answer .cell").first.bounding_box()["y"] < 400
         for tab in page.get_by_role("tab").all():
             tab.click()

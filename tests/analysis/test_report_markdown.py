@@ -10,7 +10,7 @@ from attnbench.analysis.answer.summary import Summary
 from attnbench.analysis.report.markdown import markdown_of
 from attnbench.errors import shortened
 from attnbench.results.reader import read_files
-from report_rows import H100, row
+from report_rows import H100, STORED, row
 
 DYNAMO = (
     "Set TORCHDYNAMO_VERBOSE=1 for the internal stack trace (please do this especially if you're reporting a bug to "
@@ -29,7 +29,7 @@ def test_what_is_not_folded_is_short_and_has_one_table_the_versions_and_the_comm
 
 
 def test_every_stored_file_at_once_fits_an_issue_and_says_what_it_omits():
-    text = markdown_of(Summary(read_files([path for path in H100.glob("*.csv") if path.stem != "model"])))
+    text = markdown_of(Summary(read_files(STORED)))
     assert len(text) < 65_536
     assert re.search(r"Only the first 8 of \d+ answers", text)
 

@@ -11,8 +11,9 @@ import pytest
 from attnbench.analysis.investigation.selection import numbered_rows
 from attnbench.analysis.repro.script import Script
 from attnbench.plan.builtin import builtin_backends
+from report_rows import STORED
 from repro_rows import ALL_FEATURES, ROBOT, TORCH, assert_right, errors_in, repro, row_of, run_alone
-from stored_rows import H100, HOSTILE, has_control_characters
+from stored_rows import HOSTILE, has_control_characters
 from support import RIGHT_NUMPY
 
 BACKWARD = """
@@ -121,7 +122,7 @@ def test_text_stays_text(box):
 
 
 def test_a_released_row_of_every_built_in_has_a_script_that_starts_with_its_code():
-    rows = {row["backend"]: row for path in sorted(H100.glob("*.csv")) for row in numbered_rows(path)}
+    rows = {row["backend"]: row for path in STORED for row in numbered_rows(path)}
     for name in rows.keys() & builtin_backends().keys():
         script = Script(rows[name] | {"mask": "causal"}).text
         compile(script, name, "exec")

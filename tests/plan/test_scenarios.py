@@ -33,7 +33,7 @@ def plan_of(scenario, all_variants=False, **options):
         ("flex-eager", 10, 3),
         ("flex-backward", 12, 2),
         ("prefix-action", 4, 4 + 12 + 12 - 1),
-        ("decode", 16, 12),
+        ("decode", 16, 14),
         ("flash-paper", 36, 12),
         ("packed", 4, 13),
         ("training", 12, 10),

@@ -11,8 +11,8 @@ from attnbench.results.cells import from_cell, to_cell
 from attnbench.results.columns import COLUMNS, key_of
 from attnbench.results.reader import read_rows
 from attnbench.results.store import Store, claim
+from report_rows import STORED, written
 from report_rows import row as made_up
-from report_rows import written
 from support import ROOT, SMALL, make_case
 
 CONTRACT = """schema scenario case_id backend variant status reason batch heads kv_heads seq kv_seq head_dim dtype mask
@@ -35,12 +35,12 @@ def test_a_row_holds_the_contracts_columns_and_consistent_figures(box):
     assert row[["peak_mem_mib", "kernels", "reason", "clock_mhz"]].isna().all()
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("results/h100/*.csv")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", STORED, ids=lambda path: path.name)
 def test_stored_results_open_whole_and_keep_their_case_ids(path):
     rows = read_rows(path)
     assert len(rows) == len(pd.read_csv(path))
     names = list(COLUMNS)[list(COLUMNS).index("batch") : list(COLUMNS).index("logit_gain") + 1]
-    for row in rows:
+    for row in (row for row in rows if not row["inputs"]):  # or the id follows a file, which is not stored
         assert make_case(**{name: row[name] for name in names if row[name] is not None}).id == row["case_id"]
 
 
