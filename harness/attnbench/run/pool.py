@@ -33,8 +33,13 @@ from attnbench.runtime.status import Status
 from attnbench.runtime.worker.server import BackendServer
 
 _HARNESS_TIMEOUT_S = 600  # for the harness's own work: importing a framework, computing a reference
-# The reference's products are small. BLAS threads would spin while a row is timed, and crawl on a busy machine.
-_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
+_REFERENCE_VARIABLES = {
+    # Its products are small. BLAS threads would spin while a row is timed, and crawl on a busy machine.
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would give each tile's arrays back to the kernel, and fault them in again for the next tile.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
 _NEED_NO_CASE: set[object] = {ReferenceServer.open, ReferenceServer.close, ReferenceServer.release_memory}
 
 Item = TypeVar("Item")
@@ -144,6 +149,7 @@ class Pool:
         return None
 
     def open_case(self, case: Case, save_memory: bool = False) -> CaseInfo:
+        self.pause_workers()  # their idle threads spin, beside the reference
         settings = self.settings
         return self.ask_reference(ReferenceServer.open, properties(case), settings.seed, save_memory, settings.watching)
 
@@ -238,7 +244,7 @@ class Pool:
         self._reference_ready = False
         with self._spawning:
             self._reference = self._spawn(
-                "_reference", self._interpreter(sys.executable, _ONE_THREAD).start, ReferenceServer
+                "_reference", self._interpreter(sys.executable, _REFERENCE_VARIABLES).start, ReferenceServer
             )
         self.reference_warning = self._reference.call(
             self.harness_timeout_s, ReferenceServer.start, self.settings.device.kind, self._shared.fileno()

@@ -25,9 +25,14 @@ def prepare(case: attnbench.Case) -> tuple[Callable[..., Any], Callable[..., Any
         return [x.astype(np.float32) for x in (q, k.repeat(case.group, 1), v.repeat(case.group, 1))]
 
     def weights_of(q: Any, k: Any) -> Any:
-        scores = np.where(seen, q @ k.swapaxes(2, 3) * case.scale, -1e30)
-        weights = np.exp(scores - scores.max(-1, keepdims=True))
-        return weights / weights.sum(-1, keepdims=True) * seen  # a row that sees no key gives zeros
+        """In place, since new arrays of this size cost more than the arithmetic."""
+        scores = q @ k.swapaxes(2, 3)
+        scores *= case.scale
+        np.copyto(scores, -1e30, where=~seen)
+        scores -= scores.max(-1, keepdims=True)
+        weights = np.exp(scores, out=scores)
+        weights *= seen.any(-1, keepdims=True) / weights.sum(-1, keepdims=True)  # a row that sees no key gives zeros
+        return weights
 
     def run(q: Any, k: Any, v: Any) -> Any:
         """Timed. Replace this with your kernel."""
@@ -38,8 +43,9 @@ def prepare(case: attnbench.Case) -> tuple[Callable[..., Any], Callable[..., Any
         """NumPy has no automatic gradients. Return `run` alone to do without them."""
         (q32, k32, v32), dout = widened(q, k, v), dout.astype(np.float32)
         weights = weights_of(q32, k32)
-        dweights = dout @ v32.swapaxes(2, 3)
-        dscores = weights * (dweights - (weights * dweights).sum(-1, keepdims=True)) * case.scale
+        dscores = dout @ v32.swapaxes(2, 3)
+        dscores -= (weights * dscores).sum(-1, keepdims=True)
+        dscores *= weights * case.scale
         dk, dv = dscores.swapaxes(2, 3) @ q32, weights.swapaxes(2, 3) @ dout
         dk, dv = (x.reshape(case.batch, case.kv_heads, case.group, case.kv_seq, -1).sum(2) for x in (dk, dv))
         return [x.astype(q.dtype) for x in (dscores @ k32, dk, dv)]
