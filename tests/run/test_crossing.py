@@ -37,8 +37,8 @@ FRAGILE = """
 
 
 def test_a_few_cases_hold_every_pair_of_edge_values():
-    cases = Crossing(SUITE, {}).covering(random.Random(0), 80)
-    assert len(cases) <= 70
+    cases = Crossing(SUITE, {}).covering(random.Random(0), 200)
+    assert len(cases) <= 100
     traits = {
         "mask": lambda case: case.mask.kind,
         "logits": lambda case: (case.logit_gain, case.logit_shift),
@@ -55,6 +55,27 @@ def test_a_few_cases_hold_every_pair_of_edge_values():
         assert {(one(case), other(case)) for case in cases} == possible, (first, second)
     assert {case.memory_layout for case in cases} == {"contiguous", "bshd", "bhsd", "sliced", "unaligned"}
     assert {case.page_size for case in cases} == {None, 1, 64}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("passed", [SUITE, [case for case in SUITE if case.phase == "fwd" and not case.packed]])
+def test_a_pair_is_tried_where_no_third_value_hides_its_faults(passed, seed):
+    cases = Crossing(passed, {}).covering(random.Random(seed), 200)
+
+    def holds_every_pair(first, second, among):
+        def values(name, cases):
+            return [case.mask.kind if name == "mask" else getattr(case, name) for case in cases]
+
+        plain = [case for case in cases if not case.packed]
+        wanted = set(itertools.product(values(first, plain), values(second, plain)))
+        return wanted <= set(zip(values(first, among), values(second, among), strict=True))
+
+    long = [case for case in cases if case.q_lens[0] > 1]
+    mild = [case for case in long if abs(case.logit_shift) < 1000]
+    assert holds_every_pair("mask", "logit_shift", long)
+    assert holds_every_pair("mask", "head_dim", mild)
+    for other in ("head_dim", "dtype", "mask", "softcap"):
+        assert holds_every_pair("memory_layout", other, [case for case in mild if case.kv_heads > 1]), other
 
 
 def test_only_values_that_passed_alone_are_crossed_and_options_hold():
@@ -77,7 +98,7 @@ def smallest_command(outcome):
 @pytest.mark.parametrize(
     ("bug", "narrow", "parts"),
     [
-        ("strides", ["--seq=16", "--kv-seq=16"], ["--head-dim 256", "--memory-layout bshd"]),
+        ("strides", [], ["--head-dim 256", "--memory-layout bshd"]),
         ("cap", ["--seq=16", "--kv-seq=16"], ["--softcap", "--logit-shift"]),
     ],
 )

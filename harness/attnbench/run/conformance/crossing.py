@@ -22,6 +22,7 @@ _NO_FEATURE = {one.name: one.default for feature in features.ALL for one in feat
 _SIZED = ("ragged", "value_dim", "scale", "softcap")
 _ALWAYS_TRIED = (*LENGTHS, "heads", "kv_heads")
 _TRIES = 40  # to draw a case that can be
+_SWAMPING_SHIFT = 1000  # it saturates a softcap, and in 16 bits it rounds the scores away
 
 
 def _each(name: str, *values: Any) -> list[Values]:
@@ -59,6 +60,15 @@ def _dimensions() -> list[list[Values]]:
     ]
 
 
+def _hides(one: Values, other: Values) -> bool:
+    """Whether a fault that needs the other value may have no effect beside this one."""
+    if one.get("kv_seq") == 1 or abs(one.get("logit_shift", 0)) > _SWAMPING_SHIFT:
+        return True
+    if "memory_layout" in other:  # with one head or one token, both orders are the same memory
+        return 1 in (one.get("kv_heads"), one.get("seq"))
+    return "mask" in other and one.get("seq") == 1
+
+
 class Crossing:
     """For one backend. A case that it refuses for one value would test none of the others, so those are left out."""
 
@@ -78,24 +88,35 @@ class Crossing:
         pairs = map(frozenset, itertools.combinations(self._choices, 2))
         self._uncovered = {pair for pair in pairs if len(dict(pair)) == 2 and self._case(pair)}
         self._pairs_of: dict[Case, set[Pair]] = {}
+        values_of = {(n, m): self._dimensions[n][m] for n, m in self._choices}
+        ours = [choice for choice in self._choices if choice[0] >= len(overrides)]  # the user's cannot be avoided
+        self._hidden_by = {
+            choice: {other for other in ours if _hides(values_of[other], values_of[choice])} for choice in self._choices
+        }
 
     def covering(self, draw: random.Random, most: int) -> list[Case]:
         """Few cases that hold every pair of values that has not run. Each starts from one, and adds greedily."""
         cases: list[Case] = []
         left = set(self._uncovered)
         while left and len(cases) < most:
-            chosen = set(min(left, key=sorted))
+            chosen = set(first := min(left, key=sorted))
             for n in (n for n in range(len(self._dimensions)) if n not in dict(chosen)):
                 own = [choice for choice in self._choices if choice[0] == n]
                 draw.shuffle(own)
-                own.sort(key=lambda choice: -sum(frozenset((choice, other)) in left for other in chosen))
+                shown = {choice: self._shown({*chosen, choice}) & left for choice in own}
+                own.sort(key=lambda choice: (first not in shown[choice], -len(shown[choice])))
                 chosen |= set(itertools.islice((choice for choice in own if self._case({*chosen, choice})), 1))
             case = self._case(chosen)
             assert case
-            self._pairs_of[case] = set(map(frozenset, itertools.combinations(chosen, 2)))
+            self._pairs_of[case] = self._shown(chosen) | {first}
             left -= self._pairs_of[case]
             cases.append(case)
         return cases
+
+    def _shown(self, chosen: set[Choice]) -> set[Pair]:
+        """The pairs that no third value hides."""
+        hiding = {choice: self._hidden_by[choice] & chosen for choice in chosen}
+        return {frozenset((a, b)) for a, b in itertools.combinations(chosen, 2) if hiding[a] | hiding[b] <= {a, b}}
 
     def has_run(self, case: Case) -> None:
         self._uncovered -= self._pairs_of[case]

@@ -26,7 +26,7 @@ from attnbench.runtime.devices import find_device
 from attnbench.runtime.status import Status
 
 _CROSSED, _SEARCHED = "two things at once", "search"
-_MOST_CROSSED = (80, 16)  # then again, for the pairs that were only in cases that the backend refused
+_MOST_CROSSED = (100, 24)  # then again, for the pairs that were only in cases that the backend refused
 _DRAWN_AT_ONCE = 6  # their compilations overlap, and the time is looked at in between
 _SHRUNK_IN_A_SEARCH = 3
 
