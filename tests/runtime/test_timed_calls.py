@@ -61,7 +61,8 @@ def test_results_that_vary_within_the_limit_are_timed(box):
 def test_a_backend_that_is_wrong_on_one_case_is_marked_in_the_ranking_of_another(box):
     source = "def run(q, k, v): return attention(q, k, v) * (2 if q.shape[2] == 9 else 1)"
     outcome = box.compare(*box.plugin("right"), *box.plugin("partly", source), "--heads=2", "--head-dim=8", "--seq=8,9")
-    assert ["partly" in line for line in outcome.out.splitlines() if "wrong elsewhere" in line] == [True]
+    # Not the answer's footnote, which is there only if it happened to win or tie.
+    assert ["partly" in line for line in outcome.out.splitlines() if "! wrong elsewhere" in line] == [True]
     box.run("report", "out.csv", "--where=seq=8", "--out=report.md")
     assert "wrong elsewhere" in (box.folder / "report.md").read_text()
 
