@@ -75,7 +75,8 @@ def test_it_gets_no_time(box, name):
     ("key", "load", "ms"),
     [
         *((key, "rested", 5) for key in ("q.tobytes()", "v.sum()", "k[-1, -1, -1].tobytes()")),
-        *(("v.sum()", "sustained", ms) for ms in (5, 40)),  # a long call makes a short queue
+        ("v.sum()", "sustained", 5),
+        *(("v.sum()", load, 80) for load in ("rested", "sustained")),  # a long call makes a short queue
     ],
 )
 def test_a_cache_keyed_by_content_is_never_hit_by_a_timed_call(box, key, load, ms):
@@ -93,9 +94,30 @@ def test_a_cache_keyed_by_content_is_never_hit_by_a_timed_call(box, key, load, m
     row = box.compare(*box.plugin("memo", source), *case, "--load", load).rows.loc["memo"]
     assert row.status == "ok"
     assert min(row.time_low_ms, row.wall_ms) >= ms  # a sleep is never short
-    if ms == 5:
-        assert row[["queued_ms"]].isna().all()
-        assert "repeated calls are too fast" in row.warnings
+    assert row[["queued_ms"]].isna().all()
+    assert "repeated calls are too fast" in row.warnings
+
+
+def test_a_slow_spell_that_ends_before_the_queue_is_not_taken_for_a_cache(box):
+    source = """
+        import time
+        last, is_over = None, False
+        def run(q, k, v):
+            global last, is_over
+            is_over, last = is_over or last == q.tobytes(), q.tobytes()
+            time.sleep(0.001 if is_over else 0.02)
+            return attention(q, k, v)
+    """
+    row = box.compare(*box.plugin("honest", source), "--heads=1", "--seq=8").rows.loc["honest"]
+    assert row.time_ms >= 20
+    assert row.queued_ms >= 1
+    assert "too fast" not in str(row.warnings)
+
+
+def test_a_flushed_cache_is_not_taken_for_the_plugins_own(box):
+    table = box.compare(*box.plugin("honest"), "--heads=2", "--head-dim=8", "--seq=8,16", "--cache=cold").table
+    assert table.queued_ms.notna().all()
+    assert "too fast" not in str(table.warnings.to_list())
 
 
 def test_compiling_during_timing_is_reported(box):

@@ -21,7 +21,7 @@ _QUEUE_MS = 12  # long beside the one wait that ends a queue
 _QUEUE_SLACK = 1.5  # by this much a queue may fall short
 _CONFIRMED = 0.1
 _MOST_WALLS = 24
-_CACHED = 5
+_CACHED = 5  # times as fast as a single call, which no warm cache explains
 _SHORTEST_QUEUE = 5
 _LONGEST_QUEUE = 1000
 _QUEUE_STATE_BYTES = 4 << 30
@@ -81,7 +81,7 @@ class Timing:
         self._rests = False  # the device idles between these calls as it is, and they are not held to 1%
         wall = self._wall()
         queued_ms = statistics.median(self._queues_ms(wall.median))
-        cached = _looks_cached(queued_ms, self._times.low)
+        cached = self._looks_cached(queued_ms, self._times.low)
         return HostTimes(wall_ms=wall.median, wall_width=wall.relative_width, queued_ms=None if cached else queued_ms)
 
     def _wall(self) -> Estimate:
@@ -119,7 +119,7 @@ class Timing:
             self._loaded_queues.append(self._full_queue_ms())
         if not _fills_a_queue(single_ms):
             samples = self._until_tight(timer, self._queue)
-            if not _looks_cached(_estimate(samples).median, single_ms):
+            if not self._looks_cached(_estimate(samples).median, single_ms):
                 return samples
         return self._until_tight(timer, self._single)
 
@@ -135,6 +135,14 @@ class Timing:
 
     def _is_confirmed(self, host_ms: float) -> bool:
         return abs(host_ms - self._times.median) <= _CONFIRMED * self._times.median
+
+    def _looks_cached(self, queued_ms: float, single_ms: float) -> bool:
+        """All but the first of a queue's calls repeat its inputs, and single calls never do.
+
+        A flush or a busy spell can slow single calls as much, so new ones, unflushed, must all be slow too.
+        """
+        slow_ms = queued_ms * self._queue_length / (1 + (self._queue_length - 1) / _CACHED)
+        return single_ms > slow_ms and min(self._host_ms(self._unflushed, FEWEST_SAMPLES)) > slow_ms
 
     def _full_queue_ms(self) -> float:
         """The time for each call of one queue. A queue that ends too soon is made longer, and run again."""
@@ -153,10 +161,17 @@ class Timing:
         return [_for_each_call(sample, n) for sample, n in zip(samples, calls, strict=True)]
 
     def _single(self, timer: HostTimer) -> int:
+        self._walls.append(self._on_new_inputs(timer, flush=self._conditions.cold))
+        return 1
+
+    def _unflushed(self, timer: HostTimer) -> int:
+        self._on_new_inputs(timer, flush=False)
+        return 1
+
+    def _on_new_inputs(self, timer: HostTimer, flush: bool) -> float:
         bound = self._bound
         bound.vary_inputs(self._buffer)
-        self._walls.append(self._timed(timer, [bound.program.untimed(bound.inputs)], flush=self._conditions.cold))
-        return 1
+        return self._timed(timer, [bound.program.untimed(bound.inputs)], flush)
 
     def _queue(self, timer: HostTimer) -> int:
         """Calls issued back to back. In `bwd` each needs a forward pass of its own, so memory can shorten the queue."""
@@ -210,11 +225,6 @@ def _kernel_medians(samples: list[Sample]) -> dict[str, float]:
 
 def _estimate(samples: list[Sample]) -> Estimate:
     return estimate([sample.milliseconds for sample in samples])
-
-
-def _looks_cached(queued_ms: float, single_ms: float) -> bool:
-    """Queued calls share their inputs, and single ones never do. No warm cache explains so large a gap."""
-    return queued_ms * _CACHED < single_ms
 
 
 def _fills_a_queue(call_ms: float) -> bool:
