@@ -12,7 +12,9 @@ settings.load_profile("quick")
 # A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of a thousand subprocesses compiles the package anew
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # two tests run at once, and a spinning thread holds up the other
+# Two tests run at once, and a spinning thread holds up the other.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 STARTING_PROCESSES = {"box", "browser", "project", "shards"}  # fixtures
 

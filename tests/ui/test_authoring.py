@@ -26,20 +26,8 @@ def install(box, name, entry, files):
 @pytest.mark.parametrize("framework", ["torch", "jax", "numpy"])
 def test_a_new_plugin_passes_the_check(box, framework):
     assert box.run("new", "mine", "--framework", framework).code == 0
-    narrow = (
-        "--batch",
-        "1",
-        "--seq",
-        "72",
-        "--kv-seq",
-        "72",
-        "--head-dim",
-        "16",
-        "--phase",
-        "fwdbwd",
-        "--mask",
-        "gap:64",
-    )
+    box.env["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # it compiles a program for each small case
+    narrow = ("--batch=1", "--seq=72", "--kv-seq=72", "--head-dim=16", "--phase=fwdbwd", "--mask=gap:64")
     outcome = box.run("check", "mine.py", "--device", "cpu", *narrow)
     assert outcome.code == 0, outcome.out
     for topic in ("empty rows", "grouped heads", "bfloat16", "value dimension"):
