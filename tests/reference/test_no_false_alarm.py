@@ -149,6 +149,39 @@ def test_right_kernels_pass(dtype, device):
     assert {kernel: found for kernel, found in nearest.items() if found[0] > 1} == {}
 
 
+def scores_in_the_dtype(problem):
+    """As most unfused code has it: q is scaled and multiplied in the low dtype, and the softmax is in float32."""
+    q, k, v, sinks = leaves = [x.clone().requires_grad_() for x in (problem.q, problem.k, problem.v, problem.sinks)]
+    scores = problem.scores(q * problem.case.scale @ k.mT).float()
+    scores = torch.cat([scores, sinks.expand_as(scores[..., :1])], -1)
+    out = scores.softmax(-1)[..., :-1].to(v.dtype) @ v
+    dq, dk, dv, dsinks = torch.autograd.grad(out, leaves, problem.dout)
+    return problem.results(out.detach(), scores.logsumexp(-1).detach(), dq, dk, dv, None, dsinks)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(
+    "logits",
+    [
+        *({"logit_shift": shift, "sinks": sinks} for shift in (500.0, 3000.0, 20000.0) for sinks in (False, True)),
+        {"logit_gain": 256.0},
+    ],
+    ids=str,
+)
+def test_large_logits_leave_room_on_both_sides(dtype, logits):
+    for seed, (seq, kv_seq) in enumerate([(2, 2), (3, 3), (1, 17), (20, 40)] * 3):
+        shape = {"heads": 3, "seq": seq, "kv_seq": kv_seq, "head_dim": 128, "mask": "causal"}
+        case = make_case(**shape, **logits, dtype=dtype, phase="fwdbwd", lse=True)
+        for input_set in ("random", "edges", "ties"):
+            expectation = expect(Arrays(), case, input_set, seed)
+            for kernel in (online_softmax, prescaled_queries, scores_in_the_dtype):
+                for name, value in kernel(Problem(case, expectation.inputs, "cpu")).items():
+                    error, limit = expectation.verdict(name, value.float().numpy())
+                    assert error <= limit, (kernel.__name__, name, input_set, seed)
+        error, limit = expectation.verdict("out", expectation.values["out"] * 1.2)
+        assert error > limit
+
+
 def softmax_gradient_rounded_twice(problem):
     """As PyTorch has it on a card: p * dp is rounded, and then a row's constant is subtracted. That errs one way."""
     q, k, v, dout = (x.float() for x in (problem.q, problem.k, problem.v, problem.dout))

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -29,6 +30,8 @@ class Strictness:
     slack: float = 1.0
     judges_bias: bool = False
     logits_are_tied: bool = False  # a row's largest are equal, and the rest far below, so rounding moves no weight
+    logits_are_large: bool = False  # and not tied, so that how q is rounded decides the weights
+    ties_follow: bool = False  # the same case is also judged with its logits tied
 
 
 class Judgement(NamedTuple):
@@ -87,7 +90,7 @@ class Expectation:
     def judge(self, name: str, got: Any) -> Judgement:
         """The worst row's error and its limit, unless that passes and the mean row or the bias does not."""
         errors, limit = self.row_errors(name, got), self.limit(name)
-        if (worst := float(errors.max())) <= limit:
+        if (worst := float(errors.max())) <= limit and self._averages_out(name):
             if limit > WEAK_LIMIT and (mean := self._mean(errors)) > (mean_limit := self._mean_limit(name)):
                 return Judgement(mean, mean_limit, errors)
             bias_limit = self.bias_limit(name) if self.strictness.judges_bias else math.inf
@@ -106,6 +109,9 @@ class Expectation:
         # A rounded logit moves its weight in proportion to its size. With few rows, plain attention may be lucky.
         logit = 0 if self.strictness.logits_are_tied and not tensor.logarithmic else self._largest_logit
         rounding = self.format.epsilon * max(_EPSILONS * slack, logit - 2)
+        if self.strictness.logits_are_large and not tensor.logarithmic:
+            # It is a factor on the weight, really, which can make a negligible row a typical one.
+            rounding = max(rounding, math.expm1(min(rounding, -math.log(_NEGLIGIBLE))))
         if self.case.dtype == "fp8":  # each weight is rounded to it, and a few weights may decide a row
             rounding = max(rounding, DTYPES[FP8].epsilon / 2 * slack)
         plain = self._plain[name].worst
@@ -131,6 +137,11 @@ class Expectation:
         shared = DTYPES["bfloat16"].epsilon + self._single_error(self.outputs[name])
         return shared + scatter + plain if math.isfinite(plain) else math.inf
 
+    def _averages_out(self, name: str) -> bool:
+        """Not in a log-sum-exp, whose error is a logit's own, nor where one rounding of a shift tilts every row."""
+        is_swamped = self.strictness.ties_follow and self.format.epsilon * abs(self.case.logit_shift) >= 1
+        return not (self.outputs[name].logarithmic or is_swamped)
+
     def _mean_limit(self, name: str) -> float:
         limit = max(WEAK_LIMIT, 3 * self._plain[name].mean)
         # Under a shift, rounding the logits can leave nothing of a right result. The tied inputs judge it there.
@@ -145,17 +156,27 @@ class Expectation:
 
     @functools.cached_property
     def _plain(self) -> dict[str, _Plain]:
-        """In the case's dtype. One small case is a poor sample of rounding, so it is rounded to several grids."""
-        trials = min(_MOST_TRIALS, max(1, _TRIAL_SCORES // max(1, self.visible_pairs)))
+        """In the case's dtype, at its worst."""
         found: dict[str, list[_Plain]] = {name: [] for name in self.outputs}
-        for trial in range(1 if self.case.dtype == "float32" else trials):
-            grid = 2 ** (-trial / _MOST_TRIALS)
-            values = attend(self.arrays, self.case, self.inputs, self._part, grid, self._features).values
+        for inputs, grid in self._trials():
+            values = attend(self.arrays, self.case, inputs, self._part, grid, self._features).values
             for name, results in found.items():
                 errors = self.row_errors(name, values[name])
                 bias = self.bias(name, values[name]) if self.strictness.judges_bias else 0.0
                 results.append(_Plain(float(errors.max()), self._mean(errors), bias))
         return {name: _Plain(*map(max, zip(*results, strict=True))) for name, results in found.items()}
+
+    def _trials(self) -> Iterator[tuple[Tensors, float]]:
+        """Inputs, and a grid to round to. One small case is a poor sample of rounding, so it gets several grids."""
+        yield self.inputs, 1
+        if self.case.dtype == "float32":
+            return
+        for trial in range(1, min(_MOST_TRIALS, _TRIAL_SCORES // max(1, self.visible_pairs))):
+            yield self.inputs, 2 ** (-trial / _MOST_TRIALS)
+        if self.strictness.logits_are_large:  # many kernels scale q first: each element a whole rounding off, each way
+            q = self.arrays.cast(self.inputs["q"], "float32")
+            error = q * self.arrays.vector(tuple(self.format.epsilon * (n % 2 - 0.5) for n in range(q.shape[-1])))
+            yield from ((self.inputs | {"q": q + sign * error}, 1) for sign in (1, -1))
 
     @staticmethod
     def _mean(errors: Any) -> float:

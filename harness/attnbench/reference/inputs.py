@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from attnbench.problem.case import Case, flattened
-from attnbench.problem.definitions import Tensor, Tensors
+from attnbench.problem.definitions import Feature, Tensor, Tensors
 from attnbench.problem.features import features_of
 from attnbench.problem.tensors import LSE, inputs_of, qkv_of
 from attnbench.reference.arrays import Arrays
@@ -18,6 +18,7 @@ _NOISE_BESIDE_WAVES = 0.25
 _PERIODS = (96, 576)  # in keys. No block of keys is a whole number of them all.
 _LEVELS = 3
 _LEAST_GAP = 32  # between levels: the weight of a lower one is nothing
+_UNDERFLOW = 128  # so far below, a weight is 0 in every dtype
 _SAMPLED = 8  # rows, and batch elements
 
 
@@ -94,7 +95,7 @@ def wave_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
     inputs[v.name][...] = _representable(arrays, case, v, arrays.cast(xp.cos(2 * math.pi * turns) * 2**0.5, "float32"))
     if not v.view_of:  # every head has the same, so one is kept
         inputs[v.name] = xp.broadcast_to(inputs[v.name][:1, :1] + 0, v.shape(case))
-    return _finished(arrays, case, inputs, shift=False)
+    return _with_rivals_raised(arrays, case, inputs)
 
 
 def tied_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
@@ -112,16 +113,27 @@ def tied_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
     step = _key_factor(case, gap) / 2
     _set_channel(arrays, case, inputs, "k", 0, level * step)
     _set_channel(arrays, case, inputs, "q", 0, arrays.vector((gap / case.scale / step,)))
-    return _finished(arrays, case, inputs)
+    _shift(arrays, case, inputs)
+    # A rival is not rounded as the keys are, so it could not tie with them.
+    return _with_rivals_at(arrays, case, inputs, case.logit_shift - (_LEVELS - 0.5) * gap - _UNDERFLOW)
 
 
-def _finished(arrays: Arrays, case: Case, inputs: Tensors, shift: bool = True) -> Tensors:
-    """The shift is an outlier channel, as models have them: the last of q and of k."""
-    if shift and case.logit_shift:
+def score_features(case: Case) -> list[Feature]:
+    """Those that change the keys' scores, and do not merely add a rival to them."""
+    return [one for one in features_of(case) if not any(tensor.rivals_the_keys for tensor in one.tensors(case))]
+
+
+def _finished(arrays: Arrays, case: Case, inputs: Tensors) -> Tensors:
+    _shift(arrays, case, inputs)
+    return _with_rivals_raised(arrays, case, inputs)
+
+
+def _shift(arrays: Arrays, case: Case, inputs: Tensors) -> None:
+    """By an outlier channel, as models have them: the last of q and of k."""
+    if case.logit_shift:
         factor = _key_factor(case, case.logit_shift)
         _set_channel(arrays, case, inputs, "k", -1, arrays.vector((factor,)))
         _set_channel(arrays, case, inputs, "q", -1, arrays.vector((case.logit_shift / case.scale / factor,)))
-    return _with_rivals_raised(arrays, case, inputs)
 
 
 def _key_factor(case: Case, score: float) -> float:
@@ -156,12 +168,16 @@ def _representable(arrays: Arrays, case: Case, tensor: Tensor, x: Any) -> Any:
 
 def _with_rivals_raised(arrays: Arrays, case: Case, inputs: Tensors) -> Tensors:
     """Far below a row's log-sum-exp such a logit would hide among the keys, and far above it would hide them."""
-    if not (rivals := [tensor for tensor in inputs_of(case) if tensor.rivals_the_keys]):
+    if not any(tensor.rivals_the_keys for tensor in inputs_of(case)):
         return inputs
-    others = [one for one in features_of(case) if not any(tensor.rivals_the_keys for tensor in one.tensors(case))]
     row = _longest_row(arrays, case)
-    lse = attend(arrays, replace(case, phase="fwd"), inputs, row, features=others).values[LSE.name]
+    lse = attend(arrays, replace(case, phase="fwd"), inputs, row, features=score_features(case)).values[LSE.name]
     level = arrays.cast(arrays.xp.where(arrays.xp.isfinite(lse), lse, 0.0), "float32")[..., None]
+    return _with_rivals_at(arrays, case, inputs, level)
+
+
+def _with_rivals_at(arrays: Arrays, case: Case, inputs: Tensors, level: Any) -> Tensors:
+    rivals = [tensor for tensor in inputs_of(case) if tensor.rivals_the_keys]
     return inputs | {one.name: _representable(arrays, case, one, inputs[one.name] + level) for one in rivals}
 
 
