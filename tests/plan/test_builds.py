@@ -2,6 +2,7 @@
 
 import itertools
 import subprocess
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -49,3 +50,15 @@ def test_a_cached_environment_follows_the_cuda_version(monkeypatch):
     assert {"kern[cu12]>=2", "jax[cuda12]"} < set(older.requirements)
     assert {"kern[cu13]>=2", "jax[cuda13]"} <= set(newer.requirements)
     assert older.folder != newer.folder
+
+
+@pytest.mark.parametrize("cuda", ["12", "13"])
+def test_a_cached_environment_agrees_with_what_make_installs(monkeypatch, cuda):
+    monkeypatch.setenv("ATTNBENCH_CUDA", cuda)
+    builds = stand_ins("cuda", None)[0].builds
+    extra = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"][builds.extra]
+    pinned = {one.name: one for one in map(Requirement, extra)}
+    for bound in map(Requirement, (*builds.constraints, *builds.worker_requirements)):
+        (pin,) = pinned[bound.name].specifier
+        assert pin.version in bound.specifier
+        assert bound.marker in (None, pinned[bound.name].marker)
