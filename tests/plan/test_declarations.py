@@ -4,7 +4,7 @@ import pytest
 
 from attnbench.plan.plugin_source import PluginSource
 from attnbench.results.reader import read_rows
-from support import SMALL
+from support import RIGHT_NUMPY, SMALL
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_a_malformed_declaration_costs_its_own_rows(box):
         for name in ("FRAMEWORK", "LAYOUT", "DEVICES", "FEATURES", "DEFAULT_FOR", "EMULATED_ON", "TUNING", "INSTALL")
         for number, value in enumerate(['{"numpy"}', "[[1], {2: 3}]", "7"])
     }
-    base = "from support import RIGHT_NUMPY\nexec(RIGHT_NUMPY)"  # so that each is assigned once, and is read as text
+    base = f"exec({RIGHT_NUMPY!r})"  # so that each is assigned once, and is read as text
     plugins = [part for name, source in sources.items() for part in box.plugin(name, source, base=base)]
     outcome = box.compare(*plugins, *box.plugin("right"), *SMALL, "--tune")
     assert outcome.code == 0, outcome.err

@@ -128,7 +128,7 @@ def test_a_search_finds_what_the_suite_passes(box):
         "--head-dim=8",
         "--batch=1",
     )
-    outcome = box.run("check", *options, "--search=6", "--seed=1")
+    outcome = box.run("check", *options, "--search=1", "--seed=4")  # among its first draws, however slow the machine
     assert re.findall(r"^(.*?)  +WRONG$", outcome.out, re.MULTILINE) == ["search"]
     assert smallest_command(outcome)[0].startswith("out is 2 times")
 

@@ -15,8 +15,10 @@ class ForkServer(BaseServer):
         """Each worker's channel will arrive on that socket."""
         self._channels = socket.socket(fileno=descriptor)
         cache_bytecode_for(framework)
+        gc.disable()  # collections take a tenth of the import's time, and free little
         importlib.import_module(framework)
         gc.freeze()  # a collection would write to every object, and so copy its page
+        gc.enable()
 
     def fork(self, module: str, server: str, log: str) -> int:
         """Returns the worker's pid."""
