@@ -30,7 +30,9 @@ FEATURES = (
     "ragged", "paged", "latent", "fp8",
 )  # fmt: skip
 LIBRARY_LACKS = ("bias_gradient", "fp8_kv")
-REFUSALS = ("not supported", "does not support", "Unsupported compute capability", "inputs must be float16")
+REFUSALS = (
+    "not supported", "does not support", "Unsupported compute capability", "inputs must be float16", "GQA backward",
+)  # fmt: skip
 TUNING = {"num_splits": [0]}
 
 
@@ -58,5 +60,6 @@ def prepare(case: attnbench.Case, num_splits: int = 1) -> Callable[..., Any]:
 
 def _call(function: Callable[..., Any], *qkv: Any, bias: Any = None, sinks: Any = None, **options: Any) -> Any:
     if bias is not None:
+        bias.__leading_dim__ = -1  # the library cannot tell which axis is contiguous when each has one element
         options["aux_tensors"] = [bias, *(options.get("aux_tensors") or [])]
     return function(*qkv, learnable_sink=sinks, **options)

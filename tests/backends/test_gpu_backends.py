@@ -61,11 +61,20 @@ def test_flex_takes_a_long_causal_mask_and_many_grouped_queries_on_a_longer_cach
     assert list(table.status) == ["ok", "ok"], table.reason.to_list()
 
 
+def test_flash_attn_4_takes_a_bias_of_one_element(box):
+    options = "--backend=flash-attn-4 --heads=1 --seq=1 --bias=heads --phase=fwd,fwdbwd"
+    table = box.compare(*options.split(), *ENVIRONMENTS, device="cuda").table
+    if (table.status == "unavailable").all():
+        pytest.skip(table.reason[0])
+    assert list(table.status) == ["ok", "ok"], table.reason.to_list()
+
+
 @pytest.mark.parametrize(
     ("backend", "options"),
     [
         ("torch-sdpa-efficient", "--seq=64 --memory-layout=unaligned"),
         ("flash-attn-4", "--seq=1 --kv-seq=64 --page-size=64 --head-dim=40"),
+        ("flash-attn-4", "--seq=70 --heads=4 --kv-heads=2 --head-dim=128 --value-dim=32 --phase=fwdbwd"),
         ("tokamax", "--seq=2 --kv-seq=8 --mask=gap:6 --phase=fwdbwd"),
         ("xformers", "--seq=1 --value-dim=32 --kv-dtype=fp8"),
     ],

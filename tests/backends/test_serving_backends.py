@@ -56,8 +56,9 @@ def test_a_graph_replays_each_phase_on_new_inputs_and_holds_its_memory(box):
         for launch in ("eager", "graph")
     )
     assert graph.status.to_list() == ["ok"] * 12, graph.reason.to_list()
-    naive = graph.backend == "torch-naive"
-    assert graph[naive].peak_mem_mib.to_list() == pytest.approx(eager[naive].peak_mem_mib.to_list(), rel=0.5)
+    # By phase, since rows are in the order in which they finished.
+    held, peaks = (t[t.backend == "torch-naive"].set_index("phase").peak_mem_mib.to_dict() for t in (graph, eager))
+    assert held == pytest.approx(peaks, rel=0.5)
 
 
 @pytest.mark.gpu
