@@ -97,6 +97,7 @@ figures: $(SETUP)
 	$(call FIGURE,training,tflops)
 	$(call FIGURE,bias,time)
 	$(call FIGURE,serving,time)
+	$(call FIGURE,accuracy,accuracy)
 	$(call FIGURE,default,tflops) --where dtype=float16 --where head_dim=128
 	$(call FIGURE,jax-vs-torch,host)
 	$(call FIGURE,cutlass-vs-flash,time)

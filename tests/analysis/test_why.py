@@ -8,6 +8,7 @@ import pytest
 from attnbench.analysis.investigation.kernels import is_copy
 from attnbench.errors import InputError
 from stored_rows import H100, HOSTILE, has_control_characters, invoke, make_row, write_rows
+from support import ROOT
 
 FUSED = "cudnn_generated_fort_native_sdpa_sm90_flash_fprop_wgmma_f16_knob_7"
 SAME_ON_HOST = "Same kernel; the difference is on the host"
@@ -186,6 +187,14 @@ def test_on_real_rows(box):
     assert f"xformers-cutlass takes {ratios.max():.2f}×" in outcome.out
     assert "Their longest kernels differ" in outcome.out
     assert "same kernel" in invoke("why", path, "xformers-cutlass", "torch-sdpa-efficient").stdout
+
+
+def test_slow_decoding_is_put_down_to_few_blocks_as_the_manual_shows():
+    page = (ROOT / "docs/investigating.md").read_text()
+    command, *shown = re.search(r"\$ attnbench (why .*?)```", page, re.DOTALL)[1].splitlines()
+    out = invoke(*command.replace("results/h100", str(H100)).split()).stdout
+    assert "8 for 132 multiprocessors" in out  # a block for each K/V head, on an H100 SXM
+    assert [line for line in shown if line != "..." and line not in out] == []
 
 
 @pytest.mark.parametrize(("column", "old"), [("plugin_digest", "p1"), ("versions", "jax=1"), ("environment", None)])

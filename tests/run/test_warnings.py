@@ -51,6 +51,7 @@ TIMES = DeviceTimes(
         ({}, {"shared_device": True}, "card in use"),
         ({}, {"times": (replace(TIMES, time_high_ms=1.2), HOST)}, "wide interval"),
         ({}, {"times": (TIMES, replace(HOST, wall_width=0.3))}, "unsteady wall_ms"),
+        ({}, {"times": (TIMES, replace(HOST, wall_ms=1.3))}, "unsteady wall_ms"),
         ({}, {"times": (TIMES, replace(HOST, queued_ms=3.0))}, "host-bound"),
         ({}, {"times": (TIMES, replace(HOST, queued_ms=None))}, "repeated calls are too fast"),
         ({}, {"times": (TIMES, replace(HOST, compiled=True))}, "compiled during timing"),

@@ -71,6 +71,17 @@ def test_it_gets_no_time(box, name):
     assert row[["time_ms", "queued_ms", "wall_ms", "tflops"]].isna().all()
 
 
+def test_a_wrong_latent_kernel_is_not_accused_of_keeping_v(box):
+    source = """
+        FEATURES = ("latent", "value_dim")
+        def prepare(case):
+            return lambda q, k, v: attention(q, k, v) ** 2
+    """
+    row = box.compare(*box.plugin("squares", source), *SMALL, "--latent=true", "--value-dim=8").rows.loc["squares"]
+    assert row.status == "wrong"
+    assert row.reason.startswith("out is wrong")
+
+
 @pytest.mark.parametrize(
     ("key", "load", "ms"),
     [

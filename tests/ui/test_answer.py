@@ -50,7 +50,8 @@ def test_a_winner_is_marked_only_with_the_warnings_that_bear_on_its_rank(tmp_pat
     warnings = LIST_SEPARATOR.join(["throttled: by heat", "unsteady wall_ms: it scatters"])
     path = write_rows(tmp_path / "rows.csv", make_row("a", 1.0, warnings=warnings), make_row("b", 2.0))
     assert re.findall(r"^\[.*", invoke("show", path).stdout, re.MULTILINE) == ["[1] throttled"]
-    assert "unsteady wall_ms" in invoke("show", path, "--tables").stdout
+    assert "unsteady" not in invoke("show", path, "--tables").stdout  # they have no wall_ms
+    assert "unsteady wall_ms" in invoke("why", path, "b", "a").stdout
 
 
 def test_error_stands_beside_time_for_lossy_rows(tmp_path):

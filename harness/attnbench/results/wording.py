@@ -7,7 +7,7 @@ from attnbench.problem.properties import LENGTHS, PROPERTIES
 from attnbench.results.columns import Row, split_list
 from attnbench.results.standing import is_timed
 
-UNSTEADY_WALL = "unsteady wall_ms"  # the one warning that has no bearing on a rank
+UNSTEADY_WALL = "unsteady wall_ms"
 _CLOCKS = {"cupti": "device time", "host": "host time"}
 
 
@@ -59,8 +59,13 @@ def time_or_status(row: Row) -> str:
     return figure(row["time_ms"], 4) if is_timed(row) else row["status"]
 
 
+def rank_warnings(row: Row) -> list[str]:
+    """Those that bear on its rank. The other is shown only beside the figure that it concerns."""
+    return [text for text in split_list(row["warnings"]) if not text.startswith(UNSTEADY_WALL)]
+
+
 def warning_names(rows: list[Row]) -> list[str]:
-    return list(dict.fromkeys(text.partition(":")[0] for row in rows for text in split_list(row["warnings"])))
+    return list(dict.fromkeys(text.partition(":")[0] for row in rows for text in rank_warnings(row)))
 
 
 def few(names: list[str], most: int = 4) -> str:

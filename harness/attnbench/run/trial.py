@@ -15,12 +15,19 @@ from attnbench.run.findings import Findings
 from attnbench.run.pool import Pool, ReferenceFailure, spec_of
 from attnbench.run.process import Arguments, Failure, Result
 from attnbench.runtime.devices.base import Device
-from attnbench.runtime.messages import BadCall, DeviceTimes, Diagnosis, Verdict
+from attnbench.runtime.messages import BadCall, DeviceTimes, Diagnosis, HostTimes, Verdict
 from attnbench.runtime.status import Status
 from attnbench.runtime.worker.server import BackendServer
 
 _EDGES = "edges"
 _CACHED = "a cached result, the same for different inputs"
+_SLOWER_THAN_QUEUED = 1.015
+
+
+def _met_a_slow_spell(on_device: DeviceTimes, on_host: HostTimes) -> bool:
+    """Six samples can all lie in one, and so agree. Queued calls load the device more, so should be no quicker."""
+    queued_ms = on_host.queued_ms
+    return on_device.timer != "host" and queued_ms is not None and on_device.time_ms > _SLOWER_THAN_QUEUED * queued_ms
 
 
 class Trial:
@@ -79,11 +86,14 @@ class Trial:
     def _time(self) -> None:
         settings, findings = self._settings, self._findings
         on_device = self._time_device(settings.always_rests)
-        if findings.health.throttling and not (settings.always_rests or settings.conditions.sustained):
-            on_device = self._time_device(rests=True)
+        may_repeat = not (settings.always_rests or settings.conditions.sustained)
+        if may_repeat and findings.health.throttling:
+            on_device, may_repeat = self._time_device(rests=True), False
         findings.shared_device = findings.health.process_count > self._pool.count()
         if isinstance(on_host := self._ask(BackendServer.time_host), BadCall):
             raise self._why_bad(on_host)
+        if may_repeat and _met_a_slow_spell(on_device, on_host):
+            on_device = self._time_device(rests=True)
         findings.times = on_device, on_host
 
     def _time_device(self, rests: bool) -> DeviceTimes:
@@ -164,7 +174,9 @@ class Trial:
 
     def _kept_inputs(self, was_right: bool) -> str | None:
         # A kernel that was right once does depend on K, so only then does an unchanged result tell of K alone.
-        suspects = [["k", "v"], ["v"], *([["k"]] if was_right and self._job.case.kv_seq > 1 else [])]
+        case = self._job.case
+        alone = [["v"], *([["k"]] if was_right and case.kv_seq > 1 else [])]
+        suspects = [["k", "v"], *([] if case.latent else alone)]  # a latent v is part of k, and cannot change alone
         kept = next((names for names in suspects if self._ignores(names)), None)
         return f"{'/'.join(kept).upper()} kept from an earlier call" if kept else None
 

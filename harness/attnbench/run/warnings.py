@@ -40,8 +40,10 @@ def warnings_about(row: Row, findings: Findings, device: Device) -> Iterator[str
         yield f"card in use: another process holds it; find that with {device.monitor}, and rerun when it has gone"
     if times.time_high_ms - times.time_low_ms > _WIDE_INTERVAL * times.time_ms:
         yield "wide interval: the samples scatter by over 10%; rerun on a quieter machine"
-    if times.timer != "host" and host.wall_width > STEADY_WALL:
-        yield f"{UNSTEADY_WALL}: the host's time for one call scatters by over 20%; go by time_ms and queued_ms"
+    # The wait is steady within a row, yet can double from one run to the next.
+    wait_share = 1 - (host.queued_ms or times.time_ms) / host.wall_ms
+    if times.timer != "host" and max(host.wall_width, wait_share) > STEADY_WALL:
+        yield f"{UNSTEADY_WALL}: it can differ by over 20% in another run; go by time_ms and queued_ms"
     if times.timer != "host" and _exceeds(host.queued_ms, _HOST_BOUND * times.time_ms):
         remedy = "" if conditions.launch == "graph" else "use CUDA graphs, as --launch graph does, or "
         yield f"host-bound: a loop pays queued_ms, far above the kernel's time; {remedy}put more work in a call"

@@ -11,7 +11,7 @@ from typing import Any
 from attnbench.problem.conditions import Conditions
 from attnbench.runtime.status import Status
 
-STEADY_WALL = 0.2  # the widest `wall_width` that needs no warning
+STEADY_WALL = 0.2  # the share of `wall_ms` that may be in doubt without a warning
 
 
 @dataclass(frozen=True)

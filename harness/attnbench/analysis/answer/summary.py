@@ -13,10 +13,10 @@ from attnbench.analysis.investigation.revisions import CAUTION, mixtures
 from attnbench.analysis.investigation.selection import matching
 from attnbench.errors import InputError, shortened
 from attnbench.grouping import grouped
-from attnbench.results.columns import Row, cell, split_list
+from attnbench.results.columns import Row, cell
 from attnbench.results.reader import read_files
 from attnbench.results.standing import completed, is_timed, marked, measured
-from attnbench.results.wording import count_of, figure, row_label
+from attnbench.results.wording import count_of, figure, rank_warnings, row_label
 from attnbench.runtime.status import PASSED, Status
 
 _LONGEST_REASON = 2000
@@ -79,7 +79,7 @@ class Summary:
 
     @cached_property
     def warnings(self) -> list[Remark]:
-        pairs = ((text, row) for row in self.timed for text in split_list(row["warnings"]))
+        pairs = ((text, row) for row in self.timed for text in rank_warnings(row))
         groups = grouped(pairs, lambda pair: pair[0])
         return [Remark(Status.OK, text, [row for _, row in groups[text]]) for text in sorted(groups)]
 

@@ -9,7 +9,7 @@ from attnbench.analysis.answer.dimensions import step_text
 from attnbench.analysis.answer.sweeps import Kind, Sweep
 from attnbench.results.columns import Row
 from attnbench.results.standing import measured, time_of
-from attnbench.results.wording import UNSTEADY_WALL, count_of, few, figure, row_label, warning_names
+from attnbench.results.wording import count_of, few, figure, row_label, warning_names
 
 CLEARLY_FASTER_LOOP = 1.1  # queued_ms has no interval, and the host's clock is noisy
 
@@ -98,7 +98,7 @@ def _stretch(sweep: Sweep, kind: Kind, names: set[str], contests: list[Contest],
         lead=_course(["tie" if lead == 1 else f"{lead:.2f}×" for lead in _turning_points(leads)]),
         rivals=list(dict.fromkeys(row_label(rival) for rival in rivals if rival)),
         warnings=[
-            *(name for name in warning_names([row for own in won for row in own]) if name != UNSTEADY_WALL),
+            *warning_names([row for own in won for row in own]),
             *(f"{name} is faster in a loop{_share(count, len(contests))}" for name, count in in_a_loop.items()),
         ],
     )

@@ -6,7 +6,7 @@ from typing import TypeVar
 from attnbench.analysis.answer.sweeps import Sweep
 from attnbench.analysis.report.records import Record
 from attnbench.grouping import grouped
-from attnbench.results.wording import count_of, few, warning_names
+from attnbench.results.wording import count_of, few, rank_warnings, warning_names
 
 Item = TypeVar("Item")
 
@@ -32,7 +32,7 @@ def row_notes(sweep: Sweep, with_lossy: bool) -> list[str]:
     if sweep.mixtures:
         columns = dict.fromkeys(column for mixture in sweep.mixtures for column in mixture.differences)
         notes.append(f"Rows differ in {' and '.join(columns)} within: {few([it.backend for it in sweep.mixtures])}.")
-    if warned := [row for row in sweep.timed if row["warnings"]]:
+    if warned := [row for row in sweep.timed if rank_warnings(row)]:
         notes.append(f"Warnings on {count_of(len(warned), 'row')}: {', '.join(warning_names(warned))}.")
     absent = [row for contest in sweep.contests for row in contest.failed] + ([] if with_lossy else sweep.lossy)
     parts = []

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from attnbench.results.columns import Row, plain_text, split_list
-from attnbench.results.wording import case_title, figure, row_label
+from attnbench.results.columns import Row, plain_text
+from attnbench.results.wording import case_title, figure, rank_warnings, row_label
 from attnbench.runtime.status import Status
 from attnbench.ui.terminal.console import console, say
 
@@ -67,7 +67,7 @@ class Display:
         is_small = self._total <= _MOST_LOGGED_ROWS
         if is_small or row["status"] == Status.WRONG or time.monotonic() - self._last_line > _LOG_PERIOD_S:
             self._log(f"{self._done}/{self._total} {row_label(row)}: {outcome} ({case_title(row)})")
-        for warning in split_list(row["warnings"]):
+        for warning in rank_warnings(row):
             if is_small or warning not in self._warned:
                 self.warn(f"{row['backend']}: {warning}")
                 self._warned.add(warning)

@@ -7,7 +7,7 @@ from attnbench.analysis.answer.dimensions import step_text
 from attnbench.analysis.answer.sweeps import Sweep
 from attnbench.analysis.report.charts.parts import Spec
 from attnbench.analysis.report.palette import Looks
-from attnbench.results.wording import few, row_label
+from attnbench.results.wording import few, rank_warnings, row_label
 
 NOTE = (
     "Each cell gives the winner's lead over the next kernel. Backends joined by = ran the same kernel. "
@@ -67,4 +67,4 @@ def _lead(contest: Contest) -> str:
     if not contest.timed:
         return "none right"
     parts = ["tie"] * (len(contest.winning_teams) > 1) + [f"{lead:.2f}×" for lead in [contest.lead] if lead]
-    return (", ".join(parts) or "alone") + " !" * any(row["warnings"] for row in contest.winners)
+    return (", ".join(parts) or "alone") + " !" * any(map(rank_warnings, contest.winners))

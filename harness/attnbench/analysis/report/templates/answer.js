@@ -16,7 +16,7 @@ function headline(contests) {
 }
 
 function doubts({ exact, winners }) {
-  const warned = winners.flatMap((row) => warningsOf(row).map((text) => [text.split(":")[0], row.label]));
+  const warned = winners.flatMap((row) => rankWarningsOf(row).map((text) => [text.split(":")[0], row.label]));
   const notes = grouped(warned, ([name]) => name).map((own) =>
     own.length < winners.length ? `${own[0][0]} (${own.map(([, label]) => label).join(", ")})` : own[0][0],
   );

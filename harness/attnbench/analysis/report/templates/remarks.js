@@ -31,7 +31,7 @@ function showLeftOut(rows) {
     element("td", "prose", own[0].reason),
   ]));
 
-  const warned = standing.filter((row) => row.time_ms).flatMap((row) => warningsOf(row).map((text) => ({ row, text })));
+  const warned = standing.filter((row) => row.time_ms).flatMap((row) => rankWarningsOf(row).map((text) => ({ row, text })));
   showRemarks("warnings", ["warning"], grouped(warned, ({ row, text }) => JSON.stringify([row.backend, text])).map((own) => [
     own.map(({ row }) => row),
     element("td", "prose", own[0].text),
