@@ -42,7 +42,8 @@ def edited(separator=",", frame=FRAME, **changes):
 
 
 def test_values_are_those_that_pandas_reads(read):
-    for row, expected in zip(read(TEXT), FRAME.to_dict("records"), strict=True):
+    frame = FRAME.assign(kernel_launches=FRAME.kernel_launches.str.removeprefix("'"))  # a leading - is guarded
+    for row, expected in zip(read(TEXT), frame.to_dict("records"), strict=True):
         assert list(row) == list(COLUMNS)
         assert {name: row[name] for name in expected} == {k: None if pd.isna(v) else v for k, v in expected.items()}
         assert all(value is None or type(value) is COLUMNS[name].kind for name, value in row.items())
@@ -90,8 +91,10 @@ def test_a_note_in_another_code_page_costs_no_figure(read, encoding, note):
 
 @pytest.mark.parametrize(("name", "note"), [("sinks", "4"), ("sinks", "yes"), ("bias", "low"), ("Bias", "full")])
 def test_a_users_column_under_the_name_of_a_later_property_stays_theirs(read, name, note):
-    rows = read(FRAME.assign(**{name: note}).to_csv(index=False, sep=";", decimal=","))
-    assert rows == [row | {f"{name.lower()} (column {FRAME.shape[1] + 1})": note} for row in read(TEXT)]
+    old = pd.read_csv(ROOT / "tests/release/4921d4e/results/h100-default.csv")
+    rows = read(old.assign(**{name: note}).to_csv(index=False, sep=";", decimal=","))
+    theirs = {f"{name.lower()} (column {old.shape[1] + 1})": note}
+    assert rows == [row | theirs for row in read(old.to_csv(index=False))]
 
 
 def test_a_later_propertys_own_column_is_read_and_held_to_its_values(read):
