@@ -192,6 +192,14 @@ def test_warnings_wrong_variants_and_lossy_rows_sit_where_they_belong(browser, t
         assert column(page, "#") == ["", "1", "1", "2", "2"]
 
 
+def test_a_warning_without_bearing_on_a_rank_shows_only_in_the_table(browser, tmp_path):
+    rows = [row("a", 1, warnings="throttled: it was hot | unsteady wall_ms: it scatters"), row("b", 2)]
+    with opened(browser, page_of(rows, tmp_path)) as page:
+        for text in (page.locator(part).inner_text() for part in ("#answer", "#warnings")):
+            assert ("throttled" in text, "unsteady" in text) == (True, False)
+        assert "unsteady wall_ms" in column(page, "warnings")[0]
+
+
 def test_two_cards_are_compared(browser, tmp_path):
     rows = [
         row(name, time, device=card)

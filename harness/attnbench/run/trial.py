@@ -173,8 +173,8 @@ class Trial:
         return fitting or (None if other.all_zero else self._kept_inputs(was_right))
 
     def _kept_inputs(self, was_right: bool) -> str | None:
-        # A kernel that was right once does depend on K, so only then does an unchanged result tell of K alone.
         case = self._job.case
+        # A kernel that was right once does depend on K, so only then does an unchanged result tell of K alone.
         alone = [["v"], *([["k"]] if was_right and case.kv_seq > 1 else [])]
         suspects = [["k", "v"], *([] if case.latent else alone)]  # a latent v is part of k, and cannot change alone
         kept = next((names for names in suspects if self._ignores(names)), None)

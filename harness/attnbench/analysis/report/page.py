@@ -18,6 +18,7 @@ from attnbench.analysis.report.records import Record, Records
 from attnbench.analysis.report.templating import render
 from attnbench.results.columns import Row
 from attnbench.results.store import save
+from attnbench.results.wording import UNSTEADY_WALL
 
 
 def write_page(rows: list[Row], path: Path) -> None:
@@ -33,7 +34,7 @@ def page_of(summary: Summary) -> str:
         "count": len(records.all),
         "columns": _by_column(records.all),
         "looks": [[name, vars(look)] for name, look in looks.items()],
-        "rules": {"noise": RUN_TO_RUN_NOISE, "asGood": AS_GOOD, "loop": CLEARLY_FASTER_LOOP},
+        "rules": {"noise": RUN_TO_RUN_NOISE, "asGood": AS_GOOD, "loop": CLEARLY_FASTER_LOOP, "wall": UNSTEADY_WALL},
         "config": CONFIG,
         "charts": [{**vars(chart), "name": name, "spec": None} for name, chart in CHARTS.items()],
         "sweeps": [

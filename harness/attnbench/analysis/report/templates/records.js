@@ -30,7 +30,7 @@ const countOf = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s
 const times = (ratio) => `${ratio.toFixed(2)}×`;
 const few = (names, most = 4) => names.slice(0, most).join(", ") + (names.length > most ? ` and ${names.length - most} more` : "");
 const warningsOf = (record) => record.warnings?.split(" | ") ?? [];
-const rankWarningsOf = (record) => warningsOf(record).filter((text) => !text.startsWith("unsteady wall_ms"));
+const rankWarningsOf = (record) => warningsOf(record).filter((text) => !text.startsWith(data.rules.wall));
 const figure = (value, digits = 3) => (value >= 10 ** (digits - 1) ? whole(Math.round(value)) : value.toPrecision(digits));
 
 // At most so many, evenly spread from the first to the last.
