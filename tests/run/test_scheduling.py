@@ -7,7 +7,7 @@ import pytest
 from attnbench.run.scheduling import Backlog, Usage, compile_threads, may_start, next_to_grow
 
 GIB = 2**30
-ROOMY = Usage(cores=4, device_bytes=80 * GIB, free_host_bytes=64 * GIB, processes=2, busy=1)
+ROOMY = Usage(cores=4, device_bytes=80 * GIB, free_host_bytes=64 * GIB, processes=2, busy=1, waiting=0)
 # 10 jobs of 2 s are left, and a worker takes 5 s to start.
 BEHIND = Backlog(
     jobs=10,
@@ -36,6 +36,7 @@ IN_FIRST_JOB = {"later_jobs_s": [], "has_finished_a_job": False}
         pytest.param({"later_jobs_s": [], "current_job_s": 0.1}, {}, False, id="a quick second job"),
         pytest.param({"later_jobs_s": [], "current_job_s": 1}, {}, True, id="a slow second job"),
         pytest.param({"has_idle_worker": True}, {"busy": 4}, False, id="no idle core"),
+        pytest.param({}, {"busy": 4, "waiting": 1}, True, id="the core of one that waits for the card"),
         pytest.param({}, {"processes": 8}, False, id="two processes for each core"),
         pytest.param({}, {"device_bytes": 5 * GIB}, False, id="a small device"),
         pytest.param({}, {"free_host_bytes": 4 * GIB}, False, id="a full host"),

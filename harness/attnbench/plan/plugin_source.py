@@ -1,6 +1,7 @@
 """What can be learnt from a plugin's text. Running it would import a framework."""
 
 import ast
+import collections
 import contextlib
 import functools
 import hashlib
@@ -23,7 +24,14 @@ class PluginSource:
         self.path, self._package_root = path, package_root
         self._stands_alone = path.parent.name in INSTALL_FOLDERS  # its neighbours are libraries
         self._bytes = read_file(path)
-        self._syntax = parsed(self._bytes)
+
+    @functools.cached_property
+    def _syntax(self) -> ast.Module:
+        return parsed(self._bytes)
+
+    @functools.cached_property
+    def _change_counts(self) -> collections.Counter[str | None]:
+        return collections.Counter(map(_changed_name, ast.walk(self._syntax)))
 
     @functools.cached_property
     def sources(self) -> dict[Path, bytes]:
@@ -70,7 +78,7 @@ class PluginSource:
 
     def declared(self, name: str) -> Any:
         """A module-level constant, if it is written as a literal and nothing else sets or changes it."""
-        if sum(_changes(node, name) for node in ast.walk(self._syntax)) != 1:
+        if self._change_counts[name] != 1:
             return None
         for node in self._syntax.body:
             if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
@@ -110,15 +118,15 @@ def _assigned(target: ast.expr, value: ast.expr) -> list[tuple[ast.expr, ast.exp
     return [(target, value)]
 
 
-def _changes(node: ast.AST, name: str) -> bool:
+def _changed_name(node: ast.AST) -> str | None:
     match node:
         case ast.Name(target, ast.Store() | ast.Del()) | ast.Subscript(ast.Name(target), _, ast.Store() | ast.Del()):
-            return target == name
-        case ast.Attribute(ast.Name(target), method):
-            return target == name and method in _MUTATORS
+            return target
+        case ast.Attribute(ast.Name(target), method) if method in _MUTATORS:
+            return target
         case ast.alias(imported, alias):
-            return (alias or imported) == name
-    return False
+            return alias or imported
+    return None
 
 
 def _listed(annotation: ast.expr | None) -> tuple[Any, ...] | None:

@@ -74,6 +74,8 @@ class ParallelCompilation:
                 behind = next_to_grow(self._backlogs(busy), self._usage(busy))
                 if behind and time.monotonic() < self._deadline:
                     self._add_worker(behind, is_extra=True)
+                with self._admission:  # a worker may have begun to wait for the lock
+                    self._admission.notify_all()
                 time.sleep(_TICK_S)
         except BaseException:
             self._pool.kill_all()
@@ -109,7 +111,12 @@ class ParallelCompilation:
             free_host_bytes=free_host_bytes(),
             processes=self._pool.count(),
             busy=len(busy),
+            waiting=self._waiting(),
         )
+
+    def _waiting(self) -> int:
+        """For the launch lock. They leave their cores idle."""
+        return sum(worker.waits_for_lock for backend in self._queues for worker in self._pool.workers(backend))
 
     def _launch(self, backend: Backend | None, work: Callable[[], None]) -> None:
         thread = threading.Thread(target=work, daemon=True)
@@ -152,7 +159,8 @@ class ParallelCompilation:
     @contextlib.contextmanager
     def _admitted(self, nbytes: int) -> Iterator[None]:
         with self._admission:
-            self._admission.wait_for(lambda: may_start(nbytes, self._running_bytes, self._cores, self._device_bytes))
+            while not may_start(nbytes, self._running_bytes, self._cores + self._waiting(), self._device_bytes):
+                self._admission.wait()
             self._running_bytes.append(nbytes)
         try:
             yield

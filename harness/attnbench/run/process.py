@@ -82,6 +82,7 @@ class Process(Generic[Server]):
         self._received = b""
         self._spent_s = 0.0
         self._since: float | None = None
+        self.waits_for_lock = False
         self._channel, theirs = socket.socketpair()
         try:
             with theirs:
@@ -122,6 +123,7 @@ class Process(Generic[Server]):
             self._channel.sendall(encode(Call(request.__name__, list(args), kwargs)))
         while isinstance(reply := self._receive(timeout_s), LockWait):
             self._spent_s, self._since = self.request_s, None if reply.is_waiting else time.monotonic()
+            self.waits_for_lock = reply.is_waiting
         self._spent_s, self._since = self.request_s, None
         seconds = time.monotonic() - began
         stages_s = reply.stages_s if isinstance(reply, Returned) else {}

@@ -20,6 +20,7 @@ class Usage:
     free_host_bytes: int
     processes: int  # alive
     busy: int  # starting or compiling
+    waiting: int  # those of the busy that wait for the launch lock, and so need no core
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +54,7 @@ def may_start(job_bytes: int, running_bytes: Sequence[int], cores: int, device_b
 
 def next_to_grow(backlogs: Mapping[Key, Backlog], usage: Usage) -> Key | None:
     """The backend that another worker would help most, if a core is idle and it would repay that worker's start."""
-    if usage.busy >= usage.cores:
+    if usage.busy - usage.waiting >= usage.cores:
         return None
     gains = {
         backend: _gain_s(backlog)

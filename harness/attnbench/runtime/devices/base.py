@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -138,6 +138,11 @@ class Runtime(ABC):
     @abstractmethod
     def copy(self, target: int, source: int, nbytes: int) -> None:
         """Copy between any two addresses, and wait for it."""
+
+    def copy_all(self, copies: Iterable[tuple[int, int, int]]) -> None:
+        """In their order, with one wait. Each has the arguments of `copy`."""
+        for copy in copies:
+            self.copy(*copy)
 
     @abstractmethod
     def copy_negating(self, target: int, source: int, nbytes: int, signs: bytes) -> None:

@@ -58,13 +58,15 @@ class BoundKernel:
 
     def fill_with_noise(self) -> None:
         """Stand-in inputs for compiling. Zeros would mislead an autotuner, because they draw less power."""
+        copies = []
         for name, address in self._addresses.items():
             slot = self._slots[name]
             noise, total = _noise(slot.dtype), slot.nbytes
-            self.runtime.copy(address, addressof(noise), done := min(total, len(noise)))
+            copies.append((address, addressof(noise), done := min(total, len(noise))))
             while done < total:
-                self.runtime.copy(address + done, address, step := min(done, total - done))
+                copies.append((address + done, address, step := min(done, total - done)))
                 done += step
+        self.runtime.copy_all(copies)
         self._store()
 
     def load_inputs(self, shared: int) -> None:

@@ -14,15 +14,18 @@ from pathlib import Path
 from typing import Any
 
 _QUIET_S = 0.03
-# Allocations count too, or every worker that waits for the lock would hold its scratch space meanwhile.
-_LAUNCHES = ("cuLaunchKernel", "cuLaunchCooperativeKernel", "cuGraphLaunch", "cuEventRecord", "cuMemAlloc")
-_WAITS = ("cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cuMemAlloc")
+_TICK_S = 0.003  # quiet enough for a worker that has only allocated, since it cannot be measuring
+_LAUNCHES = ("cuLaunchKernel", "cuLaunchCooperativeKernel", "cuGraphLaunch", "cuEventRecord")
+# They take the lock too, or every worker that waits for it would hold its scratch space meanwhile.
+_ALLOCATIONS = ("cuMemAlloc",)
+_WAITS = ("cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", *_ALLOCATIONS)
 
 
 class LaunchLock:
-    def __init__(self) -> None:
-        self._state = threading.Lock()
-        self._active = self._held = False
+    def __init__(self, make_room: Callable[[], None]) -> None:
+        """`make_room` is called, on another thread, before a quiet worker gives the lock up."""
+        self._make_room, self._state = make_room, threading.Lock()
+        self._active = self._held = self._has_launched = False
         self._waiting_threads = 0
         self._last_use = 0.0
         try:
@@ -30,8 +33,10 @@ class LaunchLock:
 
             self._cupti = cupti
             calls = cupti.driver_api_trace_cbid.__members__
-            self._launches = {int(cbid) for name, cbid in calls.items() if name.startswith(_LAUNCHES)}
-            self._waits = {int(cbid) for name, cbid in calls.items() if name.startswith(_WAITS)}
+            self._launches, self._allocations, self._waits = (
+                {int(cbid) for name, cbid in calls.items() if name.startswith(kinds)}
+                for kinds in (_LAUNCHES, _ALLOCATIONS, _WAITS)
+            )
             self._subscriber = cupti.subscribe(self._on_call, 0)
         except Exception:  # without CUPTI, a worker holds the lock for its whole set-up
             self._subscriber = None
@@ -67,8 +72,10 @@ class LaunchLock:
         with self._state:
             if cbid in self._waits:
                 self._waiting_threads = max(0, self._waiting_threads + (1 if entering else -1))
-            if cbid in self._launches and entering and self._active and not self._held:
+            is_launch = cbid in self._launches
+            if (is_launch or cbid in self._allocations) and entering and self._active and not self._held:
                 self._take()
+            self._has_launched |= is_launch
             self._last_use = time.monotonic()
 
     def _take(self) -> None:
@@ -78,11 +85,13 @@ class LaunchLock:
             self._on_wait(True)
             fcntl.flock(self._lock, fcntl.LOCK_EX)
             self._on_wait(False)
-        self._held = True
+        self._held, self._has_launched = True, False
 
     def _give_up_when_quiet(self, done: threading.Event) -> None:
-        while not done.wait(_QUIET_S / 3):
+        while not done.wait(_TICK_S):
             with self._state:
-                if self._held and not self._waiting_threads and time.monotonic() - self._last_use > _QUIET_S:
+                quiet_s = _QUIET_S if self._has_launched else _TICK_S
+                if self._held and not self._waiting_threads and time.monotonic() - self._last_use > quiet_s:
+                    self._make_room()
                     fcntl.flock(self._lock, fcntl.LOCK_UN)
                     self._held = False

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from attnbench.runtime.devices.base import HostTimer, Runtime
 from attnbench.runtime.devices.cuda import driver
@@ -33,7 +33,11 @@ class CudaRuntime(Runtime):
         call("cuCtxSetCurrent", fetch(ctypes.c_void_p, "cuDevicePrimaryCtxRetain", 0))
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
-        call("cuMemcpy", wide(target), wide(source), wide(nbytes))
+        self.copy_all([(target, source, nbytes)])
+
+    def copy_all(self, copies: Iterable[tuple[int, int, int]]) -> None:
+        for copy in copies:
+            call("cuMemcpy", *map(wide, copy))
         self.synchronize()
 
     def copy_negating(self, target: int, source: int, nbytes: int, signs: bytes) -> None:
@@ -71,7 +75,10 @@ class CudaRuntime(Runtime):
         if self._flush:
             self._flush.close()
             self._flush = None
-        for pool in self._pools:
+        self._trim_pools()
+
+    def _trim_pools(self) -> None:
+        for pool in list(self._pools):
             call("cuMemPoolTrimTo", wide(pool), wide(0))
 
     def timer(self) -> tuple[HostTimer, str | None]:
@@ -113,7 +120,7 @@ class CudaRuntime(Runtime):
 
     @functools.cached_property
     def _launch_lock(self) -> LaunchLock:
-        return LaunchLock()
+        return LaunchLock(self._trim_pools)
 
     @functools.cached_property
     def _timer(self) -> tuple[HostTimer, str | None]:

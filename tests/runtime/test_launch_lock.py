@@ -1,0 +1,64 @@
+"""Workers that compile side by side take turns on the card."""
+
+import subprocess
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.gpu
+
+PRELUDE = """
+    import fcntl
+    from attnbench.runtime.devices import open_runtime
+    from attnbench.runtime.frameworks import open_framework
+    from support import wait_until
+
+    def is_free():
+        with open("lock", "a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+        return True
+"""
+
+
+def run(box, source, **variables):
+    box.write("worker.py", PRELUDE, source)
+    done = subprocess.run(
+        [sys.executable, "worker.py"], cwd=box.folder, env=box.env | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_tuner_keeps_the_card_through_its_measurements_and_a_compiler_gives_it_up(box):
+    source = """
+        import torch
+        x, runtime = torch.ones(1 << 20, device="cuda").mul_(1), open_runtime("cuda")
+        with runtime.launch_lock("lock", lambda waiting: None):
+            assert is_free()
+            for _ in range(1000):
+                x.mul_(1)
+                torch.cuda.synchronize()
+                assert not is_free()
+            wait_until(is_free)
+            scratch = torch.empty(1 << 30, device="cuda")
+            wait_until(is_free)
+    """
+    run(box, source)
+
+
+def test_a_quiet_worker_returns_its_pool_with_the_lock(box):
+    source = """
+        jax, runtime = open_framework("jax", "cuda"), open_runtime("cuda")
+        kept = jax.allocate((1024,), "float32")
+        runtime.hold_pool(jax.address(kept))
+        before = runtime.free_bytes()
+        with runtime.launch_lock("lock", lambda waiting: None):
+            jax.allocate((1 << 30,), "float32").delete()
+            runtime.synchronize()
+            assert runtime.free_bytes() < before - 2**31
+            wait_until(is_free)
+            assert runtime.free_bytes() > before - 2**30
+    """
+    run(box, source, XLA_PYTHON_CLIENT_PREALLOCATE="false", XLA_PYTHON_CLIENT_ALLOCATOR="cuda_async")
