@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from attnbench.run.scheduling import Backlog, Usage, compile_threads, may_start, next_to_grow
+from attnbench.run.scheduling import Backlog, Usage, compile_threads, is_quick, may_start, next_to_grow
 
 GIB = 2**30
 ROOMY = Usage(cores=4, device_bytes=80 * GIB, free_host_bytes=64 * GIB, processes=2, busy=1, waiting=0)
@@ -33,6 +33,7 @@ IN_FIRST_JOB = {"later_jobs_s": [], "has_finished_a_job": False}
         pytest.param({"later_jobs_s": [0.1, 0.1, 60]}, {}, False, id="one slow job is not typical"),
         pytest.param(IN_FIRST_JOB | {"current_job_s": 2}, {}, False, id="a first job sets its library up"),
         pytest.param(IN_FIRST_JOB | {"current_job_s": 3}, {}, True, id="a first job that is more than set-up"),
+        pytest.param(IN_FIRST_JOB | {"current_job_s": 60, "busy_workers": 3}, {}, True, id="a long first job, alone"),
         pytest.param({"later_jobs_s": [], "current_job_s": 0.1}, {}, False, id="a quick second job"),
         pytest.param({"later_jobs_s": [], "current_job_s": 1}, {}, True, id="a slow second job"),
         pytest.param({"has_idle_worker": True}, {"busy": 4}, False, id="no idle core"),
@@ -51,6 +52,22 @@ def test_the_backend_that_gains_most_goes_first():
     backlogs = {"short": BEHIND, "long": replace(BEHIND, jobs=12), "slow-start": replace(BEHIND, jobs=20, start_s=30)}
     assert next_to_grow(backlogs, ROOMY) == "long"
     assert next_to_grow({}, ROOMY) is None
+
+
+def test_no_worker_is_added_to_finish_before_the_others_have_had_their_turns_on_the_device():
+    quick = {name: replace(BEHIND, jobs=100, later_jobs_s=[0.01]) for name in "bcdefg"}  # 15 s of turns
+    assert next_to_grow({"a": BEHIND, **quick}, ROOMY) is None
+    assert next_to_grow({"a": replace(BEHIND, jobs=20), **quick}, ROOMY) == "a"
+
+
+def test_a_long_first_job_leaves_room_for_the_other_backends():
+    first = replace(BEHIND, **IN_FIRST_JOB, current_job_s=60)
+    assert next_to_grow({"first": first, "known": BEHIND}, ROOMY) == "first"
+    assert next_to_grow({"first": replace(first, busy_workers=2), "known": BEHIND}, ROOMY) == "known"
+
+
+def test_a_backend_is_quick_only_once_its_later_jobs_show_it():
+    assert [is_quick(jobs_s) for jobs_s in ([], [0.01, 0.02, 5], [0.01, 1, 1])] == [False, True, False]
 
 
 @pytest.mark.parametrize(

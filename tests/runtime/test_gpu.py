@@ -42,6 +42,15 @@ PLUGINS = {
         def run(q, k, v):
             return attention(*(x.cpu().float() for x in (q, k, v))).to(q.dtype).cuda()
     """,
+    "own-stack": """
+        import ctypes
+        cuda, size = ctypes.CDLL("libcuda.so.1"), ctypes.c_size_t(2048)
+        torch.ones(1, device="cuda")
+        cuda.cuCtxSetLimit(0, size)
+        def run(q, k, v):
+            assert not cuda.cuCtxGetLimit(ctypes.byref(size), 0) and size.value == 2048
+            return attention(q, k, v)
+    """,
     "alternating": """
         calls = iter(range(10**9))
         def run(q, k, v):
@@ -65,6 +74,19 @@ def test_faults_on_the_card_cost_one_row_and_no_work_hides_from_the_clock(box):
     assert "card in use" not in str(table.warnings.to_list())
     output_mib = 4 * 1024 * 64 * 2 / 2**20
     assert second.peak_mem_mib[["plain", "jax-cudnn"]].between(output_mib, 1.2 * output_mib).all()
+
+
+def test_a_suspended_worker_returns_its_threads_stacks(box):
+    script = """
+        import torch
+        from attnbench.runtime.devices import open_runtime
+        runtime, card = open_runtime("cuda"), torch.cuda.get_device_properties(0)
+        before = torch.cuda.mem_get_info()[0]
+        runtime.suspend()
+        threads = card.multi_processor_count * card.max_threads_per_multi_processor
+        assert torch.cuda.mem_get_info()[0] - before > 0.9 * 1024 * threads
+    """
+    subprocess.run([sys.executable, box.write("worker.py", script)], cwd=box.folder, env=box.env, check=True)
 
 
 def test_a_stranger_on_the_card_is_noticed_and_the_host_clock_stands_in_for_cupti(box):

@@ -62,3 +62,20 @@ def test_a_quiet_worker_returns_its_pool_with_the_lock(box):
             assert runtime.free_bytes() > before - 2**30
     """
     run(box, source, XLA_PYTHON_CLIENT_PREALLOCATE="false", XLA_PYTHON_CLIENT_ALLOCATOR="cuda_async")
+
+
+def test_a_quiet_worker_keeps_the_card_while_it_holds_scratch_space(box):
+    source = """
+        import time, torch
+        from attnbench.runtime.devices.cuda import launch_lock
+        launch_lock._QUIET_WITH_SCRATCH_S = 1000
+        x, runtime = torch.ones(1 << 20, device="cuda"), open_runtime("cuda")
+        with runtime.launch_lock("lock", lambda waiting: None):
+            scratch = torch.empty(1 << 30, device="cuda")
+            time.sleep(0.2)
+            assert not is_free()
+            del scratch
+            torch.cuda.empty_cache()
+            wait_until(is_free)
+    """
+    run(box, source)

@@ -14,7 +14,15 @@ from attnbench.problem.storage import shared_bytes
 from attnbench.reference.server import ReferenceServer
 from attnbench.run.pool import Pool, Worker, free_host_bytes, spec_of
 from attnbench.run.process import Failure
-from attnbench.run.scheduling import Backlog, Usage, compile_threads, may_start, next_to_grow
+from attnbench.run.scheduling import (
+    QUICK_JOBS_AT_ONCE,
+    Backlog,
+    Usage,
+    compile_threads,
+    is_quick,
+    may_start,
+    next_to_grow,
+)
 from attnbench.runtime.worker.server import BackendServer
 
 _LONGEST_S = 120  # no row is saved before its round has compiled, so this bounds what an interrupt loses
@@ -58,6 +66,7 @@ class ParallelCompilation:
         self._deadline = time.monotonic() + _LONGEST_S
         self._admission = threading.Condition()
         self._running_bytes: list[int] = []
+        self._quick_jobs = threading.Semaphore(QUICK_JOBS_AT_ONCE)
 
     def run(
         self, on_done: Callable[[Job, Compiled | Failure], None], on_tick: Callable[[list[str]], None]
@@ -105,13 +114,14 @@ class ParallelCompilation:
         }
 
     def _usage(self, busy: list[Backend | None]) -> Usage:
+        quick = sum(is_quick(self._later_jobs_s[backend]) for backend in busy if backend)
         return Usage(
             cores=self._cores,
             device_bytes=self._device_bytes,
             free_host_bytes=free_host_bytes(),
             processes=self._pool.count(),
             busy=len(busy),
-            waiting=self._waiting(),
+            waiting=self._waiting() + max(0, quick - QUICK_JOBS_AT_ONCE),
         )
 
     def _waiting(self) -> int:
@@ -144,8 +154,9 @@ class ParallelCompilation:
                 job = self._queues[backend].popleft()
             except IndexError:
                 return
+            turn = self._quick_jobs if is_quick(self._later_jobs_s[backend]) else contextlib.nullcontext()
             try:
-                with self._admitted(shared_bytes(job.case)):
+                with turn, self._admitted(shared_bytes(job.case)):
                     worker = worker if worker and worker.alive else self._pool.start(backend)
                     compiled = compile_job(self._pool, job, worker)
                 if not is_first:

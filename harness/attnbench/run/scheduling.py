@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 _SET_UP_S = 2.0  # what a worker's first job may spend on starting its library, which no later job repeats
+_TURN_S = 0.025  # for which a job holds the launch lock, at the least
+_QUICK_S = 0.1
+QUICK_JOBS_AT_ONCE = 3  # they do little but queue for the lock, where more of them would hold the compilers up
 _BYTES_FOR_EACH_WORKER = 2.5 * 2**30
 
 Key = TypeVar("Key")
@@ -20,7 +23,7 @@ class Usage:
     free_host_bytes: int
     processes: int  # alive
     busy: int  # starting or compiling
-    waiting: int  # those of the busy that wait for the launch lock, and so need no core
+    waiting: int  # those of the busy that wait for their turn on the device, and so need no core
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,14 +55,22 @@ def may_start(job_bytes: int, running_bytes: Sequence[int], cores: int, device_b
     return not running_bytes or (len(running_bytes) < cores and sum(running_bytes) + job_bytes < device_bytes / 3)
 
 
+def is_quick(later_jobs_s: Sequence[float]) -> bool:
+    return bool(later_jobs_s) and statistics.median(later_jobs_s) < _QUICK_S
+
+
 def next_to_grow(backlogs: Mapping[Key, Backlog], usage: Usage) -> Key | None:
     """The backend that another worker would help most, if a core is idle and it would repay that worker's start."""
     if usage.busy - usage.waiting >= usage.cores:
         return None
+    behind = {backend: backlog for backend, backlog in backlogs.items() if backlog.jobs}
+    turns_s = _TURN_S * sum(backlog.jobs for backlog in behind.values())  # the round cannot end sooner
     gains = {
-        backend: _gain_s(backlog)
-        for backend, backlog in backlogs.items()
-        if backlog.jobs and (backlog.has_idle_worker or _has_room_for_a_process(usage))
+        backend: _gain_s(backlog) - turns_s
+        for backend, backlog in behind.items()
+        if (backlog.has_idle_worker or _has_room_for_a_process(usage))
+        # A long first job may be all set-up, and must not take the room that other backends will need.
+        and (backlog.has_finished_a_job or backlog.busy_workers < max(2, usage.cores // len(behind)))
     }
     return max((backend for backend in gains if gains[backend] > 0), key=lambda backend: gains[backend], default=None)
 

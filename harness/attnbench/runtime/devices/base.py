@@ -174,6 +174,12 @@ class Runtime(ABC):
     def release_memory(self) -> None:  # noqa: B027
         """Return what the driver pools for this process."""
 
+    def suspend(self) -> None:  # noqa: B027
+        """Return the memory that the driver keeps ready for this process's kernels. None may run before `resume`."""
+
+    def resume(self) -> None:  # noqa: B027
+        """Undo `suspend`, if it was called."""
+
     def timer(self) -> tuple[HostTimer, str | None]:
         """The best timer, and a warning if the device has a better one that cannot be used."""
         return HostTimer(), None

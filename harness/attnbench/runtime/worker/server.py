@@ -138,6 +138,8 @@ class BackendServer(BaseServer):
         return replace(figures, compiled=self._framework.compilations() != self._compilations)
 
     def close(self) -> None:
+        if self._bound:
+            self.runtime.suspend()
         self._bound = self._outputs = self._timing = None
         if buffer := self._buffer:
             self._buffer = None
@@ -161,6 +163,7 @@ class BackendServer(BaseServer):
     def _prepare(self, job: JobSpec) -> BoundKernel:
         """`prepare` runs again before the measurement, since another case's may have changed the plugin's globals."""
         assert self._plugin
+        self.runtime.resume()
         case = build_case(job.case)
         authoring.context.notes = {}
         self._framework.configure(case)

@@ -15,6 +15,8 @@ from typing import Any
 
 _QUIET_S = 0.03
 _TICK_S = 0.003  # quiet enough for a worker that has only allocated, since it cannot be measuring
+# A worker with this much scratch space in use keeps the lock for longer, or the next one's would come on top of it.
+_SCRATCH_BYTES, _QUIET_WITH_SCRATCH_S = 2 << 30, 0.5
 _LAUNCHES = ("cuLaunchKernel", "cuLaunchCooperativeKernel", "cuGraphLaunch", "cuEventRecord")
 # They take the lock too, or every worker that waits for it would hold its scratch space meanwhile.
 _ALLOCATIONS = ("cuMemAlloc",)
@@ -22,9 +24,9 @@ _WAITS = ("cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", *_ALL
 
 
 class LaunchLock:
-    def __init__(self, make_room: Callable[[], None]) -> None:
+    def __init__(self, make_room: Callable[[], None], free_bytes: Callable[[], int]) -> None:
         """`make_room` is called, on another thread, before a quiet worker gives the lock up."""
-        self._make_room, self._state = make_room, threading.Lock()
+        self._make_room, self._free_bytes, self._state = make_room, free_bytes, threading.Lock()
         self._active = self._held = self._has_launched = False
         self._waiting_threads = 0
         self._last_use = 0.0
@@ -85,13 +87,15 @@ class LaunchLock:
             self._on_wait(True)
             fcntl.flock(self._lock, fcntl.LOCK_EX)
             self._on_wait(False)
-        self._held, self._has_launched = True, False
+        self._held, self._has_launched, self._free_before = True, False, self._free_bytes()
 
     def _give_up_when_quiet(self, done: threading.Event) -> None:
         while not done.wait(_TICK_S):
             with self._state:
-                quiet_s = _QUIET_S if self._has_launched else _TICK_S
-                if self._held and not self._waiting_threads and time.monotonic() - self._last_use > quiet_s:
-                    self._make_room()
+                quiet_s = time.monotonic() - self._last_use
+                if not self._held or self._waiting_threads or quiet_s < (_QUIET_S if self._has_launched else _TICK_S):
+                    continue
+                self._make_room()
+                if quiet_s > _QUIET_WITH_SCRATCH_S or self._free_before - self._free_bytes() < _SCRATCH_BYTES:
                     fcntl.flock(self._lock, fcntl.LOCK_UN)
                     self._held = False

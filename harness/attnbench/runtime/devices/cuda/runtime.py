@@ -19,7 +19,8 @@ _DEVICE_MAP = 2
 _POOL_OF_POINTER = 17
 _RELEASE_THRESHOLD = 4
 _LONGEST_REST_S = 0.25
-_KEPT_FREE = 0.75  # of the card: with less, pools go back
+_STACK_SIZE = 0
+_KEPT_FREE = 5 / 6  # of the card: with less, pools go back
 
 
 class CudaRuntime(Runtime):
@@ -29,8 +30,10 @@ class CudaRuntime(Runtime):
     def __init__(self) -> None:
         self._pools: set[int] = set()
         self._flush: CacheFlush | None = None
+        self._suspended_stack_bytes = 0
         call("cuInit", 0)
-        call("cuCtxSetCurrent", fetch(ctypes.c_void_p, "cuDevicePrimaryCtxRetain", 0))
+        self._context = fetch(ctypes.c_void_p, "cuDevicePrimaryCtxRetain", 0)
+        call("cuCtxSetCurrent", self._context)
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         self.copy_all([(target, source, nbytes)])
@@ -77,9 +80,27 @@ class CudaRuntime(Runtime):
             self._flush = None
         self._trim_pools()
 
+    def _free_bytes_on_any_thread(self) -> int:
+        with contextlib.suppress(driver.DriverError):  # the worker's own thread will meet the fault, and report it
+            call("cuCtxSetCurrent", self._context)
+            return self.free_bytes()
+        return 0
+
     def _trim_pools(self) -> None:
         for pool in list(self._pools):
             call("cuMemPoolTrimTo", wide(pool), wide(0))
+
+    def suspend(self) -> None:
+        # Every thread that the card can hold has a stack: 264 MiB on an H100, or two fifths of a context.
+        self._suspended_stack_bytes = (
+            self._suspended_stack_bytes or fetch(ctypes.c_size_t, "cuCtxGetLimit", _STACK_SIZE).value
+        )
+        call("cuCtxSetLimit", _STACK_SIZE, wide(0))
+
+    def resume(self) -> None:
+        if self._suspended_stack_bytes:
+            call("cuCtxSetLimit", _STACK_SIZE, wide(self._suspended_stack_bytes))
+            self._suspended_stack_bytes = 0
 
     def timer(self) -> tuple[HostTimer, str | None]:
         return self._timer
@@ -120,7 +141,7 @@ class CudaRuntime(Runtime):
 
     @functools.cached_property
     def _launch_lock(self) -> LaunchLock:
-        return LaunchLock(self._trim_pools)
+        return LaunchLock(self._trim_pools, self._free_bytes_on_any_thread)
 
     @functools.cached_property
     def _timer(self) -> tuple[HostTimer, str | None]:
