@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import shutil
-import signal
 import statistics
 import subprocess
 import sys
@@ -120,7 +119,7 @@ class Bench:
             assert process.stdout
             for line in process.stdout:
                 if line.startswith("Watching") and len(seconds) == _SAVES:
-                    process.send_signal(signal.SIGINT)
+                    process.terminate()  # a background job ignores SIGINT
                 elif line.startswith("Watching"):
                     plugin.write_text(f"{_EDITED}# {len(seconds)}\n")
                     saved = time.monotonic()
@@ -158,6 +157,7 @@ class Bench:
             "TMPDIR": home / "tmp",
             "TRITON_HOME": home,
             "CUDA_CACHE_PATH": home / "nv",
+            "XDG_CACHE_HOME": home / "xdg",
         }
         return (
             os.environ

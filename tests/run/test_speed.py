@@ -81,19 +81,34 @@ def test_a_backlog_is_shared_between_workers_and_rounds_without_losing_a_case(bo
     assert requests["backend.drop_compiled"]["count"] == requests["backend.load"]["count"]  # after round 1 of 2
 
 
-def test_the_benchmarks_passes_add_up_to_a_ratio(box):
-    def bench(name):
-        command = [sys.executable, ROOT / "benchmarks/time_to_table.py", "--backend", "torch-sdpa", "--pass", name]
-        env = box.env | {"CUDA_VISIBLE_DEVICES": ""}
-        return subprocess.run(command, cwd=box.folder, env=env, capture_output=True, text=True)
+def bench(box, backend, name, *wrapper):
+    command = [*wrapper, sys.executable, ROOT / "benchmarks/time_to_table.py", "--backend", backend, "--pass", name]
+    env = box.env | {"CUDA_VISIBLE_DEVICES": ""}
+    return subprocess.run(command, cwd=box.folder, env=env, capture_output=True, text=True, timeout=120)
 
-    assert "Finish that pass first" in bench("baseline-filled").stderr
-    assert "times as fast" not in bench("baseline-empty").stdout
-    assert "With empty caches" in bench("attnbench-empty").stdout
+
+def test_the_benchmarks_passes_add_up_to_a_ratio_and_end_in_a_background_job(box):
+    assert "Finish that pass first" in bench(box, "torch-sdpa", "baseline-filled").stderr
+    assert "times as fast" not in bench(box, "torch-sdpa", "baseline-empty").stdout
+    assert "With empty caches" in bench(box, "torch-sdpa", "attnbench-empty").stdout
+    bench(box, "torch-sdpa", "edit-loop", "sh", "-c", 'trap "" INT; exec "$@"', "sh")  # as `&` does in a script
     found = json.loads((box.folder / "results/runs/bench/bench.json").read_text())
     baseline, ours = found["passes"]["baseline-empty"], found["passes"]["attnbench-empty"]
     assert baseline["timed_rows"] == ours["timed_rows"] == 2
     assert found["speed_up"] == {"empty": round(baseline["seconds"] / ours["seconds"], 2)}
+    assert len(found["passes"]["edit-loop"]["saves"]) == 5
+
+
+def test_the_benchmarks_sides_do_not_share_what_a_library_caches_in_the_home_folder(box):
+    source = """
+        import os
+        with open("caches", "a") as file:
+            print(os.environ.get("XDG_CACHE_HOME"), file=file)
+    """
+    _, plugin = box.plugin("caching", source)
+    bench(box, plugin, "baseline-empty")
+    folder = box.folder / "results/runs/bench"
+    assert set((box.folder / "caches").read_text().split()) == {f"{folder}/cold-disk/xdg", f"{folder}/baseline/xdg"}
 
 
 def test_with_little_memory_backends_take_turns_and_all_get_their_rows(box):
