@@ -20,7 +20,6 @@ def diff(tmp_path):
     return run
 
 
-@pytest.mark.xfail(strict=True, reason="one row of the stored pair met a slow spell, and is 5.5% slower")
 def test_two_honest_runs_flag_nothing(box):
     timed = (pd.read_csv(H100 / "default.csv").status == "ok").sum()
     outcome = box.run("diff", H100 / "default.csv", H100 / "default-repeat.csv")
@@ -29,11 +28,11 @@ def test_two_honest_runs_flag_nothing(box):
 
 
 def test_one_backend_made_a_tenth_slower_is_flagged_and_no_other(box):
-    table = pd.read_csv(H100 / "default.csv")
+    table = pd.read_csv(H100 / "default-repeat.csv")
     slowed = (table.backend == "torch-sdpa-flash") & (table.status == "ok")
     table.loc[slowed, ["time_ms", "time_low_ms", "time_high_ms"]] *= 1.1
     table.to_csv(box.folder / "slowed.csv", index=False)
-    outcome = box.run("diff", H100 / "default-repeat.csv", "slowed.csv")
+    outcome = box.run("diff", H100 / "default.csv", "slowed.csv")
     assert outcome.code == 1
     assert re.findall(r"%  slower +(\S+)", outcome.out) == ["torch-sdpa-flash"] * slowed.sum()
 
