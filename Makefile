@@ -92,6 +92,7 @@ $(VENV)/.dev: pyproject.toml | setup
 
 # The docs' figures, from the reference results.
 FIGURE = $(RUN) -m attnbench report results/h100/$1.csv --out docs/figures/$1.png --figure $2
+CARDS = $(RUN) -m attnbench report results/h100/$1.csv results/h200/$1.csv --out docs/figures/$1-cards.png --figure cards
 figures: $(SETUP)
 	$(call FIGURE,packed,time)
 	$(call FIGURE,training,tflops)
@@ -106,3 +107,5 @@ figures: $(SETUP)
 	$(call FIGURE,prefix-action,host)
 	$(call FIGURE,decode,gb-per-s)
 	$(call FIGURE,flash-paper,tflops)
+	$(call CARDS,default)
+	$(call CARDS,serving)

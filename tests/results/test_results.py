@@ -11,7 +11,7 @@ from attnbench.results.cells import from_cell, to_cell
 from attnbench.results.columns import COLUMNS, key_of
 from attnbench.results.reader import read_rows
 from attnbench.results.store import Store, claim
-from report_rows import STORED, written
+from report_rows import H200, STORED, written
 from report_rows import row as made_up
 from support import ROOT, SMALL, make_case
 
@@ -35,7 +35,7 @@ def test_a_row_holds_the_contracts_columns_and_consistent_figures(box):
     assert row[["peak_mem_mib", "kernels", "reason", "clock_mhz"]].isna().all()
 
 
-@pytest.mark.parametrize("path", STORED, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", [*STORED, *sorted(H200.glob("*.csv"))], ids=lambda path: "/".join(path.parts[-2:]))
 def test_stored_results_open_whole_and_keep_their_case_ids(path):
     rows = read_rows(path)
     assert len(rows) == len(pd.read_csv(path))

@@ -64,7 +64,7 @@ CHARTS = {
     "cards": Chart(
         "Cards", "One card against another", dots.cards, ("speedup",),
         "no backend ran the same case of one scenario on two kinds of card; give the files of both",
-        "Each mark is one case, against the same backend on the first card in the files.",
+        "Each mark is one case, against the same backend on the other card, which is the line at 1.",
     ),
 }  # fmt: skip
 

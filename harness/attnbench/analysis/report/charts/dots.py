@@ -91,8 +91,8 @@ def cards(sweep: Sweep) -> Spec:
     dots = marks(60, legend=None)
     dots["mark"]["opacity"] = 0.7
     dots["encoding"] |= {
-        "x": x | {"axis": {"title": "times as fast as the first card", "tickCount": 8}},
+        "x": x | {"axis": {"title": "times as fast", "tickCount": 8}},
         "y": by_series("speedup", descending=True, op="median"),
     }
     even = {"mark": {"type": "rule", "color": MUTED}, "encoding": {"x": {"datum": 1, "type": "quantitative"}}}
-    return panels(Layout("device", 1, 215, 300), [], {"height": {"step": 19}, "layer": [even, dots]})
+    return panels(Layout("card_pair", 1, 215, 300), [], {"height": {"step": 19}, "layer": [even, dots]})
