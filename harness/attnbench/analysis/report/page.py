@@ -28,7 +28,6 @@ def write_page(rows: list[Row], path: Path) -> None:
 
 def page_of(summary: Summary) -> str:
     looks, records = looks_for(summary.backends), Records(summary)
-    base_cards = {comparison.sweep: comparison.base.setup.device for comparison in summary.cards}
     data = {
         "controls": add_controls(summary, records),
         "count": len(records.all),
@@ -41,7 +40,6 @@ def page_of(summary: Summary) -> str:
             {
                 "title": sweep.title,
                 "fixed": sweep.fixed,
-                "baseCard": base_cards.get(sweep),
                 "looks": series_looks(lineup, looks),
                 "specs": {name: chart.spec(sweep) for name, chart in CHARTS.items()},
             }

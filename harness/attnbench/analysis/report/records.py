@@ -44,9 +44,8 @@ class Records:
                 self._join(kind, lineup)
             self._pair_phases(sweep, lineup)
         for comparison in summary.cards:
-            pair = f"{comparison.sweep.setup.device} against {comparison.base.setup.device}"
             for row, speedup in comparison.speedups:
-                self.of(row).update(speedup=round(speedup, 4), card_pair=pair)
+                self.of(row).update(speedup=round(speedup, 4), base_card=comparison.base.setup.device)
         for row in summary.repeats.superseded:
             self.of(row)["status"] += " (superseded)"
         self.all = sorted(self._by_row.values(), key=_order)

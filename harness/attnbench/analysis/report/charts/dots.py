@@ -95,4 +95,6 @@ def cards(sweep: Sweep) -> Spec:
         "y": by_series("speedup", descending=True, op="median"),
     }
     even = {"mark": {"type": "rule", "color": MUTED}, "encoding": {"x": {"datum": 1, "type": "quantitative"}}}
-    return panels(Layout("card_pair", 1, 215, 300), [], {"height": {"step": 19}, "layer": [even, dots]})
+    transform = calculate(title="datum.device + ' against ' + datum.base_card")
+    panel = {"height": {"step": 19}, "layer": [even, dots]}
+    return panels(Layout("device", 1, 215, 300), transform, panel, field="title")

@@ -53,12 +53,13 @@ function cellOf(contest) {
   return hoverable(cell, rows[0]);
 }
 
-function againstCard(sweep, rows) {
-  const ratios = rows.map((row) => row.speedup).filter(Boolean).sort((a, b) => a - b);
-  if (!ratios.length) return null;
+function againstCard(rows) {
+  const paired = rows.filter((row) => row.speedup);
+  if (!paired.length) return null;
+  const ratios = paired.map((row) => row.speedup).sort((a, b) => a - b);
   const mean = Math.exp(ratios.reduce((sum, ratio) => sum + Math.log(ratio), 0) / ratios.length);
   const how = `the geometric mean of ${countOf(ratios.length, "pair")} of rows, from ${times(ratios[0])} to ${times(ratios.at(-1))}`;
-  return element("h2", "cards", `${rows[0].device} is ${times(mean)} as fast as ${sweep.baseCard}`, element("span", "muted small", ` ${how}`));
+  return element("h2", "cards", `${paired[0].device} is ${times(mean)} as fast as ${paired[0].base_card}`, element("span", "muted small", ` ${how}`));
 }
 
 function answerOf(contests) {
@@ -74,7 +75,7 @@ function answerOf(contests) {
 
 function showAnswer(rows) {
   const sweeps = grouped(contestsOf(rows), (contest) => contest.rows[0].sweep);
-  const cards = sweeps.map((own) => againstCard(data.sweeps[own[0].rows[0].sweep], own.flatMap(({ exact }) => exact)));
+  const cards = sweeps.map((own) => againstCard(own.flatMap(({ exact }) => exact)));
   const answered = new Set(sweeps.map(([contest]) => contest.rows[0].scenario));
   const untimed = distinct(rows.map((row) => row.scenario)).filter((name) => !answered.has(name));
   const nothing = untimed.map((name) => element("h2", "", `No backend gave a right, timed result${name ? ` in ${name}` : ""}`));
