@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import attnbench
+from attnbench.ui.terminal.progress import Display
 from support import RIGHT_NUMPY, ROOT
 
 SHAPE = {"device": "cpu", "batch": 1, "heads": 2, "head_dim": 16}
@@ -144,3 +145,10 @@ def test_a_function_takes_its_helpers_as_they_are_now_and_only_its_own_options(b
     table = attnbench.compare([mine, other], options={"times": (1, 0), "block": 8}, seq=16, **SHAPE)
     assert list(table.status) == ["ok"] * 3, table.reason
     assert list(table.detail[:2]) == ["as changed!", "!"]
+
+
+def test_the_wait_for_a_reference_is_not_shown_as_a_backends(monkeypatch):
+    shown = []
+    monkeypatch.setattr(Display, "activity", lambda _, text: shown.append(text))
+    attnbench.compare([plain], seq=[24, 40], **SHAPE)
+    assert shown[-4:] == ["computing the reference", "timing plain"] * 2

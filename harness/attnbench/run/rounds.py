@@ -134,13 +134,13 @@ class Run:
             return
         reference: CaseInfo | None = None
         for position, job in enumerate(jobs):
-            self._observer.activity(f"{'timing' if self._settings.timed else 'checking'} {job.contender}")
             try:
                 reference = reference or self._open_reference(case, job)
             except Failure as failure:
                 for unchecked in jobs[position:]:
                     self._finish(unchecked, Findings(), failure, may_retry=True)
                 return
+            self._observer.activity(f"{'timing' if self._settings.timed else 'checking'} {job.contender}")
             setup_s, failures_before = self._compiled[job].setup_s, self._pool.reference_failures
             for _ in range(_TRIES_WHILE_EDITED):
                 findings = Findings(reference=reference, setup_s=setup_s)
@@ -161,6 +161,7 @@ class Run:
         return bool(doubtful)
 
     def _open_reference(self, case: Case, first: Job) -> CaseInfo:
+        self._observer.activity("computing the reference")
         reference = self._pool.open_case(case, save_memory=self._alone)
         baseline = self._settings.baseline
         if baseline and first.contender is not baseline and self._can_start(baseline.backend):
