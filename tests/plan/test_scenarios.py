@@ -34,7 +34,7 @@ def plan_of(scenario, all_variants=False, **options):
         ("flex-backward", 12, 2),
         ("prefix-action", 4, 4 + 12 + 12 - 1),
         ("decode", 16, 14),
-        ("flash-paper", 36, 12),
+        ("flash-paper", 36, 13),
         ("packed", 4, 13),
         ("training", 12, 10),
     ],
