@@ -18,6 +18,13 @@ def test_the_default_run_ends_in_one_screen_which_the_readme_shows():
     assert all(line in out for line in excerpt[1].splitlines() if line != "...")
 
 
+def test_the_serving_page_shows_the_stored_run():
+    out = " ".join(invoke("show", H100 / "serving.csv").stdout.split())
+    excerpt = re.findall(r"^requests .*", (ROOT / "docs/serving.md").read_text(), re.MULTILINE)
+    assert excerpt
+    assert [line for line in excerpt if " ".join(line.split()) not in out] == []
+
+
 def test_a_lead_is_over_the_next_kernel_and_follows_the_axis():
     table = pd.read_csv(H100 / "decode.csv").query("batch == 1 and kv_seq == 1024 and status == 'ok'")
     is_cudnn = table.kernels.str.contains("cudnn_generated")
