@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from attnbench.analysis.investigation.changes import compare_runs
 from attnbench.errors import InputError
 from stored_rows import H100, HOSTILE, has_control_characters, invoke, make_row, write_rows
+from support import ROOT
 
 
 @pytest.fixture
@@ -20,15 +21,28 @@ def diff(tmp_path):
     return run
 
 
-def test_two_honest_runs_flag_nothing(box):
-    timed = (pd.read_csv(H100 / "default.csv").status == "ok").sum()
-    outcome = box.run("diff", H100 / "default.csv", H100 / "default-repeat.csv")
+SLOW_SPELL = pytest.mark.xfail(strict=True, reason="one row of the repeat is 5.04% slower: see docs/investigating.md")
+
+
+@pytest.mark.parametrize(
+    ("card", "other"),
+    [pytest.param("h100", "repeat", marks=SLOW_SPELL), ("h100", "serial"), ("h200", "repeat"), ("h200", "serial")],
+)
+def test_two_honest_runs_flag_nothing(box, card, other):
+    folder = H100.with_name(card)
+    timed = (pd.read_csv(folder / "default.csv").status == "ok").sum()
+    outcome = box.run("diff", folder / "default.csv", folder / f"default-{other}.csv")
     assert outcome.code == 0
     assert f"No regression: {timed} same" in outcome.out
 
 
+def test_the_manual_shows_what_diff_says_of_the_stored_repeat():
+    out = invoke("diff", H100 / "default.csv", H100 / "default-repeat.csv").stdout
+    assert f"default-repeat.csv\n{out}```" in (ROOT / "docs/investigating.md").read_text()
+
+
 def test_one_backend_made_a_tenth_slower_is_flagged_and_no_other(box):
-    table = pd.read_csv(H100 / "default-repeat.csv")
+    table = pd.read_csv(H100 / "default-serial.csv")
     slowed = (table.backend == "torch-sdpa-flash") & (table.status == "ok")
     table.loc[slowed, ["time_ms", "time_low_ms", "time_high_ms"]] *= 1.1
     table.to_csv(box.folder / "slowed.csv", index=False)
