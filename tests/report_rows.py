@@ -5,10 +5,8 @@ import hashlib
 from attnbench.problem.properties import DEFAULTS
 from attnbench.results.columns import COLUMNS
 from attnbench.results.store import Store
-from support import ROOT
+from support import H100
 
-H100 = ROOT / "results/h100"
-H200 = ROOT / "results/h200"
 STORED = sorted(path for path in H100.glob("*.csv") if path.stem != "model")  # that holds steps, and not calls
 MARKUP = "</script><img src=x onerror=\"document.title='run'\">$\\nope$ `a` |*b*| [c](d) @e --> &amp; {{ 7 * 7 }}"
 _CASE = {"batch": 1, "heads": 2, "seq": 128, "head_dim": 64, "dtype": "float16", "mask": "none", "phase": "fwd"}

@@ -8,9 +8,8 @@ from attnbench.problem.case import properties
 from attnbench.results.cells import csv_line, to_cell
 from attnbench.results.columns import COLUMNS, SCHEMA
 from attnbench.ui.cli.app import app
-from support import ROOT, make_case
+from support import make_case
 
-H100 = ROOT / "results" / "h100"
 HOSTILE = "[red]x[/red] \x1b[2J\x9b\r\n\"\"\" ''' \\ $(touch owned) `touch owned`; {{ 7 * 7 }} \\"
 
 

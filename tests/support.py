@@ -14,6 +14,8 @@ from attnbench.problem.case import build_case
 from attnbench.reference.input_sets import INPUT_SETS
 
 ROOT = Path(__file__).resolve().parents[1]
+H100 = ROOT / "results/h100"
+H200 = ROOT / "results/h200"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL = ("--batch", "2", "--heads", "4", "--seq", "48", "--head-dim", "16")
 

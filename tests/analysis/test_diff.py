@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from attnbench.analysis.investigation.changes import compare_runs
 from attnbench.errors import InputError
-from stored_rows import H100, HOSTILE, has_control_characters, invoke, make_row, write_rows
-from support import ROOT
+from stored_rows import HOSTILE, has_control_characters, invoke, make_row, write_rows
+from support import H100, H200, ROOT
 
 
 @pytest.fixture
@@ -25,11 +25,10 @@ SLOW_SPELL = pytest.mark.xfail(strict=True, reason="one row of the repeat is 5.0
 
 
 @pytest.mark.parametrize(
-    ("card", "other"),
-    [pytest.param("h100", "repeat", marks=SLOW_SPELL), ("h100", "serial"), ("h200", "repeat"), ("h200", "serial")],
+    ("folder", "other"),
+    [pytest.param(H100, "repeat", marks=SLOW_SPELL), (H100, "serial"), (H200, "repeat"), (H200, "serial")],
 )
-def test_two_honest_runs_flag_nothing(box, card, other):
-    folder = H100.with_name(card)
+def test_two_honest_runs_flag_nothing(box, folder, other):
     timed = (pd.read_csv(folder / "default.csv").status == "ok").sum()
     outcome = box.run("diff", folder / "default.csv", folder / f"default-{other}.csv")
     assert outcome.code == 0

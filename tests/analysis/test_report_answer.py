@@ -9,7 +9,8 @@ from attnbench.analysis.answer.summary import Summary
 from attnbench.analysis.limits import roofline_percent
 from attnbench.analysis.report.records import Records
 from attnbench.results.reader import read_files
-from report_rows import H100, row
+from report_rows import row
+from support import H100
 
 LATER = "2026-02-01T00:00:00Z"
 

@@ -10,7 +10,8 @@ from playwright.sync_api import sync_playwright
 from attnbench.analysis.answer.summary import Summary
 from attnbench.analysis.report.page import write_page
 from attnbench.results.reader import read_files
-from report_rows import H100, MARKUP, STORED, row
+from report_rows import MARKUP, STORED, row
+from support import H100
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]

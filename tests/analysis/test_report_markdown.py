@@ -10,7 +10,8 @@ from attnbench.analysis.answer.summary import Summary
 from attnbench.analysis.report.markdown import markdown_of
 from attnbench.errors import shortened
 from attnbench.results.reader import read_files
-from report_rows import H100, STORED, row
+from report_rows import STORED, row
+from support import H100
 
 DYNAMO = (
     "Set TORCHDYNAMO_VERBOSE=1 for the internal stack trace (please do this especially if you're reporting a bug to "

@@ -7,8 +7,8 @@ import pytest
 
 from attnbench.analysis.investigation.kernels import is_copy
 from attnbench.errors import InputError
-from stored_rows import H100, HOSTILE, has_control_characters, invoke, make_row, write_rows
-from support import ROOT
+from stored_rows import HOSTILE, has_control_characters, invoke, make_row, write_rows
+from support import H100, ROOT
 
 FUSED = "cudnn_generated_fort_native_sdpa_sm90_flash_fprop_wgmma_f16_knob_7"
 SAME_ON_HOST = "Same kernel; the difference is on the host"

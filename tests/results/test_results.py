@@ -11,9 +11,9 @@ from attnbench.results.cells import from_cell, to_cell
 from attnbench.results.columns import COLUMNS, key_of
 from attnbench.results.reader import read_rows
 from attnbench.results.store import Store, claim
-from report_rows import H200, STORED, written
+from report_rows import STORED, written
 from report_rows import row as made_up
-from support import ROOT, SMALL, make_case
+from support import H200, ROOT, SMALL, make_case
 
 CONTRACT = """schema scenario case_id backend variant status reason batch heads kv_heads seq kv_seq head_dim dtype mask
     phase time_ms time_low_ms time_high_ms samples timer queued_ms wall_ms setup_s flops tflops peak_mem_mib error

@@ -5,8 +5,8 @@ import re
 import pandas as pd
 
 from attnbench.results.columns import LIST_SEPARATOR
-from stored_rows import H100, HOSTILE, has_control_characters, invoke, make_row, write_rows
-from support import ROOT
+from stored_rows import HOSTILE, has_control_characters, invoke, make_row, write_rows
+from support import H100, ROOT
 
 
 def test_the_default_run_ends_in_one_screen_which_the_readme_shows():
