@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attnbench.errors import InputError
 from attnbench.plan.input_files import with_input_files
-from attnbench.plan.models.reader import read_model
+from attnbench.plan.model_configs.reader import read_model
 from attnbench.plan.scenario import Scenario, find_scenario
 from attnbench.plan.shapes.reader import read_shapes
 from attnbench.problem.grid import Grid, overridden

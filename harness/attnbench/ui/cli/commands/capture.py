@@ -25,7 +25,7 @@ def command(
     limit_mib: Annotated[float, Option(min=0, metavar="N", help="The most that is written.")] = 1024,
 ) -> None:
     """Save the q, k and v of a model's layers, for `compare --inputs`."""
-    from attnbench.plan.models.location import load_config
+    from attnbench.plan.model_configs.location import load_config
     from attnbench.run.model_run import require_transformers
     from attnbench.runtime.devices import find_device
     from attnbench.text import decode, read_bytes

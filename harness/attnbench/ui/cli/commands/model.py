@@ -37,7 +37,7 @@ def command(
 ) -> None:
     """Check and time a whole model under each attention setting, and say which to use."""
     from attnbench.paths import new_run_path
-    from attnbench.plan.models.location import load_config
+    from attnbench.plan.model_configs.location import load_config
     from attnbench.plan.provisioning import EnvironmentOptions
     from attnbench.plan.request import Request
     from attnbench.results.destination import check_output

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from attnbench.errors import InputError
-from attnbench.plan.models.caveats import caveats_of
-from attnbench.plan.models.config import Config, Found
-from attnbench.plan.models.families import WITHOUT_ATTENTION
-from attnbench.plan.models.layers import layers_of
-from attnbench.plan.models.masks import is_causal
-from attnbench.plan.models.structure import Layer, Model, Stack
+from attnbench.plan.model_configs.caveats import caveats_of
+from attnbench.plan.model_configs.config import Config, Found
+from attnbench.plan.model_configs.families import WITHOUT_ATTENTION
+from attnbench.plan.model_configs.layers import layers_of
+from attnbench.plan.model_configs.masks import is_causal
+from attnbench.plan.model_configs.structure import Layer, Model, Stack
 
 _LONGEST = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length", "seq_length", "n_ctx")
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from attnbench.errors import InputError
-from attnbench.plan.models.attention import layer_of
-from attnbench.plan.models.config import Config, Found
-from attnbench.plan.models.masks import FULL, SLIDING, layer_kinds, mask_of
-from attnbench.plan.models.structure import Layer
+from attnbench.plan.model_configs.attention import layer_of
+from attnbench.plan.model_configs.config import Config, Found
+from attnbench.plan.model_configs.masks import FULL, SLIDING, layer_kinds, mask_of
+from attnbench.plan.model_configs.structure import Layer
 
 Changes = dict[str, Found]  # by the config's usual keys
 

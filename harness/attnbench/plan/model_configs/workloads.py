@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from attnbench.plan.models.structure import Layer, Model, Stack
+from attnbench.plan.model_configs.structure import Layer, Model, Stack
 from attnbench.problem.grid import Grid, flag
 from attnbench.problem.properties import LENGTHS
 from attnbench.problem.requests import lengths

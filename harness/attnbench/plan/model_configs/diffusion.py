@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from attnbench.errors import InputError
-from attnbench.plan.models.attention import layer_of
-from attnbench.plan.models.caveats import caveats_of
-from attnbench.plan.models.config import Config, Found
-from attnbench.plan.models.structure import Model, Stack
+from attnbench.plan.model_configs.attention import layer_of
+from attnbench.plan.model_configs.caveats import caveats_of
+from attnbench.plan.model_configs.config import Config, Found
+from attnbench.plan.model_configs.structure import Model, Stack
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import json
 
 from attnbench.errors import InputError
-from attnbench.plan.models.config import Config, Found
+from attnbench.plan.model_configs.config import Config, Found
 
 FULL = ("full_attention", "attention", "global")
 SLIDING = ("sliding_attention", "local")

@@ -1,14 +1,14 @@
 """From `--model` to a scenario."""
 
 from attnbench.errors import located
-from attnbench.plan.models.config import Config
-from attnbench.plan.models.diffusion import diffusion_model_of, is_of_diffusers
-from attnbench.plan.models.grids import grids_of
-from attnbench.plan.models.location import load_config
-from attnbench.plan.models.parallel import keep_one_share
-from attnbench.plan.models.remarks import remarks_on
-from attnbench.plan.models.transformer import transformer_of
-from attnbench.plan.models.workloads import ON_A_CARD, ON_A_CPU, workloads_of
+from attnbench.plan.model_configs.config import Config
+from attnbench.plan.model_configs.diffusion import diffusion_model_of, is_of_diffusers
+from attnbench.plan.model_configs.grids import grids_of
+from attnbench.plan.model_configs.location import load_config
+from attnbench.plan.model_configs.parallel import keep_one_share
+from attnbench.plan.model_configs.remarks import remarks_on
+from attnbench.plan.model_configs.transformer import transformer_of
+from attnbench.plan.model_configs.workloads import ON_A_CARD, ON_A_CPU, workloads_of
 from attnbench.plan.scenario import Scenario
 from attnbench.problem.grid import Grid
 

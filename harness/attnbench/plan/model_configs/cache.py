@@ -1,6 +1,6 @@
 """The number format in which a quantised checkpoint keeps its K/V cache."""
 
-from attnbench.plan.models.config import Config, Found
+from attnbench.plan.model_configs.config import Config, Found
 
 
 def cache_dtype(config: Config) -> Found | None:

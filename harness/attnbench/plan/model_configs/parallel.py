@@ -1,8 +1,8 @@
 """`--tp`: one card's share of the heads, as vLLM divides them."""
 
 from attnbench.errors import InputError
-from attnbench.plan.models.config import Found
-from attnbench.plan.models.structure import Layer, Model
+from attnbench.plan.model_configs.config import Found
+from attnbench.plan.model_configs.structure import Layer, Model
 
 
 def keep_one_share(model: Model, cards: int) -> None:

@@ -3,8 +3,8 @@
 import math
 
 from attnbench.errors import InputError
-from attnbench.plan.models.config import Config, Found
-from attnbench.plan.models.structure import Properties
+from attnbench.plan.model_configs.config import Config, Found
+from attnbench.plan.model_configs.structure import Properties
 
 
 def latent_shapes(config: Config, heads: Found, rank: Found) -> tuple[Properties, Properties]:

@@ -3,8 +3,8 @@
 import json
 import re
 
-from attnbench.plan.models.cache import cache_dtype
-from attnbench.plan.models.config import Config
+from attnbench.plan.model_configs.cache import cache_dtype
+from attnbench.plan.model_configs.config import Config
 
 # Keys that change attention, and that nothing here may have read.
 _TELLING = re.compile(

@@ -4,8 +4,8 @@ import itertools
 import math
 
 from attnbench.errors import InputError, located
-from attnbench.plan.models.structure import Layer
-from attnbench.plan.models.workloads import Workload
+from attnbench.plan.model_configs.structure import Layer
+from attnbench.plan.model_configs.workloads import Workload
 from attnbench.problem.grid import MOST_CASES, Grid, expand, flag, parse_axis
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from attnbench.plan.models.config import Found
+from attnbench.plan.model_configs.config import Found
 
 Properties = dict[str, Found]  # by their names in a case
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from attnbench.plan.models.config import Found
-from attnbench.plan.models.structure import Model
-from attnbench.plan.models.workloads import Workload, widest_window
+from attnbench.plan.model_configs.config import Found
+from attnbench.plan.model_configs.structure import Model
+from attnbench.plan.model_configs.workloads import Workload, widest_window
 from attnbench.problem.grid import Grid, flag
 from attnbench.problem.properties import PROPERTIES, lengths_of
 

@@ -1,11 +1,11 @@
 """What a config says about one layer's attention."""
 
 from attnbench.errors import InputError
-from attnbench.plan.models.cache import cache_dtype
-from attnbench.plan.models.config import Config, Found
-from attnbench.plan.models.latent import latent_shapes
-from attnbench.plan.models.masks import SLIDING
-from attnbench.plan.models.structure import Layer
+from attnbench.plan.model_configs.cache import cache_dtype
+from attnbench.plan.model_configs.config import Config, Found
+from attnbench.plan.model_configs.latent import latent_shapes
+from attnbench.plan.model_configs.masks import SLIDING
+from attnbench.plan.model_configs.structure import Layer
 
 _HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "decoder_attention_heads")
 _KV_HEADS = ("num_key_value_heads", "num_kv_heads", "n_kv_heads", "n_head_kv", "kv_n_heads", "multi_query_group_num")

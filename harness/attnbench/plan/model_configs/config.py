@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from attnbench.errors import InputError
-from attnbench.plan.models.families import FAMILIES, TEXT_TYPES, Family
+from attnbench.plan.model_configs.families import FAMILIES, TEXT_TYPES, Family
 
 _NESTED = ("text_config", "llm_config", "language_config")
 _SIZES = ("hidden_size", "num_attention_heads", "max_position_embeddings")
