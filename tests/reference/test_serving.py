@@ -132,7 +132,7 @@ def test_ragged_gradients_are_those_of_each_request_alone(arrays):
 def test_nothing_is_padded_to_the_longest_request():
     case = case_of(requests="q1s128k_255q1s1k", heads=8)
     rows = Part(range(1), range(2), range(256), 4)
-    computed = sum(len(tile.heads) * len(tile.rows) * len(tile.keys) for tile in tiles(Arrays(), case, rows))
+    computed = sum(len(tile.heads) * len(tile.rows) * sum(map(len, tile.keys)) for tile in tiles(Arrays(), case, rows))
     assert computed <= 2 * 8 * (128 + 255) * 1024
 
 

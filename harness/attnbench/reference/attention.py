@@ -91,17 +91,17 @@ class _Computation:
                 self._add(self.answer.uncancelled, tensor.gradient, self._terms.sum((*{*summed, 3},)))
 
     def add(self, tile: Tile) -> None:
-        xp, case, start = self.xp, self.case, tile.keys.start
+        xp, case = self.xp, self.case
         b, h, i, j = tile.indices(self.arrays)
         seen = tile.seen([b, h, i, j])
         pairs = int(xp.count_nonzero(seen))
         self.answer.visible_pairs += pairs * (len(tile.batch) // seen.shape[0]) * (len(tile.heads) // seen.shape[1])
-        keys_seen = seen.reshape(seen.shape[0], min(seen.shape[1], len(tile.kv_heads)), -1, len(tile.keys)).any(2)
-        self.answer.keys_seen[tile.index(self.k, self.part, slice(start, tile.keys.stop))[:3]] |= keys_seen
-        used = j.reshape(-1)[keys_seen.reshape(-1, len(tile.keys)).any(0)] if pairs else [start]
-        self.tile, self.keys = tile, slice(int(used[0]), int(used[-1]) + 1)
-        within = slice(self.keys.start - start, self.keys.stop - start)
-        seen, self.indices = seen[..., within], (b, h, i, j[..., within])
+        width = j.shape[3]
+        keys_seen = seen.reshape(seen.shape[0], min(seen.shape[1], len(tile.kv_heads)), -1, width).any(2)
+        used = _as_index(self.arrays.arange(0, width)[keys_seen.reshape(-1, width).any(0)]) if pairs else slice(1)
+        self.tile, self.keys = tile, _as_index(j[0, 0, 0, used])
+        self.answer.keys_seen[tile.index(self.k, self.part, self.keys)[:3]] |= keys_seen[..., used]
+        seen, self.indices = seen[..., used], (b, h, i, j[..., used])
 
         q, k, v = self._by_group(self.read(self.q)), self.read(self.k), self.read(self.v)
         p, extras, pullbacks = self._probabilities(q, k, seen, all_seen=pairs == math.prod(seen.shape))
@@ -196,8 +196,8 @@ class _Computation:
 
     def _add(self, tensors: Tensors, tensor: Tensor, piece: Any) -> None:
         whole = tensors[tensor.name]
-        target = whole[self.tile.index(tensor, self.part, self.keys)[: whole.ndim]]
-        target += piece.reshape(target.shape)
+        index = self.tile.index(tensor, self.part, self.keys)[: whole.ndim]
+        whole[index] += piece.reshape(whole[index].shape)
 
     def _by_group(self, x: Any) -> Any:
         """The rows of a group's heads stacked, so that one product serves them all, with no copy of K or V."""
@@ -205,6 +205,12 @@ class _Computation:
 
     def _by_head(self, x: Any) -> Any:
         return x.reshape(x.shape[0], len(self.tile.heads), -1, x.shape[-1])
+
+
+def _as_index(ascending: Any) -> Any:
+    """A slice if the indices have no gap, because a slice copies nothing."""
+    first = int(ascending[0])
+    return slice(first, first + len(ascending)) if int(ascending[-1]) - first < len(ascending) else ascending
 
 
 def _squares(x: Any) -> Any:

@@ -9,13 +9,14 @@ from attnbench.problem.case import Case
 from attnbench.problem.definitions import Feature, Mistake, Tensors
 from attnbench.problem.dtypes import TF32
 from attnbench.problem.features import features_of
+from attnbench.problem.masks.base import overlap
 from attnbench.problem.masks.none import NoMask
 from attnbench.problem.tensors import LSE, OUT, gradients_of, inputs_of, outputs_of
 from attnbench.reference import mistakes, serving_mistakes
 from attnbench.reference.attention import attend
 from attnbench.reference.expectation import Expectation
 from attnbench.reference.location import describe_rows
-from attnbench.reference.tiles import Part, overlap
+from attnbench.reference.tiles import Part
 
 _SCREENED_ROWS = 64
 _VERIFIED = 3

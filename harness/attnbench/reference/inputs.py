@@ -186,7 +186,7 @@ def _longest_row(arrays: Arrays, case: Case) -> Part:
     block = max(case.mask._blocks(0), key=lambda block: len(block.keys))
     rows = block.queries[:: -max(1, len(block.queries) // _SAMPLED)]
     candidates = (
-        Tile(range(b, b + 1), range(case.kv_heads), range(row, row + 1), case.group, block.keys, block.mask)
+        Tile(range(b, b + 1), range(case.kv_heads), range(row, row + 1), case.group, [block.keys], block.mask)
         for b, row in itertools.product(range(min(case.batch, _SAMPLED)), rows)
     )
     return max(candidates, key=lambda tile: int(tile.seen(tile.indices(arrays)).sum()))

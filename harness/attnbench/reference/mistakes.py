@@ -9,8 +9,10 @@ from attnbench.problem.case import Case
 from attnbench.problem.definitions import Mistake, Tensors, changed
 from attnbench.problem.features import features_of
 from attnbench.problem.masks import Mask
+from attnbench.problem.masks.base import moved
 from attnbench.problem.masks.causal import Band, Causal, CausalTopLeft, Window
 from attnbench.problem.masks.custom import Custom
+from attnbench.problem.masks.documents import Documents
 from attnbench.problem.masks.none import NoMask
 from attnbench.problem.properties import default_scale
 from attnbench.reference.arrays import Arrays
@@ -25,12 +27,16 @@ class Rule(Mask):
 
     rule: Callable[..., Any]
     right: Mask  # a stop-gradient, and the queries' positions, stay as they are there
+    bounds: Callable[[range], list[range]] | None = None  # the rule's `_keys_for`; without it, a query may see any key
 
     def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
         return self.rule(b, h, i, j)
 
     def position(self, i: Any) -> Any:
         return self.right.position(i)
+
+    def _keys_for(self, rows: range) -> list[range]:
+        return self.bounds(rows) if self.bounds else super()._keys_for(rows)
 
     def _closed_prefix(self) -> int:
         return self.right._closed_prefix()
@@ -40,36 +46,54 @@ def mask_mistakes(case: Case) -> Iterator[Mistake]:
     mask, lengths = case.mask, (case.seq, case.kv_seq)
     right, position = _beyond_the_case(mask), mask.position
 
-    def masked(cause: str, other: Mask | Callable[..., Any]) -> Mistake:
-        rule = other.visible if isinstance(other, Mask) else other
-        return Mistake(cause, replace(case, mask=Rule(*lengths, rule, mask)))
+    def masked(cause: str, rule: Callable[..., Any], bounds: Callable[[range], list[range]] | None = None) -> Mistake:
+        return Mistake(cause, replace(case, mask=Rule(*lengths, rule, mask, bounds)))
 
-    def shifted(n: int) -> Callable[..., Any]:
-        return lambda b, h, i, j: right(b, h, i + n, j)
+    def instead(cause: str, other: Mask) -> Mistake:
+        return masked(cause, other.visible, other._keys_for)
 
-    def before(end: int) -> Callable[..., Any]:
-        return lambda b, h, i, j: right(b, h, i, j) & (j < end)
+    def shifted(cause: str, n: int) -> Mistake:
+        return masked(cause, lambda b, h, i, j: right(b, h, i + n, j), lambda rows: mask._keys_for(moved(rows, n)))
 
-    yield masked("mask ignored", NoMask(*lengths))
+    def only(cause: str, start: int, stop: int) -> Mistake:
+        return masked(cause, lambda b, h, i, j: right(b, h, i, j) & (j >= start) & (j < stop), mask._keys_for)
+
+    yield instead("mask ignored", NoMask(*lengths))
     if mask.kind == "causal":
-        yield masked("the other causal alignment: top-left, not bottom-right", CausalTopLeft(*lengths))
+        yield instead("the other causal alignment: top-left, not bottom-right", CausalTopLeft(*lengths))
     elif mask.kind == "causal-top-left":
-        yield masked("the other causal alignment: bottom-right, not top-left", Causal(*lengths))
+        yield instead("the other causal alignment: bottom-right, not top-left", Causal(*lengths))
     else:
-        yield masked(f"a causal mask in place of {mask.kind}", Causal(*lengths))
-        yield masked(f"a top-left causal mask in place of {mask.kind}", CausalTopLeft(*lengths))
-        yield masked("the other causal alignment: top-left, not bottom-right", shifted(case.seq - case.kv_seq))
+        yield instead(f"a causal mask in place of {mask.kind}", Causal(*lengths))
+        yield instead(f"a top-left causal mask in place of {mask.kind}", CausalTopLeft(*lengths))
+        yield shifted("the other causal alignment: top-left, not bottom-right", case.seq - case.kv_seq)
     for cause, other in _other_widths(mask):
-        yield masked(cause, other)
+        yield instead(cause, other)
     for n in (1, -1, 2, -2):
-        yield masked(f"mask diagonal off by {n:+}", shifted(n))
+        yield shifted(f"mask diagonal off by {n:+}", n)
     yield masked("mask inverted", lambda b, h, i, j: ~right(b, h, i, j))
-    yield masked("mask transposed", lambda b, h, i, j: right(b, h, j - position(0), position(i)))
-    yield masked("the first batch element's mask used for all", lambda b, h, i, j: right(b * 0, h, i, j))
-    yield masked("first key lost", lambda b, h, i, j: right(b, h, i, j) & (j > 0))
-    yield masked("last key lost", before(case.kv_seq - 1))
+    yield masked("mask transposed", lambda b, h, i, j: right(b, h, j - position(0), position(i)), _transposed(mask))
+    yield masked(
+        "the first batch element's mask used for all", lambda b, h, i, j: right(b * 0, h, i, j), mask._keys_for
+    )
+    yield only("first key lost", 1, case.kv_seq)
+    yield only("last key lost", 0, case.kv_seq - 1)
     for end in sorted({case.kv_seq // tile * tile for tile in TILE_SIZES} - {0, case.kv_seq}):
-        yield masked(f"last partial tile of keys lost, from key {end}", before(end))
+        yield only(f"last partial tile of keys lost, from key {end}", 0, end)
+
+
+def _transposed(mask: Mask) -> Callable[[range], list[range]] | None:
+    """Bounds for the transpose of a mask whose queries see only nearby keys."""
+    match mask:
+        case Window():
+            reach = mask.window
+        case Band():
+            reach = max(mask.left, mask.right)
+        case Documents():
+            reach = max(mask.lengths)
+        case _:
+            return None
+    return Band(mask.seq, mask.kv_seq, reach, reach)._keys_for
 
 
 def _beyond_the_case(mask: Mask) -> Callable[..., Any]:
@@ -152,6 +176,6 @@ def indexing_mistakes(arrays: Arrays, case: Case) -> Iterator[Mistake]:
     if case.packed:
         return
     for length in sorted({-(-case.kv_seq // tile) * tile for tile in TILE_SIZES} - {case.kv_seq}):
-        extended = Rule(case.seq, length, _beyond_the_case(case.mask), case.mask)
+        extended = Rule(case.seq, length, _beyond_the_case(case.mask), case.mask, case.mask._keys_for)
         longer = replace(case, kv_seq=length, mask=extended)
         yield Mistake(f"keys padded to {length}, and the padding not masked", longer, keys_through(padded(length)))

@@ -7,7 +7,7 @@ from attnbench.problem.definitions import Tensor, Tensors
 from attnbench.problem.tensors import outputs_of
 from attnbench.reference.arrays import Arrays
 from attnbench.reference.expectation import Expectation, Strictness
-from attnbench.reference.tiles import Part
+from attnbench.reference.tiles import Part, scores_per_head
 
 _ROW_BLOCKS = 8
 
@@ -15,7 +15,7 @@ _ROW_BLOCKS = 8
 def sample(case: Case, most_scores: float) -> list[Part]:
     """Evenly spread key/value heads, or blocks of their rows if one head is too much. Empty if the whole case fits."""
     case = flattened(case)
-    scores = sum(len(block.queries) * len(block.keys) for block in case.mask._blocks(0))
+    scores = scores_per_head(case)
     heads, row_scores = case.batch * case.kv_heads, case.group * scores // case.seq
     if heads * case.seq * row_scores <= most_scores:
         return []

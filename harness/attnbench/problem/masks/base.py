@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -86,6 +87,13 @@ class Mask:
         """They share no query. Problems that are far smaller than `scores` come several to a block."""
         yield Block(range(self.seq), range(self.kv_seq), self, self)
 
+    def _keys_for(self, rows: range) -> list[range]:
+        """Disjoint spans, in order, that hold every key which these queries see in any batch element and head.
+
+        Like `visible`, it accepts queries outside the case, and the spans may reach past the case's keys.
+        """
+        return [range(sys.maxsize)]
+
     def _arguments(self) -> list[Any]:
         return [getattr(self, field.name) for field in fields(self)[2:]]
 
@@ -112,6 +120,14 @@ class Mask:
     @classmethod
     def _misspelt(cls) -> InputError:
         return InputError(f"write it as {cls.kind}{cls._usage}.")
+
+
+def overlap(one: range, other: range) -> range:
+    return range(max(one.start, other.start), min(one.stop, other.stop))
+
+
+def moved(span: range, by: int) -> range:
+    return range(span.start + by, span.stop + by)
 
 
 def pick(values: tuple[int, ...], index: Any) -> Any:

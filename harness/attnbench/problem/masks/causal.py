@@ -12,6 +12,9 @@ class Causal(Mask):
     def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
         return j <= self.position(i)
 
+    def _keys_for(self, rows: range) -> list[range]:
+        return [range(self.position(rows.stop))]
+
     @property
     def _diagonal(self) -> int | None:
         return self.position(0)
@@ -22,6 +25,9 @@ class CausalTopLeft(Mask):
 
     def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
         return j <= i
+
+    def _keys_for(self, rows: range) -> list[range]:
+        return [range(rows.stop)]
 
     @property
     def _diagonal(self) -> int | None:
@@ -42,6 +48,9 @@ class Window(Mask):
         p = self.position(i)
         return (j <= p) & (j > p - self.window)
 
+    def _keys_for(self, rows: range) -> list[range]:
+        return [range(self.position(rows.start) - self.window + 1, self.position(rows.stop))]
+
     @property
     def _diagonal(self) -> int | None:
         return self.position(0) if self.window >= self.kv_seq else None
@@ -61,6 +70,9 @@ class Band(Mask):
         p = self.position(i)
         return (j >= p - self.left) & (j <= p + self.right)
 
+    def _keys_for(self, rows: range) -> list[range]:
+        return [range(self.position(rows.start) - self.left, self.position(rows.stop) + self.right)]
+
     @property
     def _diagonal(self) -> int | None:
         return self.position(self.right) if self.left >= self.kv_seq - 1 else None
@@ -77,6 +89,9 @@ class Gap(Mask):
 
     def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
         return j < self.position(i) - self.gap
+
+    def _keys_for(self, rows: range) -> list[range]:
+        return [range(self.position(rows[-1]) - self.gap)]
 
     @property
     def _diagonal(self) -> int | None:

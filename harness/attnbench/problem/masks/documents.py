@@ -1,9 +1,12 @@
 """Documents packed into one sequence."""
 
+import bisect
+import functools
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
-from attnbench.problem.masks.base import Mask
+from attnbench.problem.masks.base import Mask, moved
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,6 +23,20 @@ class Documents(Mask):
         p = self.position(i)
         own = self._document(p) == self._document(j)
         return own if self.bidirectional else own & (j <= p)
+
+    def _keys_for(self, rows: range) -> list[range]:
+        first, last = self.position(rows.start), self.position(rows[-1])
+        return [range(self._keys_around(first).start, self._keys_around(last).stop if self.bidirectional else last + 1)]
+
+    def _keys_around(self, token: int) -> range:
+        """The keys of the document that holds this token."""
+        period = self._starts[-1]
+        number = bisect.bisect(self._starts, token % period)
+        return moved(range(*self._starts[number - 1 : number + 1]), token // period * period)
+
+    @functools.cached_property
+    def _starts(self) -> list[int]:
+        return [0, *itertools.accumulate(self.lengths)]
 
     @property
     def _diagonal(self) -> int | None:

@@ -95,7 +95,7 @@ def _tensors_read(function: Rule, arguments: Sequence[Any]) -> dict[int, Any]:
             return value.cpu()
         return type(value)(map(noted, value)) if type(value) in (tuple, list) else value
 
-    class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    class TableFinder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             options = {name: noted(value) for name, value in (kwargs or {}).items()}
             # `b.new_ones(())`, as in and_masks, and `b.device` do not depend on b's value.
@@ -103,7 +103,7 @@ def _tensors_read(function: Rule, arguments: Sequence[Any]) -> dict[int, Any]:
             return operation(args[0], *noted(args[1:]), **options) if is_blind else operation(*noted(args), **options)
 
     blind_getters = [getattr(torch.Tensor, name).__get__ for name in ("device", "dtype", "shape")]
-    with Watch():
+    with TableFinder():
         seen = function(*arguments)
     if not isinstance(seen, torch.Tensor):
         raise TypeError(f"it returns a {type(seen).__name__}, not a tensor of booleans")

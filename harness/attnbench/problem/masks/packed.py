@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from attnbench.problem.masks.base import Block, Mask
+from attnbench.problem.masks.base import Block, Mask, moved, overlap
 
 
 @dataclass(frozen=True)
-class Run:
+class EqualRequests:
     """Neighbouring requests of equal lengths."""
 
     count: int
@@ -41,18 +41,28 @@ class Run:
         inside = inside & (j >= first_key) & (j < first_key + self.mask.kv_seq)
         return inside & self.mask.visible(b, h, own_i, (j - first_key) * inside)  # a table has no entry beyond
 
+    def keys_for(self, rows: range) -> list[range]:
+        """The mask's own spans if the rows lie in one request, and otherwise all keys of their requests."""
+        seq, kv_seq = self.mask.seq, self.mask.kv_seq
+        first, last = ((i - self.first_query) // seq for i in (rows.start, rows[-1]))
+        keys = range(self.first_key + first * kv_seq, self.first_key + (last + 1) * kv_seq)
+        if first < last:
+            return [keys]
+        spans = self.mask._keys_for(moved(rows, -self.first_query - first * seq))
+        return [moved(overlap(span, range(kv_seq)), keys.start) for span in spans]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Packed(Mask):
     """It has the kind, the parameters and the spelling of the requests' own mask."""
 
-    _runs: tuple[Run, ...]
+    _runs: tuple[EqualRequests, ...]
 
     @classmethod
     def of(cls, mask: Mask, q_lens: tuple[int, ...], kv_lens: tuple[int, ...]) -> Packed:
         runs, queries, keys = [], 0, 0
         for (seq, kv_seq), alike in itertools.groupby(zip(q_lens, kv_lens, strict=True)):
-            runs.append(run := Run(len(list(alike)), queries, keys, replace(mask, seq=seq, kv_seq=kv_seq)))
+            runs.append(run := EqualRequests(len(list(alike)), queries, keys, replace(mask, seq=seq, kv_seq=kv_seq)))
             queries, keys = run.queries.stop, run.keys.stop
         return cls(queries, keys, tuple(runs))
 
@@ -90,10 +100,15 @@ class Packed(Mask):
         for run in self._runs:
             run.mask._get_ready(1, heads, device)
 
+    def _keys_for(self, rows: range) -> list[range]:
+        return [span for run in self._runs if (own := overlap(rows, run.queries)) for span in run.keys_for(own)]
+
     def _blocks(self, scores: int) -> Iterator[Block]:
         for run in self._runs:
             seq, kv_seq = run.mask.seq, run.mask.kv_seq
             step = max(1, math.isqrt(scores // (seq * kv_seq)))
             for n in range(0, run.count, step):
-                some = Run(min(step, run.count - n), run.first_query + n * seq, run.first_key + n * kv_seq, run.mask)
+                some = EqualRequests(
+                    min(step, run.count - n), run.first_query + n * seq, run.first_key + n * kv_seq, run.mask
+                )
                 yield Block(some.queries, some.keys, replace(self, _runs=(some,)), run.mask)

@@ -18,6 +18,9 @@ class Padding(Mask):
     def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
         return j < pick(self.lengths, b)
 
+    def _keys_for(self, rows: range) -> list[range]:
+        return [range(max(self.lengths))]
+
     @property
     def per_batch(self) -> bool:
         return len(self.lengths) > 1

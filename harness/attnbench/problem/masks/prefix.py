@@ -19,6 +19,9 @@ class PrefixLM(Mask):
     def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
         return (j < self.prefix) | (j <= self.position(i))
 
+    def _keys_for(self, rows: range) -> list[range]:
+        return [range(max(self.prefix, self.position(rows.stop)))]
+
     @property
     def _diagonal(self) -> int | None:
         if self.prefix >= self.kv_seq:
@@ -52,6 +55,11 @@ class PrefixAction(Mask):
         in_prefix = (p >= 0) & (p < real) & (j < real) & (self._flag_sum(j) <= self._flag_sum(p))
         own_block = (j >= self.prefix) & ((j - self.prefix) // self.block_size == (p - self.prefix) // self.block_size)
         return in_prefix | ((p >= self.prefix) & ((j < real) | own_block))
+
+    def _keys_for(self, rows: range) -> list[range]:
+        first, last = (max(0, (self.position(i) - self.prefix) // self.block_size) for i in (rows.start, rows[-1]))
+        blocks = range(self.prefix + first * self.block_size, self.prefix + (last + 1) * self.block_size)
+        return [range(self.prefix), blocks] if first else [range(blocks.stop)]
 
     @property
     def per_batch(self) -> bool:
