@@ -1,4 +1,0 @@
-from _shared import attention as run
-
-FRAMEWORK = "numpy"
-LAYOUT = "BHSD"

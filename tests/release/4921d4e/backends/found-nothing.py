@@ -1,1 +1,0 @@
-"""Another part of the project, and no plugin."""

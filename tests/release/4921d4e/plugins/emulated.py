@@ -1,5 +1,0 @@
-from plain import attention as run
-
-FRAMEWORK = "numpy"
-LAYOUT = "BHSD"
-EMULATED_ON = ("cpu",)

@@ -1,2 +1,0 @@
-def swapped(x):
-    return x.swapaxes(1, 2)

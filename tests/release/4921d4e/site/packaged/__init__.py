@@ -1,1 +1,0 @@
-"""An installed package, once site/ is on the path."""

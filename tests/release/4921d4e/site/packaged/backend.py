@@ -1,4 +1,0 @@
-from .kernel import run
-
-FRAMEWORK = "numpy"
-LAYOUT = "BHSD"
