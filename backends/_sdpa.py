@@ -1,6 +1,7 @@
 """What the torch-sdpa backends share."""
 
 import contextlib
+import threading
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -19,14 +20,21 @@ KERNELS = {
     "cudnn": SDPBackend.CUDNN_ATTENTION,
     "math": SDPBackend.MATH,
 }
-_pin = contextlib.ExitStack()
+# The getter and setter of each switch that `sdpa_kernel` sets, by the kernel's name here.
+_SWITCHES = {
+    name.removeprefix("mem_"): (
+        getattr(torch._C, f"_get_{name}_sdp_enabled"),
+        getattr(torch._C, f"_set_sdp_use_{name}"),
+    )
+    for name in ("flash", "mem_efficient", "cudnn", "math", "overrideable")
+}
+_switching = threading.RLock()  # or one thread would restore what another had set
 
 
 def sdpa(case: attnbench.Case, kernel: str | None, repeat_kv: bool | None) -> Callable[..., Any]:
-    if kernel:  # pinned until the next case, since entering the context on every call would be timed
-        _pin.close()
-        _pin.enter_context(sdpa_kernel(KERNELS[kernel]))
-    mask_for, is_causal, chosen, grouped = _plan(case, kernel, repeat_kv)
+    with _switching, sdpa_kernel(KERNELS[kernel]) if kernel else contextlib.nullcontext():
+        mask_for, is_causal, chosen, grouped = _plan(case, kernel, repeat_kv)
+    attend = _pinned(kernel) if kernel else scaled_dot_product_attention
     repeats, scale = 1 if grouped else case.group, case.scale
     attnbench.note(detail="K/V repeated" if repeats > 1 else None)
     operator = with_lse(case, chosen, is_causal) if case.lse else None
@@ -37,9 +45,33 @@ def sdpa(case: attnbench.Case, kernel: str | None, repeat_kv: bool | None) -> Ca
         mask = mask_for(bias)
         if operator:
             return operator(q, k, v, mask)
-        return scaled_dot_product_attention(q, k, v, mask, is_causal=is_causal, scale=scale, enable_gqa=grouped)
+        return attend(q, k, v, mask, is_causal=is_causal, scale=scale, enable_gqa=grouped)
 
     return marking_empty_rows(case, run)
+
+
+def _pinned(kernel: str) -> Callable[..., Any]:
+    """Returns SDPA with the other kernels switched off for the length of a call. The backward pass follows the forward.
+
+    The switches are set directly, because `sdpa_kernel` takes about as long as a kernel launch, and would be timed.
+    """
+    backend, switches = KERNELS[kernel], [(get, put, name == kernel) for name, (get, put) in _SWITCHES.items()]
+
+    def attend(q: Any, k: Any, v: Any, mask: Any, is_causal: bool, scale: float, enable_gqa: bool) -> Any:
+        if torch.compiler.is_compiling():
+            with sdpa_kernel(backend):
+                return scaled_dot_product_attention(q, k, v, mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa)
+        with _switching:
+            changes = [(put, wanted) for get, put, wanted in switches if get() != wanted]
+            try:
+                for put, wanted in changes:
+                    put(wanted)
+                return scaled_dot_product_attention(q, k, v, mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa)
+            finally:
+                for put, wanted in changes:
+                    put(not wanted)
+
+    return attend
 
 
 def _plan(case: attnbench.Case, kernel: str | None, repeat_kv: bool | None) -> tuple[Any, bool, str, bool]:
