@@ -2,10 +2,10 @@
 
 import ast
 import functools
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import AnyStr
 
 from attnbench.errors import located
 from attnbench.paths import INSTALL_FOLDERS, is_builtin_backend
@@ -14,16 +14,33 @@ from attnbench.text import read_bytes
 MOST_CODE_BYTES = 1 << 30  # a function from the Python API holds the arrays that it uses
 
 
-def with_imports(
-    main: Path, read: Callable[[Path], AnyStr], files_of: Callable[[str], list[Path]]
-) -> dict[Path, AnyStr]:
-    """The source of `main`, then that of the files behind each name that it or they import."""
-    sources: dict[Path, AnyStr] = {}
-    pending = [main]
-    while pending:  # stored digests depend on the order of this walk
-        if (path := pending.pop()) not in sources:
-            sources[path] = read(path)
-            pending += [file for name in sorted_imports(sources[path]) for file in files_of(name)]
+def reachable(starts: Iterable[Path], needs: Callable[[Path], Iterable[Path]]) -> list[Path]:
+    """Returns `starts` and all that they need, directly or not, each once."""
+    found: dict[Path, None] = {}
+    pending = list(starts)
+    while pending:  # stored digests and case ids depend on the order of this walk
+        if (path := pending.pop()) not in found:
+            found[path] = None
+            pending += needs(path)
+    return list(found)
+
+
+def with_neighbours(main: Path, is_hidden: Callable[[str], bool] = lambda name: False) -> dict[Path, bytes]:
+    """Returns the source of `main`, then that of the modules and packages beside it that it or they import.
+
+    `is_hidden` names those to leave out, because `import` would find another of that name first.
+    """
+    sources: dict[Path, bytes] = {}
+
+    @functools.cache
+    def files_of(name: str) -> list[Path]:
+        return [] if is_hidden(name) else python_files(_neighbour(main, name))
+
+    def needs(path: Path) -> list[Path]:
+        sources[path] = read_file(path)
+        return [file for name in sorted_imports(sources[path]) for file in files_of(name)]
+
+    reachable([main], needs)
     return sources
 
 
@@ -32,8 +49,7 @@ def sorted_imports(source: bytes | str) -> tuple[str, ...]:
     return tuple(sorted(imported_by(parsed(source))))
 
 
-def neighbour(main: Path, name: str) -> Path | None:
-    """The module or package of that name beside it, whether or not `import name` finds another first."""
+def _neighbour(main: Path, name: str) -> Path | None:
     if main.parent.name in INSTALL_FOLDERS:  # its neighbours are libraries
         return None
     if name == main.stem or name in sys.stdlib_module_names or name == "attnbench":
@@ -43,11 +59,29 @@ def neighbour(main: Path, name: str) -> Path | None:
 
 
 def python_files(module: Path | None) -> list[Path]:
-    """Of a module, or of a whole package."""
+    """Returns the readable source files of a module, or of a whole package."""
     if not module:
         return []
     files = sorted(module.rglob("*.py")) if module.is_dir() else [module]
-    return [file for file in files if file.suffix == ".py" and file.is_file()]
+    return [file for file in files if file.suffix == ".py" and file.is_file() and os.access(file, os.R_OK)]
+
+
+def is_installed(module: Path) -> bool:
+    """Returns whether this top-level module or package is part of Python, or was put in its place by an installer."""
+    module = module.resolve()  # some editable installs are links
+    folder, name = module.parent, module.name.partition(".")[0]
+    return folder.name in (*INSTALL_FOLDERS, "lib-dynload") or (folder / "os.py").exists() or name in _recorded(folder)
+
+
+@functools.cache
+def _recorded(folder: Path) -> set[str]:
+    """Returns the top-level names of the wheels that are unpacked in a folder, as by `pip install --target`."""
+    names = set()
+    for metadata in folder.glob("*.dist-info"):
+        record = metadata / "RECORD"
+        lines = record.read_text("utf-8", "replace").splitlines() if record.is_file() else [metadata.name.split("-")[0]]
+        names |= {line.partition("/")[0].partition(".")[0] for line in lines}
+    return names
 
 
 def read_file(path: Path) -> bytes:
@@ -63,7 +97,7 @@ def parsed(source: bytes | str) -> ast.Module:
 
 
 def imported_by(syntax: ast.AST) -> list[str]:
-    """Top-level names, each once, in the order in which they are met."""
+    """Returns the top-level names that it imports, each once, in the order in which they are met."""
     names = []
     for node in ast.walk(syntax):
         if isinstance(node, ast.Import):

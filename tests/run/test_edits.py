@@ -1,5 +1,7 @@
 """A row describes the code that ran."""
 
+import os
+
 from attnbench.plan.plugin_source import PluginSource
 
 TINY = ("--heads=1", "--head-dim=8")
@@ -46,18 +48,23 @@ def test_a_file_that_is_read_after_loading_counts_as_it_was_then(box):
     assert row.plugin_digest == digest_of(box, "built.py") != before
 
 
-def test_the_digest_follows_the_native_files_that_a_plugin_names_and_their_headers(tmp_path):
-    files = {"src/a.cu": '#include "tile.cuh"', "src/tile.cuh": "", "bind.cpp": "", "other.cu": ""}
-    (tmp_path / "src").mkdir()
-    (plugin := tmp_path / "mine.py").write_text('load("m", [*glob("src/*.cu"), f"{HERE}/bind.cpp"])')
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    changed = []
-    for name, text in files.items():
-        before = PluginSource(plugin).digest
-        (tmp_path / name).write_text(text + "// edited")
-        changed += [name] * (PluginSource(plugin).digest != before)
-    assert changed == ["src/a.cu", "src/tile.cuh", "bind.cpp"]
+def test_an_edited_library_is_not_resumed_and_its_stale_bytecode_does_not_run(box):
+    box.write("lib/kern/__init__.py", "from .core import FACTOR")
+    core = box.folder / box.write("lib/kern/core.py", "FACTOR = 1")
+    plugin = box.plugin("mine", "def run(*qkv):\n    import kern\n    return attention(*qkv) * kern.FACTOR")
+    arguments = (*plugin, *TINY, "--seq=8", "--import-path=mine=lib")
+    right = box.compare(*arguments).rows.loc["mine"]
+    assert list(core.parent.glob("__pycache__/core.*.pyc"))
+
+    written = core.stat().st_mtime_ns
+    core.write_text("FACTOR = 2")
+    os.utime(core, ns=(written, written))  # with the same size and time, Python trusts the old bytecode
+    refused = box.compare(*arguments, "--resume")
+    assert refused.code == 2
+    assert "mine was edited" in refused.err
+    wrong = box.compare(*arguments, out="new.csv").rows.loc["mine"]
+    assert (right.status, wrong.status) == ("ok", "wrong")
+    assert right.plugin_digest != wrong.plugin_digest
 
 
 def test_a_baseline_that_turns_out_wrong_is_compared_with_nobody(box):

@@ -52,11 +52,11 @@ def test_each_save_is_measured_in_a_new_process_and_a_broken_one_does_not_end_it
     def rows():
         return pd.read_csv(box.folder / "out.csv").set_index("backend")
 
-    box.write("delay.py", "SECONDS = 0.06")
+    box.write("lib/delay.py", "SECONDS = 0.06")
     rival = box.plugin("rival", "import time\nrun = lambda *qkv: time.sleep(0.02) or attention(*qkv)")
-    with watching(box, *box.plugin("mine", PLUGIN), *rival, *SHAPE) as save:
+    with watching(box, *box.plugin("mine", PLUGIN), *rival, *SHAPE, "--import-path=mine=lib") as save:
         first = rows()
-        said = save("delay.py", "SECONDS = 0.00")  # of the same size, which a bytecode cache may not notice
+        said = save("lib/delay.py", "SECONDS = 0.00")  # of the same size, which a bytecode cache may not notice
         assert "rank 1 of 2" in said
         assert "× faster than" in said
         second = rows()

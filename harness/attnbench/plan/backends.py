@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from attnbench.errors import InputError, unknown
-from attnbench.plan.discovery import Found, discover
+from attnbench.plan.discovery import PluginFile, discover
 from attnbench.plan.environments.environment import Environment
 from attnbench.plan.plugin_source import PluginSource
 from attnbench.results.columns import stored_name
@@ -17,7 +17,7 @@ from attnbench.results.columns import stored_name
 
 @dataclass(eq=False)
 class Backend:
-    found: Found
+    found: PluginFile
     label: str = ""  # tells apart the environments of one plugin
     environment: Environment = field(default_factory=Environment)
 
@@ -35,7 +35,8 @@ class Backend:
         return self.read_source()
 
     def read_source(self) -> PluginSource:
-        return PluginSource(Path(os.devnull) if self.found.problem else self.path, self.found.package_root)
+        path = Path(os.devnull) if self.found.problem else self.path
+        return PluginSource(path, self.found.package_root, self.environment)
 
     @property
     def devices(self) -> list[str]:
@@ -95,14 +96,14 @@ def _split_label(selector: str) -> tuple[str, str]:
     return (match[1], match[2]) if match else (selector, "")
 
 
-def _file(spelling: str) -> Found:
+def _file(spelling: str) -> PluginFile:
     path = Path(spelling).expanduser()
     if path.suffix != ".py" or not os.path.isfile(path):  # noqa: PTH113
         raise InputError(f"there is no plugin file {spelling}. Give the path of a .py file.")
-    return Found(path.stem, path.parent.resolve() / path.name)
+    return PluginFile(path.stem, path.parent.resolve() / path.name)
 
 
-def _named(pattern: str, known: dict[str, list[Found]]) -> list[Found]:
+def _named(pattern: str, known: dict[str, list[PluginFile]]) -> list[PluginFile]:
     if not (names := fnmatch.filter(known, pattern)):
         for file in filter(os.path.isfile, (f"{pattern}.py", f"backends/{pattern}.py")):
             raise InputError(f"unknown backend {pattern!r}. For the file here, write {file}.")

@@ -18,7 +18,7 @@ BUILT_IN = "built in"
 
 
 @dataclass(frozen=True)
-class Found:
+class PluginFile:
     name: str
     path: Path
     origin: str = ""  # empty for a file that was named by its path
@@ -30,7 +30,7 @@ class Found:
     def package_root(self) -> Path | None:
         return self.path.parents[self.package.count(".")] if self.package else None
 
-    def is_same_file(self, other: "Found") -> bool:
+    def is_same_file(self, other: "PluginFile") -> bool:
         """A checkout's backends/ and an installed copy of it are no clash."""
         with contextlib.suppress(OSError):
             return self.path == other.path or (
@@ -39,31 +39,35 @@ class Found:
         return False
 
 
-def discover() -> dict[str, list[Found]]:
+def discover() -> dict[str, list[PluginFile]]:
     """By name. A name with several entries is a clash, which matters only to those who ask for it."""
-    everything = [*(Found(name, path, BUILT_IN) for name, path in builtin_backends().items()), *_local(), *_installed()]
+    everything = [
+        *(PluginFile(name, path, BUILT_IN) for name, path in builtin_backends().items()),
+        *_local(),
+        *_installed(),
+    ]
     return {
         name: [found for n, found in enumerate(alike) if not any(map(found.is_same_file, alike[:n]))]
         for name, alike in grouped(everything, lambda found: found.name).items()
     }
 
 
-def _local() -> Iterator[Found]:
+def _local() -> Iterator[PluginFile]:
     for path in sorted(Path("backends").glob("[!_.]*.py")):
         with contextlib.suppress(InputError):  # many projects have a folder of this name, with other things in it
             if re.search(rb"\b(FRAMEWORK|LAYOUT)\b", read_file(path)):
-                yield Found(path.stem, path.resolve(), "./backends")
+                yield PluginFile(path.stem, path.resolve(), "./backends")
 
 
-def _installed() -> Iterator[Found]:
+def _installed() -> Iterator[PluginFile]:
     for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
         origin = f"package {entry.dist.name if entry.dist else entry.value}"
         if not (path := _module_file(entry.value)):
             problem = f"the entry point of {origin} must name an installed module, and {entry.value!r} is none"
-            yield Found(entry.name, Path(entry.value), origin, problem=problem)
+            yield PluginFile(entry.name, Path(entry.value), origin, problem=problem)
         else:
             package = entry.value if path.name == "__init__.py" else entry.value.rpartition(".")[0]
-            yield Found(entry.name, path, origin, package, distribution=entry.dist.name if entry.dist else "")
+            yield PluginFile(entry.name, path, origin, package, distribution=entry.dist.name if entry.dist else "")
 
 
 def _module_file(module: str) -> Path | None:

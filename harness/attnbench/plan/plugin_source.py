@@ -6,23 +6,24 @@ import contextlib
 import functools
 import hashlib
 import importlib.util
-import os
 import symtable
 import sys
 from pathlib import Path
 from typing import Any
 
-from attnbench.imports import parsed, read_file, sorted_imports, with_imports
-from attnbench.paths import INSTALL_FOLDERS, is_builtin_backend
+from attnbench.errors import InputError
+from attnbench.imports import parsed, python_files, read_file, sorted_imports, with_neighbours
+from attnbench.plan.environments.dependencies import read_dependencies
+from attnbench.plan.environments.environment import Environment
 from attnbench.plan.native_files import native_files
+from attnbench.plan.own_code import own_code
 
 _MUTATORS = ("append", "extend", "insert", "add", "update", "setdefault", "remove", "discard", "pop", "clear")
 
 
 class PluginSource:
-    def __init__(self, path: Path, package_root: Path | None = None) -> None:
-        self.path, self._package_root = path, package_root
-        self._stands_alone = path.parent.name in INSTALL_FOLDERS  # its neighbours are libraries
+    def __init__(self, path: Path, package_root: Path | None = None, environment: Environment | None = None) -> None:
+        self.path, self._package_root, self._environment = path, package_root, environment or Environment()
         self._bytes = read_file(path)
 
     @functools.cached_property
@@ -34,36 +35,46 @@ class PluginSource:
         return collections.Counter(map(_changed_name, ast.walk(self._syntax)))
 
     @functools.cached_property
-    def sources(self) -> dict[Path, bytes]:
-        alone = self._stands_alone or self._package_root
-        return {self.path: self._bytes} if alone else with_imports(self.path, read_file, self._sibling)
-
-    def _sibling(self, name: str) -> list[Path]:
-        path = self.path.with_name(f"{name}.py")
-        return [path] if path.is_file() and not is_builtin_backend(path) else []
-
-    @functools.cached_property
     def digest(self) -> str:
         return "p" + hashlib.sha256(b"\0".join([self._bytes, *self.companions])).hexdigest()[:12]
 
     @functools.cached_property
     def companions(self) -> list[bytes]:
         """The other files of its code. Unlike its own, they may be read long after it has loaded."""
-        beside = [] if self._stands_alone else [self.path.with_name(name) for name in self._imported]
-        folders = [self._package_root] if self._package_root else beside
-        files = [file for folder in folders for file in sorted(folder.rglob("*.py")) if os.access(file, os.R_OK)]
-        packaged = {file: read_file(file) for file in files if file.is_file()}
-        native = native_files(self.sources | packaged)
-        return [*list(self.sources.values())[1:], *packaged.values(), *native.values()]
+        native = native_files(self._modules | self._packaged)
+        sources = [*list(self._modules.values())[1:], *self._packaged.values(), *native.values()]
+        return sources + [digest for file, digest in self.own_libraries.items() if file not in native]
+
+    @functools.cached_property
+    def own_libraries(self) -> dict[Path, bytes]:
+        """A digest of each file of the user's that it reaches, beyond the Python files that lie beside it."""
+        checkouts = []
+        with contextlib.suppress(InputError):  # that is reported when its environment is chosen
+            checkouts = read_dependencies(self.text, self.path).overridden(self._environment.requires).checkouts
+        return own_code([*self._modules, *self._packaged], self._environment.search_path(checkouts))
 
     @property
     def libraries(self) -> list[str]:
-        own = {other.stem for other in self.sources if other != self.path}
-        return [name for name in self._imported if name not in sys.stdlib_module_names and name not in own]
+        own = {other.stem for other in self._modules if other != self.path}
+        imported = {name for source in self._modules.values() for name in sorted_imports(source)}
+        return sorted(imported - own - sys.stdlib_module_names)
 
     @functools.cached_property
-    def _imported(self) -> list[str]:
-        return sorted({name for source in self.sources.values() for name in sorted_imports(source)})
+    def _neighbours(self) -> dict[Path, bytes]:
+        beside = {} if self._package_root or not self._bytes else with_neighbours(self.path)
+        return beside | {self.path: self._bytes}
+
+    @functools.cached_property
+    def _modules(self) -> dict[Path, bytes]:
+        """The plugin, then the single-file modules beside it that it imports."""
+        return {file: source for file, source in self._neighbours.items() if file.parent == self.path.parent}
+
+    @functools.cached_property
+    def _packaged(self) -> dict[Path, bytes]:
+        """The files of its own package, or else of the packages beside it that it imports."""
+        if self._package_root:
+            return {file: read_file(file) for file in python_files(self._package_root)}
+        return {file: self._neighbours[file] for file in sorted(self._neighbours.keys() - self._modules.keys())}
 
     @property
     def text(self) -> str:

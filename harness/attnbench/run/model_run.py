@@ -11,7 +11,7 @@ from attnbench.errors import InputError, located
 from attnbench.models.server import PLUGIN, ModelServer
 from attnbench.paths import log_folder_of, short_path
 from attnbench.plan.backends import Backend, select_backends
-from attnbench.plan.discovery import Found
+from attnbench.plan.discovery import PluginFile
 from attnbench.plan.plan import default_backends
 from attnbench.plan.provisioning import assign, provide
 from attnbench.plan.request import Request
@@ -59,7 +59,7 @@ class ModelRun:
         if request.backends and not self._backends:
             raise InputError(f"{backends[0].name} is not a torch backend, and the model is PyTorch's. Choose another.")
         assign(self._backends, request.environment_options)
-        self._own = [Backend(Found(name, Path(os.devnull))) for name in implementations or IMPLEMENTATIONS[:1]]
+        self._own = [Backend(PluginFile(name, Path(os.devnull))) for name in implementations or IMPLEMENTATIONS[:1]]
         self.rows: list[ModelRow] = []
 
     def measure(self, path: Path, observer: Observer) -> None:
@@ -90,7 +90,7 @@ class ModelRun:
     def _survey(self) -> None:
         """How many layers fit, and whether the model can be measured at all."""
         try:
-            worker, self._info = self._start(Backend(Found("_model", Path(os.devnull))))
+            worker, self._info = self._start(Backend(PluginFile("_model", Path(os.devnull))))
             worker.call(self._pool.harness_timeout_s, ModelServer.describe, self._workloads[0])
         except Failure as failure:
             remedy = ". Give fewer --layers, or a shorter --seq." if failure.status == Status.OOM else ""

@@ -22,11 +22,10 @@ def missing_jobs(jobs: list[Job], store: Store, settings: Settings) -> list[Job]
     if shard := settings.shard:
         _require(store, kept, {"shard": shard.number, "shards": shard.count}, "it is another shard")
     for backend in dict.fromkeys(job.backend for job in jobs):
-        _require(
-            store, _of(backend, kept), {"plugin_digest": backend.source.digest}, f"the plugin {backend.name} was edited"
-        )
         environment = Row(environment=backend.environment.as_json)
         _require(store, _of(backend, kept), environment, f"{backend.name} was given another environment")
+        edited = f"the plugin {backend.name} was edited, or code that it imports was"
+        _require(store, _of(backend, kept), {"plugin_digest": backend.source.digest}, edited)
     missing = []
     for job in jobs:
         row = _row_of(job, store, settings)

@@ -26,10 +26,10 @@ from attnbench.run.rows import identity
 _POLL_S = 0.05  # files are read, since a network file system sends no events
 
 
-class Watch:
+class EditWatcher:
     def __init__(self, comparison: Comparison, observer: Observer) -> None:
         self._comparison, self._observer, self._plan = comparison, observer, comparison.plan
-        self._watched = [one for one in self._plan.backends if not (one.found.origin and is_builtin_backend(one.path))]
+        self._watched = list(filter(_has_own_code, self._plan.backends))
         if not self._watched:
             raise InputError("--watch needs a plugin of your own to watch. Add --backend FILE.py.")
         if len(comparison.devices) > 1 or comparison.request.shard:
@@ -81,3 +81,8 @@ class Watch:
         """Every row holds its difference from the baseline."""
         everyone = self._plan.baseline and self._plan.baseline.backend in edited
         return [job for job in self._plan.jobs if everyone or job.backend in edited]
+
+
+def _has_own_code(backend: Backend) -> bool:
+    """A built-in backend is watched only if it calls the user's own copy of its library."""
+    return not (backend.found.origin and is_builtin_backend(backend.path)) or bool(backend.source.own_libraries)

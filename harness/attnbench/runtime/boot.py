@@ -26,8 +26,10 @@ def main() -> None:
     sys.modules["attnbench"] = package = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
 
+    from attnbench.runtime.bytecode import refuse_stale_bytecode
     from attnbench.runtime.serve import serve
 
+    refuse_stale_bytecode()
     serve(getattr(importlib.import_module(module), server), int(channel))
 
 

@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from attnbench.imports import neighbour, python_files, read_file, with_imports
+from attnbench.imports import python_files, read_file, with_neighbours
 
 _PACKAGE = Path(__file__).parents[2]
 _PARTS = ("problem", "runtime", "reference")  # whole, since they import some of their modules by name
@@ -26,7 +26,7 @@ def harness_files() -> dict[str, bytes]:
 
 def with_helpers(main: Path, import_path: list[str]) -> dict[str, bytes]:
     """A user's file and the modules beside it that it imports, by their paths from its folder."""
-    sources = with_imports(main, read_file, lambda name: python_files(_helper(main, name, import_path)))
+    sources = with_neighbours(main, lambda name: _is_hidden(main, name, import_path))
     return {path.relative_to(main.parent).as_posix(): source for path, source in sources.items()}
 
 
@@ -41,10 +41,10 @@ def literal(source: bytes) -> str:
     return "(\n" + "".join(f"    {line!r}\n" for line in source.splitlines(keepends=True) or [b""]) + ")"
 
 
-def _helper(main: Path, name: str, import_path: list[str]) -> Path | None:
-    """None if a worker would import another module of that name first."""
+def _is_hidden(main: Path, name: str, import_path: list[str]) -> bool:
+    """Returns whether a worker would import another module of that name first."""
     home = main.parent.resolve()
     elsewhere = [folder for folder in map(os.path.expanduser, import_path) if Path(folder).resolve() != home]
     elsewhere += [folder for folder in sys.path if Path(folder).resolve() not in (home, Path.cwd())]
     spec = importlib.machinery.PathFinder.find_spec(name, elsewhere)
-    return None if spec and spec.origin else neighbour(main, name)
+    return bool(spec and spec.origin)

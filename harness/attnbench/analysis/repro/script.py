@@ -36,8 +36,10 @@ class Script:
     def __init__(self, row: Row) -> None:
         self._row, self._case, self._backend = row, checked_case(case_values(row)), backend_of(row)
         self._path, self._package = self._backend.path, self._backend.found.package
-        self._is_edited = self._backend.source.digest != row["plugin_digest"]
         self._import_path = list(map(str, environment_list(row, "import_path")))
+        self._backend.environment.import_path = [str(Path(one).expanduser().absolute()) for one in self._import_path]
+        self._backend.environment.requires = list(map(str, environment_list(row, "requires")))
+        self._is_edited = self._backend.read_source().digest != row["plugin_digest"]
         self._mask_file: str | None = getattr(self._case.mask, "file", None)
         futures, plugin = self._plugin()
         sections = {
@@ -52,7 +54,9 @@ class Script:
     def warnings(self) -> Iterator[str]:
         row = self._row
         if self._is_edited:
-            yield f"{self._path.name} has changed since this row (another plugin_digest); the script has the new code"
+            # The row's interpreter is never run here, so its editable installs are unknown.
+            changed = "may have changed" if environment_list(row, "python") else "has changed"
+            yield f"{self._path.name} {changed} since this row, or code that it imports; the script has the new code"
         if self._mask_file and self._case.id != row["case_id"]:
             yield f"{self._mask_file}, or what it imports, has changed since this row; the script has the new code"
         if self._case.inputs:
@@ -111,7 +115,7 @@ class Script:
         """Whatever the row's cells hold stays a string, and starts no section."""
         row = self._row
         machine = ", ".join(filter(None, [card(row), row["driver"] and f"driver {row['driver']}", row["versions"]]))
-        edited = " The plugin has been edited since that run." if self._is_edited else ""
+        edited = " The plugin's digest differs from that run's." if self._is_edited else ""
         paragraphs = [f"{spelling(row)}: {case_title(row)}.", f"Seen on {machine}: {_outcome(row)}{edited}", _GUIDE]
         text = "\n\n".join(textwrap.fill(plain_text(text), 116, break_on_hyphens=False) for text in paragraphs)
         escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("\n#", "\n #")

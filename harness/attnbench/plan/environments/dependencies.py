@@ -1,12 +1,14 @@
 """What a plugin says that it needs, as inline script metadata (PEP 723), and whether this interpreter has it."""
 
 import importlib.metadata
+import os
 import platform
 import re
 import tomllib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -34,6 +36,13 @@ class Dependencies:
             {canonicalize_name(requirement.name) for requirement in given if requirement.url}
         )
         return replace(self, requirements=kept + given, sources=sources)
+
+    @property
+    def checkouts(self) -> list[Path]:
+        """The local folders from which its packages are installed."""
+        paths = [str(one["path"]) for own in self.sources.by_package.values() for one in own if "path" in one]
+        paths += [unquote(need.url.removeprefix("file://")) for need in self.requirements if need.url]
+        return [Path(path) for path in paths if os.path.isdir(path)]  # noqa: PTH112
 
     @property
     def suits_this_python(self) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from attnbench.errors import InputError
 from attnbench.paths import short_path
+from attnbench.plan.environments.search_path import SearchPath, search_path_of
 from attnbench.runtime.status import Status
 
 
@@ -36,6 +37,16 @@ class Environment:
             "requires": self.requires,
         }
         return json.dumps({key: value for key, value in asked.items() if value}) if any(asked.values()) else None
+
+    def search_path(self, checkouts: list[Path]) -> SearchPath:
+        """Returns where the user's own modules are found.
+
+        A cached environment is not asked, so that the answer is the same before and after it is built. It has only
+        those of the user's libraries that it installs from `checkouts`.
+        """
+        found = search_path_of(self.python or sys.executable, os.environ.get("PYTHONPATH", ""))
+        installed_from = [str(folder / inner) for folder in checkouts for inner in ("src", "python", "")]
+        return SearchPath([*self.import_path, *installed_from, *found.folders], found.editable)
 
     def use_python(self, spelling: str) -> None:
         if not (found := shutil.which(os.path.expanduser(spelling))):  # noqa: PTH111

@@ -12,7 +12,7 @@ from attnbench.errors import Unsupported, unknown
 from attnbench.problem.masks.base import Mask
 from attnbench.problem.masks.loading import load
 from attnbench.problem.masks.mask_mod import MaskMod, Rule, adapted
-from attnbench.problem.masks.source import Source, how_to_define, read_source
+from attnbench.problem.masks.source import MaskSource, how_to_define, read_source
 
 _TILE_ELEMENTS = 1 << 20
 
@@ -30,7 +30,7 @@ class Custom(Mask):
 
     file: str
     function: str
-    _source: Source
+    _source: MaskSource
 
     def visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
         rule = self._rule

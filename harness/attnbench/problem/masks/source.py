@@ -8,26 +8,26 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attnbench.errors import InputError, unknown
-from attnbench.imports import imported_by, neighbour, parsed, python_files, read_file, with_imports
+from attnbench.imports import imported_by, parsed, with_neighbours
 
 
 @dataclass(frozen=True)
-class Source:
+class MaskSource:
     """Of the file, and of the modules beside it that it imports."""
 
     digest: str
     imports_torch: bool  # whenever it is run
 
 
-def read_source(file: str, name: str) -> Source:
+def read_source(file: str, name: str) -> MaskSource:
     main = Path(file)
-    sources = with_imports(main, read_file, lambda module: python_files(neighbour(main, module)))
+    sources = with_neighbours(main)
     try:
         _require_function(sources[main], name)
     except (SyntaxError, ValueError) as error:
         raise InputError(f"{file} is not valid Python: {error}.") from None
     each = [_examined(source) for source in sources.values()]
-    return Source("+".join(one.digest for one in each), any(one.imports_torch for one in each))
+    return MaskSource("+".join(one.digest for one in each), any(one.imports_torch for one in each))
 
 
 def how_to_define(name: str) -> str:
@@ -52,10 +52,10 @@ def _require_function(source: bytes, name: str) -> None:
 
 
 @functools.cache
-def _examined(source: bytes) -> Source:
+def _examined(source: bytes) -> MaskSource:
     syntax = parsed(source)
     imports = [node for node in syntax.body if isinstance(node, ast.Import | ast.ImportFrom)]
-    return Source(
+    return MaskSource(
         hashlib.sha256(ast.unparse(syntax).encode()).hexdigest(),
         any("torch" in imported_by(node) for node in imports),
     )

@@ -18,7 +18,7 @@ from attnbench.results.store import SaveError
 from attnbench.results.wording import case_title, count_of
 from attnbench.run.cluster import Unfinished
 from attnbench.run.comparison import Comparison
-from attnbench.run.watch import Watch
+from attnbench.run.watch import EditWatcher
 from attnbench.runtime.devices import find_devices, stand_ins
 from attnbench.runtime.devices.base import Device
 from attnbench.runtime.status import PASSED
@@ -65,7 +65,7 @@ def run(
     require_gates: bool,
     report: bool,
     tables: bool,
-    watch: Watch | None,
+    watch: EditWatcher | None,
 ) -> int:
     if require_gates and not comparison.scenario.gates:
         raise InputError(f"--require-gates: scenario {comparison.scenario.name} has no [[gates]]. Add some.")
@@ -100,7 +100,7 @@ def run(
     return 0 if any(row["status"] in PASSED for row in rows) and (gates_passed or not require_gates) else 1
 
 
-def _keep_watching(comparison: Comparison, watch: Watch, rows: list[Row], path: Path, report: bool) -> int:
+def _keep_watching(comparison: Comparison, watch: EditWatcher, rows: list[Row], path: Path, report: bool) -> int:
     changes = Changes(rows)
     with contextlib.suppress(KeyboardInterrupt), contextlib.closing(watch.saves(path)) as saves:
         for edited, rows in saves:

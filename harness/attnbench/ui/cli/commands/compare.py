@@ -77,7 +77,7 @@ def command(
     from attnbench.plan.tuning import parse_option_flags
     from attnbench.run.cluster.comparison import SlurmComparison
     from attnbench.run.comparison import Comparison
-    from attnbench.run.watch import Watch
+    from attnbench.run.watch import EditWatcher
     from attnbench.ui.cli import compare
     from attnbench.ui.terminal.progress import Display
 
@@ -118,6 +118,6 @@ def command(
             require_gates=require_gates,
             report=report,
             tables=tables,
-            watch=Watch(comparison, Display(log_rows=False)) if watch else None,
+            watch=EditWatcher(comparison, Display(log_rows=False)) if watch else None,
         )
     )
