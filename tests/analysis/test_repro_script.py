@@ -76,7 +76,7 @@ def test_a_traceback_points_at_the_plugin_and_an_edit_there_mends_it(box):
             {},
             "wrong: ",
         ),
-        ("def run(q, k, v):\n    q *= 2\n    return attention(q / 2, k, v)", {}, "wrong: it changes its input q"),
+        ("def run(q, k, v):\n    q *= 2\n    return attention(q / 2, k, v)", {}, "wrong: it changes its inputs .q."),
         ("def run(*x):\n    return attention(*x).astype(float)", {}, "out has dtype float64"),
     ],
     ids=["no-mask", "dv", "cached", "mutates", "dtype"],

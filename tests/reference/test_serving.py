@@ -30,7 +30,6 @@ def stored(arrays, case, inputs):
     memory = torch.zeros(shared_bytes(case), dtype=torch.uint8)
     transfer = Transfer(arrays, open_runtime("cpu"), case, memory.data_ptr())
     transfer.write(inputs, "BSHD")
-    assert transfer.changed(inputs) == []
     found = {
         name: memory[slot.offset : slot.offset + slot.nbytes].view(getattr(torch, slot.dtype)).view(slot.shape)
         for name, slot in input_slots(case, "BSHD").items()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from attnbench.problem import features, input_files, parsers, requests, serving
 from attnbench.problem.definitions import Property, Values
+from attnbench.problem.memory_layouts import MEMORY_LAYOUT
 from attnbench.problem.requests import LONGEST_SEQUENCE
 
 if TYPE_CHECKING:
@@ -126,15 +127,7 @@ _LISTED = (
         values=("strict", "tf32"),
         matters=lambda values: values["dtype"] == "float32",
     ),
-    _original(
-        "memory_layout",
-        str,
-        parsers.choice("contiguous", "bshd", "bhsd", "sliced", "unaligned", "transposed", transposed="bshd"),
-        "contiguous",
-        "How the inputs lie in memory. `bshd` is a model's transposed views, and `sliced` parts of larger arrays.",
-        label="{} in memory",
-        values=("contiguous", "bshd", "bhsd", "sliced", "unaligned"),
-    ),
+    MEMORY_LAYOUT,
     _original("logit_gain", float, parsers.real(0.01, 100), 1.0, "The standard deviation of the scores."),
     Property(
         "logit_shift", float, parsers.real(-1e6, 1e6), 0.0, "Where the scores lie.", objection=_needs_room_for_the_shift

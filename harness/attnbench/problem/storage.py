@@ -2,26 +2,30 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from attnbench.grouping import grouped
 from attnbench.problem.case import Case, flattened
 from attnbench.problem.definitions import Tensor
 from attnbench.problem.dtypes import DTYPES
-from attnbench.problem.tensors import DOUT, gradients_of, inputs_of, outputs_of
+from attnbench.problem.memory_layouts import FUSED_LAYOUTS
+from attnbench.problem.tensors import DOUT, gradients_of, inputs_of, outputs_of, qkv_of
 
 LAYOUTS = ("BHSD", "BSHD")
 _ALIGNMENT = 512
+_WIDE_ELEMENTS = 2**31 * 8 // 7  # so the last eighth of the tokens lies past what a 32-bit offset reaches
 
 
 class Margins(NamedTuple):
-    """What the stored array has beside a tensor that is a view of it."""
+    """What the stored array holds beside a tensor that is a view of it."""
 
     tokens: int = 0  # after the last, as in a cache that is not full
-    left: int = 0  # columns, as in a fused projection
+    left: int = 0  # columns
     right: int = 0
+    between: int = 0  # columns after each of the tensor's own
 
 
-_MARGINS = {"sliced": Margins(3, 16, 16), "unaligned": Margins(0, 1, 2)}
+_MARGINS = {"sliced": Margins(3, 16, 16), "unaligned": Margins(0, 1, 2), "strided": Margins(between=1)}
 
 
 @dataclass(frozen=True)
@@ -29,25 +33,43 @@ class Slot:
     """A tensor's place in the buffer that the reference shares with a worker."""
 
     tensor: Tensor
-    offset: int
+    offset: int  # of the stored array, as are `shape` and `nbytes`
     dtype: str
     layout: str | None  # for a tensor that follows one
     logical_shape: tuple[int, ...]
     pool: tuple[int, int] | None  # its pages and their size, which take the place of the batch and the sequence
     margins: Margins = Margins()  # noqa: RUF009
+    is_fused: bool = False  # the stored array has one row for each token, with all heads of q, k and v side by side
+
+    @property
+    def array(self) -> str:
+        """The name of the stored array."""
+        return "qkv" if self.is_fused else self.tensor.name
 
     @property
     def shape(self) -> tuple[int, ...]:
         if not (self.layout and any(self.margins)):
             return self.own_shape
-        extra = {"S": self.margins.tokens, "D": self.margins.left + self.margins.right}
-        return tuple(size + extra.get(axis, 0) for size, axis in zip(self.own_shape, self.layout, strict=True))
+        axes = zip(self._rows, self.layout, strict=False)
+        rows = (size + self.margins.tokens * (axis == "S") for size, axis in axes)
+        return (*rows, self.columns.stop + self.margins.right)
 
     @property
-    def window(self) -> tuple[slice, ...]:
-        """Where the tensor lies between its margins."""
-        *others, columns = self.own_shape
-        return (*map(slice, others), slice(self.margins.left, self.margins.left + columns))
+    def columns(self) -> slice:
+        """Where the tensor lies in a row of the stored array."""
+        step, count = 1 + self.margins.between, math.prod(self.own_shape[len(self._rows) :])
+        return slice(self.margins.left, self.margins.left + count * step, step)
+
+    def view(self, stored: Any) -> Any:
+        """The tensor within its stored array, which may be of any framework."""
+        if not any(self.margins):
+            return stored
+        own = stored[(*map(slice, self._rows), self.columns)]
+        return own.reshape(self.own_shape) if self.is_fused else own  # splitting an axis never copies
+
+    @property
+    def _rows(self) -> tuple[int, ...]:
+        return self.own_shape[: -2 if self.is_fused else -1]
 
     @property
     def own_shape(self) -> tuple[int, ...]:
@@ -65,21 +87,39 @@ class Slot:
 
 def input_layout(case: Case, layout: str) -> str:
     """How the inputs of a plugin with this layout lie in memory."""
+    if case.memory_layout in FUSED_LAYOUTS:
+        return "BSHD"
     return case.memory_layout.upper() if case.memory_layout.upper() in LAYOUTS else layout
 
 
 def slots(case: Case, layout: str) -> dict[str, Slot]:
-    """The inputs, then the outputs, which are in the plugin's own layout. A view has no slot."""
-    found, offset, case = {}, 0, flattened(case)
+    """The inputs, then the outputs, which are in the plugin's own layout. A latent v has no slot."""
+    case = flattened(case)
+    found = _fused_slots(case) if case.memory_layout in FUSED_LAYOUTS else {}
+    offset = max(map(_after, found.values()), default=0)
     margins = _MARGINS.get(case.memory_layout, Margins())
     groups = (inputs_of(case), input_layout(case, layout), margins), (outputs_of(case), layout, Margins())
     for tensors, order, around in groups:
-        for tensor in (tensor for tensor in tensors if not tensor.view_of):
+        for tensor in (tensor for tensor in tensors if not (tensor.view_of or tensor.name in found)):
             pool = (case.page_count, case.page_size) if tensor.paged and case.page_size else None
             slot = Slot(tensor, offset, tensor.stored_dtype(case), None, tensor.shape(case), pool)
             if tensor.follows_layout:
                 slot = replace(slot, layout=order, margins=around._replace(tokens=0) if pool else around)
             found[tensor.name], offset = slot, _after(slot)
+    return found
+
+
+def _fused_slots(case: Case) -> dict[str, Slot]:
+    """As `qkv.split(...)` gives them: in each token's row, all heads of q, then those of k, then those of v."""
+    widths = [(tensor, tensor.shape(case)[1] * tensor.shape(case)[3]) for tensor in qkv_of(case)]
+    row = sum(width for _, width in widths)
+    if case.memory_layout == "wide":
+        row = -(-max(row, _WIDE_ELEMENTS // case.seq) // _ALIGNMENT) * _ALIGNMENT
+    found, left = {}, 0
+    for tensor, width in widths:
+        margins = Margins(left=left, right=row - left - width)
+        found[tensor.name] = Slot(tensor, 0, tensor.stored_dtype(case), "BSHD", tensor.shape(case), None, margins, True)
+        left += width
     return found
 
 
@@ -103,12 +143,17 @@ def input_slots(case: Case, layout: str) -> dict[str, Slot]:
     return {name: slot for name, slot in slots(case, layout).items() if name in names}
 
 
+def input_arrays(case: Case, layout: str) -> dict[str, list[Slot]]:
+    """The stored arrays, each with the inputs that lie in it. Those have the same offset, shape and dtype."""
+    return grouped(input_slots(case, layout).values(), lambda slot: slot.array)
+
+
 def shared_bytes(case: Case) -> int:
     return max(map(_after, allowance_slots(case, "BHSD").values()))
 
 
 def input_bytes(case: Case) -> int:
-    return sum(slot.nbytes for slot in input_slots(case, "BHSD").values())
+    return sum(first.nbytes for first, *_ in input_arrays(case, "BHSD").values())
 
 
 def least_traffic(case: Case, visible_keys: int, visible_pairs: int) -> int:

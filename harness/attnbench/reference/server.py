@@ -90,8 +90,9 @@ class ReferenceServer(BaseServer):
     def mix_inputs(self, layout: str, input_set: str, others: list[str]) -> None:
         """That set, but for some tensors, which come from the other one. No verdict on them means anything."""
         other = next(found for name, found in self._expectations.items() if name != input_set)
-        self.write_inputs(layout, input_set)
-        self._transfer.write({name: other.inputs[name] for name in others}, layout)
+        self._input_set = input_set
+        self._transfer.write(self._current.inputs | {name: other.inputs[name] for name in others}, layout)
+        self._make_room()
 
     def hide_nan(self, layout: str) -> None:
         """The main inputs, with NaN in the keys and values that nobody sees."""
@@ -113,13 +114,11 @@ class ReferenceServer(BaseServer):
             self._transfer.write_allowances(
                 {name: expectation.allowance(name, found[name].row_errors) for name in names}
             )
-        changed = self._transfer.changed(expectation.inputs)
         self._make_room()  # the backend's next call may need all that its last one did
         return Verdict(
             error=error,
             error_limit=limit,
             mean_error=mean_error,
-            changed_inputs=changed,
             same_as_before=bool(self._previous) and _equal(self._outputs, self._previous),
             all_zero=not any(bool((value != 0).any()) for name, value in self._outputs.items() if name != "lse"),
         )

@@ -12,7 +12,7 @@ from attnbench.problem.pages import PageTable, slots_of
 from attnbench.problem.tensors import qkv_of
 from attnbench.reference.arrays import Arrays
 from attnbench.reference.mistakes import Rule, mask_mistakes
-from attnbench.reference.transfer import Pool
+from attnbench.reference.transfer import PagePool
 
 _LEAK = "keys leak between requests"
 
@@ -71,7 +71,7 @@ class _Reader:
 
     def __init__(self, arrays: Arrays, case: Case) -> None:
         self._arrays, self._case, self._lens = arrays, case, case.kv_lens
-        self._pool = Pool(arrays, case) if case.page_size else None
+        self._pool = PagePool(arrays, case) if case.page_size else None
         self._starts = [0, *itertools.accumulate(case.kv_lens)][:-1]
 
     def wrong_lengths(self) -> Iterator[Mistake]:

@@ -113,7 +113,9 @@ class Trial:
         self._pool.ask_reference(ReferenceServer.hide_nan, self._layout)
         try:
             self._ask(BackendServer.run)
-        except Failure:
+        except Failure as failure:
+            if failure.status == Status.WRONG:  # as when it clears the NaN in place, in slots that it does not own
+                raise
             return False
         return self._pool.ask_reference(ReferenceServer.judge).passes
 
@@ -125,8 +127,6 @@ class Trial:
         verdict = self._pool.ask_reference(ReferenceServer.judge)
         if record:
             self._findings.verdicts.append(verdict)
-        if verdict.changed_inputs:
-            raise Failure(Status.WRONG, f"it changes its inputs ({', '.join(verdict.changed_inputs)}); work on a copy")
         return verdict
 
     def _why_bad(self, call: BadCall) -> Failure:

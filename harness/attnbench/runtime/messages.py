@@ -118,7 +118,6 @@ class Verdict:
     error: float
     error_limit: float
     mean_error: float  # of the result's rows
-    changed_inputs: list[str]
     same_as_before: bool
     all_zero: bool
 

@@ -71,10 +71,10 @@ def check(bound: BoundKernel, layout: str, device: str, seed: int, tolerance: fl
         arrays.release_memory()  # the kernel and the reference take turns with the device's memory
         bound.load_inputs(address)
         bound.hand_over(bound.call(), address)
+        if stray_write := bound.stray_write():
+            raise SystemExit(f"wrong: {stray_write}")
         bound.framework.release_memory()
         runtime.release_memory()
-        if changed := transfer.changed(inputs):
-            raise SystemExit(f"wrong: it changes its input {changed[0]}")
         outputs = transfer.read(tensor.name for tensor in outputs_of(case))
 
         if parts:

@@ -153,6 +153,10 @@ class Runtime(ABC):
         """Whether each row of `got`, XORed with any `signs`, is within its float32 distance of that row of `first`."""
 
     @abstractmethod
+    def checksums(self, spans: list[tuple[int, int]]) -> list[int]:
+        """For each address and number of bytes, a 32-bit checksum that depends on every bit and on its place."""
+
+    @abstractmethod
     def flush_cache(self) -> None: ...
 
     @abstractmethod

@@ -5,6 +5,7 @@ import functools
 import os
 import platform
 import re
+import zlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -77,6 +78,9 @@ class CpuRuntime(Runtime):
         with np.errstate(invalid="ignore"):
             distances = np.linalg.norm(np.where(a == b, 0, a - b), axis=1)
         return bool((distances <= _array_at(allowed, 4 * rows).view("float32")).all())
+
+    def checksums(self, spans: list[tuple[int, int]]) -> list[int]:
+        return [zlib.crc32((ctypes.c_char * nbytes).from_address(address)) for address, nbytes in spans]
 
     def flush_cache(self) -> None:
         self._sweep.find(1)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from attnbench.errors import Limit, PluginError, Unsupported
 from attnbench.problem.case import Case
+from attnbench.problem.storage import Slot
 
 Inputs = Mapping[str, Any]  # arrays, by the names of the case's tensors
 Outputs = tuple[Any, Any]  # what the plugin's forward function returned, and the gradients
@@ -23,7 +24,7 @@ class Functions:
     store: Callable[[Any, Any], Any] | None
     plan: Callable[[], object] | None
     value_columns: int | None  # where v is a view of that many columns of k
-    windows: Mapping[str, tuple[slice, ...]]  # of the inputs that are slices of larger arrays
+    slots: Mapping[str, Slot]  # where each input lies in the stored arrays
     keywords: tuple[str, ...]  # the inputs that it gets beside q, k and v
     differentiated: tuple[str, ...]  # the inputs that have gradients, in the order of those
     transposed: tuple[str, ...]  # the inputs whose head and sequence axes lie the other way round from the plugin's
@@ -52,7 +53,7 @@ class Functions:
         return dict(zip(_CACHE, pair, strict=True))
 
     def _views(self, buffers: Inputs) -> dict[str, Any]:
-        found = {name: x[self.windows[name]] if name in self.windows else x for name, x in buffers.items()}
+        found = {name: slot.view(buffers[slot.array]) for name, slot in self.slots.items() if slot.array in buffers}
         found |= {name: found[name].swapaxes(1, 2) for name in self.transposed if name in found}
         return found | ({"v": found["k"][..., : self.value_columns]} if self.value_columns and "k" in found else {})
 

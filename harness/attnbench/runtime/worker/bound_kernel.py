@@ -1,25 +1,27 @@
 """One kernel on one case, with its buffers."""
 
+import contextlib
 import functools
 import math
 import random
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from ctypes import addressof, create_string_buffer
 from typing import Any
 
 from attnbench.problem.case import Case
 from attnbench.problem.dtypes import FP8
-from attnbench.problem.storage import allowance_slots, input_slots, slots
+from attnbench.problem.storage import Slot, allowance_slots, input_arrays, slots
 from attnbench.problem.tensors import gradients_of
 from attnbench.runtime.devices.base import Runtime
-from attnbench.runtime.frameworks import Framework, Functions, Outputs, Program
-from attnbench.runtime.worker.store_rules import require_same_cache
+from attnbench.runtime.frameworks import Framework, Functions, Inputs, Outputs, Program
+from attnbench.runtime.worker import stray_writes
+from attnbench.runtime.worker.store_rules import arrays_in, require_same_cache
 from attnbench.runtime.worker.variation import Variation
 
 
 class Malformed(Exception):
-    """The result is of the wrong type, shape or dtype."""
+    """The result is of the wrong type, shape or dtype, or the kernel wrote outside it."""
 
 
 class BoundKernel:
@@ -29,10 +31,11 @@ class BoundKernel:
     def __init__(self, framework: Framework, runtime: Runtime, case: Case, kernel: Functions, layout: str) -> None:
         self.framework, self.runtime, self.case, self.kernel = framework, runtime, case, kernel
         self._slots, self._allowances = slots(case, layout), allowance_slots(case, layout)
-        given = input_slots(case, layout)
-        self._buffers = {name: framework.allocate(slot.shape, slot.dtype) for name, slot in given.items()}
+        self._arrays = input_arrays(case, layout)
+        self._buffers = {name: framework.allocate(one.shape, one.dtype) for name, (one, *_) in self._arrays.items()}
         self._addresses = {name: framework.address(buffer) for name, buffer in self._buffers.items()}
-        runtime.hold_pool(self._addresses["q"])
+        runtime.hold_pool(self._addresses[self._slots["q"].array])
+        self._cache: Inputs = {}  # what `store` returned
         self.variations = 0
         self._is_captured = False
         if not kernel.store:  # or else they are made whenever the buffers are filled
@@ -58,36 +61,40 @@ class BoundKernel:
 
     def fill_with_noise(self) -> None:
         """Stand-in inputs for compiling. Zeros would mislead an autotuner, because they draw less power."""
-        copies = []
-        for name, address in self._addresses.items():
-            slot = self._slots[name]
-            noise, total = _noise(slot.dtype), slot.nbytes
-            copies.append((address, addressof(noise), done := min(total, len(noise))))
+
+        def write(runtime: Runtime, address: int, sharing: list[Slot]) -> None:
+            noise, total = _noise(sharing[0].dtype), sharing[0].nbytes
+            copies = [(address, addressof(noise), done := min(total, len(noise)))]
             while done < total:
                 copies.append((address + done, address, step := min(done, total - done)))
                 done += step
-        self.runtime.copy_all(copies)
-        self._store()
+            runtime.copy_all(copies)
+
+        self._fill(write)
 
     def load_inputs(self, shared: int) -> None:
         """Always into the same buffers, which exposes a result cached by identity or by address."""
-        for name, address in self._addresses.items():
-            self.runtime.copy(address, shared + self._slots[name].offset, self._slots[name].nbytes)
-        self._store()
+        self._fill(
+            lambda runtime, address, sharing: runtime.copy(address, shared + sharing[0].offset, sharing[0].nbytes)
+        )
 
     def vary_inputs(self, shared: int) -> None:
         """So that nothing cached, by content or otherwise, serves a timed call."""
         self.variations += 1
-        self._variation = Variation(self.case, self.variations)
-        for name, address in self._addresses.items():
-            if signs := self._variation.signs(slot := self._slots[name]):
-                self.runtime.copy_negating(address, shared + slot.offset, slot.nbytes, signs)
-        self._store()
+        self._variation = variation = Variation(self.case, self.variations)
+
+        def write(runtime: Runtime, address: int, sharing: list[Slot]) -> None:
+            if signs := variation.signs(*sharing):
+                runtime.copy_negating(address, shared + sharing[0].offset, sharing[0].nbytes, signs)
+
+        self._fill(write)
 
     def agrees(self, outputs: Outputs, shared: int) -> bool:
         """With the checked call, whose outputs are still in the buffer. If not, these take their place, unvaried."""
         dense = self.finish({name: self._validated(name, array) for name, array in self._named(outputs)})
-        if all(self._is_within(name, array, shared) for name, array in dense.items()):
+        are_within = all(self._is_within(name, array, shared) for name, array in dense.items())
+        self.require_no_stray_write()
+        if are_within:
             return True
         for name, array in dense.items():
             target, slot = shared + self._slots[name].offset, self._slots[name]
@@ -104,21 +111,64 @@ class BoundKernel:
         return self.runtime.rows_within(*addresses, shape, slot.dtype, self._variation.signs(slot))
 
     def hand_over(self, outputs: Outputs, shared: int) -> None:
-        """Hand over the outputs, and the inputs too, for the reference to see that they are untouched."""
+        """Copy the outputs into the shared buffer, for the reference to judge."""
         for name, array in self._named(outputs):
             slot, dense = self._slots[name], self._validated(name, array)
             self.runtime.synchronize()
             self.runtime.copy(shared + slot.offset, self.framework.address(dense), slot.nbytes)
+
+    def require_no_stray_write(self) -> None:
+        if stray_write := self.stray_write():
+            raise Malformed(stray_write)
+
+    def stray_write(self) -> str | None:
+        """Where anything has written to the inputs' arrays since they were filled: margins and spare pages too."""
+        if changed := _differing(self._checksums, self._buffer_checksums()):
+            after = [self._on_host(name) for name in changed]
+            for name in changed:
+                self._write(self.runtime, self._addresses[name], self._arrays[name])
+            pairs = zip(changed, after, strict=True)
+            changes = [(self._arrays[name], bits != self._on_host(name)) for name, bits in pairs]
+            # An input that timed calls do not vary is not written again, so only its checksum tells.
+            return stray_writes.describe(self.case, changes) or f"it changes its inputs ({', '.join(changed)})"
+        if changed := _differing(self._stored_checksums, self._cache_checksums()):
+            return f"it writes to the KV cache that its store returned ({', '.join(changed)}); run may only read it"
+        return None
+
+    def _on_host(self, name: str) -> Any:
+        return stray_writes.on_host(self.runtime, self._addresses[name], self._arrays[name][0])
+
+    def _fill(self, write: Callable[[Runtime, int, list[Slot]], None]) -> None:
+        """`write` fills one stored array, given its address and its tensors. It is kept, to locate a stray write."""
+        self._write = write
         for name, address in self._addresses.items():
-            self.runtime.copy(shared + self._slots[name].offset, address, self._slots[name].nbytes)
+            write(self.runtime, address, self._arrays[name])
+        self._checksums = self._buffer_checksums()
+        if self.kernel.store:
+            self._store()
+        self._stored_checksums = self._cache_checksums()
+
+    def _buffer_checksums(self) -> dict[str, int]:
+        spans = [(address, self._arrays[name][0].nbytes) for name, address in self._addresses.items()]
+        return dict(zip(self._addresses, self.runtime.checksums(spans), strict=True))
+
+    def _cache_checksums(self) -> dict[str, list[int]]:
+        found = {}
+        for name, stored in self._cache.items():
+            dense = []
+            for array in arrays_in(stored):
+                with contextlib.suppress(TypeError):  # such as a scale on the host, which is no part of the pool
+                    dense.append(self.framework.contiguous(array))
+            spans = [(self.framework.address(array), array.nbytes) for array in self.finish(dense)]
+            found[name] = self.runtime.checksums(spans)
+        return found
 
     def _store(self) -> None:
-        if not self.kernel.store:
-            return
         cache = self.finish(self.kernel.stored(self._buffers))
         require_same_cache(self.case, self._slots["k"], cache)
         if self._is_captured:
             cache = self.finish({name: self.framework.renew(self.inputs[name], x) for name, x in cache.items()})
+        self._cache = cache
         self.inputs = self.framework.present({**self._buffers, **cache}, self.kernel, self.case)
 
     def _named(self, outputs: Outputs) -> Iterator[tuple[str, Any]]:
@@ -150,6 +200,10 @@ class BoundKernel:
         if (dtype := str(array.dtype).rpartition(".")[2]) != slot.dtype:
             raise Malformed(f"{name} has dtype {dtype}, not {slot.dtype}")
         return dense
+
+
+def _differing(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    return [name for name in before if before[name] != after[name]]
 
 
 @functools.cache

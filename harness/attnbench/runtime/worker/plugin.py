@@ -58,7 +58,7 @@ class Plugin:
             store=made.store if case.page_size else None,
             plan=made.plan,
             value_columns=case.value_dim if case.latent else None,
-            windows={name: one.window for name, one in input_slots(case, self.layout).items() if any(one.margins)},
+            slots=input_slots(case, self.layout),
             keywords=tuple(tensor.name for tensor in keywords_of(case)),
             differentiated=tuple(tensor.name for tensor in inputs if tensor.gradient and case.needs_gradients),
             transposed=tuple(tensor.name for tensor in inputs if tensor.follows_layout and swapped),

@@ -82,6 +82,7 @@ class BackendServer(BaseServer):
                 plan()
             self._build_program(self._bound, job)
             self._bound.call()
+            self._bound.require_no_stray_write()
             self.close()
             self.release_memory()  # before the next worker's turn
 
@@ -92,6 +93,8 @@ class BackendServer(BaseServer):
         self._bound.load_inputs(self._buffer.address)
         planning_ms = plan_ms(self._bound)
         self._build_program(self._bound, job)
+        if job.launch == "graph":  # capturing has called the kernel
+            self._bound.require_no_stray_write()
         return planning_ms
 
     def run(self) -> CallInfo:
@@ -103,6 +106,7 @@ class BackendServer(BaseServer):
         self._outputs = self._bound.call()
         with self._spent_on("transfer"):
             self._bound.hand_over(self._outputs, self._buffer.address)
+        self._bound.require_no_stray_write()
         if self.runtime.free_bytes() < _ROOM_TO_JUDGE * shared_bytes(self._bound.case):
             self.release_memory()  # the call's scratch space is only pooled by now, and the reference needs room
         return CallInfo(authoring.context.notes, self._bound.peak_bytes)

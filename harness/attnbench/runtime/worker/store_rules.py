@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass
+from types import SimpleNamespace
 from typing import Any
 
 from attnbench.errors import PluginError
@@ -19,7 +21,7 @@ def require_same_cache(case: Case, pool: Slot, stored: Any) -> None:
     repeated = sorted(
         case.heads if axis == "H" else size for axis, size in zip(pool.layout, pool.own_shape, strict=True)
     )
-    for array in _arrays_in(stored):
+    for array in arrays_in(stored):
         dtype = str(array.dtype).rpartition(".")[2]
         is_cache = "float" in dtype and math.prod(array.shape) >= smallest
         if is_cache and array.dtype.itemsize != DTYPES[pool.dtype].itemsize:
@@ -28,9 +30,11 @@ def require_same_cache(case: Case, pool: Slot, stored: Any) -> None:
             raise PluginError(f"store repeats the key/value heads; {_REMEDY}")
 
 
-def _arrays_in(stored: Any) -> Iterator[Any]:
+def arrays_in(stored: Any) -> Iterator[Any]:
     if hasattr(stored, "dtype"):
         yield stored
     elif isinstance(stored, Mapping | tuple | list):
         for item in stored.values() if isinstance(stored, Mapping) else stored:
-            yield from _arrays_in(item)
+            yield from arrays_in(item)
+    elif is_dataclass(stored) or isinstance(stored, SimpleNamespace):
+        yield from arrays_in(getattr(stored, "__dict__", {}))

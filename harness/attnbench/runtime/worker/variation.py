@@ -11,7 +11,7 @@ from attnbench.problem.dtypes import DTYPES
 from attnbench.problem.storage import Slot
 
 _ODD = 0x9E3779B1
-_SIGN_BIT = b"\x80"
+_SIGN_BIT = 0x80
 
 
 class Variation:
@@ -21,10 +21,19 @@ class Variation:
         drawn = random.Random(number).getrandbits(max(case.head_dim, case.value_dim)) if number else 0
         self._negated = drawn << counted | number * _ODD % (1 << counted)
 
-    def signs(self, slot: Slot) -> bytes:
-        """One stored row, with the sign bit set in each column that is negated. Empty for a tensor that stays."""
-        if slot.tensor.axes[-1] not in ("head_dim", "value_dim"):
+    def signs(self, *sharing: Slot) -> bytes:
+        """One row of the array that stores these tensors, with the sign bit set in each column that is negated.
+
+        It is empty for a tensor that stays as it is.
+        """
+        first = sharing[0]
+        if first.tensor.axes[-1] not in ("head_dim", "value_dim"):
             return b""
-        size, negated = DTYPES[slot.dtype].itemsize, self._negated << slot.margins.left
-        plus, minus = bytes(size), bytes(size - 1) + _SIGN_BIT
-        return b"".join(minus if negated >> column & 1 else plus for column in range(slot.shape[-1]))
+        size = DTYPES[first.dtype].itemsize
+        top_bytes = bytearray(first.shape[-1])
+        for slot in sharing:
+            head = bytes(_SIGN_BIT * (self._negated >> column & 1) for column in range(slot.own_shape[-1]))
+            top_bytes[slot.columns] = head * (slot.own_shape[-2] if slot.is_fused else 1)
+        row = bytearray(len(top_bytes) * size)
+        row[size - 1 :: size] = top_bytes
+        return bytes(row)

@@ -47,7 +47,7 @@ def prepare(case: attnbench.Case) -> tuple[Callable[..., Any], Callable[..., Any
         dscores -= (weights * dscores).sum(-1, keepdims=True)
         dscores *= weights * case.scale
         dk, dv = dscores.swapaxes(2, 3) @ q32, weights.swapaxes(2, 3) @ dout
-        dk, dv = (x.reshape(case.batch, case.kv_heads, case.group, case.kv_seq, -1).sum(2) for x in (dk, dv))
+        dk, dv = (x.reshape(len(x), case.kv_heads, case.group, *x.shape[2:]).sum(2) for x in (dk, dv))
         return [x.astype(q.dtype) for x in (dscores @ k32, dk, dv)]
 
     return run, backward

@@ -49,6 +49,9 @@ class CudaRuntime(Runtime):
     def rows_within(self, got: int, first: int, allowed: int, shape: tuple[int, int], dtype: str, signs: bytes) -> bool:
         return self._signs.rows_within(got, first, allowed, shape, dtype, signs)
 
+    def checksums(self, spans: list[tuple[int, int]]) -> list[int]:
+        return self._signs.checksums(spans)
+
     def flush_cache(self) -> None:
         self._flush = self._flush or CacheFlush()
         self._flush()

@@ -1,4 +1,4 @@
-"""The two kernels behind judged calls. They are PTX, so that a worker needs no compiler and no particular framework."""
+"""The kernels behind judged calls. They are PTX, so that a worker needs no compiler and no particular framework."""
 
 import ctypes
 import math
@@ -7,7 +7,8 @@ from attnbench.runtime.devices.cuda import driver
 
 _THREADS = 256
 _CHUNK = 16
-_SCRATCH_BYTES = 1 << 20  # a flag, then sixteen of the widest rows
+_SCRATCH_BYTES = 1 << 20  # a flag, then the signs. It grows for longer rows.
+_MOST_SUMMING_BLOCKS = 1024
 _SIGNS_AT = 256
 _HEADER = ".version 7.0\n.target sm_70\n.address_size 64\n"
 
@@ -122,10 +123,54 @@ _WIDEN = {
     "float16": "mov.b32 {low, high}, a; cvt.f32.f16 a, low; mov.b32 {low, high}, b; cvt.f32.f16 b, low;",
 }
 
+# Each thread hashes every so many words with their places, by MurmurHash3's finaliser, and the hashes are summed.
+_CHECKSUM = """
+.visible .entry attnbench_signs(.param .u64 data_, .param .u64 words_, .param .u64 total_)
+{
+    .reg .pred done, first;
+    .reg .b32 block, blocks, lane, word, hash, other, sum;
+    .reg .b64 data, words, total, place, stride, address;
+    ld.param.u64 data, [data_];
+    ld.param.u64 words, [words_];
+    ld.param.u64 total, [total_];
+    mov.u32 block, %ctaid.x;
+    mov.u32 blocks, %nctaid.x;
+    mov.u32 lane, %tid.x;
+    cvt.u64.u32 place, lane;
+    mad.wide.u32 place, block, 256, place;
+    mul.wide.u32 stride, blocks, 256;
+    mov.u32 sum, 0;
+WORD:
+    setp.ge.u64 done, place, words;
+    @done bra TOTAL;
+    mad.lo.u64 address, place, BYTES, data;
+    ld.global.uBITS word, [address];
+    cvt.u32.u64 hash, place;
+    mad.lo.u32 hash, hash, 0x9E3779B1, word;
+    shr.u32 other, hash, 16;
+    xor.b32 hash, hash, other;
+    mul.lo.u32 hash, hash, 0x85EBCA6B;
+    shr.u32 other, hash, 13;
+    xor.b32 hash, hash, other;
+    mul.lo.u32 hash, hash, 0xC2B2AE35;
+    shr.u32 other, hash, 16;
+    xor.b32 hash, hash, other;
+    add.u32 sum, sum, hash;
+    add.u64 place, place, stride;
+    bra WORD;
+TOTAL:
+    REDUCE
+    and.b32 lane, lane, 31;
+    setp.eq.u32 first, lane, 0;
+    @first red.global.add.u32 [total], sum;
+    ret;
+}
+""".replace("REDUCE", _REDUCE.replace("f32", "u32"))
+
 
 class SignKernels:
     def __init__(self) -> None:
-        self._scratch = driver.allocate(_SCRATCH_BYTES)
+        self._scratch, self._scratch_bytes = driver.allocate(_SCRATCH_BYTES), _SCRATCH_BYTES
 
     def copy(self, target: int, source: int, nbytes: int, signs: bytes) -> None:
         whole_chunks = signs * (_CHUNK // math.gcd(len(signs), _CHUNK))
@@ -149,9 +194,24 @@ class SignKernels:
         driver.call("cuMemcpyDtoH_v2", ctypes.byref(flag), driver.wide(self._scratch), driver.wide(4))
         return not flag.value
 
+    def checksums(self, spans: list[tuple[int, int]]) -> list[int]:
+        sums = (ctypes.c_uint32 * len(spans))()
+        place = self._upload(bytes(sums))
+        for number, (address, nbytes) in enumerate(spans):
+            width = 1 if (address | nbytes) % 4 else 4
+            blocks = min(_MOST_SUMMING_BLOCKS, nbytes // width // _THREADS + 1)
+            _launch(checksum(width), blocks, address, nbytes // width, place + 4 * number)
+        if spans:
+            driver.call("cuMemcpyDtoH_v2", sums, driver.wide(place), driver.wide(ctypes.sizeof(sums)))
+        return list(sums)
+
     def _upload(self, signs: bytes) -> int:
         """This clears the flag too."""
         data = bytes(_SIGNS_AT) + signs
+        if len(data) > self._scratch_bytes:
+            larger = driver.allocate(len(data))
+            driver.call("cuMemFree_v2", driver.wide(self._scratch))
+            self._scratch, self._scratch_bytes = larger, len(data)
         driver.call("cuMemcpyHtoD_v2", driver.wide(self._scratch), data, driver.wide(len(data)))
         return self._scratch + _SIGNS_AT
 
@@ -160,6 +220,10 @@ def comparison(dtype: str) -> str:
     bits = 32 if dtype == "float32" else 16
     source = _COMPARE.replace("BYTES", str(bits // 8)).replace("BITS", str(bits))
     return source.replace("WIDEN", _WIDEN[dtype]).replace("REDUCE", _REDUCE)
+
+
+def checksum(word_bytes: int) -> str:
+    return _CHECKSUM.replace("BYTES", str(word_bytes)).replace("BITS", str(8 * word_bytes))
 
 
 def _launch(source: str, blocks: float, *values: int) -> None:

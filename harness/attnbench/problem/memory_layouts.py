@@ -1,0 +1,49 @@
+"""The property `memory_layout`, and the cases that cannot have some of its values. `storage` lays the tensors out."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from attnbench.problem import parsers
+from attnbench.problem.definitions import Property
+
+if TYPE_CHECKING:
+    from attnbench.problem.case import Case
+
+FUSED_LAYOUTS = ("fused", "wide")  # q, k and v share one array
+_VALUES = ("contiguous", "bshd", "bhsd", "sliced", "unaligned", "fused", "strided", "wide")
+_FEWEST_WIDE_TOKENS = 256  # with fewer, the stride itself would come close to 2^31
+
+
+def _objection(case: Case) -> str | None:
+    if case.memory_layout not in FUSED_LAYOUTS:
+        return None
+    start = f"with --memory-layout {case.memory_layout}, q, k and v are views of one projection's output"
+    if case.page_size:
+        return f"{start}, but a paged cache is an array of its own. Remove --page-size, or use --memory-layout sliced."
+    if case.latent:
+        return f"{start}, but a latent v is part of k. Remove --latent, or use --memory-layout sliced."
+    if case.kv_dtype:
+        return f"{start}, so they have one dtype. Remove --kv-dtype, or use --memory-layout sliced."
+    if case.q_lens != case.kv_lens:
+        lengths = "Give requests without cached keys, such as 2q512" if case.requests else "Make --kv-seq equal --seq"
+        return f"{start}, so there are as many keys as queries. {lengths}, or use --memory-layout sliced."
+    if case.memory_layout == "wide" and (sum(case.q_lens) if case.packed else case.seq) < _FEWEST_WIDE_TOKENS:
+        return (
+            f"--memory-layout wide spreads the tokens over 2^31 elements. Give at least {_FEWEST_WIDE_TOKENS} tokens."
+        )
+    return None
+
+
+MEMORY_LAYOUT = Property(
+    "memory_layout",
+    str,
+    parsers.choice(*_VALUES, "transposed", transposed="bshd"),
+    "contiguous",
+    "How the inputs lie in memory. `bshd` is a model's transposed views, `fused` views of one QKV projection, "
+    "and `sliced` parts of larger arrays.",
+    label="{} in memory",
+    values=_VALUES,
+    optional=False,
+    objection=_objection,
+)
