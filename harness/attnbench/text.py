@@ -1,14 +1,16 @@
 """From a user's file to its text. Python source is the exception: it follows Python's own rule."""
 
 import contextlib
+import logging
 from pathlib import Path
 
 from attnbench.errors import InputError
 
-# Likeliest first. Latin-1 has a letter for every byte, so a note in another code page costs no figure.
-_USUAL = ["utf_8", "cp1252", "latin_1"]
-_ENCODINGS = [*_USUAL, "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_MOST_NOISE = 2.0  # far above any table, and half of what UTF-16 scores when it is read as single bytes
+# After a byte-order mark, the first of these in which all the bytes are valid. Latin-1 has a letter for every byte, so
+# a note in another code page costs no figure.
+_ENCODINGS = ["utf-8", "cp1252", "latin-1"]
+
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of lost characters when a file is merely empty
 
 
 def require_size(path: Path, most: int) -> None:
@@ -36,10 +38,6 @@ def _too_large(most: int) -> InputError:
 
 
 def decode(data: bytes) -> str:
-    import charset_normalizer
+    from bs4 import UnicodeDammit
 
-    matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=_MOST_NOISE)
-    if not matches:
-        raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    # Not `best`, which goes by likeness to a language, and so can take a table's UTF-8 for Windows-1252.
-    return str(min(matches, key=lambda match: [match.encoding != name for name in _USUAL]))
+    return UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""

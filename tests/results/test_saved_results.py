@@ -14,6 +14,7 @@ from attnbench.results.columns import COLUMNS, Row
 from attnbench.results.reader import read_rows
 from attnbench.results.spreadsheets.numbers import Notation
 from attnbench.results.store import Store
+from attnbench.text import decode
 from support import ROOT, make_case
 
 SOURCE = ROOT / "results/h100/default.csv"
@@ -77,13 +78,29 @@ def test_a_saved_file_gives_the_same_rows(read, form):
     assert read(SAME[form]) == read(TEXT)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
-@pytest.mark.parametrize("note", ["é", "2×", "µs", "Größe – 5 €", "naïve façade, ¿qué?", "€"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "note", ["é", "2×", "µs", "Größe – 5 €", "naïve façade, ¿qué?", "€", "é" * 5000], ids=lambda x: x[:9]
+)
 def test_a_few_letters_among_many_figures_keep_their_meaning(read, encoding, note):
     assert read(FRAME[:1].assign(note=note).to_csv(index=False).encode(encoding))[0]["note"] == note
 
 
-@pytest.mark.parametrize(("encoding", "note"), [("cp932", "速い、メモ"), ("cp1250", "šťastný"), ("mac_roman", "ç è")])
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\ufeff")), st.integers(1, 500))
+def test_valid_utf8_is_always_utf8(text, times):
+    assert decode((text * times).encode()) == text * times
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("text", ["", "速い 5 €"])
+def test_a_byte_order_mark_names_the_encoding(caplog, encoding, text):
+    assert decode(f"\ufeff{text}\n".encode(encoding)) == text + "\n"
+    assert (decode(b""), caplog.text) == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "note"), [("utf-16-be", "5 €"), ("cp932", "速い、メモ"), ("cp1250", "šťastný"), ("mac_roman", "ç è")]
+)
 def test_a_note_in_another_code_page_costs_no_figure(read, encoding, note):
     rows = read(FRAME.assign(note=note).to_csv(index=False).encode(encoding))
     assert [row | {"note": note} for row in rows] == [row | {"note": note} for row in read(TEXT)]

@@ -95,7 +95,9 @@ def read_scenario(path: Path) -> Scenario:
 
 def _document(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(decode(read_bytes(path, MOST_BYTES)))
+        data = read_bytes(path, MOST_BYTES)
+        # The built-in scenarios are UTF-8, so `list` and the default run need not import the decoder.
+        return tomllib.loads(data.decode("utf-8-sig") if path in builtin_scenarios().values() else decode(data))
     except (ValueError, RecursionError) as error:
         raise InputError(f"it is not valid TOML: {error}.") from None
 
