@@ -5,6 +5,7 @@ import pytest
 from attnbench.errors import InputError
 from attnbench.plan.sources import Source
 from attnbench.problem.grid import expand, parse_options
+from attnbench.problem.properties import PROPERTIES
 from support import make_case
 
 PLAIN = """batch,heads,kv_heads,seq,head_dim,dtype,mask,softcap
@@ -118,11 +119,42 @@ def test_a_scenario_may_have_a_bom_and_crlf(tmp_path):
     assert [(case.seq, case.dtype) for case in cases(Source(str(path)).resolve("cpu"))] == [(4096, "bfloat16")]
 
 
-@pytest.mark.parametrize("column", ["bias,False,True", "sinks,4,8", "links,a,b", "sink,yes,no", "biases,1,2"])
-def test_a_users_column_named_like_a_later_property_is_still_ignored(resolve, column):
-    scenario = resolve("".join(f"{line},{cell}\n" for line, cell in zip(PLAIN.split(), column.split(","), strict=True)))
-    assert cases(scenario) == CASES
-    assert f"  ignored columns: {column.partition(',')[0]!r}" in scenario.remarks
+@pytest.mark.parametrize("name", [*PROPERTIES, "causal", "window"])
+@pytest.mark.parametrize("cell", ["int4", "-7"])
+def test_a_bad_value_in_any_known_column_is_refused_with_its_cell(resolve, name, cell):
+    if cell == "-7" and name in ("logit_shift", "value_outlier"):  # which may be negative
+        cell = "-7000000"
+    with pytest.raises(InputError, match=f"line 2: column {name}: .*{cell}"):
+        resolve(f"{name},note\n{cell},a\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        ("requests", "4x128"),
+        ("requests", "0"),
+        ("mask", "window:wide"),
+        ("mask", "documents"),
+        ("bias", "True"),
+        ("sinks", "4"),
+        ("inputs", "absent.npz"),
+    ],
+)
+def test_a_malformed_value_is_refused_with_its_cell(resolve, name, cell):
+    with pytest.raises(InputError, match=f"line 2: .*{cell}"):
+        resolve(f"heads,{name}\n8,{cell}\n")
+
+
+@pytest.mark.parametrize(("header", "meant"), [("sink", "sinks"), ("kv_dtyp", "kv_dtype"), ("kv_quant", "kv_dtype")])
+def test_a_misspelt_column_is_refused(resolve, header, meant):
+    with pytest.raises(InputError, match=f"Did you mean '{meant}'"):
+        resolve(f"seq,dtype,{header}\n8,bf16,x\n")
+
+
+def test_usual_names_from_serving_benchmarks(resolve):
+    found = resolve("request_id,input_len,dtype,kv_cache_dtype,links\na,96,bf16,fp8,x\nb,32,bf16,bf16,y\n")
+    assert [(case.seq, case.kv_dtype) for case in cases(found)] == [(96, "fp8"), (32, None)]
+    assert "  ignored columns: 'request_id', 'links'" in found.remarks
 
 
 def test_sinks_and_a_bias_are_columns(resolve):

@@ -4,7 +4,7 @@ import difflib
 import re
 
 from attnbench.errors import InputError
-from attnbench.problem.properties import LATER, PROPERTIES
+from attnbench.problem.properties import PROPERTIES
 from attnbench.results.spreadsheets.table import squash
 
 _SPELLINGS = {
@@ -13,12 +13,14 @@ _SPELLINGS = {
     "query_heads num_q_heads num_query_heads n_heads_q num_heads_q",
     "kv_heads": "hk hkv n_kv_heads num_kv_heads key_value_heads num_key_value_heads heads_kv n_heads_k n_heads_kv "
     "num_heads_k num_heads_kv",
-    "seq": "s sq seq_len seq_length sequence sequence_length length q_len q_seq q_seq_len seq_q seq_len_q query_length",
+    "seq": "s sq seq_len seq_length sequence sequence_length length q_len q_seq q_seq_len seq_q seq_len_q query_length "
+    "input_len input_length input_seq_len prompt_len prompt_length isl",
     "kv_seq": "sk skv kv_len kv_length kv_seq_len kv_sequence_length k_len seq_k seq_kv seq_len_k seq_len_kv "
     "key_length cache_len cache_length",
     "head_dim": "d dh hdim d_head dim_head head_size head_dimension qk_head_dim head_dim_qk",
     "value_dim": "dv v_dim v_head_dim head_dim_v value_dimension",
     "dtype": "data_type torch_dtype",
+    "kv_dtype": "kv_cache_dtype cache_dtype",
     "mask": "mask_type attn_mask attention_mask",
     "phase": "pass direction",
     "scale": "softmax_scale sm_scale",
@@ -42,6 +44,7 @@ _HINTS = {
     r"heads": "heads",
     r"batch": "batch",
     r"mask|causal|window": "mask",
+    r"(kv|cache).*(dtype|quant)": "kv_dtype",
     r"dtype": "dtype",
     r"^kv(cache)?$": "kv_seq",
 }
@@ -63,8 +66,10 @@ def properties_of(header: list[str], has_values: list[bool]) -> list[str | None]
 
 
 def _guesses(name: str) -> list[str]:
-    near = difflib.get_close_matches(name, [known for known in KNOWN if len(known) > 2], n=1, cutoff=0.8)
+    if name.endswith(("id", "name")):  # a label, such as request_id
+        return []
+    alike = [known for known in KNOWN if len(known) > 2 and known[0] == name[:1]]  # so `links` is not taken for `sinks`
+    near = difflib.get_close_matches(name, alike, n=1, cutoff=0.8)
     shuffled = [axis for axis in PROPERTIES if sorted(squash(axis)) == sorted(name)]
     hinted = [axis for pattern, axis in _HINTS.items() if re.search(pattern, name)]
-    # A list from before a property existed may have a column of a like name, and must still open.
-    return [guess for guess in (*(KNOWN[known] for known in near), *shuffled, *hinted) if guess not in LATER]
+    return [*(KNOWN[known] for known in near), *shuffled, *hinted]

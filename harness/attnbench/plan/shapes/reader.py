@@ -6,9 +6,9 @@ from attnbench.errors import InputError, located
 from attnbench.plan.input_files import with_input_files
 from attnbench.plan.scenario import Scenario
 from attnbench.plan.shapes.headers import KNOWN, properties_of
-from attnbench.plan.shapes.row import NUMERIC, grid_of, is_a_value
+from attnbench.plan.shapes.row import NUMERIC, grid_of
 from attnbench.problem.grid import MOST_CASES, Grid, expand, overridden
-from attnbench.problem.properties import LATER, LENGTHS, PROPERTIES
+from attnbench.problem.properties import LENGTHS, PROPERTIES
 from attnbench.results.spreadsheets.reader import NoHeader, read_tables
 from attnbench.results.spreadsheets.table import Table, squash
 from attnbench.text import read_bytes
@@ -43,9 +43,6 @@ def _add(shapes: Scenario, table: Table, folder: Path, overrides: Grid) -> None:
         names = properties_of(table.header, has_values)
     if "precision" in names and "dtype" not in names and _holds_dtypes(table, names.index("precision")):
         names[names.index("precision")] = "dtype"
-    for index, name in enumerate(names):
-        if name in LATER and not any(is_a_value(name, cell, table.notation([])) for cell in table.cells(index) if cell):
-            names[index] = None  # the user's own, from before the property existed
     columns = {name: index for index, name in enumerate(names) if name}
     table.square(list(columns.values()))
     notation = table.notation([index for name, index in columns.items() if name in NUMERIC])

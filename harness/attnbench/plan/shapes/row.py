@@ -13,7 +13,8 @@ from attnbench.results.spreadsheets.words import truth
 _TYPES = {name: described.type for name, described in PROPERTIES.items()} | {"window": int, "causal": bool}
 NUMERIC = [name for name, kind in _TYPES.items() if kind in (int, float)]
 _CAN_BE_OFF = ["window", *(name for name, default in DEFAULTS.items() if default is None)]
-_OFF = ("none", "null", "no", "off", "false", "na", "n/a", "-", "0", "0.0", "0,0", "-1")
+_OFF = ("none", "null", "no", "off", "false", "na", "n/a", "-")
+_NUMBER_OFF = ("0", "0.0", "0,0", "-1")  # as libraries spell "no window" and "no softcap"
 
 
 def grid_of(cells: dict[str, str], notation: Notation, folder: Path) -> Grid:
@@ -21,7 +22,8 @@ def grid_of(cells: dict[str, str], notation: Notation, folder: Path) -> Grid:
     values = {}
     for name, text in cells.items():
         with located(f"column {name}"):
-            values[name] = _value(name, text, notation)
+            is_unquantised = name == "kv_dtype" and text.lower() == cells.get("dtype", "").lower()
+            values[name] = None if is_unquantised else _value(name, text, notation)
     causal, window = values.pop("causal", None), values.pop("window", None)
     if mask := _mask(values.get("mask"), causal, window):
         kind, *arguments = mask.split(":")
@@ -34,19 +36,11 @@ def grid_of(cells: dict[str, str], notation: Notation, folder: Path) -> Grid:
     return {name: [value] for name, value in values.items() if name not in implied or value != implied[name]}
 
 
-def is_a_value(name: str, text: str, notation: Notation) -> bool:
-    """Of the property, other than its default."""
-    try:
-        return _value(name, text, notation) != PROPERTIES[name].default
-    except InputError:
-        return False
-
-
 def _value(name: str, text: str, notation: Notation) -> Any:
     text = text.removeprefix("'")
     if _TYPES[name] is bool:
         return truth(text)
-    if name in _CAN_BE_OFF and text.lower() in _OFF:
+    if name in _CAN_BE_OFF and (text.lower() in _OFF or (name in NUMERIC and text in _NUMBER_OFF)):
         return None
     parse = PROPERTIES["seq" if name == "window" else name].parse
     if _TYPES[name] is int and not text.lower().endswith("k"):
