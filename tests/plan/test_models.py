@@ -214,3 +214,48 @@ def test_a_model_runs(box):
     rows = outcome.table[["scenario", "head_dim", "phase", "status"]].to_numpy().tolist()
     assert sorted(rows) == [["tiny", 16, "fwd", "ok"], ["tiny", 16, "fwdbwd", "unsupported"]]
     assert "num_attention_heads" in outcome.err
+
+
+V4 = config("deepseek_v4", num_attention_heads=64, num_key_value_heads=1, head_dim=512, sliding_window=128)
+
+
+@pytest.mark.parametrize("model_type", ["deepseek_v4", "novel"])
+def test_layers_with_compressed_keys_are_never_read_as_causal(model_type):
+    found = resolve(V4 | {"model_type": model_type, "compress_ratios": [0, 0, 4, 128], "num_hidden_layers": 4})
+    assert distinct(found, "mask sinks") == {("window:128", model_type == "deepseek_v4")}
+    assert "Not in these cases: the model also has layers of type compressed_attention" in remarks(found)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [V4, V4 | {"compress_ratios": [128, 4, 0], "num_hidden_layers": 2}, config("nystromformer"), config("informer")],
+)
+def test_a_model_without_a_layer_of_plain_attention_is_refused(values):
+    with pytest.raises(InputError, match=r"compressed_attention|does not compute exact softmax"):
+        resolve(values)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "settings", "said"),
+    [
+        ("big_bird", {"attention_type": "block_sparse"}, "attention_type"),
+        ("qwen4_exp_text", {"indexer_compress_ratio": 4}, "indexer_compress_ratio"),
+        ("minimax_m3_vl_text", {"index_topk_blocks": 16}, "index_topk_blocks"),
+        ("hrm_text", {"prefix_lm": True}, "prefix_lm"),
+        ("mpt", {"attn_config": {"attn_uses_sequence_id": True}}, "attn_uses_sequence_id"),
+        ("gemma4_audio", {"attention_logit_cap": 50.0}, "attention_logit_cap"),
+        ("gemma4_audio", {"attention_context_left": 13}, "attention_context_left"),
+        ("jamba", {"attn_layer_period": 8}, "attn_layer_period"),
+        ("qwen3_next", {"full_attention_interval": 4}, "full_attention_interval"),
+        ("sam_vision_model", {"use_rel_pos": True}, "use_rel_pos"),
+        ("granite_swa", {}, "the model has attention sinks"),
+        ("zamba2", {}, "the model scales its scores"),
+    ],
+)
+def test_a_setting_that_changes_attention_is_not_passed_over(model_type, settings, said):
+    assert f"Not in these cases: {said}" in remarks(resolve(config(model_type, **settings)))
+
+
+def test_a_key_that_only_sounds_like_attention_gets_no_remark():
+    harmless = {"hc_sinkhorn_iters": 20, "decoder_sparse_step": 1, "compress": 2, "attention_bias": True}
+    assert "Not in these cases" not in remarks(resolve(LLAMA | harmless))

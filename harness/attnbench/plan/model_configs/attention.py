@@ -10,7 +10,7 @@ from attnbench.plan.model_configs.structure import Layer
 _HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "decoder_attention_heads")
 _KV_HEADS = ("num_key_value_heads", "num_kv_heads", "n_kv_heads", "n_head_kv", "kv_n_heads", "multi_query_group_num")
 _HIDDEN = ("hidden_size", "n_embd", "n_embed", "d_model", "dim")
-_HEAD_DIM = ("head_dim", "attention_head_dim", "kv_channels", "d_kv")
+_HEAD_DIM = ("head_dim", "attention_head_dim", "kv_channels", "d_kv", "d_head", "dim_head")
 
 
 def layer_of(config: Config, name: str, mask: Found) -> Layer:

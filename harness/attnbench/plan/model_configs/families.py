@@ -40,6 +40,28 @@ _TWO_STACKS = {"is_encoder_decoder": True}
 _GEMMA_4 = {"num_key_value_heads": 4, "head_dim": 256, "global_head_dim": 512, "sliding_window": 512}
 
 WITHOUT_ATTENTION = ("mamba", "mamba2", "falcon_mamba", "rwkv", "xlstm", "fnet", "resnet", "convnext", "convnextv2")
+# Their configs have heads and sizes, but their attention is an approximation or another operation.
+WITHOUT_SOFTMAX_ATTENTION = ("yoso", "nystromformer", "mra", "reformer", "autoformer", "informer")
+
+# What the code of some other model types does to attention, although no key of their configs says so.
+_UNDECLARED = {
+    "the model has attention sinks, as with --sinks true": (
+        "flint granite_swa granitemoe_swa hy_v4 hy_v4_vl_text openai_privacy_filter"
+    ),
+    "the model does not scale its scores, as with --scale 1": (
+        "dia dia_encoder dia_decoder diffusion_gemma_text embedding_gemma2_text gemma4_vision pix2struct_text_model "
+        "pix2struct_vision_model pop2piano udop"
+    ),
+    "the model scales its scores by (head_dim / 2) ** -0.5": "zamba zamba2",
+    "the model scales its scores by 1 / head_dim": "inkling_text",
+    _RELATIVE: "inkling_text inkling2_text inkling2_loop_text data2vec-vision speecht5 xlnet",
+    "the model subtracts one attention result from another (differential attention)": "diffllama",
+}
+
+
+def undeclared_changes(model_type: str) -> list[str]:
+    return [change for change, types in _UNDECLARED.items() if model_type in types.split()]
+
 
 FAMILIES = {
     "llama": Family(sizes=(4096, 32, 2048)),
@@ -78,6 +100,12 @@ FAMILIES = {
     ),
     "deepseek_v2": Family(defaults=_LATENT),
     "deepseek_v3": Family(defaults=_LATENT, sizes=(7168, 128, 4096)),
+    "deepseek_v4": Family(
+        sliding="all",
+        defaults={"num_key_value_heads": 1, "head_dim": 512, "sliding_window": 128, "compress_ratios": [128, 4]},
+        sinks=True,
+        caveat="the model uses one tensor as both K and V",
+    ),
     "cohere2": Family(sliding="some", defaults={"sliding_window": 4096}),
     "phi3": Family(sliding="all"),
     "starcoder2": Family(sliding="all", defaults={"num_key_value_heads": 2}),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from attnbench.errors import InputError
 from attnbench.plan.model_configs.attention import layer_of
 from attnbench.plan.model_configs.config import Config, Found
-from attnbench.plan.model_configs.masks import FULL, SLIDING, layer_kinds, mask_of
+from attnbench.plan.model_configs.masks import FULL, SLIDING, layer_kinds, layer_types, mask_of
 from attnbench.plan.model_configs.structure import Layer
 
 Changes = dict[str, Found]  # by the config's usual keys
@@ -34,7 +34,7 @@ def layers_of(config: Config, causal: Found, caveats: list[str]) -> list[Layer]:
 def _each_layer(config: Config) -> Iterator[tuple[Config, str, str]]:
     """The config as a layer sees it, the layer's kind, and the reason for that."""
     numbered = _by_number(config)
-    if config.find("layer_types", "attention_layers"):
+    if layer_types(config):
         kinds, reason = layer_kinds(config)
         for number, kind in enumerate(kinds):
             yield config.changed(_by_kind(config, kind) | numbered.get(number, {})), kind, reason

@@ -67,12 +67,25 @@ def _window(config: Config) -> Found | None:
     return config.count(*keys) if found and found.value not in (0, -1) else None
 
 
-def layer_kinds(config: Config) -> tuple[list[str], str]:
-    """One for each layer if the config lists them, and else each kind once. With the reason for those not full."""
-    config.asked.update(("sliding_window_pattern", "_sliding_window_pattern", "max_window_layers"))
+def layer_types(config: Config) -> Found | None:
+    """The type of each layer, if the config lists them."""
     if listed := config.find("layer_types", "attention_layers"):
         if not isinstance(listed.value, list) or not all(isinstance(kind, str) for kind in listed.value):
             raise InputError(f"{listed.origin} is {json.dumps(listed.value)[:80]}. Make it a list of names.")
+        return listed
+    if ratios := config.listed("compress_ratios"):
+        # In DeepSeek V4 every layer has the window, and one with a ratio also attends to keys pooled by that ratio.
+        # Entries past the last layer belong to the layers for multi-token prediction.
+        depth = config.count("num_hidden_layers")
+        own = ratios.value[: depth.value if depth else None]
+        return Found(["compressed_attention" if ratio else SLIDING[0] for ratio in own], ratios.origin)
+    return None
+
+
+def layer_kinds(config: Config) -> tuple[list[str], str]:
+    """One for each layer if the config lists them, and else each kind once. With the reason for those not full."""
+    config.asked.update(("sliding_window_pattern", "_sliding_window_pattern", "max_window_layers"))
+    if listed := layer_types(config):
         return listed.value, f"in the layers that {listed.origin} names"
     if config.count("attention_chunk_size"):
         return [FULL[0], _CHUNKED], "in some layers"

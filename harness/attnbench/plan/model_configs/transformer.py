@@ -5,7 +5,7 @@ from dataclasses import replace
 from attnbench.errors import InputError
 from attnbench.plan.model_configs.caveats import caveats_of
 from attnbench.plan.model_configs.config import Config, Found
-from attnbench.plan.model_configs.families import WITHOUT_ATTENTION
+from attnbench.plan.model_configs.families import WITHOUT_ATTENTION, WITHOUT_SOFTMAX_ATTENTION
 from attnbench.plan.model_configs.layers import layers_of
 from attnbench.plan.model_configs.masks import is_causal
 from attnbench.plan.model_configs.structure import Layer, Model, Stack
@@ -16,6 +16,11 @@ _LONGEST = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequen
 def transformer_of(config: Config) -> Model:
     if config.model_type in WITHOUT_ATTENTION:
         raise InputError(f"{config.model_type} has no attention, so there is nothing to compare. Give a transformer.")
+    if config.model_type in WITHOUT_SOFTMAX_ATTENTION:
+        raise InputError(
+            f"{config.model_type} does not compute exact softmax attention, so no case describes it. "
+            "To compare exact attention at its size, give the shape with case options."
+        )
     has_both = config.is_on("is_encoder_decoder") or config.whole.get("is_encoder_decoder")
     if has_both and "T5EncoderModel" not in str(config.whole.get("architectures")):
         return _encoder_decoder(config)
