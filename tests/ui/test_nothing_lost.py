@@ -1,16 +1,56 @@
 """Accidents of a real machine end in a plain message, and cost no finished row."""
 
+import contextlib
 import os
+import resource
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from attnbench.errors import InputError
 from attnbench.results.reader import read_rows
+from attnbench.results.store import SaveError
+from stored_rows import invoke, make_row, write_rows
 from support import ROOT, SMALL
 
+STORED = ROOT / "tests/release/9f2b4f8/results/h100-shape-c.csv"
 
-@pytest.mark.parametrize("command", [("list",), ("schema",), ("show", ROOT / "results/h100/shape-c.csv"), ("--help",)])
+
+@contextlib.contextmanager
+def a_full_disk():
+    """A file can still be made, and a write past its first bytes fails."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (8, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "new mine",
+        "repro rows.csv --out bug.py",
+        "export rows.csv --out new.csv",
+        "export rows.csv --out old.jsonl",
+        "report rows.csv --out new.md",
+        "report rows.csv --out old.md",
+    ],
+)
+def test_a_failed_write_leaves_no_new_file_and_keeps_the_old_one(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    write_rows(tmp_path / "rows.csv", make_row("torch-naive"))
+    for name in ("old.jsonl", "old.md"):
+        (tmp_path / name).write_text("from an earlier day")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises((InputError, SaveError), match="cannot write"), a_full_disk():
+        invoke(*command.split())
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("command", [("list",), ("show", STORED), ("--help",)])
 def test_a_full_standard_output_is_an_error_in_one_line(box, command):
     with Path("/dev/full").open("w") as full:
         outcome = box.run(*command, stdout=full)
@@ -26,12 +66,12 @@ def test_a_run_with_a_full_standard_output_keeps_its_rows(box):
 
 
 def test_a_command_that_prints_nothing_needs_no_standard_output(box):
-    command = ("export", ROOT / "results/h100/shape-c.csv", "--out", "rows.jsonl")
+    command = ("export", STORED, "--out", "rows.jsonl")
     assert box.run(*command, preexec_fn=lambda: os.close(1)).code == 0
 
 
 def test_a_reader_that_leaves_early_gets_no_complaint(box):
-    with box.start("show", ROOT / "results/h100/default.csv", "--tables", stdout=subprocess.PIPE) as process:
+    with box.start("show", STORED, "--tables", stdout=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == ""
 
@@ -45,9 +85,9 @@ def test_a_name_with_a_space_at_its_end_is_measured_once(box):
 
 
 def test_a_note_of_any_length_is_read_back(box):
-    plugin = box.plugin("mine", "import attnbench\ndef prepare(case): attnbench.note(detail='x' * 200_000); return run")
+    plugin = box.plugin("mine", "import attnbench\ndef prepare(case): attnbench.note(detail='é' * 200_000); return run")
     (row,) = read_rows(box.compare(*plugin, *SMALL).csv)
-    assert (row["status"], row["detail"]) == ("ok", "x" * 200_000)
+    assert (row["status"], row["detail"]) == ("ok", "é" * 200_000)
 
 
 @pytest.mark.parametrize(
@@ -63,10 +103,10 @@ def test_a_note_of_any_length_is_read_back(box):
         ("compare", "--inputs", "big.safetensors"),
     ],
 )
-def test_a_huge_file_is_refused_unread(box, command):
+def test_a_huge_file_is_refused_unread(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
     for suffix in ("csv", "toml", "py", "json", "safetensors"):
-        with (box.folder / f"big.{suffix}").open("wb") as file:
+        with (tmp_path / f"big.{suffix}").open("wb") as file:
             file.truncate(64 << 30)  # sparse
-    outcome = box.run(*command)
-    assert outcome.code == 2
-    assert "too large" in outcome.err
+    with pytest.raises(InputError, match="too large"):
+        invoke(*command)

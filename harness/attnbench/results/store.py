@@ -122,6 +122,17 @@ def replace_file(path: Path, chunks: Iterable[bytes]) -> None:
         draft.unlink(missing_ok=True)
 
 
+def create_file(path: Path, content: bytes) -> None:
+    """Writes a new file. It raises FileExistsError if there is one, and leaves no file behind if writing fails."""
+    file = path.open("xb")
+    try:
+        with file:
+            file.write(content)
+    except BaseException:
+        path.unlink()
+        raise
+
+
 def save(path: Path, content: bytes) -> None:
     """For what is made from rows, such as a report."""
     try:

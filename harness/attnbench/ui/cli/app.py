@@ -2,10 +2,13 @@
 
 import importlib
 import pkgutil
+from typing import Annotated
 
 import typer
 
 from attnbench.ui.cli import commands
+
+VERSION = "0.1.0"  # as in pyproject.toml. A checkout that is not installed has no metadata to ask.
 
 app = typer.Typer(
     help="Check attention implementations against float64, then time them on one clock.",
@@ -14,6 +17,22 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"attnbench {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program_options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version and exit.", is_eager=True, callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
 
 for _module in pkgutil.iter_modules(commands.__path__):
     app.command(_module.name)(importlib.import_module(f"{commands.__name__}.{_module.name}").command)

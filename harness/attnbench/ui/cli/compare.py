@@ -14,7 +14,7 @@ from attnbench.plan.request import Request
 from attnbench.problem.case import properties
 from attnbench.results.columns import Row
 from attnbench.results.destination import check_output
-from attnbench.results.store import SaveError
+from attnbench.results.store import SaveError, replace_file
 from attnbench.results.wording import case_title, count_of
 from attnbench.run.cluster import Unfinished
 from attnbench.run.comparison import Comparison
@@ -129,7 +129,7 @@ def _judge_gates(comparison: Comparison, rows: list[Row], path: Path) -> bool:
     print_verdict(found)
     verdict_path = verdict_path_of(path)
     try:
-        verdict_path.write_text(json.dumps(found, indent=1) + "\n")
+        replace_file(verdict_path, [json.dumps(found, indent=1).encode(), b"\n"])
     except OSError as error:
         raise SaveError(f"cannot write {verdict_path}: {error.strerror}. Make room, then --resume.") from None
     print_line(f"  As JSON: {verdict_path}")

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -16,10 +17,38 @@ from attnbench.runtime.devices import DEVICE_METAVAR
 from attnbench.ui.cli.completion import backend_names
 
 _PANEL = "Cases: each option takes a comma list, and 4k is 4096"
-_CHOICE = "Names, globs or files; NAME@LABEL is a copy for another environment. Default: all."
-Backends = Annotated[list[str] | None, Option(metavar="NAME|FILE.py", help=_CHOICE, autocompletion=backend_names)]
+_CHOICE = "A comma list of names, globs or files. NAME@LABEL is a copy for another environment. Default: all."
+_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
+
+
+def _split_backends(given: list[str] | None) -> list[str] | None:
+    return given and [selector for text in given for selector in _selectors_in(text)]
+
+
+def _selectors_in(text: str) -> list[str]:
+    """Splits at commas, except those in a glob's brackets and in the path of a file that exists."""
+    parts, selectors = _COMMA_OUTSIDE_BRACKETS.split(text), []
+    while parts:
+        count = next((n for n in range(len(parts), 1, -1) if _is_existing_file(",".join(parts[:n]))), 1)
+        selector, parts = ",".join(parts[:count]), parts[count:]
+        selectors.append(selector if _is_existing_file(selector) else selector.strip())
+    if not all(selectors):
+        raise InputError(f"the list of backends {text!r} has an empty entry. Give a name on each side of a comma.")
+    return selectors
+
+
+def _is_existing_file(selector: str) -> bool:
+    path = re.sub(r"(?<=\.py)@[\w.+-]+$", "", selector)
+    return os.path.isfile(os.path.expanduser(path))  # noqa: PTH111, PTH113 (Path's raise on a name that is too long)
+
+
+Backends = Annotated[
+    list[str] | None,
+    Option(metavar="NAME|FILE.py", help=_CHOICE, autocompletion=backend_names, callback=_split_backends),
+]
 Targets = Annotated[
-    list[str] | None, Argument(metavar="[BACKEND|FILE.py]...", help=_CHOICE, autocompletion=backend_names)
+    list[str] | None,
+    Argument(metavar="[BACKEND|FILE.py]...", help=_CHOICE, autocompletion=backend_names, callback=_split_backends),
 ]
 Tables = Annotated[bool, Option("--tables", help="Print every case's table and every reason, however many.")]
 Where = Annotated[

@@ -9,6 +9,7 @@ from attnbench.analysis.repro.command import rerun_command
 from attnbench.analysis.repro.script import Script
 from attnbench.errors import InputError
 from attnbench.results.columns import Row
+from attnbench.results.store import create_file
 from attnbench.results.wording import case_title
 from attnbench.ui.terminal.console import say, tabulate
 
@@ -35,8 +36,7 @@ def run_repro(rows: list[Row], out: Path | None) -> int:
         print(f"# To run the row again:\n#\n#   {command}\n\n{script.text}", end="")
         return 0
     try:
-        with out.open("x", encoding="utf-8") as file:
-            file.write(script.text)
+        create_file(out, script.text.encode())
     except FileExistsError:
         raise InputError(f"{out} exists. Delete it, or choose another --out.") from None
     except OSError as error:

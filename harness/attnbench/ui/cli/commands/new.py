@@ -19,6 +19,7 @@ def command(
 ) -> None:
     """Write a plugin that passes `attnbench check`, for you to put your kernel in."""
     from attnbench.plan.builtin import builtin_backends
+    from attnbench.results.store import create_file
 
     if framework.lower() not in _TEMPLATES:
         raise unknown("framework", framework, _TEMPLATES)
@@ -32,8 +33,7 @@ def command(
         raise InputError(f"{path.stem} is a built-in backend. Choose another name.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("xb") as file:
-            file.write(template.read_bytes())
+        create_file(path, template.read_bytes())
     except FileExistsError as error:
         raise InputError(f"{error.filename} exists. Choose another name, or delete it.") from None
     except OSError as error:
