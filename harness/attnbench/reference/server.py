@@ -9,6 +9,7 @@ from attnbench.problem.dtypes import DTYPES, working_dtype
 from attnbench.problem.storage import shared_bytes
 from attnbench.problem.tensors import gradients_of
 from attnbench.reference.arrays import open_arrays
+from attnbench.reference.bit_probe import BitProbe
 from attnbench.reference.diagnosis import diagnose
 from attnbench.reference.expectation import WEAK_LIMIT, Expectation
 from attnbench.reference.input_sets import MAIN, InputSet, input_sets
@@ -18,7 +19,7 @@ from attnbench.reference.transfer import Transfer
 from attnbench.runtime.bytecode import cache_bytecode_for
 from attnbench.runtime.devices import open_runtime
 from attnbench.runtime.devices.base import Runtime
-from attnbench.runtime.messages import CaseInfo, Diagnosis, Differences, Verdict
+from attnbench.runtime.messages import BufferHandle, CaseInfo, Diagnosis, Differences, Verdict
 from attnbench.runtime.serve import BaseServer
 from attnbench.runtime.shared_buffer import SharedBuffer
 
@@ -26,6 +27,7 @@ from attnbench.runtime.shared_buffer import SharedBuffer
 class ReferenceServer(BaseServer):
     runtime: Runtime
     _buffer: SharedBuffer | None = None
+    _probe: BitProbe | None = None
     _save_memory = False  # the backend has run out of memory before
     _expectations: dict[str, Expectation]
     _outputs: Tensors
@@ -153,12 +155,34 @@ class ReferenceServer(BaseServer):
             gradient_diff = math.sqrt(gap / size) if size else math.inf if gap else 0.0
         return Differences(output_diff, gradient_diff)
 
+    def open_probe(self, batch: dict[str, Any], alone: dict[str, Any], seed: int) -> BufferHandle:
+        """In place of `open`, for calls whose bits are only compared with each other."""
+        self.close()
+        case = build_case(batch)
+        case.mask._get_ready(flattened(case).batch, case.heads, self._arrays.device)
+        self._buffer = SharedBuffer.create(self.runtime, shared_bytes(case), self._descriptor)
+        self._probe = BitProbe(self._arrays, self.runtime, self._buffer.address, case, build_case(alone), seed)
+        return self._buffer.handle
+
+    def write_probe(self, layout: str, alone: bool) -> None:
+        assert self._probe
+        self._probe.write(layout, alone)
+
+    def keep_probe(self) -> None:
+        assert self._probe
+        self._probe.keep()
+
+    def probe_is_the_same(self, alone: bool) -> bool:
+        assert self._probe
+        return self._probe.is_the_same(alone)
+
     def end_job(self) -> None:
         self._outputs, self._previous = {}, {}
         self._make_room()
 
     def close(self) -> None:
         self._expectations, self._baseline = {}, {}
+        self._probe = None
         if buffer := self._buffer:
             self._buffer = None
             buffer.close()
