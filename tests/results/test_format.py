@@ -8,6 +8,7 @@ import pytest
 
 from attnbench.errors import InputError
 from attnbench.results.columns import COLUMNS
+from attnbench.results.migration import REQUIRED_COLUMNS
 from attnbench.results.schema import json_schema, json_type
 from attnbench.ui.cli.commands.export import command as export
 from support import ROOT, SMALL
@@ -20,7 +21,7 @@ def current_page():
     lines = ["| column | type | meaning |", "|---|---|---|"]
     for name, column in COLUMNS.items():
         kind = ", ".join(f"`{value}`" for value in column.values) or json_type(column)
-        lines.append(f"| `{name}` | {kind}{'; optional' if column.optional else ''} | {column.about} |")
+        lines.append(f"| `{name}` | {kind}{'' if name in REQUIRED_COLUMNS else '; optional'} | {column.about} |")
     return PAGE.read_text(encoding="utf-8").partition(lines[0])[0] + "\n".join(lines) + "\n"
 
 

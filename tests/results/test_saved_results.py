@@ -17,8 +17,8 @@ from attnbench.results.store import Store
 from attnbench.text import decode
 from support import ROOT, make_case
 
-SOURCE = ROOT / "results/h100/default.csv"
-FRAME = pd.read_csv(SOURCE).iloc[::23].reset_index(drop=True)
+SOURCE = ROOT / "tests/results/default_sample.csv"
+FRAME = pd.read_csv(SOURCE)
 TEXT = FRAME.to_csv(index=False)
 
 
@@ -106,14 +106,6 @@ def test_a_note_in_another_code_page_costs_no_figure(read, encoding, note):
     assert [row | {"note": note} for row in rows] == [row | {"note": note} for row in read(TEXT)]
 
 
-@pytest.mark.parametrize(("name", "note"), [("sinks", "4"), ("sinks", "yes"), ("bias", "low"), ("Bias", "full")])
-def test_a_users_column_under_the_name_of_a_later_property_stays_theirs(read, name, note):
-    old = pd.read_csv(ROOT / "tests/release/4921d4e/results/h100-default.csv")
-    rows = read(old.assign(**{name: note}).to_csv(index=False, sep=";", decimal=","))
-    theirs = {f"{name.lower()} (column {old.shape[1] + 1})": note}
-    assert rows == [row | theirs for row in read(old.to_csv(index=False))]
-
-
 def test_a_later_propertys_own_column_is_read_and_held_to_its_values(read):
     first = read(TEXT)[0]
     case = {name: first[name] for name in PROPERTIES if first[name] is not None}
@@ -157,6 +149,9 @@ def test_a_users_columns_are_kept_through_a_rewrite(read, tmp_path):
         ("started_at", "12/25/2026 1:08 PM", "2026-12-25T13:08:00Z"),
         ("started_at", "01.02.26 10:08", "2026-02-01T10:08:00Z"),
         ("started_at", "2026/02/01 10:08", "2026-02-01T10:08:00Z"),
+        ("started_at", "2026-02-01 10:08:00 UTC", "2026-02-01T10:08:00Z"),
+        ("started_at", "25/12/2026, 10:08:00", "2026-12-25T10:08:00Z"),
+        ("moved_bytes", "1\u202f234\u202f567", 1_234_567),
         ("started_at", "45658,5", "2025-01-01T12:00:00Z"),
     ],
 )
@@ -178,6 +173,9 @@ UNCLEAR = [
     (edited(seq=""), "line 2: column seq: it has no value"),
     (edited(status="okay"), "line 2: column status: unknown value"),
     (edited(started_at="01/02/2026 10:00"), "line 2: .* could be day/month or month/day"),
+    (edited(started_at="2026-01-02 10:00 XYZ"), "line 2: .* is not a date"),
+    (edited(time_ms="1e999999999"), "line 2: column time_ms: '1e999999999' is not a number"),
+    (edited(seq="1,0e999999999"), "line 2: column seq: '1,0e999999999' is not a number"),
     (edited(";", time_ms="111.855.1"), "line 2: column time_ms"),
     (edited(";", time_ms="111855"), "line 3: .* taken for thousands"),
     (FRAME.assign(schema=2).drop(columns="mask").to_csv(), "line 2: it has schema 2.* Upgrade"),
@@ -226,7 +224,7 @@ def test_a_number_is_read_right_or_refused(number, marks, has_witness):
 
 @pytest.mark.parametrize("form", [{}, {"sep": ";", "decimal": ","}, {"sep": "\t"}])
 def test_rounded_times_are_refused(read, form):
-    frame = pd.read_csv(ROOT / "results/h100/decode.csv")
+    frame = pd.read_csv(ROOT / "tests/results/decode_sample.csv")
     with pytest.raises(InputError, match=r"line \d+: time_ms 0.\d+ seems to have been rounded"):
         read(frame.to_csv(index=False, float_format="%.2f", **form))
 
@@ -238,6 +236,6 @@ def test_a_rounded_time_shows_where_tflops_was_rounded_away(read):
 
 
 def test_times_that_were_scaled_or_barely_rounded_are_read(read):
-    frame = pd.read_csv(ROOT / "results/h100/decode.csv")
+    frame = pd.read_csv(ROOT / "tests/results/decode_sample.csv")
     for times in (frame.time_ms * 1.1, frame.time_ms * 2, frame.time_ms.round(4)):
         assert len(read(frame.assign(time_ms=times).to_csv(index=False))) == len(frame)

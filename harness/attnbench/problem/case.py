@@ -19,9 +19,6 @@ from attnbench.problem.properties import LENGTHS, PROPERTIES, with_defaults
 def _with_a_field_for_each_property(cls: type[Case]) -> type[Case]:
     typed = cls.__annotations__
     cls.__annotations__ = {name: typed.get(name, "Any") for name in PROPERTIES}
-    for name, described in PROPERTIES.items():
-        if described.optional:  # code from before it existed can still make a case
-            setattr(cls, name, described.default)
     return cls
 
 

@@ -40,7 +40,6 @@ class Property:
     opt_in: bool = False  # off its default it changes the answer, so a plugin must name it in FEATURES
     feature: str = ""  # its name there, if not its own
     opt_in_values: tuple[str, ...] = ()  # these alone are opt-in, each under its own name
-    optional: bool = True  # result files from before it existed lack its column
     matters: Callable[[Values], bool] = lambda values: True  # where it does not, it is reset to its default
     objection: Callable[[Case], str | None] = lambda case: None  # why the case is refused, and the remedy
 

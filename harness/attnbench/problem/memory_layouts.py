@@ -44,6 +44,5 @@ MEMORY_LAYOUT = Property(
     "and `sliced` parts of larger arrays.",
     label="{} in memory",
     values=_VALUES,
-    optional=False,
     objection=_objection,
 )

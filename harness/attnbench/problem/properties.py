@@ -15,9 +15,7 @@ if TYPE_CHECKING:
 
 LENGTHS = ("batch", "seq", "kv_seq")  # which `requests` decides where it is given
 
-# Every result file has the columns of these. A new property is a plain `Property`.
-_original = functools.partial(Property, optional=False)
-_basic = functools.partial(Property, optional=False, always_in_id=True)
+_basic = functools.partial(Property, always_in_id=True)
 
 
 def default_scale(head_dim: int) -> float:
@@ -58,7 +56,7 @@ _LISTED = (
     serving.REQUESTS,
     serving.PAGE_SIZE,
     _basic("head_dim", int, parsers.whole(2**13), 64, "Dimension of q and k."),
-    _original(
+    Property(
         "value_dim",
         int,
         parsers.whole(2**13),
@@ -97,7 +95,7 @@ _LISTED = (
         label="{}",
         values=("fwd", "bwd", "fwdbwd"),
     ),
-    _original(
+    Property(
         "scale",
         float,
         parsers.real(1e-3, 100, default=None),
@@ -107,8 +105,8 @@ _LISTED = (
         opt_in=True,
     ),
     *(described for feature in features.ALL for described in feature.properties),
-    _original("lse", bool, parsers.switch, False, "Whether the log-sum-exp is a second output.", opt_in=True),
-    _original(
+    Property("lse", bool, parsers.switch, False, "Whether the log-sum-exp is a second output.", opt_in=True),
+    Property(
         "stop_gradient",
         bool,
         parsers.switch,
@@ -117,7 +115,7 @@ _LISTED = (
         opt_in=True,
         objection=_needs_a_prefix,
     ),
-    _original(
+    Property(
         "precision",
         str,
         parsers.choice("strict", "tf32"),
@@ -128,7 +126,7 @@ _LISTED = (
         matters=lambda values: values["dtype"] == "float32",
     ),
     MEMORY_LAYOUT,
-    _original("logit_gain", float, parsers.real(0.01, 100), 1.0, "The standard deviation of the scores."),
+    Property("logit_gain", float, parsers.real(0.01, 100), 1.0, "The standard deviation of the scores."),
     Property(
         "logit_shift", float, parsers.real(-1e6, 1e6), 0.0, "Where the scores lie.", objection=_needs_room_for_the_shift
     ),
@@ -146,7 +144,6 @@ PROPERTIES = {described.name: described for described in _LISTED}
 OPT_IN = tuple(  # what FEATURES may name
     name for one in _LISTED for name in ([one.feature or one.name] if one.opt_in else one.opt_in_values)
 )
-LATER = tuple(name for name, described in PROPERTIES.items() if described.optional)  # than the first release
 DEFAULTS = {  # of the optional properties, where it is a plain value
     name: described.default
     for name, described in PROPERTIES.items()

@@ -15,9 +15,6 @@ LIST_SEPARATOR = " | "
 KEY = ("case_id", "backend", "variant", *conditions.COLUMNS)
 Key = tuple[str, ...]
 
-# Than the first release, beside the properties.
-LATER_COLUMNS = ("launch", "plan_ms", "mean_error", "tolerance", "kernel_launches", "sm_count")
-
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -28,8 +25,6 @@ class Column:
     filled: bool = False  # never empty
     values: tuple[str, ...] = ()  # the only ones allowed
     unbounded: bool = False  # may be inf or nan
-    optional: bool = False  # absent from some files of this schema, where it reads as empty
-    default: str | None = None  # what an empty cell reads as
 
 
 class Row(TypedDict, total=False):
@@ -56,8 +51,6 @@ class Row(TypedDict, total=False):
         Column(
             "Whether each call was issued anew, or replayed as a captured graph. Empty means `eager`.",
             values=conditions.LAUNCHES,
-            optional=True,
-            default="eager",
         ),
     ]
     time_ms: Annotated[float | None, Column("The median time of a call.")]
@@ -71,7 +64,7 @@ class Row(TypedDict, total=False):
     wall_ms: Annotated[float | None, Column("Host time for one call and its wait.")]
     plan_ms: Annotated[
         float | None,
-        Column("Host time for the plugin's `plan`, which an engine pays once a step for all layers.", optional=True),
+        Column("Host time for the plugin's `plan`, which an engine pays once a step for all layers."),
     ]
     setup_s: Annotated[
         float | None,
@@ -113,11 +106,11 @@ class Row(TypedDict, total=False):
     error_limit: Annotated[float | None, Column("The limit on that error.", unbounded=True)]
     mean_error: Annotated[
         float | None,
-        Column("The mean relative error of the result's rows, on the main inputs.", unbounded=True, optional=True),
+        Column("The mean relative error of the result's rows, on the main inputs.", unbounded=True),
     ]
     tolerance: Annotated[
         float | None,
-        Column("The `--tolerance` on the mean error, under which a row may be `approximate`.", optional=True),
+        Column("The `--tolerance` on the mean error, under which a row may be `approximate`."),
     ]
     baseline: Annotated[
         str | None, Column("The backend and variant that `output_diff` and `gradient_diff` compare with.")
@@ -135,13 +128,12 @@ class Row(TypedDict, total=False):
     ]
 
     # What ran
-    plugin: Annotated[str | None, Column("The path of the plugin's file, unless it was chosen by name.", optional=True)]
+    plugin: Annotated[str | None, Column("The path of the plugin's file, unless it was chosen by name.")]
     environment: Annotated[
         str | None,
         Column(
             "Where the backend ran, unless in attnbench's own interpreter. JSON, with any of `python`, "
-            "`import_path` (a list) and `requires` (a list of requirements).",
-            optional=True,
+            "`import_path` (a list) and `requires` (a list of requirements)."
         ),
     ]
     options: Annotated[str | None, Column("The variant's options, as JSON.")]
@@ -155,8 +147,7 @@ class Row(TypedDict, total=False):
         str | None,
         Column(
             "A list of how each of those kernels was first launched, as `grid=8x1x1 block=384x1x1 registers=168 "
-            "shared=231424`, with registers for each thread and bytes for each block. A copy has `-`.",
-            optional=True,
+            "shared=231424`, with registers for each thread and bytes for each block. A copy has `-`."
         ),
     ]
     warnings: Annotated[str | None, Column("A list of reasons to doubt the row, each with its remedy.")]
@@ -165,20 +156,17 @@ class Row(TypedDict, total=False):
     vendor: Annotated[str | None, Column("The device's maker.")]
     device: Annotated[str | None, Column("The device's name.")]
     form_factor: Annotated[str | None, Column("`SXM` or `PCIe`, where the card's name tells.")]
-    device_id: Annotated[str | None, Column("As in `--device`.", optional=True)]
-    device_uuid: Annotated[str | None, Column("The card's own identifier.", optional=True)]
+    device_id: Annotated[str | None, Column("As in `--device`.")]
+    device_uuid: Annotated[str | None, Column("The card's own identifier.")]
     peak_tflops: Annotated[
         float | None,
         Column(
             "The card's ceiling for dense tensor-core work in the case's dtype, at its top clock. Empty for "
-            "strict float32.",
-            optional=True,
+            "strict float32."
         ),
     ]
-    peak_gb_per_s: Annotated[
-        float | None, Column("The card's ceiling for memory traffic, at its top clock.", optional=True)
-    ]
-    sm_count: Annotated[int | None, Column("The card's streaming multiprocessors.", optional=True)]
+    peak_gb_per_s: Annotated[float | None, Column("The card's ceiling for memory traffic, at its top clock.")]
+    sm_count: Annotated[int | None, Column("The card's streaming multiprocessors.")]
     driver: Annotated[str | None, Column("The version of the device's driver.")]
     framework: Annotated[str | None, Column("The plugin's `FRAMEWORK`.")]
     versions: Annotated[
@@ -190,20 +178,17 @@ class Row(TypedDict, total=False):
             "A digest of the code that ran: the plugin, what it imports beside it, and the C or CUDA files it names."
         ),
     ]
-    shard: Annotated[int | None, Column("The I of `--shard I/N`.", optional=True)]
-    shards: Annotated[int | None, Column("The N of `--shard I/N`.", optional=True)]
+    shard: Annotated[int | None, Column("The I of `--shard I/N`.")]
+    shards: Annotated[int | None, Column("The N of `--shard I/N`.")]
     shard_rows: Annotated[
         int | None,
         Column(
             "The number of rows in this row's shard. 0 if the shard was resumed with a plan that does not give it"
-            " this case.",
-            optional=True,
+            " this case."
         ),
     ]
-    plan_digest: Annotated[
-        str | None, Column("A digest of the ids of all cases that were divided into shards.", optional=True)
-    ]
-    timeout_s: Annotated[float | None, Column("The `--timeout` that the row ran under.", optional=True)]
+    plan_digest: Annotated[str | None, Column("A digest of the ids of all cases that were divided into shards.")]
+    timeout_s: Annotated[float | None, Column("The `--timeout` that the row ran under.")]
     seed: Annotated[int | None, Column("The seed of the inputs.")]
     started_at: Annotated[str | None, Column("When work on the row began, in UTC, as `2026-01-31T09:30:00Z`.")]
 
@@ -230,11 +215,9 @@ class Row(TypedDict, total=False):
 
 
 def _column_of(described: Property) -> Column:
-    always_has_a_value = described.always_in_id or described.follows or described.default is not None
-    # An empty cell reads as false, or as the default of a property that is new or does not matter in this case.
-    may_be_empty = described.type is bool or described.optional or described.name == "precision"
-    filled = bool(always_has_a_value) and not may_be_empty
-    return Column(described.help, described.type, filled, described.values, optional=described.optional)
+    # Elsewhere an empty cell means that the property is off, or at its default.
+    filled = described.always_in_id or described.name in ("value_dim", "scale", "memory_layout", "logit_gain")
+    return Column(described.help, described.type, filled, described.values)
 
 
 def _columns() -> dict[str, Column]:

@@ -64,9 +64,14 @@ def has_its_id(row: Row) -> bool:
     return case.id == row["case_id"]
 
 
+def id_needs_a_file(row: Row) -> bool:
+    """The id of such a case follows the content of a file, which need not be on this machine."""
+    return row["mask"].startswith("custom") or bool(row.get("inputs"))
+
+
 def _exact_scale(row: Row) -> float:
     scale, usual = row["scale"], default_scale(row["head_dim"])
-    if row["mask"].startswith("custom") or row.get("inputs"):  # its id needs a file
+    if id_needs_a_file(row):
         return usual if math.isclose(scale, usual, rel_tol=1e-8) else scale
     roots = [round(scale**-2) ** -0.5, 1 / round(1 / scale)] if 1e-4 < scale < 1 else []
     return next((exact for exact in (usual, *roots) if has_its_id(row | {"scale": exact})), scale)

@@ -1,5 +1,6 @@
 """Reading result files: as attnbench wrote them, joined, or saved again by a spreadsheet."""
 
+import operator
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,11 +15,11 @@ from attnbench.results.damage import (
     restore_scales,
     without_torn_character,
 )
-from attnbench.results.namesakes import is_users_own
+from attnbench.results.migration import REQUIRED_COLUMNS, read_migrated
 from attnbench.results.spreadsheets.reader import NoHeader, read_tables
 from attnbench.results.spreadsheets.table import Table, squash
 from attnbench.results.spreadsheets.words import day_comes_first
-from attnbench.results.values import Values
+from attnbench.results.values import cell_parser
 from attnbench.text import read_bytes
 
 _KNOWN = {squash(name): name for name in COLUMNS}
@@ -26,7 +27,6 @@ _UNNAMED = re.compile(r"(Unnamed: [0-9.]+)?")  # pandas gives that name to a col
 _FIGURES = {name for name, column in COLUMNS.items() if column.kind in (int, float)}
 _MOST_BYTES = 2 << 30  # 10 KiB for each row of the largest run
 _DROPPED = ""
-_BATCH = 200  # rows are typed a column at a time, in batches that fit a processor's cache
 
 
 def read_files(paths: Iterable[Path]) -> list[Row]:
@@ -41,9 +41,7 @@ def read_rows(path: Path) -> list[Row]:
             tables = read_tables(without_torn_character(read_bytes(path, _MOST_BYTES)), _KNOWN)
         except NoHeader:
             raise InputError("it is not a result CSV: it has no header. Give a file that `compare` wrote.") from None
-        rows = [row for table in tables if table.records or table is tables[-1] for row in _rows_of(table)]
-    restore_scales(rows)
-    return rows
+        return [row for table in tables if table.records or table is tables[-1] for row in _rows_of(table)]
 
 
 def _rows_of(table: Table) -> list[Row]:
@@ -51,38 +49,27 @@ def _rows_of(table: Table) -> list[Row]:
     names = _column_names(table)
     _require_format(table, names)
     table.square([index for index, name in enumerate(names) if name in COLUMNS])
+    return read_migrated(names, lambda theirs: _typed_rows(table, names, theirs))
+
+
+def _typed_rows(table: Table, names: list[str], theirs: set[str]) -> list[Row]:
+    """The columns in `theirs` are the user's own, although the format has their names."""
+    names = [_with_its_place(name, index) if name in theirs else name for index, name in enumerate(names)]
     notation = table.notation([index for index, name in enumerate(names) if name in _FIGURES])
     day_first = day_comes_first(table.cells(names.index("started_at")))
-    columns = [Values(name, notation, day_first) for name in names]
-    for index, name in enumerate(names):
-        if is_users_own(table, names, columns, index):
-            names[index] = _with_its_place(name, index)
-            columns[index] = Values(names[index], notation, day_first)
-    empty, rows = {name: column.default for name, column in COLUMNS.items()} | dict.fromkeys(names), []
-    records = list(table.records.values())
-    for start in range(0, len(records), _BATCH):
-        try:
-            typed = list(map(Values.of, columns, zip(*records[start : start + _BATCH], strict=True)))
-        except InputError:
-            _name_the_line(table, columns)
-            raise
-        for values in zip(*typed, strict=True):
-            row = empty.copy()
-            row.update(zip(names, values, strict=True))
-            row.pop(_DROPPED, None)
-            rows.append(as_row(row))
-    rows_by_line = dict(zip(table.records, rows, strict=True))
+    parsers = [cell_parser(name, notation, day_first) for name in names]
+    empty, rows_by_line = dict.fromkeys([*COLUMNS, *names]), {}
+    for line, record in table.records.items():
+        row = empty.copy()
+        with located(f"line {line}"):
+            row.update(zip(names, map(operator.call, parsers, record), strict=True))
+        row.pop(_DROPPED, None)
+        rows_by_line[line] = as_row(row)
     if table.separator != ",":
         require_decimal_points(rows_by_line)
     require_unrounded_times(rows_by_line)
+    restore_scales(rows := list(rows_by_line.values()))
     return rows
-
-
-def _name_the_line(table: Table, columns: list[Values]) -> None:
-    for line, record in table.records.items():
-        with located(f"line {line}"):
-            for column, cell in zip(columns, record, strict=True):
-                column.of([cell])
 
 
 def _column_names(table: Table) -> list[str]:
@@ -115,7 +102,7 @@ def _require_format(table: Table, names: list[str]) -> None:
                 )
     if "model_schema" in names:
         raise InputError("it holds a model's steps, which are never ranked with single calls. Open it as any CSV.")
-    if missing := [name for name, column in COLUMNS.items() if name not in names and not column.optional]:
+    if missing := [name for name in REQUIRED_COLUMNS if name not in names]:
         raise InputError(
             f"it is not a result CSV: the header on line {table.line} has no column {missing[0]}. "
             "Restore it, or give a file that `compare` wrote."

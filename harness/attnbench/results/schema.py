@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from attnbench.results.columns import COLUMNS, KEY, LIST_SEPARATOR, SCHEMA, Column, Row
+from attnbench.results.migration import REQUIRED_COLUMNS
 
 
 def json_line(row: Row) -> str:
@@ -24,7 +25,7 @@ def json_schema() -> dict[str, Any]:
         "version": SCHEMA,
         "type": "object",
         "properties": {name: _property(name, column) for name, column in COLUMNS.items()},
-        "required": [name for name, column in COLUMNS.items() if not column.optional],
+        "required": list(REQUIRED_COLUMNS),
         "additionalProperties": {"description": "A column that a user has added.", "type": ["string", "null"]},
     }
 

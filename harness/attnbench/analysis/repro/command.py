@@ -12,7 +12,7 @@ from attnbench.problem.conditions import Conditions
 from attnbench.problem.grid import flag
 from attnbench.problem.properties import PROPERTIES
 from attnbench.results.columns import Row, cell, plain_text
-from attnbench.runtime.devices import kind_made_by, stand_ins
+from attnbench.runtime.devices import stand_ins
 from attnbench.runtime.devices.base import Device
 
 
@@ -65,7 +65,7 @@ def backend_name(row: Row) -> str:
 def device_of(row: Row) -> Device:
     """Only its kind and index are true."""
     with located(_place(row, "device_id")):
-        return stand_ins(row["device_id"] or kind_made_by(row["vendor"]), None)[0]
+        return stand_ins(row["device_id"], None)[0]
 
 
 def case_values(row: Row) -> dict[str, Any]:

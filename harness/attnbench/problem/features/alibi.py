@@ -21,11 +21,7 @@ def slopes(heads: int) -> tuple[float, ...]:
 
 
 class Alibi(Feature):
-    properties = (
-        Property(
-            "alibi", bool, parsers.switch, False, "Whether the scores have ALiBi's bias.", opt_in=True, optional=False
-        ),
-    )
+    properties = (Property("alibi", bool, parsers.switch, False, "Whether the scores have ALiBi's bias.", opt_in=True),)
     topics = (Topic("ALiBi", {"alibi": [True]}),)
     widens_limit = False  # the penalty can be huge on rows that it leaves unharmed
 

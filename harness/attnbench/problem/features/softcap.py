@@ -24,7 +24,6 @@ class Softcap(Feature):
             "The cap on the scores, if any.",
             spellings=("logit_softcap", "attn_logit_softcapping"),
             opt_in=True,
-            optional=False,
         ),
     )
     topics = (Topic("softcap", {"softcap": [5.0]}),)

@@ -1,7 +1,9 @@
 """Numbers, with a decimal point or comma, and with or without marks between thousands."""
 
+import contextlib
 import functools
 import itertools
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -9,32 +11,28 @@ from decimal import Decimal
 
 from attnbench.errors import InputError
 
-_MOST_WITNESSES = 20_000
-_OTHER = {".": ",", ",": "."}
-_GRAMMARS = {
-    mark: re.compile(
-        rf"[+-]?(?=\{mark}?[0-9])(?:[0-9]*|[1-9][0-9]{{0,2}}([{other} '\u2019_])[0-9]{{3}}(?:\1[0-9]{{3}})*)"
-        rf"(?:\{mark}[0-9]*)?(?:[eE][+-]?[0-9]{{1,3}})?"
-    )
-    for mark, other in _OTHER.items()
-}
+_LOCALES = {".": "en", ",": "de"}  # by decimal mark. Each has the other mark between thousands.
+_SPACE_BETWEEN_THOUSANDS = re.compile(r"(?<=[0-9])[ '\u2019](?=[0-9]{3}\b)")
+_MOST_WITNESSES = 1000
 
 
 class Notation:
-    """A table's way of writing numbers. Only a number such as 1,234 needs it: any other speaks for itself."""
+    """A table's way of writing numbers. Only a number such as 1,234 needs it, since any other has one meaning."""
 
     def __init__(self, cells: Iterable[str], separator: str | None) -> None:
         self._cells = cells
         self._separator = separator
 
-    @property
-    def has_decimal_points(self) -> bool:
-        return self._mark == "." or (self._mark is None and self._separator == ",")
-
     def real(self, text: str) -> float:
+        if self._mark and ("," if self._mark == "." else ".") not in text:  # nearly every cell, and so done quickly
+            with contextlib.suppress(ValueError):
+                if math.isfinite(number := float(text.replace(",", "."))):
+                    return number
         return float(self._choose(text, _readings(text), usual="." if "." in text else None))
 
     def whole(self, text: str, may_be_rounded: bool = False) -> int:
+        if text.isdecimal() and len(text) < 24:
+            return int(text)
         readings = _readings(text)
         if len(readings) > 1 and not self._mark and self._separator != ",":
             readings = {mark: number for mark, number in readings.items() if number == int(number)}
@@ -61,20 +59,21 @@ class Notation:
     @functools.cached_property
     def _mark(self) -> str | None:
         """The decimal mark, if some numbers allow only one, and they agree."""
-        cells = {cell for cell in itertools.islice(self._cells, _MOST_WITNESSES) if "." in cell or "," in cell}
-        marks = [
-            mark
-            for mark, other in _OTHER.items()
-            if any(not _GRAMMARS[other].fullmatch(cell) for cell in filter(_GRAMMARS[mark].fullmatch, cells))
-        ]
-        return marks[0] if len(marks) == 1 else None
+        witnesses = set(itertools.islice((cell for cell in self._cells if "." in cell or "," in cell), _MOST_WITNESSES))
+        if self._separator == "," and not any("," in cell for cell in witnesses):  # as in the files that we write
+            return "."
+        marks = {mark for readings in map(_readings, witnesses) if len(readings) == 1 for mark in readings}
+        return marks.pop() if len(marks) == 1 else None
 
 
 def _readings(text: str) -> dict[str, Decimal]:
     """What the text means under each decimal mark that it allows."""
-    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
-    return {
-        mark: Decimal(re.sub(f"[{_OTHER[mark]} '\u2019_]", "", text).replace(mark, "."))
-        for mark, grammar in _GRAMMARS.items()
-        if grammar.fullmatch(text)
-    }
+    from babel.numbers import parse_decimal
+
+    text = _SPACE_BETWEEN_THOUSANDS.sub("", unicodedata.normalize("NFKC", text).replace("\u2212", "-"))
+    readings = {}
+    for mark, locale in _LOCALES.items():
+        with contextlib.suppress(ValueError, ArithmeticError):
+            if math.isfinite(number := parse_decimal(text.removeprefix("+"), locale, strict=True)):
+                readings[mark] = number
+    return readings

@@ -1,6 +1,7 @@
 """Truth values and dates, which a spreadsheet rewrites in its own language."""
 
 import re
+import warnings
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
@@ -10,8 +11,8 @@ _TRUE = ("true", "yes", "y", "on", "1", "1.0", "wahr", "vrai", "verdadero", "ver
 _FALSE = ("false", "no", "n", "off", "0", "0.0", "falsch", "faux", "falso", "onwaar")
 
 _STAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
-# Only whole dates: dateutil would take what is missing from today's.
-_LOCAL_DATE = re.compile(r"(\d{1,4})([./-])(\d{1,2})\2\d{1,4}(,?\s+\d\d?:[\d:]+\s*([AP]M)?)?", re.IGNORECASE)
+# The start of a whole date. dateutil would take the missing parts of any other from today's date.
+_DATE = re.compile(r"(\d{1,4})([./-])(\d{1,2})\2\d")
 _SERIAL_DATE = re.compile(r"[4-7]\d{4}([.,]\d+)?")
 _SERIAL_EPOCH = datetime(1899, 12, 30)
 
@@ -24,8 +25,8 @@ def truth(text: str) -> bool:
 
 def day_comes_first(texts: Iterable[str]) -> bool | None:
     """Whether these dates are day/month or month/day, if a day past the 12th tells."""
-    dates = [match for match in map(_LOCAL_DATE.fullmatch, set(texts)) if match and len(match[1]) < 3]
-    orders = {int(date[1]) > 12 for date in dates if max(int(date[1]), int(date[3])) > 12}
+    dates = [(int(date[1]), int(date[3])) for date in map(_DATE.match, set(texts)) if date and len(date[1]) < 3]
+    orders = {first > 12 for first, second in dates if max(first, second) > 12}
     return orders.pop() if len(orders) == 1 else None
 
 
@@ -34,23 +35,22 @@ def utc_stamp(text: str, day_first: bool | None) -> str:
     if _STAMP.fullmatch(text):
         return text
     try:
-        if _SERIAL_DATE.fullmatch(text):
-            moment = _SERIAL_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86400))
-        elif match := _LOCAL_DATE.fullmatch(text):
-            moment = _local(match, day_first)
-        else:
-            moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
+        moment = _moment(text, day_first)
         return f"{moment.astimezone(UTC) if moment.tzinfo else moment:%Y-%m-%dT%H:%M:%SZ}"
-    except (ValueError, OverflowError):
+    except (ValueError, OverflowError, Warning):
         raise InputError(f"{text!r} is not a date. Write it as 2026-01-31T09:30:00Z.") from None
 
 
-def _local(match: re.Match[str], day_first: bool | None) -> datetime:
+def _moment(text: str, day_first: bool | None) -> datetime:
     from dateutil.parser import parse
 
-    month_day, day_month = (parse(match[0].replace(",", ""), dayfirst=order) for order in (False, True))
-    if len(match[1]) == 4 or month_day == day_month:
-        return month_day
-    if match[2] != "." and day_first is None:
-        raise InputError(f"{match[0]!r} could be day/month or month/day. Write it as 2026-01-31T09:30:00Z.")
-    return day_month if match[2] == "." or day_first else month_day
+    if _SERIAL_DATE.fullmatch(text):
+        return _SERIAL_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86400))
+    if not (date := _DATE.match(text)):
+        raise ValueError(text)
+    day_first = False if len(date[1]) == 4 else date[2] == "." or day_first
+    with warnings.catch_warnings(action="error"):  # dateutil only warns of a zone that it does not know
+        moment = parse(text.upper().replace(", ", " "), dayfirst=bool(day_first))
+    if day_first is None and moment.month != moment.day <= 12:
+        raise InputError(f"{text!r} could be day/month or month/day. Write it as 2026-01-31T09:30:00Z.")
+    return moment

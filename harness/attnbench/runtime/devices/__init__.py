@@ -24,11 +24,6 @@ def device_class(kind: str) -> type[Device]:
     return _module(kind).DEVICE
 
 
-def kind_made_by(vendor: str | None) -> str:
-    """For the oldest rows, which name their device's vendor and not its kind."""
-    return "cuda" if vendor == "nvidia" else "cpu"
-
-
 def find_device(spelling: str | None = None, gpu: str | None = None) -> Device:
     """The device that `--device` and `--gpu` ask for."""
     kind, index = (None, None) if spelling is None else _parse(spelling)

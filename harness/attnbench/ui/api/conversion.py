@@ -66,7 +66,7 @@ def frame(rows: list[Row]) -> pd.DataFrame:
     table["status"] = [str(row["status"]) for row in rows]
     numeric = [name for name, column in COLUMNS.items() if column.kind in (int, float) and table[name].dtype == object]
     for name, column in COLUMNS.items():
-        if column.kind is bool and column.optional:  # an older file lacks it
+        if column.kind is bool and name in PROPERTIES:  # an empty switch is off
             table[name] = [bool(row.get(name)) for row in rows]
     return table.astype(dict.fromkeys(numeric, float))
 
