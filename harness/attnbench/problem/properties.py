@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import TYPE_CHECKING, Any
 
 from attnbench.problem import features, input_files, parsers, requests, serving
@@ -157,6 +158,9 @@ def with_defaults(given: Values) -> dict[str, Any]:
     given = {**given, **lengths_of(given.get("requests"))}
     for name, described in PROPERTIES.items():
         values[name] = given[name] if name in given and described.matters(values) else described.default_given(values)
+    # People spell the default scale in many ways, such as 1 / math.sqrt(128), and round it to float32 or to six digits.
+    if math.isclose(values["scale"], usual := default_scale(values["head_dim"]), rel_tol=5e-6):
+        values["scale"] = usual
     return values
 
 
