@@ -72,10 +72,17 @@ def test_a_mistake_under_the_noise_is_wrong_at_any_tolerance(mask, kernel, cause
     assert cause in objection(make_case(seq=256, head_dim=32, mask=mask, dtype="float16"), **kernel)
 
 
-def test_a_lost_block_in_a_long_row_is_wrong_at_any_tolerance():
+@pytest.mark.parametrize("lost", [lambda j: j // 64 == 100, lambda j: j == 5000, lambda j: j % 1024 == 511])
+def test_keys_that_are_lost_in_a_long_row_are_wrong_at_any_tolerance(lost):
     case = make_case(heads=1, seq=1, kv_seq=12288, head_dim=32, dtype="float16")
-    assert objection(case) is None
-    assert "far worse there" in objection(case, mask=lambda visible, i, j: j // 64 != 100 + 0 * i)
+    assert "loses or doubles whole keys" in objection(case, mask=lambda visible, i, j: ~lost(j) & (i >= 0))
+
+
+@pytest.mark.parametrize("noise", ["none", "zero point", "random"])
+def test_noise_that_does_not_cancel_in_a_long_row_is_no_lost_key(noise):
+    case = make_case(heads=2, seq=2, kv_seq=12288, head_dim=32, dtype="float16")
+    added = {"none": 0, "zero point": 0.002, "random": np.random.default_rng(0).normal(0, 0.001, (2, 2, 32))}[noise]
+    assert objection(case, after=lambda out: out + added) is None
 
 
 def test_a_lossy_row_is_timed_marked_gated_and_reproduced_only_under_a_tolerance(box):

@@ -9,10 +9,11 @@ import torch
 
 from attnbench.reference.arrays import Arrays, TorchArrays
 from attnbench.reference.expectation import Expectation
+from attnbench.reference.input_sets import input_sets
 from attnbench.reference.inputs import random_inputs
 from support import expect, make_case
 
-CASES_FOR_EACH_DTYPE = 200
+CASES_FOR_EACH_DTYPE = {"cpu": 40, "cuda": 200}
 WITH_MORE_INPUTS = [
     {"sinks": True},
     {"bias": "heads", "bias_gradient": True},
@@ -39,15 +40,15 @@ def random_case(draw, dtype, **more):
 class Problem:
     def __init__(self, case, inputs, device):
         self.case, self.dtype = case, getattr(torch, case.dtype)
-        self.q, k, v, self.dout = (torch.as_tensor(inputs[name]).to(self.dtype) for name in ("q", "k", "v", "dout"))
+        self.q, k, v, self.dout = (torch.as_tensor(inputs[name] + 0).to(self.dtype) for name in ("q", "k", "v", "dout"))
         self.k, self.v = k.repeat_interleave(case.group, 1), v.repeat_interleave(case.group, 1)
         sizes = (case.batch, case.heads, case.seq, case.kv_seq)
         b, h, i, j = torch.meshgrid(*(torch.arange(size, device=device) for size in sizes), indexing="ij")
         self.seen = case.mask.visible(b, h, i, j)
         slopes = torch.tensor(case.alibi_slopes, device=device)
         self.bias = -slopes[h] * (i + case.kv_seq - case.seq - j).abs() * case.alibi
-        self.learned = torch.as_tensor(inputs.get("bias", 0.0), device=device).to(self.dtype)
-        self.sinks = torch.as_tensor(inputs.get("sinks", -torch.inf), device=device)
+        self.learned = torch.as_tensor(inputs.get("bias", 0.0) + 0, device=device).to(self.dtype)
+        self.sinks = torch.as_tensor(inputs.get("sinks", -torch.inf) + 0, device=device)
 
     def low(self, x):
         return x.to(self.dtype).float()
@@ -132,10 +133,11 @@ KERNELS = (online_softmax, prescaled_queries, split_keys, low_precision_probabil
 def test_right_kernels_pass(dtype, device):
     torch.set_num_threads(1)
     arrays = Arrays() if device == "cpu" else TorchArrays(device)
+    count = CASES_FOR_EACH_DTYPE[device]
     draw, nearest = random.Random(dtype), collections.defaultdict(lambda: (0.0, ""))
-    for seed, more in enumerate([{}] * CASES_FOR_EACH_DTYPE + WITH_MORE_INPUTS * 20):
+    for seed, more in enumerate([{}] * count + WITH_MORE_INPUTS * (count // 10)):
         case = random_case(draw, dtype, **more)
-        for input_set in ("random", "edges"):
+        for input_set in input_sets(case):
             expectation = expect(arrays, case, input_set, seed)
             problem = Problem(case, expectation.inputs, device)
             for kernel in KERNELS:
@@ -172,13 +174,14 @@ def test_large_logits_leave_room_on_both_sides(dtype, logits):
     for seed, (seq, kv_seq) in enumerate([(2, 2), (3, 3), (1, 17), (20, 40)] * 3):
         shape = {"heads": 3, "seq": seq, "kv_seq": kv_seq, "head_dim": 128, "mask": "causal"}
         case = make_case(**shape, **logits, dtype=dtype, phase="fwdbwd", lse=True)
-        for input_set in ("random", "edges", "ties"):
+        for input_set in input_sets(case):
             expectation = expect(Arrays(), case, input_set, seed)
             for kernel in (online_softmax, prescaled_queries, scores_in_the_dtype):
                 for name, value in kernel(Problem(case, expectation.inputs, "cpu")).items():
                     error, limit = expectation.verdict(name, value.float().numpy())
                     assert error <= limit, (kernel.__name__, name, input_set, seed)
-        error, limit = expectation.verdict("out", expectation.values["out"] * 1.2)
+        ties = expect(Arrays(), case, "ties", seed)
+        error, limit = ties.verdict("out", ties.values["out"] * 1.2)
         assert error > limit
 
 

@@ -9,14 +9,13 @@ from attnbench.reference.input_sets import input_sets
 from support import expect, make_case
 
 
-def attention(case, inputs, bug=None, lost=slice(0), in_dtype=False):
+def attention(case, inputs, bug=None, in_dtype=False):
     dtype = getattr(torch, case.dtype)
     q, k, v = (torch.tensor(inputs[name]).to(dtype if in_dtype else torch.float32) for name in "qkv")
     raw = (q @ k.mT).half().float() * case.scale if bug == "float16 product" else (q * case.scale) @ k.mT
     seen = case.mask.visible(0, 0, torch.arange(case.seq)[:, None], torch.arange(case.kv_seq))
     hidden = {"finite mask": torch.full_like(raw, -1e4), "added mask": raw - 1e4}.get(bug, -torch.inf)
     scores = torch.where(seen, raw, hidden)
-    scores[..., lost] = -torch.inf
     weights = (
         scores - scores.amax(-1, keepdim=True).clamp(min=0 if bug == "maximum from zero" else None, max=torch.inf)
     ).exp()
@@ -29,22 +28,6 @@ def worst_share(case, seed=0, **how):
     expectations = [one.expect(Arrays(), case, seed) for one in input_sets(case).values()]
     verdicts = [one.verdict("out", attention(case, one.inputs, **how)) for one in expectations]
     return max(error / limit for error, limit in verdicts)
-
-
-@pytest.mark.parametrize("head_dim", [8, 64])
-def test_a_block_of_keys_that_is_lost_anywhere_in_a_long_row_shows(head_dim):
-    case = make_case(heads=1, seq=1, kv_seq=131072, head_dim=head_dim, dtype="bfloat16")
-    waves = expect(Arrays(), case, "waves", 0)
-    limit = waves.limit("out")
-    assert waves.error("out", attention(case, waves.inputs, in_dtype=True)) < limit / 2
-    for start, count in ((64, 64), (33_333, 64), (65_536, 64), (100_000, 128), (130_000, 256)):
-        assert waves.error("out", attention(case, waves.inputs, lost=slice(start, start + count))) > 1.5 * limit
-
-
-@pytest.mark.parametrize("kv_seq", [2048, 8192])
-def test_in_shorter_rows_it_shows_on_the_random_inputs(kv_seq):
-    case = make_case(heads=1, seq=1, kv_seq=kv_seq, head_dim=64, dtype="bfloat16")
-    assert min(worst_share(case, seed, lost=slice(64 * seed + 640, 64 * seed + 704)) for seed in range(8)) > 1
 
 
 @pytest.mark.parametrize(

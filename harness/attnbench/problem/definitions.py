@@ -130,6 +130,7 @@ class Feature:
     properties: tuple[Property, ...]
     topics: tuple[Topic, ...]
     widens_limit = True  # the limit grows with the size of the scores, as they are before the first that does not
+    keeps_gaps = True  # two logits that are far apart before its change are still far apart after it
 
     def tensors(self, case: Case) -> tuple[Tensor, ...]:
         """Further inputs, which a plugin gets as keywords."""

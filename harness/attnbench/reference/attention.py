@@ -34,11 +34,16 @@ def attend(
     part: Part | None = None,
     plain: float = 0,
     features: list[Feature] | None = None,
+    largest_terms: bool = False,
 ) -> Answer:
-    """With `plain` 1, every step is rounded to the dtype. Another factor shifts the values that it can round to."""
+    """With `plain` 1, every step is rounded to the dtype. Another factor shifts the values that it can round to.
+
+    With `largest_terms`, the size of a row before its terms cancel is that of its largest term, and not of them all.
+    """
     case = flattened(case)
     part = part or Part.whole(case)
-    computation = _Computation(arrays, case, inputs, part, plain, features_of(case) if features is None else features)
+    features = features_of(case) if features is None else features
+    computation = _Computation(arrays, case, inputs, part, plain, features, largest_terms)
     for tile in tiles(arrays, case, part):
         computation.add(tile)
     values = computation.answer.values
@@ -52,10 +57,17 @@ class _Computation:
     indices: tuple[Any, Any, Any, Any]
 
     def __init__(
-        self, arrays: Arrays, case: Case, inputs: Tensors, part: Part, plain: float, features: list[Feature]
+        self,
+        arrays: Arrays,
+        case: Case,
+        inputs: Tensors,
+        part: Part,
+        plain: float,
+        features: list[Feature],
+        largest_terms: bool,
     ) -> None:
         self.arrays, self.xp, self.case, self.inputs = arrays, arrays.xp, case, inputs
-        self.part, self.plain, self.features = part, plain, features
+        self.part, self.plain, self.features, self.largest_terms = part, plain, features, largest_terms
         self.q, self.k, self.v = qkv_of(case)
         self.dtype = "float32" if plain else "float64"
         # JAX rounds a Python scalar to the array's dtype, which shifts every logit the same way.
@@ -108,7 +120,7 @@ class _Computation:
         out = self._product(p, v)
         self._add(self.answer.values, OUT, out)
         if not self.plain:
-            self._add(self.answer.uncancelled, OUT, (squares := p * p) @ _squares(v))
+            self._add_terms(OUT, squares := p * p, _squares(v))
             self.answer.concentration += float(squares.sum()) / math.prod(self.answer.empty_rows.shape)
             del squares  # as large as the tile
         if case.needs_gradients:
@@ -146,7 +158,8 @@ class _Computation:
         weights, *others = (self.round(xp.exp(self.round(x - top))) for x in (scores, *(x for x, _ in extras)))
         total = sum(others, weights.sum(-1)[..., None])
         self._add(self.answer.values, LSE, top + xp.log(total))
-        total = xp.where(total > 0, self.round(total), 1.0)
+        # It is scaled down to be rounded, since many equal weights would overflow float16.
+        total = xp.where(total > 0, self.round(total / 1024) * 1024, 1.0)
         if self.plain and self.case.dtype == "fp8":  # before the division, or a long row's would all underflow
             weights = self.arrays.in_fp8(weights)
         weights /= total
@@ -173,12 +186,12 @@ class _Computation:
             pullback(self.round(-weight * self._by_head(delta)))
         if not self.plain:
             terms = p * p
-            self._add(self.answer.uncancelled, dv, to_keys(terms) @ _squares(dout))
+            self._add_terms(dv, to_keys(terms), _squares(dout))
             # An extra logit shrinks the result, but not the terms of dp, for whose size `dout * out` stands too.
             unshrunk = out / p.sum(-1)[..., None].clip(_SMALLEST_SHARE, None) if extras else out
             terms *= dp * dp + (delta * delta + _squares(dout * unshrunk))
-            self._add(self.answer.uncancelled, dq, terms @ _squares(k) * self.scale**2)
-            self._add(self.answer.uncancelled, dk, to_keys(terms) @ _squares(q) * self.scale**2)
+            self._add_terms(dq, terms, _squares(k) * self.scale**2)
+            self._add_terms(dk, to_keys(terms), _squares(q) * self.scale**2)
             self._terms = self._by_head(terms)
         ds = self._by_head(self.round(p * self.round(dp - delta)))
         for pullback in reversed(pullbacks):
@@ -193,6 +206,15 @@ class _Computation:
         if self.plain and self.case.precision == "tf32":  # truncated, as Triton does it: the coarser of the two ways
             a, b = (self.arrays.with_mantissa(x, TF32.mantissa_bits, truncate=True) for x in (a, b))
         return a @ b
+
+    def _add_terms(self, tensor: Tensor, weights: Any, sizes: Any) -> None:
+        """Notes the terms of a weighted sum of vectors, given the squares of the weights and of the vectors' norms."""
+        if not self.largest_terms:
+            self._add(self.answer.uncancelled, tensor, weights @ sizes)
+            return
+        whole, index = self.answer.uncancelled[tensor.name], self.tile.index(tensor, self.part, self.keys)[:3]
+        largest = self.xp.amax(weights * sizes.swapaxes(2, 3), -1)
+        whole[index] = self.xp.maximum(whole[index], largest.reshape(whole[index].shape))
 
     def _add(self, tensors: Tensors, tensor: Tensor, piece: Any) -> None:
         whole = tensors[tensor.name]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from attnbench.problem.case import Case, flattened
 from attnbench.problem.definitions import Feature, Tensor, Tensors
 from attnbench.problem.dtypes import DTYPES, FP8, TF32, working_dtype
-from attnbench.problem.tensors import OUT, outputs_of
+from attnbench.problem.tensors import OUT, outputs_of, results_of
 from attnbench.reference.arrays import Arrays
 from attnbench.reference.attention import attend
 from attnbench.reference.tiles import Part
@@ -19,6 +19,8 @@ _WIDEST_MEAN = 0.5
 _EPSILONS = 3.0
 _PLAIN_MULTIPLE = 2.0
 _LOSSY_MULTIPLE = 2.0
+_GROSS = 0.125
+_GROSS_GRADIENT = 0.5  # with free weights, the error of a row's delta adds up over its keys
 _NEGLIGIBLE = 1e-4  # rows this far below the tensor's typical row are judged against that size
 _SINGLE = DTYPES["float32"].epsilon
 _MOST_TRIALS = 6
@@ -32,6 +34,9 @@ class Strictness:
     logits_are_tied: bool = False  # a row's largest are equal, and the rest far below, so rounding moves no weight
     logits_are_large: bool = False  # and not tied, so that how q is rounded decides the weights
     ties_follow: bool = False  # the same case is also judged with its logits tied
+    is_gross: bool = False  # the faults sought are as large as the result, so the limit has a wide floor
+    terms_cancel: bool = False  # a row is judged against its largest term, of which its sum leaves only a few
+    weights_are_free: bool = False  # rounding may decide the weights, which changes the gradients but not the result
 
 
 class Judgement(NamedTuple):
@@ -65,7 +70,8 @@ class Expectation:
         self.format = TF32 if case.precision == "tf32" else DTYPES[working_dtype(case.dtype)]
         singles = [block.single for block in case.mask._blocks(0)]
         self._longest = {"seq": max(one.seq for one in singles), "kv_seq": max(one.kv_seq for one in singles)}
-        answer = attend(arrays, case, inputs, part, features=features)
+        answer = attend(arrays, case, inputs, part, features=features, largest_terms=strictness.terms_cancel)
+        self.uncancelled = answer.uncancelled
         self.values, self.visible_pairs, self.keys_seen = answer.values, answer.visible_pairs, answer.keys_seen
         self.empty_rows, self._concentration = answer.empty_rows, answer.concentration
         self._largest_logit, self._largest_score = answer.largest_logit, answer.largest_score
@@ -107,13 +113,16 @@ class Expectation:
     def limit(self, name: str) -> float:
         slack, tensor = self.strictness.slack, self.outputs[name]
         # A rounded logit moves its weight in proportion to its size. With few rows, plain attention may be lucky.
-        logit = 0 if self.strictness.logits_are_tied and not tensor.logarithmic else self._largest_logit
+        is_free = self.strictness.weights_are_free and tensor not in results_of(self.case)
+        logit = 0 if self.strictness.logits_are_tied and not (tensor.logarithmic or is_free) else self._largest_logit
         rounding = self.format.epsilon * max(_EPSILONS * slack, logit - 2)
-        if self.strictness.logits_are_large and not tensor.logarithmic:
+        if is_free or (self.strictness.logits_are_large and not tensor.logarithmic):
             # It is a factor on the weight, really, which can make a negligible row a typical one.
             rounding = max(rounding, math.expm1(min(rounding, -math.log(_NEGLIGIBLE))))
         if self.case.dtype == "fp8":  # each weight is rounded to it, and a few weights may decide a row
             rounding = max(rounding, DTYPES[FP8].epsilon / 2 * slack)
+        if self.strictness.is_gross and not tensor.logarithmic:
+            rounding = max(rounding, _GROSS_GRADIENT if is_free else _GROSS)
         plain = self._plain[name].worst
         return max(
             rounding + self._single_error(tensor), _PLAIN_MULTIPLE * slack * plain if math.isfinite(plain) else 0
@@ -140,7 +149,7 @@ class Expectation:
     def _averages_out(self, name: str) -> bool:
         """Not in a log-sum-exp, whose error is a logit's own, nor where one rounding of a shift tilts every row."""
         is_swamped = self.strictness.ties_follow and self.format.epsilon * abs(self.case.logit_shift) >= 1
-        return not (self.outputs[name].logarithmic or is_swamped)
+        return not (self.outputs[name].logarithmic or is_swamped or self.strictness.is_gross)
 
     def _mean_limit(self, name: str) -> float:
         limit = max(WEAK_LIMIT, 3 * self._plain[name].mean)
@@ -152,7 +161,8 @@ class Expectation:
         terms = max(
             self._terms(tensor), self._longest["kv_seq"] if "seq" in tensor.axes else 0
         )  # a softmax is a sum too
-        return _SINGLE * (min(64 + terms / 8, 1536) + 2 * self._largest_score)
+        sums = terms if self.strictness.terms_cancel else min(64 + terms / 8, 1536)  # partial sums outweigh the result
+        return _SINGLE * (sums + 2 * self._largest_score)
 
     @functools.cached_property
     def _plain(self) -> dict[str, _Plain]:
@@ -169,7 +179,7 @@ class Expectation:
     def _trials(self) -> Iterator[tuple[Tensors, float]]:
         """Inputs, and a grid to round to. One small case is a poor sample of rounding, so it gets several grids."""
         yield self.inputs, 1
-        if self.case.dtype == "float32":
+        if self.case.dtype == "float32" or self.strictness.is_gross:
             return
         for trial in range(1, min(_MOST_TRIALS, _TRIAL_SCORES // max(1, self.visible_pairs))):
             yield self.inputs, 2 ** (-trial / _MOST_TRIALS)
@@ -196,7 +206,9 @@ class Expectation:
         value = self.values[tensor.name]
         sizes = self.arrays.xp.maximum(norms(value), uncancelled**0.5)
         # Gradients are sums of normalised weights, and each of those may underflow.
-        terms = 1 if tensor is OUT else self._terms(tensor)
+        terms: float = 1 if tensor is OUT else self._terms(tensor)
+        if self.strictness.terms_cancel:  # equal weights underflow alike, so only the result's last step counts
+            terms = (4 * self.format.epsilon / _GROSS) ** 2
         underflow = self.format.smallest_normal * math.sqrt(value.shape[-1] * terms)
         return sizes + (underflow + _NEGLIGIBLE * float((sizes * sizes).mean()) ** 0.5)
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from attnbench.problem.case import Case
 from attnbench.problem.definitions import Tensors
 from attnbench.reference.arrays import Arrays
+from attnbench.reference.cancelling import cancelling_inputs
 from attnbench.reference.expectation import Expectation, Strictness
-from attnbench.reference.inputs import edge_inputs, file_inputs, random_inputs, score_features, tied_inputs, wave_inputs
+from attnbench.reference.inputs import edge_inputs, file_inputs, ordinary_inputs, random_inputs, score_features
+from attnbench.reference.ties import extreme_inputs, tied_inputs
 
 MAIN = "main"  # what the first set is called in requests to the reference
-_LONG_ROW = 8192  # up to here, 64 lost keys show among random ones
+_ORDINARY_LOGIT = 8
 _LARGE_LOGIT = 30
 
 
@@ -25,36 +27,50 @@ class InputSet:
         return Expectation(arrays, case, self.draw(arrays, case, seed), self.strictness(case))
 
 
-def _has_long_rows(case: Case) -> bool:
-    return max(case.kv_lens) > _LONG_ROW and case.dtype != "fp8"
+def _largest_logit(case: Case) -> float:
+    return abs(case.logit_shift) + 4 * case.logit_gain
 
 
 def _has_large_logits(case: Case) -> bool:
-    return abs(case.logit_shift) + 4 * case.logit_gain > _LARGE_LOGIT and case.head_dim > 1 and case.dtype != "fp8"
+    return _largest_logit(case) > _LARGE_LOGIT and case.head_dim > 1
 
 
-def _untied(case: Case, slack: float = 1, judges_bias: bool = False) -> Strictness:
+def _random(case: Case) -> Strictness:
     are_large = _has_large_logits(case)
-    return Strictness(
-        slack, judges_bias, logits_are_large=are_large, ties_follow=are_large and not score_features(case)
-    )
+    return Strictness(judges_bias=case.dtype != "fp8", logits_are_large=are_large, ties_follow=are_large)
 
 
-def _tied(case: Case) -> Strictness:
-    ties_break = bool(score_features(case))
-    return Strictness(slack=2, logits_are_tied=not ties_break, logits_are_large=ties_break)
-
-
-# On designed inputs right kernels scatter more, and the faults sought are gross.
+# Right kernels scatter more on designed inputs, so those have more slack.
+_FREE_WEIGHTS = Strictness(slack=2, logits_are_tied=True, is_gross=True, weights_are_free=True)
 INPUT_SETS = {
     # A model's rows share keys and values, so their rounding does not average out, and a bias is not judged.
     "file": InputSet(file_inputs, "", lambda case: Strictness(), lambda case: bool(case.inputs)),
-    "random": InputSet(random_inputs, "random inputs", lambda case: _untied(case, judges_bias=case.dtype != "fp8")),
-    "edges": InputSet(edge_inputs, "inputs that stress the mask's edges", lambda case: _untied(case, slack=2)),
-    "waves": InputSet(
-        wave_inputs, "inputs that show a lost block of keys", lambda case: Strictness(slack=2), _has_long_rows
+    "random": InputSet(random_inputs, "random inputs", _random),
+    # Large logits widen the limit, so such a case is also judged without them.
+    "ordinary": InputSet(
+        ordinary_inputs,
+        "random inputs with logits of ordinary size",
+        lambda case: Strictness(judges_bias=case.dtype != "fp8"),
+        lambda case: _largest_logit(case) > _ORDINARY_LOGIT,
     ),
-    "ties": InputSet(tied_inputs, "large logits whose rounding does not matter", _tied, _has_large_logits),
+    "edges": InputSet(edge_inputs, "inputs that stress the mask's edges", lambda case: Strictness(slack=2)),
+    "cancelling": InputSet(
+        cancelling_inputs,
+        "inputs that show one lost or doubled key or query",
+        lambda case: Strictness(slack=2, is_gross=True, terms_cancel=True),
+    ),
+    "ties": InputSet(
+        tied_inputs,
+        "large logits whose rounding does not matter",
+        lambda case: _FREE_WEIGHTS if score_features(case) else Strictness(slack=2, logits_are_tied=True),
+        _has_large_logits,
+    ),
+    "extremes": InputSet(
+        extreme_inputs,
+        "logits far above and far below zero",
+        lambda case: _FREE_WEIGHTS,
+        lambda case: case.head_dim > 1,  # the levels and the shift need a column each
+    ),
 }
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from attnbench.problem.case import Case, flattened
-from attnbench.problem.definitions import Feature, Tensor, Tensors
+from attnbench.problem.definitions import Feature, Tensor, Tensors, changed
 from attnbench.problem.features import features_of
 from attnbench.problem.tensors import LSE, inputs_of, qkv_of
 from attnbench.reference.arrays import Arrays
@@ -14,10 +14,6 @@ from attnbench.reference.attention import attend
 from attnbench.reference.tiles import Part, Tile, tiles
 
 _NOISE_BESIDE_EDGES = 0.5
-_NOISE_BESIDE_WAVES = 0.25
-_PERIODS = (96, 576)  # in keys. No block of keys is a whole number of them all.
-_LEVELS = 3
-_LEAST_GAP = 32  # between levels: the weight of a lower one is nothing
 _UNDERFLOW = 128  # so far below, a weight is 0 in every dtype
 _SAMPLED = 8  # rows, and batch elements
 
@@ -26,12 +22,18 @@ def random_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
     """Each tensor as it says it is drawn, for scores around `logit_shift` whose deviation is `logit_gain`."""
     case = flattened(case)
     arrays.seed(2 * seed)
-    inputs = _draw(arrays, case, case.logit_gain)
+    inputs = draw(arrays, case, case.logit_gain)
     if case.value_outlier:
-        _set_channel(
+        set_channel(
             arrays, case, inputs, "v", 0, (1 + arrays.cast(inputs["v"][..., 0], "float32") / 8) * case.value_outlier
         )
-    return _finished(arrays, case, inputs)
+    shift_scores(arrays, case, inputs, case.logit_shift)
+    return _with_rivals_raised(arrays, case, inputs)
+
+
+def ordinary_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
+    """Random inputs as a case without large logits has them."""
+    return random_inputs(arrays, changed(case, logit_gain=1.0, logit_shift=0.0), seed)
 
 
 def file_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
@@ -46,10 +48,8 @@ def file_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
 def given_inputs(arrays: Arrays, case: Case, seed: int, given: Tensors) -> Tensors:
     """These float32 values, as the case's dtype holds them. The other tensors are drawn."""
     arrays.seed(2 * seed)
-    held = {
-        one.name: _representable(arrays, case, one, given[one.name]) for one in inputs_of(case) if one.name in given
-    }
-    return _with_rivals_raised(arrays, case, _draw(arrays, case, 1) | held) | held
+    held = {one.name: representable(arrays, case, one, given[one.name]) for one in inputs_of(case) if one.name in given}
+    return _with_rivals_raised(arrays, case, draw(arrays, case, 1) | held) | held
 
 
 def edge_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
@@ -59,9 +59,7 @@ def edge_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
     """
     xp, (q, k, _), case = arrays.xp, qkv_of(case), flattened(case)
     arrays.seed(2 * seed + 1)
-    inputs = _draw(arrays, case, _NOISE_BESIDE_EDGES)
-    if case.logit_shift:
-        inputs[k.name][..., -1] = 0  # that channel is the shift's
+    inputs = draw(arrays, case, _NOISE_BESIDE_EDGES)
     for tile in tiles(arrays, case, Part.whole(case)):
         b, h, _, j = indices = tile.indices(arrays)
         seen = tile.seen(indices)
@@ -77,45 +75,8 @@ def edge_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
             key = arrays.cast(key, "float32")
             step = (logit / case.scale - (query * key).sum(-1)) / (key * key).sum(-1).clip(case.head_dim / 2, None)
             query = query + key * (exists * step)[..., None]
-        inputs[q.name][tile.index(q)] = _representable(arrays, case, q, query)
-    return _finished(arrays, case, inputs)
-
-
-def wave_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
-    """Nearly equal weights, and values that are waves along the keys.
-
-    Over a whole row they cancel, and over a block they add up. So n lost keys weigh n, and not its square root.
-    """
-    xp, (_, _, v), case = arrays.xp, qkv_of(case), flattened(case)
-    arrays.seed(2 * seed + 1)
-    inputs, pairs = _draw(arrays, case, _NOISE_BESIDE_WAVES), -(-case.value_dim // 2)
-    low, high = _PERIODS
-    periods = arrays.vector(tuple(low * (high / low) ** (column // 2 / pairs) for column in range(case.value_dim)))
-    turns = arrays.arange(0, case.kv_seq)[:, None] / periods + arrays.arange(0, case.value_dim) % 2 / 4
-    inputs[v.name][...] = _representable(arrays, case, v, arrays.cast(xp.cos(2 * math.pi * turns) * 2**0.5, "float32"))
-    if not v.view_of:  # every head has the same, so one is kept
-        inputs[v.name] = xp.broadcast_to(inputs[v.name][:1, :1] + 0, v.shape(case))
+        inputs[q.name][tile.index(q)] = representable(arrays, case, q, query)
     return _with_rivals_raised(arrays, case, inputs)
-
-
-def tied_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
-    """Each row's largest logits are exactly equal, and its others are far below.
-
-    Equal logits round alike, so the answer is the mean of their values, however coarse the dtype is at that size.
-    """
-    xp, case = arrays.xp, flattened(case)
-    arrays.seed(2 * seed + 1)
-    inputs = _draw(arrays, case, 1)
-    level = -(xp.floor(abs(arrays.cast(inputs["k"][..., 0], "float32")) * 64) % _LEVELS)
-    level[..., 0] = -1  # so the first rows of a causal mask have far higher keys hidden from them
-    inputs["q"][..., 0::2], inputs["k"][..., 1::2] = 0, 0  # the noise gives gradients, and adds nothing to a score
-    gap = _LEAST_GAP + case.logit_gain + abs(case.logit_shift) * 0.4
-    step = _key_factor(case, gap) / 2
-    _set_channel(arrays, case, inputs, "k", 0, level * step)
-    _set_channel(arrays, case, inputs, "q", 0, arrays.vector((gap / case.scale / step,)))
-    _shift(arrays, case, inputs)
-    # A rival is not rounded as the keys are, so it could not tie with them.
-    return _with_rivals_at(arrays, case, inputs, case.logit_shift - (_LEVELS - 0.5) * gap - _UNDERFLOW)
 
 
 def score_features(case: Case) -> list[Feature]:
@@ -123,30 +84,30 @@ def score_features(case: Case) -> list[Feature]:
     return [one for one in features_of(case) if not any(tensor.rivals_the_keys for tensor in one.tensors(case))]
 
 
-def _finished(arrays: Arrays, case: Case, inputs: Tensors) -> Tensors:
-    _shift(arrays, case, inputs)
-    return _with_rivals_raised(arrays, case, inputs)
-
-
-def _shift(arrays: Arrays, case: Case, inputs: Tensors) -> None:
+def shift_scores(arrays: Arrays, case: Case, inputs: Tensors, shift: float) -> None:
     """By an outlier channel, as models have them: the last of q and of k."""
-    if case.logit_shift:
-        factor = _key_factor(case, case.logit_shift)
-        _set_channel(arrays, case, inputs, "k", -1, arrays.vector((factor,)))
-        _set_channel(arrays, case, inputs, "q", -1, arrays.vector((case.logit_shift / case.scale / factor,)))
+    if shift:
+        factor = key_factor(case, shift)
+        set_channel(arrays, case, inputs, "k", -1, arrays.vector((factor,)))
+        set_channel(arrays, case, inputs, "q", -1, arrays.vector((shift / case.scale / factor,)))
 
 
-def _key_factor(case: Case, score: float) -> float:
+def far_below(case: Case, lowest: float) -> float:
+    """A logit that has no weight beside keys whose scores are at least `lowest`, before any penalty on distance."""
+    return lowest - _UNDERFLOW - (max(*case.q_lens, *case.kv_lens) if score_features(case) else 0)
+
+
+def key_factor(case: Case, score: float) -> float:
     """K's share of a product that gives this score: a power of two, which its dtype holds."""
     return min(2.0 ** round(math.log2(abs(score) / case.scale) / 2), 2.0**14 if case.k_scale == 1 else 64)
 
 
-def _set_channel(arrays: Arrays, case: Case, inputs: Tensors, name: str, channel: int, values: Any) -> None:
+def set_channel(arrays: Arrays, case: Case, inputs: Tensors, name: str, channel: int, values: Any) -> None:
     tensor = next(tensor for tensor in qkv_of(case) if tensor.name == name)
-    inputs[name][..., channel] = _representable(arrays, case, tensor, arrays.cast(values, "float32"))
+    inputs[name][..., channel] = representable(arrays, case, tensor, arrays.cast(values, "float32"))
 
 
-def _draw(arrays: Arrays, case: Case, deviation: float) -> Tensors:
+def draw(arrays: Arrays, case: Case, deviation: float) -> Tensors:
     inputs: Tensors = {}
     for tensor in inputs_of(case):
         if tensor.view_of:
@@ -155,12 +116,12 @@ def _draw(arrays: Arrays, case: Case, deviation: float) -> Tensors:
         drawn = arrays.normal(tensor.shape(case), tensor.real_dtype(case))
         if tensor.draw or tensor.scale != 1:
             noise = arrays.cast(drawn, "float32")
-            drawn = _representable(arrays, case, tensor, tensor.draw(noise, deviation) if tensor.draw else noise)
+            drawn = representable(arrays, case, tensor, tensor.draw(noise, deviation) if tensor.draw else noise)
         inputs[tensor.name] = drawn
     return inputs
 
 
-def _representable(arrays: Arrays, case: Case, tensor: Tensor, x: Any) -> Any:
+def representable(arrays: Arrays, case: Case, tensor: Tensor, x: Any) -> Any:
     """The real values nearest to these float32 ones that the tensor can store."""
     quantised = x if tensor.scale == 1 else arrays.in_fp8(x / tensor.scale) * tensor.scale
     return arrays.held(quantised, tensor.real_dtype(case))
@@ -173,12 +134,12 @@ def _with_rivals_raised(arrays: Arrays, case: Case, inputs: Tensors) -> Tensors:
     row = _longest_row(arrays, case)
     lse = attend(arrays, replace(case, phase="fwd"), inputs, row, features=score_features(case)).values[LSE.name]
     level = arrays.cast(arrays.xp.where(arrays.xp.isfinite(lse), lse, 0.0), "float32")[..., None]
-    return _with_rivals_at(arrays, case, inputs, level)
+    return with_rivals_at(arrays, case, inputs, level)
 
 
-def _with_rivals_at(arrays: Arrays, case: Case, inputs: Tensors, level: Any) -> Tensors:
+def with_rivals_at(arrays: Arrays, case: Case, inputs: Tensors, level: Any) -> Tensors:
     rivals = [tensor for tensor in inputs_of(case) if tensor.rivals_the_keys]
-    return inputs | {one.name: _representable(arrays, case, one, inputs[one.name] + level) for one in rivals}
+    return inputs | {one.name: representable(arrays, case, one, inputs[one.name] + level) for one in rivals}
 
 
 def _longest_row(arrays: Arrays, case: Case) -> Part:

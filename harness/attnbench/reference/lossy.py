@@ -7,6 +7,7 @@ from typing import Any
 from attnbench.problem.definitions import Tensors
 from attnbench.problem.tensors import OUT
 from attnbench.reference.attention import attend
+from attnbench.reference.cancelling import has_miscounted_terms
 from attnbench.reference.diagnosis import Diagnoser
 from attnbench.reference.expectation import Expectation, norms
 from attnbench.reference.mistakes import Rule
@@ -15,6 +16,7 @@ from attnbench.reference.tiles import Part
 _CLEARLY = 0.25  # of the squared error is left by a mistake that fits clearly better
 _WORST_ROW = 25  # times the mean row. INT8 scores reach about 12 on a model's own values.
 _DESIGNED = 4  # times the mean on random inputs, on the sets that magnify a fault and not noise
+_NOTHING_LEFT = 0.9  # the error of a row whose weights have all underflowed is 1
 _ROWS = 3
 _KEYS = 6
 
@@ -29,15 +31,24 @@ def why_not_lossy(
         mean, worst = float(errors.mean()), float(errors.max())
         if not math.isfinite(worst):
             return f"{name} is not finite"
-        if input_set in ("random", "edges") and (cause := _mistake(expectation, name, got, errors)):
+        if input_set in ("random", "ordinary", "edges") and (cause := _mistake(expectation, name, got, errors)):
             return cause
         if mean > tolerance:
             return f"the mean error of {name}, {mean:.2g}, is above the tolerance"
         if input_set == "random" and worst > _WORST_ROW * mean:
             return "a few rows are far worse than the rest, which no tolerance admits"
-        if input_set in ("waves", "ties") and name == OUT.name and mean > _DESIGNED * usual_error:
+        if input_set == "cancelling" and has_miscounted_terms(expectation, name, got, _worst_rows(errors, limit)):
+            return "it loses or doubles whole keys or queries, which no tolerance admits"
+        is_far_worse = mean > _DESIGNED * usual_error or (input_set == "extremes" and worst > _NOTHING_LEFT)
+        if input_set in ("ties", "extremes") and name == OUT.name and is_far_worse:
             return "it is far worse there than on random inputs, which no tolerance admits"
     return None
+
+
+def _worst_rows(errors: Any, limit: float) -> list[int]:
+    """A few of those that are past the limit, as flat indices."""
+    errors = errors.reshape(-1)
+    return [int(row) for row in (-errors).argsort()[:_ROWS] if errors[row] > limit]
 
 
 def _mistake(expectation: Expectation, name: str, got: Any, errors: Any) -> str | None:
@@ -49,8 +60,7 @@ def _mistake(expectation: Expectation, name: str, got: Any, errors: Any) -> str 
         return f"{name} is off by a constant factor"
     if name != OUT.name:
         return None
-    worst = [int(row) for row in (-errors).reshape(-1).argsort()[:_ROWS]]
-    past = [row for row in worst if errors.reshape(-1)[row] > expectation.limit(name)]
+    past = _worst_rows(errors, expectation.limit(name))
     found = list(filter(None, (_miscounted_keys(expectation, got, row) for row in past)))
     return found[0] if 2 * len(found) > len(past) else None
 

@@ -27,6 +27,7 @@ class Softcap(Feature):
         ),
     )
     topics = (Topic("softcap", {"softcap": [5.0]}),)
+    keeps_gaps = False
 
     def change_scores(self, tile: Tile, scores: Any) -> tuple[Any, Pullback]:
         cap = tile.case.softcap
