@@ -35,5 +35,12 @@ def invoke(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
+def work_in(box, monkeypatch):
+    """Makes `invoke` run in the sandbox's folder, with its device lock and cache."""
+    monkeypatch.chdir(box.folder)
+    for name in ("ATTNBENCH_LOCK_DIR", "ATTNBENCH_CACHE_DIR", "PYTHONPATH"):
+        monkeypatch.setenv(name, box.env[name])
+
+
 def has_control_characters(text):
     return bool(re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f]", text))

@@ -9,8 +9,7 @@ from attnbench.analysis.answer.summary import Summary
 from attnbench.analysis.limits import roofline_percent
 from attnbench.analysis.report.records import Records
 from attnbench.results.reader import read_files
-from report_rows import row
-from support import H100
+from report_rows import FROZEN, ran, row
 
 LATER = "2026-02-01T00:00:00Z"
 
@@ -41,16 +40,55 @@ def test_tied_winners_lead_the_first_that_is_not_tied():
     assert stretches([row("a", 1), row("b", 1.005), row("c", 3)]) == [("", ["a", "b"], "3.00×", ["c"])]
 
 
-def test_backends_that_ran_one_kernel_are_one_contender():
-    def ran(backend, time, kernel):
-        return row(backend, time, kernels=kernel, kernel_ms=str(time))
-
-    cudnn, other = "cudnn_" + "x" * 60, "flash_" + "x" * 60
-    rows = [ran("a", 1, cudnn), ran("b", 1.02, cudnn), ran("wasteful", 1.06, cudnn), ran("c", 1.1, other)]
+def test_backends_that_ran_one_kernel_equally_fast_share_the_win():
+    rows = [ran("a", 1), ran("b", 1.02), ran("c", 1.1, kernel="flash")]
     assert stretches(rows) == [("", ["a", "b"], "1.10×", ["c"])]
     assert Summary(rows).answers[0].stretches[0].winners == "a = b"
     for generated in ("fusion_1", "triton_tem_fused_" + "x" * 60):
-        assert stretches([ran("a", 1, generated), ran("b", 1.5, generated)]) == [("", ["a"], "1.50×", ["b"])]
+        rows = [row(name, ms, kernels=generated, kernel_ms=str(ms)) for name, ms in (("a", 1), ("b", 1.02))]
+        assert stretches(rows) == [("", ["a"], "1.02×", ["b"])]
+
+
+@pytest.mark.parametrize(
+    ("kernel_ms", "around_ms", "lead"), [(1, 0.06, "1.06×"), (1, 0.02, "1.02×"), (1.06, 0, "1.06×")]
+)
+def test_a_slower_backend_with_the_winners_kernel_is_the_runner_up(kernel_ms, around_ms, lead):
+    rows = [ran("a", 1), ran("slower", kernel_ms, around_ms)]
+    assert stretches(rows) == stretches([*rows, ran("c", 1.3, kernel="flash")]) == [("", ["a"], lead, ["slower"])]
+    assert stretches([*rows, ran("c", 1.012, kernel="flash")]) == [("", ["a"], "1.01×", ["c"])]
+
+
+def test_a_backend_that_shares_the_win_in_some_cases_is_the_runner_up_in_all():
+    rows = [ran("a", 1, seq=seq) for seq in (128, 256)] + [ran("c", 2, kernel="flash", seq=seq) for seq in (128, 256)]
+    rows += [ran("b", 1, 0.05, seq=128), ran("b", 1, seq=256)]
+    assert stretches(rows) == [("128 to 256", ["a"], "1.05× to tie", ["b"])]
+
+
+@pytest.mark.parametrize(
+    ("others", "headline"),
+    [
+        ([], "Only a was measured"),
+        *(([row("b", status=status)], "Only a was measured") for status in ("unsupported", "unavailable", "oom")),
+        ([row("b", status="wrong"), row("c", status="unavailable")], "Only a was measured; b gave a wrong result"),
+        ([row("a", status="oom", seq=256)], "Only a was measured, in 1 of 2 cases"),
+        ([row("b", 1, seq=256)], "No case has two exact results to compare"),
+        ([row("b", 2), row("a", 1, seq=256)], "a is fastest in 2 of 2 cases, with no rival in 1 case"),
+        ([row("b", 2), row("a", 2, seq=256), row("b", 1, seq=256)], "a and b are fastest in 1 of 2 cases each"),
+    ],
+)
+def test_the_headline_claims_no_more_than_the_rows_show(others, headline):
+    assert [answer.headline for answer in Summary([row("a", 1), *others]).answers] == [headline]
+
+
+def test_each_frameworks_best_is_named_for_the_cases_that_it_shares():
+    times = {"torch": {"t": (1, 4, 9)}, "jax": {"j1": (1.5, 2), "j2": (3, 1)}}
+    rows = [one | {"framework": name} for name, own in times.items() for one in sweep_of(**own)]
+    scope = "the fastest time, in the 2 cases that it shares with another framework."
+    assert Summary(rows).answers[0].frameworks == [
+        f"Best of jax: j1 (1 case), j2 (1 case). jax takes 1.00× to 1.50× {scope}",
+        f"Best of torch: t. torch takes 1.00× to 4.00× {scope}",
+    ]
+    assert Summary(rows, ["framework=jax"]).answers[0].frameworks == []
 
 
 def test_an_approximate_row_is_timed_and_never_ranked():
@@ -119,7 +157,7 @@ def test_a_later_failure_displaces_a_time_but_a_missing_library_does_not():
     assert not Summary([row("a", 1), row("a", status="wrong", started_at=LATER)]).answers
     assert (
         Summary([row("a", 1), row("a", status="unavailable", started_at=LATER)]).answers[0].headline
-        == "a is alone in being right"
+        == "Only a was measured"
     )
 
 
@@ -159,11 +197,12 @@ def test_roofline_takes_the_limit_that_binds():
     assert roofline_percent(row("a", 4, flops=10**11, moved_bytes=10**8, peak_gb_per_s=1000.0)) is None
 
 
-def test_on_real_results_the_fastest_by_pandas_is_always_a_winner():
-    table = pd.read_csv(H100 / "default.csv").query("status == 'ok'")
-    fastest = table.loc[table.groupby("case_id").time_ms.idxmin()].set_index("case_id").backend
-    contests = Summary(read_files([H100 / "default.csv"])).contests
-    assert {contest.case["case_id"]: contest.winners[0]["backend"] for contest in contests} == fastest.to_dict()
+@pytest.mark.parametrize("name", ["default", "jax-vs-torch"])
+def test_on_real_results_the_winner_and_its_lead_are_those_that_pandas_finds(name):
+    cases = pd.read_csv(FROZEN / f"{name}.csv").sort_values("time_ms").groupby("case_id")
+    expected = {key: (own.backend.iloc[0], own.time_ms.iloc[1] / own.time_ms.iloc[0]) for key, own in cases}
+    contests = Summary(read_files([FROZEN / f"{name}.csv"])).contests
+    assert {it.case["case_id"]: (it.winners[0]["backend"], it.lead) for it in contests} == expected
 
 
 ANY_ROW = st.builds(

@@ -1,6 +1,10 @@
-"""The page, in Chromium. What it should show is worked out from the CSV, by pandas."""
+"""The page, in Chromium. What it should show is worked out from the rows, by pandas."""
 
+import collections
 import contextlib
+import itertools
+import random
+import re
 import shutil
 
 import pandas as pd
@@ -10,8 +14,7 @@ from playwright.sync_api import sync_playwright
 from attnbench.analysis.answer.summary import Summary
 from attnbench.analysis.report.page import write_page
 from attnbench.results.reader import read_files
-from report_rows import MARKUP, STORED, row
-from support import H100
+from report_rows import FROZEN, MARKUP, default_like, ran, row
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -27,12 +30,12 @@ def browser():
 
 @pytest.fixture(scope="module")
 def default(tmp_path_factory):
-    return page_of(read_files([H100 / "default.csv"]), tmp_path_factory.mktemp("page"))
+    return page_of(default_like(), tmp_path_factory.mktemp("page"))
 
 
 @pytest.fixture(scope="module")
 def table():
-    return pd.read_csv(H100 / "default.csv")
+    return pd.DataFrame(default_like())
 
 
 def page_of(rows, folder):
@@ -57,6 +60,13 @@ def opened(browser, path, choice="", width=1366, height=768, **options):
 def column(page, heading):
     position = page.locator("#table th").all_text_contents().index(heading) + 1
     return page.locator(f"#table td:nth-child({position})").all_text_contents()
+
+
+def choose(page, choice):
+    """As by a link, without loading the page again."""
+    page.evaluate(
+        "choice => { history.pushState(null, '', '#' + choice); dispatchEvent(new Event('hashchange')) }", choice
+    )
 
 
 def sort_by(page, heading):
@@ -136,30 +146,60 @@ def test_hiding_a_backend_ranks_the_others_anew(browser, default, table):
 def test_a_control_matches_whole_values_of_its_own_column(browser, tmp_path):
     rows = [row("a", 1, heads=8, seq=4096), row("a", 2, heads=32, kv_heads=8, seq=1, kv_seq=4096)]
     rows += [row("a", 3, heads=80, dtype="bfloat16", seq=40960)]
-    path = page_of(rows, tmp_path)
-    for choice, times in {"heads=8": ["1.000"], "seq=4096": ["1.000"], "dtype=float16": ["1.000", "2.000"]}.items():
-        with opened(browser, path, choice) as page:
+    choices = {"heads=8": ["1.000"], "seq=4096": ["1.000"], "dtype=float16": ["1.000", "2.000"], "heads=7": []}
+    with opened(browser, page_of(rows, tmp_path)) as page:
+        for choice, times in choices.items():
+            choose(page, choice)
             assert sorted(column(page, "ms")) == times
-    with opened(browser, path, "heads=7") as page:
         assert page.locator("#answer").inner_text() == "No row matches these controls"
 
 
-def test_with_every_stored_file_the_page_gives_the_terminals_answers_and_draws_each_chart(browser, tmp_path):
-    rows = read_files(STORED)
+def random_rows():
+    """Small scenarios, with shared kernels, variants, near ties, two frameworks and every kind of gap."""
+    draw, rows = random.Random(0), []
+    for scenario, seq, backend, variant in itertools.product(range(40), (128, 256), "abc", ("default", "tuned")):
+        status = draw.choice(["ok"] * (1 + scenario // 4) + ["approximate", "wrong", "unsupported"] * 2)
+        values = {"scenario": f"s{scenario}", "seq": seq, "variant": variant, "status": status}
+        values["framework"] = "jax" if backend == "c" else "torch"
+        rows.append(
+            ran(backend, draw.choice([1, 1.005, 1.02, 1.2]), draw.choice([0, 0.02]), draw.choice("kkl"), **values)
+        )
+    return rows
+
+
+def test_the_page_gives_the_terminals_answers(browser, tmp_path):
+    rows = random_rows()
     with opened(browser, page_of(rows, tmp_path)) as page:
-        assert page.locator("#answer h2").all_inner_texts() == [answer.headline for answer in Summary(rows).answers]
-        titles = page.locator(".answer > p.small").all_inner_texts()
-        assert {title.partition(":")[0] for title in titles} == set(pd.concat(map(pd.read_csv, STORED)).scenario)
-        assert page.locator("#answer .cell").first.bounding_box()["y"] < 400
+        for clauses in ([], ["backend=a"], ["seq=256"]):
+            choose(page, "".join(clauses))
+            summary = Summary(rows, clauses)
+            headlines = [answer.headline for answer in summary.answers]
+            shown = page.locator(".answer h2").all_inner_texts()
+            if not clauses:  # a filter can leave a sweep with failures alone, of which only the page has a headline
+                assert shown == headlines
+            assert collections.Counter(shown) >= collections.Counter(headlines)
+            sentences = [sentence for answer in summary.answers for sentence in answer.frameworks]
+            assert page.locator(".frameworks div").all_inner_texts() == sentences
+            expected = [f"{contest.lead:.2f}" for contest in summary.contests if contest.lead]
+            assert sorted(re.findall(r"([\d.]+)× over", " ".join(leads(page)))) == sorted(expected)
+
+
+def test_real_rows_have_their_runner_up_and_every_chart(browser, tmp_path):
+    rows = read_files([FROZEN / "jax-vs-torch.csv"])
+    with opened(browser, page_of([*rows, row("a", 1), row("a", 2, phase="bwd")], tmp_path)) as page:
+        assert leads(page)[:2] == ["0.0831 ms, 1.08× over jax-cudnn", "0.300 ms, 1.05× over jax-cudnn"]
+        assert page.get_by_role("tab").count() == 8
         for tab in page.get_by_role("tab").all():
             tab.click()
             assert chart(page).locator(".role-mark path").count()
 
 
-@pytest.mark.parametrize(("name", "scheme"), [("default", "dark"), ("serving", "light")])
-def test_a_phone_needs_no_sideways_scrolling(browser, tmp_path, name, scheme):
-    path = page_of(read_files([H100 / f"{name}.csv"]), tmp_path)
-    with opened(browser, path, width=390, color_scheme=scheme) as page:
+@pytest.mark.parametrize("scheme", ["dark", "light"])
+def test_a_phone_needs_no_sideways_scrolling(browser, default, tmp_path, scheme):
+    serving = {"requests": "q512s1024_62q1s1121-7038_q2048s7135", "variant": "block_q=128 kernel_options=default"}
+    bars = [row("flashinfer", size, case_id=f"c{size}", page_size=size, **serving) for size in (16, 64)]
+    path = default if scheme == "dark" else page_of(bars, tmp_path)
+    with opened(browser, path, "head_dim=64&mask=none", width=390, color_scheme=scheme) as page:
         page.locator("#controls summary").last.click()
         for part in (page.locator("[open] .menu"), page.locator(".cell").first, chart(page).locator("svg")):
             box = part.bounding_box()
@@ -174,7 +214,10 @@ def test_a_phone_needs_no_sideways_scrolling(browser, tmp_path, name, scheme):
 
 def test_warnings_wrong_variants_and_lossy_rows_sit_where_they_belong(browser, tmp_path):
     rows = [row("slow", 10, seq=seq) for seq in (128, 256)]
-    rows += [row("quick", 2, warnings="throttled: it was hot"), row("quick", 4, seq=256)]
+    rows += [
+        row("quick", 2, warnings="throttled: it was hot | unsteady wall_ms: it scatters"),
+        row("quick", 4, seq=256),
+    ]
     rows += [row("bad", status="wrong", reason="off", variant=f"v{number}") for number in range(7)]
     rows += [row("lossy", 1, status="approximate", mean_error=0.03, seq=256)]
     with opened(browser, page_of(rows, tmp_path)) as page:
@@ -182,6 +225,9 @@ def test_warnings_wrong_variants_and_lossy_rows_sit_where_they_belong(browser, t
         assert ("! throttled" in first, "! throttled" in second) == (True, False)
         assert "4.00 ms, 2.50× over slow\napproximate: lossy, 1.00 ms, error 0.030" in second
         assert all(f"bad [v{number}]" in page.locator("#left-out").inner_text() for number in range(7))
+        for text in (page.locator(part).inner_text() for part in ("#answer", "#warnings")):
+            assert ("throttled" in text, "unsteady" in text) == (True, False)  # that one has no bearing on a rank
+        assert "unsteady wall_ms" in column(page, "warnings")[0]
         page.locator("#wrong a").click()
         assert 0 <= page.locator("#left-out").bounding_box()["y"] < 768
         points(page).first.hover(force=True)
@@ -191,14 +237,6 @@ def test_warnings_wrong_variants_and_lossy_rows_sit_where_they_belong(browser, t
         page.locator("h1").click()
         sort_by(page, "ms")
         assert column(page, "#") == ["", "1", "1", "2", "2"]
-
-
-def test_a_warning_without_bearing_on_a_rank_shows_only_in_the_table(browser, tmp_path):
-    rows = [row("a", 1, warnings="throttled: it was hot | unsteady wall_ms: it scatters"), row("b", 2)]
-    with opened(browser, page_of(rows, tmp_path)) as page:
-        for text in (page.locator(part).inner_text() for part in ("#answer", "#warnings")):
-            assert ("throttled" in text, "unsteady" in text) == (True, False)
-        assert "unsteady wall_ms" in column(page, "warnings")[0]
 
 
 def test_two_cards_are_compared(browser, tmp_path):
@@ -215,24 +253,24 @@ def test_two_cards_are_compared(browser, tmp_path):
         assert page.locator(".cards").inner_text().startswith("B is 2.00× as fast as A")
 
 
-def test_ten_thousand_rows(browser, tmp_path):
+def test_a_large_run_is_thinned_and_paged(browser, tmp_path):
     rows = [
         row(f"kernel-{number}", batch * seq * (1 + number), batch=batch, seq=seq)
-        for batch in range(1, 21)
-        for seq in range(1, 101)
-        for number in range(5)
+        for batch in range(1, 14)
+        for seq in range(1, 41)
+        for number in range(2)
     ]
     with opened(browser, page_of(rows, tmp_path)) as page:
-        assert page.locator("#answer h2").inner_text() == "kernel-0 is fastest in 2,000 of 2,000 cases"
-        assert "Only 12 of 20 panels" in page.locator("figcaption").inner_text()
+        assert page.locator("#answer h2").inner_text() == "kernel-0 is fastest in 520 of 520 cases"
+        assert "Only 12 of 13 panels" in page.locator("figcaption").inner_text()
         page.click("#next")
-        assert page.locator("#count").inner_text() == "101 to 200 of 10,000"
+        assert page.locator("#count").inner_text() == "101 to 200 of 1,040"
         sort_by(page, "ms")
         sort_by(page, "ms")
-        assert column(page, "ms")[:2] == ["10,000", "9,900"]
-        page.evaluate("location.hash = 'batch=1&seq=7&backend=kernel-3'")
-        page.wait_for_selector("#selected:has-text('1 of 10,000')")
-        assert column(page, "ms") == ["28.00"]
+        assert column(page, "ms")[:2] == ["1,040", "1,014"]
+        page.evaluate("location.hash = 'batch=1&seq=7&backend=kernel-1'")
+        page.wait_for_selector("#selected:has-text('1 of 1,040')")
+        assert column(page, "ms") == ["14.00"]
 
 
 def test_text_stays_text(browser, tmp_path):

@@ -1,19 +1,21 @@
 """`attnbench report` as it is run: its files, and its refusals."""
 
+import json
 import resource
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
-from typer.testing import CliRunner
 
+from attnbench.analysis.gates import verdict
 from attnbench.analysis.investigation.selection import matching
 from attnbench.analysis.report.page import write_page
 from attnbench.errors import InputError
+from attnbench.plan.gates import Gate
 from attnbench.results.store import SaveError
-from attnbench.ui.cli.app import app
 from report_rows import MARKUP, row, written
+from stored_rows import invoke
 
 ROWS = [row("a", 1), row("b", 2), row("c", status="wrong", reason="out is off")]
 
@@ -25,21 +27,47 @@ def results(tmp_path, monkeypatch):
 
 
 def report(*arguments):
-    return CliRunner().invoke(app, ["report", *arguments], catch_exceptions=False)
+    return invoke("report", *arguments)
 
 
 def svg_texts(path):
     return [" ".join(node.itertext()).strip() for node in ET.parse(path).iterfind(".//{*}text")]
 
 
-def test_the_page_lands_beside_the_file_and_no_framework_is_loaded(box):
-    outcome = box.run("report", "run.csv", env=box.env | {"PYTHONPROFILEIMPORTTIME": "1"})
-    assert (outcome.code, outcome.out) == (0, "run.html\n")
-    assert "out is off" in Path("run.html").read_text()
-    assert "note: 1 row gave a wrong result" in outcome.err
+def test_no_framework_is_loaded(box):
+    outcome = box.run("report", "run.csv", "--out", "r.md", env=box.env | {"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in outcome.err.splitlines()}
-    assert "vl_convert" in imported
+    assert (outcome.code, "vl_convert" in imported) == (0, True)
     assert not imported & {"torch", "jax"}
+
+
+def test_the_page_lands_beside_the_first_file_of_calls():
+    Path("model.csv").write_text("model_schema,model,step_ms\n1,llama,2.5\n")
+    outcome = report("model.csv", "run.csv")
+    assert (outcome.exit_code, outcome.stdout) == (0, "run.html\n")
+    assert "out is off" in Path("run.html").read_text()
+    assert "note: 1 row gave a wrong result" in outcome.stderr
+    assert "note: model.csv is left out" in outcome.stderr
+
+
+@pytest.mark.parametrize(("speedup", "outcome"), [(3, "FAIL"), (2, "PASS")])
+def test_every_form_has_the_verdict_of_the_gates(speedup, outcome):
+    rows = [row("<i>mine", 1), row("base", 2)]
+    written(Path("run.csv"), rows)
+    Path("run.verdict.json").write_text(json.dumps(verdict([Gate("time_ms", "min_speedup", speedup)], rows, "base")))
+    report("run.csv", "--out", "r.md", "--out", "r.html", "--where", "backend=base")
+    page, markdown = Path("r.html").read_text(), MarkdownIt().render(Path("r.md").read_text().partition("<details>")[0])
+    for text in (page, markdown, invoke("show", "run.csv").stdout):
+        assert f"Gates of run.csv against base: {outcome}" in text
+        assert ("3: worst is 2" in text) == (outcome == "FAIL")
+    assert "<i>mine" not in page + markdown
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"passed": false}'])
+def test_a_damaged_verdict_is_not_passed_over(text):
+    Path("run.verdict.json").write_text(text)
+    with pytest.raises(InputError, match=r"run\.verdict\.json cannot be read"):
+        report("run.csv", "--out", "r.md")
 
 
 def test_one_command_writes_every_form():

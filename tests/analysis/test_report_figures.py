@@ -93,7 +93,7 @@ def test_a_bar_is_marked_only_for_a_warning_that_the_notes_name():
 def test_the_winner_map_shows_leads_ties_and_warnings():
     rows = [row("a", 1, seq=128, warnings="throttled: hot"), row("b", 2, seq=128)]
     rows += [row("a", 3, seq=256), row("b", 3, seq=256), row("a", seq=512, status="oom")]
-    assert Scene("winners", rows).texts() == ["a 2.00× !", "a, b tie", "none right"]
+    assert Scene("winners", rows).texts() == ["a 2.00× !", "a, b tie", "no exact result"]
 
 
 def test_the_best_trade_offs_are_named_and_only_that_figure_draws_a_lossy_row():

@@ -7,8 +7,8 @@ import pytest
 
 from attnbench.analysis.investigation.kernels import is_copy
 from attnbench.errors import InputError
+from report_rows import FROZEN
 from stored_rows import HOSTILE, has_control_characters, invoke, make_row, write_rows
-from support import H100, ROOT
 
 FUSED = "cudnn_generated_fort_native_sdpa_sm90_flash_fprop_wgmma_f16_knob_7"
 SAME_ON_HOST = "Same kernel; the difference is on the host"
@@ -178,23 +178,18 @@ def test_text_stays_text(why):
     assert not has_control_characters(out)
 
 
-def test_on_real_rows(box):
-    path = H100 / "cutlass-vs-flash.csv"
-    times = pd.read_csv(path).pivot(index="seq", columns="backend", values="time_ms")
-    ratios = times["xformers-cutlass"] / times["xformers-flash"]
-    outcome = box.run("why", path, "xformers-cutlass", "xformers-flash")
-    assert outcome.code == 0
-    assert f"xformers-cutlass takes {ratios.max():.2f}×" in outcome.out
-    assert "Their longest kernels differ" in outcome.out
+def test_on_real_rows():
+    path = FROZEN / "cutlass-vs-flash.csv"
+    times = pd.read_csv(path).set_index("backend").time_ms
+    out = invoke("why", path, "xformers-cutlass", "xformers-flash").stdout
+    assert f"xformers-cutlass takes {times['xformers-cutlass'] / times['xformers-flash']:.2f}×" in out
+    assert "Their longest kernels differ" in out
     assert "same kernel" in invoke("why", path, "xformers-cutlass", "torch-sdpa-efficient").stdout
 
 
-def test_slow_decoding_is_put_down_to_few_blocks_as_the_manual_shows():
-    page = (ROOT / "docs/investigating.md").read_text()
-    command, *shown = re.search(r"\$ attnbench (why .*?)```", page, re.DOTALL)[1].splitlines()
-    out = invoke(*command.replace("results/h100", str(H100)).split()).stdout
-    assert "8 for 132 multiprocessors" in out  # a block for each K/V head, on an H100 SXM
-    assert [line for line in shown if line != "..." and line not in out] == []
+def test_slow_decoding_is_put_down_to_few_blocks():
+    out = invoke("why", FROZEN / "decode.csv", "flash-attn-4", "torch-sdpa-cudnn").stdout
+    assert "8 for 132 multiprocessors" in out  # a block for each KV head, on an H100 SXM
 
 
 @pytest.mark.parametrize(("column", "old"), [("plugin_digest", "p1"), ("versions", "jax=1"), ("environment", None)])

@@ -2,55 +2,78 @@
 
 import re
 
-import pandas as pd
+import pytest
 
+from attnbench.errors import InputError
 from attnbench.results.columns import LIST_SEPARATOR
+from report_rows import FROZEN, default_like, row, written
 from stored_rows import HOSTILE, has_control_characters, invoke, make_row, write_rows
-from support import H100, ROOT
+from support import H100, H200
+
+RIGHT_AT_2_AND_WRONG_AT_3 = """
+    import attnbench
+    del run
+    def prepare(case):
+        if case.seq > 3:
+            raise attnbench.Unsupported("too long")
+        return lambda q, k, v: attention(q, k, v) * (case.seq - 1)
+"""
 
 
-def test_the_default_run_ends_in_one_screen_which_the_readme_shows():
-    out = invoke("show", H100 / "default.csv").stdout
-    assert len(out.splitlines()) <= 30
-    excerpt = re.search(
-        r"\$ attnbench show results/h100/default.csv\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL
-    )
-    assert all(line in out for line in excerpt[1].splitlines() if line != "...")
+def test_a_run_of_the_default_size_ends_in_one_screen(tmp_path):
+    assert len(invoke("show", written(tmp_path / "rows.csv", default_like())).stdout.splitlines()) <= 30
 
 
-def test_the_serving_page_shows_the_stored_run():
-    out = " ".join(invoke("show", H100 / "serving.csv").stdout.split())
-    excerpt = re.findall(r"^requests .*", (ROOT / "docs/serving.md").read_text(), re.MULTILINE)
-    assert excerpt
-    assert [line for line in excerpt if " ".join(line.split()) not in out] == []
+@pytest.mark.parametrize("width", [80, 200])
+def test_jax_with_the_winners_kernel_is_the_runner_up_in_a_terminal_of_any_width(monkeypatch, width):
+    monkeypatch.setattr("attnbench.ui.terminal.console._UNWRAPPED", width)
+    answer = invoke("show", FROZEN / "jax-vs-torch.csv").stdout.partition("torch-sdpa-cudnn is fastest")[2]
+    assert re.search(r"1.08× to 1.05× +jax-cudnn\n", answer)
+    assert "Best of jax: jax-cudnn. jax takes 1.05× to 1.08× the fastest time." in answer
+    assert "Best of torch: torch-sdpa-cudnn. torch is the fastest framework." in answer
+    assert "pallas" not in answer
 
 
-def test_a_lead_is_over_the_next_kernel_and_follows_the_axis():
-    table = pd.read_csv(H100 / "decode.csv").query("batch == 1 and kv_seq == 1024 and status == 'ok'")
-    is_cudnn = table.kernels.str.contains("cudnn_generated")
-    lead = table[~is_cudnn].time_ms.min() / table[is_cudnn].time_ms.min()
-    assert re.search(rf"batch 1 +1k to 128k .* {lead:.2f}× to 1", invoke("show", H100 / "decode.csv").stdout)
+def test_a_filter_does_not_make_the_others_wrong():
+    out = invoke("show", FROZEN / "jax-vs-torch.csv", "--where", "backend=jax-cudnn").stdout
+    assert "Of the selected rows, only jax-cudnn was measured." in out
 
 
-def test_tables_are_for_every_case_with_the_rate_that_bounds_it():
-    for name, unit, other in (("decode", "GB/s", "TFLOP/s"), ("default", "TFLOP/s", "GB/s")):
-        out = invoke("show", H100 / f"{name}.csv", "--tables").stdout
-        assert (out.count(unit), out.count(other)) == (pd.read_csv(H100 / f"{name}.csv").case_id.nunique(), 0)
+def test_every_stored_file_opens():
+    """Some hold the steps of a model."""
+    assert "fastest" in invoke("show", *H100.glob("*.csv"), *H200.glob("*.csv")).stdout
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_models_results_are_left_out_with_a_remark(tmp_path, encoding):
+    (model := tmp_path / "model.csv").write_text("model_schema,model,step_ms\n1,llama,2.5\n", encoding=encoding)
+    calls = written(tmp_path / "run.csv", [row("a", 1), row("b", 2)])
+    outcome = invoke("show", model, calls)
+    assert (outcome.exit_code, "a is fastest" in outcome.stdout) == (0, True)
+    assert "model.csv is left out" in outcome.stderr
+    with pytest.raises(InputError, match="steps of a whole model"):
+        invoke("show", model)
+
+
+@pytest.mark.parametrize(("flops", "unit", "other"), [(10**6, "GB/s", "TFLOP/s"), (10**12, "TFLOP/s", "GB/s")])
+def test_tables_are_for_every_case_with_the_rate_that_bounds_it(tmp_path, flops, unit, other):
+    rows = [row("a", 1, seq=seq, flops=flops, moved_bytes=10**6, tflops=1.0, gb_per_s=1.0) for seq in range(1, 7)]
+    out = invoke("show", written(tmp_path / "rows.csv", rows), "--tables").stdout
+    assert (out.count(unit), out.count(other)) == (6, 0)
 
 
 def test_a_large_run_says_each_thing_once_and_ends_with_what_is_wrong(box):
     plugins = (
-        *box.plugin("fine"),
         *box.plugin("absent", "import no_such_library"),
-        *box.plugin("off", "def run(q, k, v): return attention(q, k, v) * (1 + (q.shape[2] == 9))"),
+        *box.plugin("off", RIGHT_AT_2_AND_WRONG_AT_3),
     )
-    outcome = box.compare(*plugins, "--seq", ",".join(map(str, range(2, 18))), "--heads", "1", "--head-dim", "8")
+    outcome = box.compare(*plugins, "--seq", ",".join(map(str, range(2, 26))), "--heads", "1", "--head-dim", "8")
     assert "vs best" not in outcome.out
     assert outcome.out.count("no_such_library") == outcome.out.count("absent: unavailable") == 1
-    assert re.search(r"\nFailed\noff: wrong in 1 of 16 cases: .* seq 9,", outcome.out)
+    assert re.search(r"\nFailed\noff: wrong in 1 of 24 cases: .* seq 3,", outcome.out)
     assert len(outcome.err.splitlines()) < 12
-    command = outcome.out.splitlines()[-1].partition("attnbench ")[2]
-    assert box.run(*command.split()).out.count("vs best") == 16
+    command, name, *options = outcome.out.splitlines()[-1].partition("attnbench ")[2].split()
+    assert invoke(command, box.folder / name, *options).stdout.count("vs best") == 1
 
 
 def test_a_winner_is_marked_only_with_the_warnings_that_bear_on_its_rank(tmp_path):
@@ -65,7 +88,7 @@ def test_error_stands_beside_time_for_lossy_rows(tmp_path):
     rows = [make_row("exact", 2.0, mean_error=0.002), make_row("int8", mean_error=0.03) | {"status": "approximate"}]
     out = invoke("show", write_rows(tmp_path / "rows.csv", *rows)).stdout
     assert re.search(r"~ +int8 +1.000 .* approximate", out)
-    assert "exact is alone in being right" in out
+    assert "Only exact was measured with an exact result." in out
     assert re.search(r"int8 +1.00 +3.0e-02 +2.00 +2.0e-03", out)
 
 

@@ -10,8 +10,8 @@ from attnbench.grouping import grouped
 from attnbench.problem.case import Case, flops
 from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row
+from attnbench.results.standing import NOT_RUN
 from attnbench.results.wording import count_of
-from attnbench.runtime.status import Status
 
 _OVERHEAD_FLOPS = 1e12  # compiling and checking cost about as much as timing this much work
 
@@ -52,7 +52,7 @@ def divide(cases: list[Case], count: int) -> list[list[Case]]:
 
 def card_of(row: Row) -> str | None:
     """Where the row was measured. None if it was not, or its file does not say."""
-    return None if row["status"] in (Status.UNSUPPORTED, Status.UNAVAILABLE) else row["device_uuid"] or row["device_id"]
+    return None if row["status"] in NOT_RUN else row["device_uuid"] or row["device_id"]
 
 
 def split_cases(rows: Iterable[Row]) -> list[list[Row]]:

@@ -7,6 +7,7 @@ from attnbench.problem.properties import DEFAULTS
 from attnbench.results.columns import LIST_SEPARATOR, Row, as_row, cell, split_list
 from attnbench.runtime.status import PASSED, Status
 
+NOT_RUN = (Status.UNSUPPORTED, Status.UNAVAILABLE)
 _PLAIN_DEFAULTS = [(name, value) for name, value in DEFAULTS.items() if value is not None]
 
 
@@ -23,6 +24,11 @@ def is_timed(row: Row) -> bool:
 def is_exact(row: Row) -> bool:
     """Only such rows are ranked."""
     return row["status"] == Status.OK and is_timed(row)
+
+
+def is_failure(row: Row) -> bool:
+    """Whether the backend tried the case, and gave no timed result."""
+    return not is_timed(row) and row["status"] not in NOT_RUN
 
 
 def time_of(row: Row) -> float:

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from attnbench.analysis.investigation.kernels import signature
-from attnbench.analysis.ranking import ranked
+from attnbench.analysis.investigation.kernels import same_kernel_as, time_around_kernel
+from attnbench.analysis.ranking import RUN_TO_RUN_NOISE, ranked
 from attnbench.grouping import grouped
 from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row
 from attnbench.results.standing import is_exact, is_timed, time_of
 from attnbench.results.wording import clock_name
 
-AS_GOOD = 1.03  # a backend that adds more than this around a winning kernel is not named among the winners
+SAME_KERNEL_SPREAD = 1.03  # two timings of one kernel can differ by this much
 
 
 class Setup(NamedTuple):
@@ -41,19 +41,24 @@ class Contest:
 
     @cached_property
     def teams(self) -> list[list[Row]]:
-        """The contenders, fastest first: each backend's best variant, together with those that ran the same kernel.
+        """Each backend's best variant, fastest first. Backends that did the same work form one team.
 
         A backend that runs alone competes with its own variants.
         """
         best = [rows[0] for rows in grouped(self.timed, lambda row: row["backend"]).values()]
         if len(best) == 1:
             return [[row] for row in self.timed]
-        return list(grouped(best, lambda row: signature(row) or row["backend"]).values())
+        teams: list[list[Row]] = []
+        for row in best:
+            if team := next((team for team in teams if _does_the_same_work(team[0], row)), None):
+                team.append(row)
+            else:
+                teams.append([row])
+        return teams
 
     @cached_property
     def winning_teams(self) -> list[list[Row]]:
-        count = sum(rank == 1 for rank, _ in ranked([team[0] for team in self.teams]))
-        return [[row for row in team if time_of(row) <= AS_GOOD * time_of(team[0])] for team in self.teams[:count]]
+        return self.teams[: sum(rank == 1 for rank, _ in ranked([team[0] for team in self.teams]))]
 
     @property
     def winners(self) -> list[Row]:
@@ -61,9 +66,18 @@ class Contest:
 
     @property
     def lead(self) -> float | None:
-        """Over the first contender that does not tie."""
+        """The runner-up's time over the best time. The runner-up is the fastest contender that is not a winner."""
         rest = self.teams[len(self.winning_teams) :]
         return time_of(rest[0][0]) / time_of(self.timed[0]) if rest else None
+
+
+def _does_the_same_work(faster: Row, slower: Row) -> bool:
+    """Whether both ran the same kernel, and only noise makes one slower. Extra work around the kernel is not noise."""
+    return (
+        time_of(slower) <= SAME_KERNEL_SPREAD * time_of(faster)
+        and same_kernel_as(slower, [faster]) is not None
+        and time_around_kernel(slower) - time_around_kernel(faster) <= RUN_TO_RUN_NOISE * time_of(faster)
+    )
 
 
 def place_of(row: Row) -> tuple[str | None, str, str | None, Conditions]:

@@ -2,25 +2,23 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from attnbench.analysis.answer.cards import card_comparisons
 from attnbench.analysis.answer.contests import Contest, contests_of
 from attnbench.analysis.answer.repeats import settle_repeats
 from attnbench.analysis.answer.sweeps import sweeps_of
-from attnbench.analysis.answer.winners import Answer, answer_for
+from attnbench.analysis.answer.winners import SweepAnswer, answer_for
+from attnbench.analysis.gate_report import GateReport
 from attnbench.analysis.investigation.revisions import CAUTION, mixtures
 from attnbench.analysis.investigation.selection import matching
-from attnbench.errors import InputError, shortened
+from attnbench.errors import shortened
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row, cell
-from attnbench.results.reader import read_files
-from attnbench.results.standing import completed, is_timed, marked, measured
+from attnbench.results.standing import NOT_RUN, completed, is_timed, marked, measured
 from attnbench.results.wording import count_of, figure, rank_warnings, row_label
 from attnbench.runtime.status import PASSED, Status
 
 _LONGEST_REASON = 2000
-EXPECTED = (Status.UNSUPPORTED, Status.UNAVAILABLE)
 
 
 @dataclass(frozen=True)
@@ -51,10 +49,13 @@ class Machine:
 
 
 class Summary:
-    def __init__(self, rows: list[Row], clauses: list[str] | None = None) -> None:
-        """`clauses` are those of `--where`, which choose among the rows."""
+    def __init__(
+        self, rows: list[Row], clauses: list[str] | None = None, gates: list[GateReport] | None = None
+    ) -> None:
+        """`clauses` are those of `--where`, which choose among the rows. `gates` judged whole files."""
         rows = matching(marked(rows), clauses) if clauses else list(map(completed, marked(rows)))
         self.clauses = clauses or []
+        self.gates = sorted(gates or [], key=lambda report: report.passed)
         self.repeats = settle_repeats(rows)
         self.rows = self.repeats.standing + self.repeats.superseded
         by_scenario = grouped(self.repeats.standing, lambda row: row["scenario"])
@@ -66,8 +67,8 @@ class Summary:
         self.timed = [row for contest in self.contests for row in (*contest.timed, *contest.lossy)]
 
     @cached_property
-    def answers(self) -> list[Answer]:
-        return list(map(answer_for, self.sweeps))
+    def answers(self) -> list[SweepAnswer]:
+        return [answer_for(sweep, bool(self.clauses)) for sweep in self.sweeps]
 
     @cached_property
     def left_out(self) -> list[Remark]:
@@ -75,7 +76,7 @@ class Summary:
         failed = (row for row in self.repeats.standing if not is_timed(row))
         groups = grouped(failed, lambda row: (row["status"], reason_of(row)))
         remarks = [Remark(*key, rows) for key, rows in groups.items()]
-        return sorted(remarks, key=lambda it: (it.status != Status.WRONG, it.status in EXPECTED, it.status))
+        return sorted(remarks, key=lambda it: (it.status != Status.WRONG, it.status in NOT_RUN, it.status))
 
     @cached_property
     def warnings(self) -> list[Remark]:
@@ -89,10 +90,11 @@ class Summary:
 
     @property
     def notices(self) -> list[str]:
-        """What to know before believing the answer. These hold no text from a file."""
+        """What to know before believing the answer."""
         wrong = sum(len(remark.rows) for remark in self.left_out if remark.status == Status.WRONG)
         notice = f"{count_of(wrong, 'row')} gave a wrong result. No such row is ranked or plotted."
-        return [notice] * bool(wrong) + self.cautions
+        failed_gates = [report.headline for report in self.gates if not report.passed]
+        return failed_gates + [notice] * bool(wrong) + self.cautions
 
     @cached_property
     def cautions(self) -> list[str]:
@@ -105,12 +107,6 @@ class Summary:
             and f"Not all of a backend's rows ran the same code. {CAUTION} Run it again, or choose rows with --where.",
         ]
         return [caution for caution in cautions if caution]
-
-
-def summary_of_files(paths: list[Path], clauses: list[str]) -> Summary:
-    if not (rows := read_files(paths)):
-        raise InputError(f"there are no rows in {', '.join(map(str, paths))}. Give a file from compare.")
-    return Summary(rows, clauses)
 
 
 def reason_of(row: Row) -> str:

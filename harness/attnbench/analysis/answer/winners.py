@@ -1,15 +1,15 @@
 """Who is fastest in each kind of case, by how much, and where that changes."""
 
 import collections
-import operator
 from dataclasses import dataclass
 
 from attnbench.analysis.answer.contests import Contest
 from attnbench.analysis.answer.dimensions import step_text
+from attnbench.analysis.answer.headline import best_of_frameworks, headline_of
 from attnbench.analysis.answer.sweeps import Kind, Sweep
 from attnbench.results.columns import Row
 from attnbench.results.standing import measured, time_of
-from attnbench.results.wording import count_of, few, figure, row_label, warning_names
+from attnbench.results.wording import few, figure, row_label, warning_names
 
 CLEARLY_FASTER_LOOP = 1.1  # queued_ms has no interval, and the host's clock is noisy
 
@@ -21,7 +21,7 @@ class Stretch:
     kind: str
     span: str  # along the swept axis
     is_change: bool
-    teams: list[list[str]]  # more than one if they tie, and none if no backend was right
+    teams: list[list[str]]  # more than one if they tie, and none if no backend gave an exact result
     time: str
     lead: str
     rivals: list[str]
@@ -34,33 +34,16 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Answer:
+class SweepAnswer:
     sweep: Sweep
     headline: str
+    frameworks: list[str]  # a sentence for each, where the sweep compares several
     stretches: list[Stretch]
 
 
-def answer_for(sweep: Sweep) -> Answer:
-    return Answer(sweep, _headline(sweep), [stretch for kind in sweep.kinds() for stretch in _stretches(sweep, kind)])
-
-
-def _headline(sweep: Sweep) -> str:
-    has_rivals = len({row["backend"] for row in sweep.timed}) > 1
-    name_of = operator.itemgetter("backend") if has_rivals else row_label
-    wins = collections.Counter(name for contest in sweep.contests for name in set(map(name_of, contest.winners)))
-    if not wins:
-        return "No backend gave an exact result"
-    most = max(wins.values())
-    leaders = sorted(name for name, count in wins.items() if count == most)
-    tied = (row for contest in sweep.contests if len(contest.winning_teams) > 1 for row in contest.winners)
-    if all(len(contest.timed) < 2 for contest in sweep.contests):
-        what = "alone in being right"
-    else:
-        what = "fastest or tied" if any(name_of(row) in leaders for row in tied) else "fastest"
-    share = f" in {most:,} of {count_of(len(sweep.contests), 'case')}" if len(sweep.contests) > 1 else ""
-    return (
-        f"{' and '.join(leaders) if len(leaders) == 2 else few(leaders)} {'are' if leaders[1:] else 'is'} {what}{share}"
-    )
+def answer_for(sweep: Sweep, is_filtered: bool) -> SweepAnswer:
+    stretches = [stretch for kind in sweep.kinds() for stretch in _stretches(sweep, kind)]
+    return SweepAnswer(sweep, headline_of(sweep.contests, is_filtered), best_of_frameworks(sweep.contests), stretches)
 
 
 def _labels(rows: list[Row]) -> set[str]:
@@ -82,7 +65,8 @@ def _stretches(sweep: Sweep, kind: Kind) -> list[Stretch]:
 
 def _stretch(sweep: Sweep, kind: Kind, names: set[str], contests: list[Contest], is_change: bool) -> Stretch:
     won = [[row for row in contest.winners if row_label(row) in names] for contest in contests]
-    rivals = [next((team[0] for team in it.teams if not names & _labels(team)), None) for it in contests]
+    # A backend that shares the win in only some of these cases is the runner-up, and ties in those.
+    rivals = [next((row for team in it.teams for row in team if row_label(row) not in names), None) for it in contests]
     leads = [
         1.0 if row_label(rival) in _labels(contest.winners) else time_of(rival) / time_of(contest.timed[0])
         for contest, rival in zip(contests, rivals, strict=True)

@@ -52,6 +52,12 @@ def signature(row: Row) -> frozenset[str]:
     return names if all(map(is_same_code, names)) else frozenset()
 
 
+def time_around_kernel(row: Row) -> float:
+    """The time of a call, in ms, that is spent outside the kernels of its signature: in copies or a memset, say."""
+    names = signature(row)
+    return sum(time for name, time in kernel_times(row).items() if name not in names)
+
+
 def same_kernel_as(row: Row, others: list[Row]) -> Row | None:
     own = signature(row)
     return next(

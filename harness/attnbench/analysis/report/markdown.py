@@ -14,6 +14,7 @@ from attnbench.runtime.status import Status
 _MOST = {
     "answers": 8,
     "stretches": 16,
+    "gate_lines": 40,
     "cases": 6,
     "rows": 20,
     "remarks": 20,

@@ -6,9 +6,10 @@ from typing import Any
 import vl_convert
 from markupsafe import Markup
 
-from attnbench.analysis.answer.contests import AS_GOOD
+from attnbench.analysis.answer.contests import SAME_KERNEL_SPREAD
 from attnbench.analysis.answer.summary import Summary
 from attnbench.analysis.answer.winners import CLEARLY_FASTER_LOOP
+from attnbench.analysis.gate_report import GateReport
 from attnbench.analysis.ranking import RUN_TO_RUN_NOISE
 from attnbench.analysis.report.charts.catalogue import CHARTS, series_looks
 from attnbench.analysis.report.charts.parts import CONFIG
@@ -21,19 +22,25 @@ from attnbench.results.store import save
 from attnbench.results.wording import UNSTEADY_WALL
 
 
-def write_page(rows: list[Row], path: Path) -> None:
+def write_page(rows: list[Row], path: Path, gates: GateReport | None = None) -> None:
     """Raises SaveError if the file cannot be written, and then leaves an earlier one as it was."""
-    save(path, page_of(Summary(rows)).encode(errors="replace"))
+    save(path, page_of(Summary(rows, gates=[gates] if gates else [])).encode(errors="replace"))
 
 
 def page_of(summary: Summary) -> str:
     looks, records = looks_for(summary.backends), Records(summary)
     data = {
         "controls": add_controls(summary, records),
+        "filtered": bool(summary.clauses),
         "count": len(records.all),
         "columns": _by_column(records.all),
         "looks": [[name, vars(look)] for name, look in looks.items()],
-        "rules": {"noise": RUN_TO_RUN_NOISE, "asGood": AS_GOOD, "loop": CLEARLY_FASTER_LOOP, "wall": UNSTEADY_WALL},
+        "rules": {
+            "noise": RUN_TO_RUN_NOISE,
+            "sameKernel": SAME_KERNEL_SPREAD,
+            "loop": CLEARLY_FASTER_LOOP,
+            "wall": UNSTEADY_WALL,
+        },
         "config": CONFIG,
         "charts": [{**vars(chart), "name": name, "spec": None} for name, chart in CHARTS.items()],
         "sweeps": [

@@ -9,7 +9,7 @@ from attnbench.analysis.answer.contests import Contest
 from attnbench.analysis.answer.dimensions import shapes_of, step_text, title_of, varying
 from attnbench.analysis.answer.summary import Summary, reason_of
 from attnbench.analysis.answer.sweeps import Kind, Sweep
-from attnbench.analysis.investigation.kernels import signature
+from attnbench.analysis.investigation.kernels import signature, time_around_kernel
 from attnbench.analysis.limits import roofline_percent
 from attnbench.analysis.report.series import Lineup
 from attnbench.grouping import grouped
@@ -65,6 +65,7 @@ class Records:
             for row in (*contest.timed, *contest.lossy):
                 kernel = self._kernels[names] if (names := signature(row)) else None
                 self.of(row).update(place, series=lineup.of(row).label, kernel=kernel)
+                self.of(row)["around_ms"] = time_around_kernel(row) if names else None
 
     def _join(self, kind: Kind, lineup: Lineup) -> None:
         """Into lines. A line breaks where its row is missing, and is wider where others lie on it."""
@@ -101,7 +102,7 @@ def _plain_records(rows: list[Row]) -> list[Record]:
         key: {"case": title_of(shape, shape), "difference": title_of(shape, moving)} for key, shape in shapes.items()
     }
     return [
-        {name: cell(row, name) for name in ("backend", "variant", "phase", "started_at", *SETTING)}
+        {name: cell(row, name) for name in ("backend", "variant", "framework", "phase", "started_at", *SETTING)}
         | titles[row["case_id"]]
         | {"label": row_label(row), "status": str(row["status"]), "reason": reason_of(row), "warnings": row["warnings"]}
         | (_figures(row) if is_timed(row) else {})

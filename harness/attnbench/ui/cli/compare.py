@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 
 from attnbench.analysis.answer.summary import Summary
+from attnbench.analysis.gate_report import gate_report, stored_gate_report
 from attnbench.analysis.gates import verdict
 from attnbench.errors import InputError
 from attnbench.paths import new_run_path, verdict_path_of
@@ -120,13 +121,13 @@ def _write_report(rows: list[Row], results: Path) -> None:
         command = shlex.join(["attnbench", "report", results.name])
         say(f"warning: no report, as this interpreter lacks {error.name}. Copy the file elsewhere, and run: {command}")
         return
-    write_page(rows, page := results.with_suffix(".html"))
+    write_page(rows, page := results.with_suffix(".html"), stored_gate_report(results))
     print_line(f"Report: {page}")
 
 
 def _judge_gates(comparison: Comparison, rows: list[Row], path: Path) -> bool:
     found = verdict(comparison.scenario.gates, rows, str(comparison.plan.baseline))
-    print_verdict(found)
+    print_verdict(gate_report(found))
     verdict_path = verdict_path_of(path)
     try:
         replace_file(verdict_path, [json.dumps(found, indent=1).encode(), b"\n"])

@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from attnbench.analysis.answer.summary import summary_of_files
+from attnbench.analysis.answer.files import files_of_calls, summary_of_files
 from attnbench.analysis.report.figures import FORMS, NAMES, all_figures, one_figure
 from attnbench.analysis.report.markdown import markdown_of
 from attnbench.analysis.report.page import page_of
@@ -29,9 +29,10 @@ def run_report(
     if folder:
         _check_folder(folder)
 
-    summary = summary_of_files(sources, where)
+    used = files_of_calls(sources, _note)
+    summary = summary_of_files(used, where)
     files = {folder / name: content for name, content in all_figures(summary).items()} if folder else {}
-    for path in outs or [sources[0].with_suffix(".html")]:
+    for path in outs or [used[0].with_suffix(".html")]:
         if (form := _form(path)) in FORMS:
             files[path] = one_figure(summary, figure or "time", form)
         else:
@@ -39,10 +40,14 @@ def run_report(
     for path in files:
         _check_target(path, sources)
     for notice in (*summary.notices, *map(str, summary.mixtures)):
-        print(f"note: {plain_text(notice)}", file=sys.stderr)
+        _note(notice)
     for path, content in files.items():
         save(path, content)
         print(plain_text(str(path)))
+
+
+def _note(text: str) -> None:
+    print(f"note: {plain_text(text)}", file=sys.stderr)
 
 
 def _check_target(path: Path, sources: list[Path]) -> None:

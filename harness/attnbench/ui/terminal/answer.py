@@ -1,12 +1,12 @@
 """The screen that ends a run: who wins where, and who was left out."""
 
-from attnbench.analysis.answer.summary import EXPECTED, Summary, reason_of
+from attnbench.analysis.answer.summary import Summary, reason_of
 from attnbench.analysis.answer.sweeps import Sweep
-from attnbench.analysis.answer.winners import Answer
+from attnbench.analysis.answer.winners import SweepAnswer
 from attnbench.errors import shortened
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row
-from attnbench.results.standing import time_of
+from attnbench.results.standing import NOT_RUN, time_of
 from attnbench.results.wording import case_title, count_of, few, figure, row_label
 from attnbench.runtime.status import Status
 from attnbench.ui.terminal.console import console, print_heading, print_line, tabulate
@@ -33,7 +33,7 @@ def print_results(summary: Summary, in_full: bool) -> bool:
     return not is_whole
 
 
-def _print_answer(answer: Answer, most: int | None) -> None:
+def _print_answer(answer: SweepAnswer, most: int | None) -> None:
     print_heading(f"{answer.headline}.")
     print_line("; ".join(filter(None, [answer.sweep.title, answer.sweep.fixed])), "dim")
     shown = answer.stretches[:most]
@@ -44,17 +44,18 @@ def _print_answer(answer: Answer, most: int | None) -> None:
         "fastest": [it.winners + "".join(f" [{warnings.index(one) + 1}]" for one in it.warnings) for it in shown],
         "ms": [stretch.time for stretch in shown],
         "lead": [stretch.lead for stretch in shown],
-        "over": [few(stretch.rivals, 2) for stretch in shown],
+        "over": [few(stretch.rivals) for stretch in shown],
     }
     columns = {name: cells for name, cells in columns.items() if any(cells)}
-    for spare in ("over", "ms"):  # or a narrow terminal would fold every line
-        if sum(max(map(len, [name, *cells])) + 2 for name, cells in columns.items()) - 2 > console().width:
-            columns.pop(spare, None)
+    if sum(max(map(len, [name, *cells])) + 2 for name, cells in columns.items()) - 2 > console().width:
+        columns.pop("ms", None)  # a narrow terminal then folds fewer lines
     tabulate(list(columns), zip(*columns.values(), strict=True), right=("ms", "lead"))
     if rest := len(answer.stretches) - len(shown):
         print_line(f"and {count_of(rest, 'more line')}", "dim")
     if warnings:
         print_line("  ".join(f"[{number}] {warning}" for number, warning in enumerate(warnings, start=1)), "yellow")
+    for sentence in answer.frameworks:
+        print_line(sentence)
 
 
 def _print_lossy(sweep: Sweep, most: int | None) -> None:
@@ -81,7 +82,7 @@ def _print_lossy(sweep: Sweep, most: int | None) -> None:
 
 def _print_left_out(summary: Summary, is_whole: bool) -> None:
     """Backends that give one reason share a line."""
-    remarks = [remark for remark in summary.left_out if remark.status in EXPECTED]
+    remarks = [remark for remark in summary.left_out if remark.status in NOT_RUN]
     shown = remarks if is_whole else remarks[:_MOST_EXPECTED]
     if remarks:
         print_heading("Left out")
@@ -96,7 +97,7 @@ def _print_left_out(summary: Summary, is_whole: bool) -> None:
 
 def _print_failures(summary: Summary, in_full: bool) -> None:
     """Last, so that they stay on the screen. The rows of a backend seldom fail in the very same words."""
-    rows = [row for remark in reversed(summary.left_out) if remark.status not in EXPECTED for row in remark.rows]
+    rows = [row for remark in reversed(summary.left_out) if remark.status not in NOT_RUN for row in remark.rows]
     if rows:
         print_heading("Failed")
     is_each = in_full or len(summary.contests) == 1

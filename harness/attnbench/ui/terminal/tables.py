@@ -3,13 +3,12 @@
 from collections.abc import Callable
 
 from attnbench.analysis.answer.contests import Contest
-from attnbench.analysis.answer.summary import EXPECTED
 from attnbench.analysis.investigation.kernels import same_kernel_as
 from attnbench.analysis.limits import is_memory_bound
 from attnbench.analysis.ranking import places
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row
-from attnbench.results.standing import margin_of, measured, time_of
+from attnbench.results.standing import NOT_RUN, margin_of, measured, time_of
 from attnbench.results.wording import case_title, clock_name, figure, row_label, warning_names
 from attnbench.ui.terminal.console import print_heading, print_line, tabulate
 
@@ -29,7 +28,7 @@ def print_tables(contests: list[Contest]) -> None:
             if len(variants) + sum(row["backend"] == backend for row in contest.failed) > 1:
                 print_line(f"  best right variant of {backend}: {variants[0]['variant']}")
         for status, rows in grouped(contest.failed, lambda row: row["status"]).items():
-            if status not in EXPECTED:
+            if status not in NOT_RUN:
                 print_line(f"  {status}: {', '.join(map(row_label, rows))}", "red")
 
 

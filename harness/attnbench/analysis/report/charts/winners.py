@@ -10,7 +10,7 @@ from attnbench.analysis.report.palette import Looks
 from attnbench.results.wording import few, rank_warnings, row_label
 
 NOTE = (
-    "Each cell gives the winner's lead over the next kernel. Backends joined by = ran the same kernel. "
+    "Each cell gives the winner's lead over the runner-up. Backends joined by = ran the same kernel. "
     "A tie: the intervals overlap, or the times are within 1%. ! marks a warning on a winner."
 )
 _WIDTH = 660
@@ -65,6 +65,6 @@ def _names(contest: Contest) -> str:
 
 def _lead(contest: Contest) -> str:
     if not contest.timed:
-        return "none right"
+        return "no exact result"
     parts = ["tie"] * (len(contest.winning_teams) > 1) + [f"{lead:.2f}×" for lead in [contest.lead] if lead]
-    return (", ".join(parts) or "alone") + " !" * any(map(rank_warnings, contest.winners))
+    return (", ".join(parts) or "no rival") + " !" * any(map(rank_warnings, contest.winners))

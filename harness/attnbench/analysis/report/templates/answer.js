@@ -2,19 +2,6 @@
 const MOST_KINDS = 24;
 const MOST_STEPS = 12;
 
-function headline(contests) {
-  const hasRivals = distinct(contests.flatMap(({ exact }) => exact.map((row) => row.backend))).length > 1;
-  const nameOf = (row) => (hasRivals ? row.backend : row.label);
-  const wins = grouped(contests.flatMap(({ winners }) => distinct(winners.map(nameOf))), (name) => name);
-  if (!wins.length) return "No backend gave an exact result";
-  const most = wins.reduce((count, names) => Math.max(count, names.length), 0);
-  const leaders = wins.filter((names) => names.length === most).map(([name]) => name).sort();
-  const isTied = contests.some((it) => it.winning.length > 1 && it.winners.some((row) => leaders.includes(nameOf(row))));
-  const what = contests.every(({ exact }) => exact.length < 2) ? "alone in being right" : isTied ? "fastest or tied" : "fastest";
-  const share = contests.length > 1 ? ` in ${whole(most)} of ${countOf(contests.length, "case")}` : "";
-  return `${leaders.length === 2 ? leaders.join(" and ") : few(leaders)} ${leaders.length > 1 ? "are" : "is"} ${what}${share}`;
-}
-
 function doubts({ exact, winners }) {
   const warned = winners.flatMap((row) => rankWarningsOf(row).map((text) => [text.split(":")[0], row.label]));
   const notes = grouped(warned, ([name]) => name).map((own) =>
@@ -62,7 +49,7 @@ function againstCard(rows) {
   return element("h2", "cards", `${paired[0].device} is ${times(mean)} as fast as ${paired[0].base_card}`, element("span", "muted small", ` ${how}`));
 }
 
-function answerOf(contests) {
+function answerOf(contests, isFiltered) {
   const sweep = data.sweeps[contests[0].rows[0].sweep];
   const kinds = thinned(grouped(contests, ({ rows }) => rows[0].kind), MOST_KINDS).map((own) => thinned(own, MOST_STEPS));
   const line = (own) => [element("div", "title", own[0].rows[0].kind.replaceAll("\n", " ")), element("div", "cells", own.map(cellOf))];
@@ -70,15 +57,19 @@ function answerOf(contests) {
   const shown = kinds.flat().length;
   const cap = `Only ${whole(shown)} of ${whole(contests.length)} cases are shown, evenly spread. The controls choose others.`;
   const about = element("p", "muted small", [sweep.title, sweep.fixed].filter(Boolean).join("; "));
-  return element("article", "answer", element("h2", "", headline(contests)), about, lines, shown < contests.length && element("p", "cap", cap));
+  const frameworks = element("div", "frameworks", bestOfFrameworks(contests).map((text) => element("div", "", text)));
+  const heading = element("h2", "", headline(contests, isFiltered));
+  return element("article", "answer", heading, about, lines, shown < contests.length && element("p", "cap", cap), frameworks);
 }
 
 function showAnswer(rows) {
+  const isFiltered = data.filtered || rows.length < records.length;
   const sweeps = grouped(contestsOf(rows), (contest) => contest.rows[0].sweep);
   const cards = sweeps.map((own) => againstCard(own.flatMap(({ exact }) => exact)));
+  const answers = sweeps.map((own) => answerOf(own, isFiltered));
   const answered = new Set(sweeps.map(([contest]) => contest.rows[0].scenario));
   const untimed = distinct(rows.map((row) => row.scenario)).filter((name) => !answered.has(name));
-  const nothing = untimed.map((name) => element("h2", "", `No backend gave a right, timed result${name ? ` in ${name}` : ""}`));
+  const nothing = untimed.map((name) => element("h2", "", `${isFiltered ? "Of the selected rows, no" : "No"} backend gave a right, timed result${name ? ` in ${name}` : ""}`));
   const empty = !rows.length && element("h2", "", records.length ? "No row matches these controls" : "There are no rows");
-  byId("answer").replaceChildren(element("div", "", cards, sweeps.map(answerOf), nothing, empty));
+  byId("answer").replaceChildren(element("div", "", cards, answers, nothing, empty));
 }

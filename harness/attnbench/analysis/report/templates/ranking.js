@@ -2,6 +2,26 @@
 const ties = (faster, slower) =>
   slower.time_low_ms <= faster.time_high_ms || slower.time_ms <= faster.time_ms * (1 + data.rules.noise);
 
+const doesTheSameWork = (faster, slower) =>
+  slower.time_ms <= data.rules.sameKernel * faster.time_ms &&
+  slower.kernel != null &&
+  slower.kernel === faster.kernel &&
+  slower.around_ms - faster.around_ms <= data.rules.noise * faster.time_ms;
+
+// Takes the exact rows of one contest, fastest first.
+function raceOf(exact) {
+  const best = grouped(exact, (row) => row.backend).map(([row]) => row);
+  const teams = [];
+  for (const row of best.length > 1 ? best : exact) {
+    const team = best.length > 1 && teams.find(([first]) => doesTheSameWork(first, row));
+    if (team) team.push(row);
+    else teams.push([row]);
+  }
+  const firstBehind = teams.findIndex(([row]) => !ties(exact[0], row));
+  const winning = firstBehind < 0 ? teams : teams.slice(0, firstBehind);
+  return { winning, winners: winning.flat(), rival: teams[firstBehind]?.[0] };
+}
+
 // The rows of one contest come fastest first.
 function judged(rows) {
   const exact = rows.filter((row) => row.exact);
@@ -11,14 +31,7 @@ function judged(rows) {
     [row.rank, row.versus] = [leader + 1, row.time_ms / exact[0].time_ms];
   });
   for (const alike of grouped(exact, (row) => row.rank)) for (const row of alike) row.tied = alike.length > 1;
-
-  const best = grouped(exact, (row) => row.backend).map(([row]) => row);
-  const teams = best.length > 1 ? grouped(best, (row) => row.kernel ?? row.backend) : exact.map((row) => [row]);
-  const firstBehind = teams.findIndex(([row]) => !ties(exact[0], row));
-  const winning = (firstBehind < 0 ? teams : teams.slice(0, firstBehind)).map((team) =>
-    team.filter((row) => row.time_ms <= data.rules.asGood * team[0].time_ms),
-  );
-  return { rows, exact, winning, winners: winning.flat(), rival: teams[firstBehind]?.[0] };
+  return { rows, exact, ...raceOf(exact) };
 }
 
 const contestsOf = (rows) => grouped(rows.filter((row) => row.contest != null), (row) => row.contest).map(judged);

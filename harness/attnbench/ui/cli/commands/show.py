@@ -14,13 +14,17 @@ def command(
     where: options.Where = None,
 ) -> None:
     """Print the answer from result files, as at the end of their run."""
-    from attnbench.analysis.answer.summary import summary_of_files
+    from attnbench.analysis.answer.files import files_of_calls, summary_of_files
     from attnbench.ui.terminal.answer import print_results
     from attnbench.ui.terminal.console import print_line, say
+    from attnbench.ui.terminal.verdict import print_verdict
 
-    summary = summary_of_files(files, where or [])
+    summary = summary_of_files(files_of_calls(files, lambda text: say(f"note: {text}")), where or [])
     for notice in summary.cautions:
         say(f"note: {notice}")
-    if print_results(summary, tables):
+    has_more = print_results(summary, tables)
+    for report in summary.gates:
+        print_verdict(report)
+    if has_more:
         print_line()
         print_line("For every table and reason, add --tables.", "dim")

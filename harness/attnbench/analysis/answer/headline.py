@@ -1,0 +1,77 @@
+"""The sentences that sum up a sweep: who is fastest overall, and who is fastest in each framework.
+
+The page writes them again whenever its controls change, in `report/templates/headline.js`.
+"""
+
+import collections
+import operator
+from dataclasses import replace
+
+from attnbench.analysis.answer.contests import Contest
+from attnbench.grouping import grouped
+from attnbench.results.standing import time_of
+from attnbench.results.wording import count_of, few, row_label
+from attnbench.runtime.status import Status
+
+
+def headline_of(contests: list[Contest], is_filtered: bool) -> str:
+    """`is_filtered` says that the user chose among the rows, so other backends may have been measured too."""
+    has_rivals = len({row["backend"] for contest in contests for row in contest.timed}) > 1
+    name_of = operator.itemgetter("backend") if has_rivals else row_label
+    wins: dict[str, list[Contest]] = collections.defaultdict(list)
+    for contest in contests:
+        for row in contest.winners:
+            wins[name_of(row)].append(contest)
+    if all(len(contest.timed) < 2 for contest in contests):
+        text = _without_a_race(contests, list(wins))
+        return f"Of the selected rows, {text}" if is_filtered else text[0].upper() + text[1:]
+
+    most = max(map(len, wins.values()))
+    leaders = sorted(name for name, won in wins.items() if len(won) == most)
+    won = {contest for name in leaders for contest in wins[name]}
+    text = f"{' and '.join(leaders) if len(leaders) == 2 else few(leaders)} {'are' if leaders[1:] else 'is'} fastest"
+    if any(len(contest.winning_teams) > 1 for contest in won):
+        text += " or tied"
+    if len(contests) > 1:
+        text += f" in {most:,} of {count_of(len(contests), 'case')}" + " each" * (len(won) > most)
+    if unopposed := sum(len({name_of(row) for row in contest.timed}) < 2 for contest in won):
+        text += f", with no rival in {count_of(unopposed, 'case')}"
+    return text
+
+
+def _without_a_race(contests: list[Contest], names: list[str]) -> str:
+    """For a sweep in which no case has two exact results. A backend that did not run is not thereby wrong."""
+    if len(names) != 1:
+        return "no case has two exact results to compare" if names else "no backend gave an exact result"
+    text = f"only {names[0]} was measured"
+    if any(contest.lossy for contest in contests):
+        text += " with an exact result"
+    if (count := sum(bool(contest.timed) for contest in contests)) < len(contests):
+        text += f", in {count:,} of {count_of(len(contests), 'case')}"
+    wrong = {row_label(row) for contest in contests for row in contest.failed if row["status"] == Status.WRONG}
+    if others := sorted(wrong - set(names)):
+        text += f"; {few(others)} gave a wrong result"
+    return text
+
+
+def best_of_frameworks(contests: list[Contest]) -> list[str]:
+    """One sentence for each framework, about the cases in which it has an exact result beside another framework's."""
+    winners: dict[str, list[str]] = collections.defaultdict(list)
+    ratios: dict[str, list[float]] = collections.defaultdict(list)
+    for contest in contests:
+        by_framework = grouped((row for row in contest.timed if row["framework"]), lambda row: row["framework"] or "")
+        if len(by_framework) > 1:
+            for framework, rows in by_framework.items():
+                winners[framework] += {row["backend"] for row in replace(contest, timed=rows).winners}
+                ratios[framework].append(time_of(rows[0]) / time_of(contest.timed[0]))
+    return [_best_of(name, winners[name], ratios[name], len(contests)) for name in sorted(winners)]
+
+
+def _best_of(framework: str, winners: list[str], ratios: list[float], all_cases: int) -> str:
+    """`ratios` has the framework's best time over the best of all, for each case."""
+    counts = sorted(collections.Counter(winners).items(), key=lambda item: (-item[1], item[0]))
+    names = [name if count == len(ratios) else f"{name} ({count_of(count, 'case')})" for name, count in counts]
+    span = " to ".join(dict.fromkeys(f"{ratio:.2f}×" for ratio in (min(ratios), max(ratios))))
+    scope = f", in the {count_of(len(ratios), 'case')} that it shares with another framework"
+    standing = "is the fastest framework" if max(ratios) == 1 else f"takes {span} the fastest time"
+    return f"Best of {framework}: {few(names, 3)}. {framework} {standing}{scope * (len(ratios) < all_cases)}."
