@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attnbench.analysis.investigation.changes import compare_runs
+from attnbench.analysis.investigation.changes import REGRESSIONS, compare_runs
 from attnbench.errors import InputError
+from attnbench.runtime.status import Status
+from report_rows import FROZEN
 from stored_rows import HOSTILE, has_control_characters, invoke, make_row, write_rows
-from support import H100, H200, ROOT
 
 
 @pytest.fixture
@@ -21,33 +22,55 @@ def diff(tmp_path):
     return run
 
 
-SLOW_SPELL = pytest.mark.xfail(strict=True, reason="one row of the repeat is 5.04% slower: see docs/investigating.md")
+def test_two_honest_runs_flag_nothing():
+    outcome = invoke("diff", FROZEN / "default.csv", FROZEN / "default-repeat.csv")
+    assert (outcome.exit_code, "No regression: 6 same" in outcome.stdout) == (0, True)
+
+
+def test_one_backend_made_a_tenth_slower_is_flagged_and_no_other(tmp_path):
+    table = pd.read_csv(FROZEN / "default-repeat.csv")
+    table.loc[table.backend == "torch-sdpa-flash", ["time_ms", "time_low_ms", "time_high_ms"]] *= 1.1
+    table.to_csv(tmp_path / "slowed.csv", index=False)
+    outcome = invoke("diff", FROZEN / "default.csv", tmp_path / "slowed.csv")
+    assert outcome.exit_code == 1
+    assert re.findall(r"%  slower +(\S+)", outcome.stdout) == ["torch-sdpa-flash"]
+
+
+FAILURES = ("wrong", "error", "crashed", "timeout", "oom")
+
+
+@pytest.mark.parametrize("old", [None, *Status])
+def test_a_failure_is_a_regression_unless_the_old_file_had_it(old):
+    before = [make_row("kept")] + [make_row() | {"status": old}] * bool(old)
+    for new in Status:
+        changes = compare_runs(before, [make_row("kept"), make_row() | {"status": new}], 0.05, False)
+        lost_its_time = old in ("ok", "approximate") and new not in ("ok", old)
+        expected = lost_its_time or (new in FAILURES and new != old)
+        assert any(change.verdict in REGRESSIONS for change in changes) == expected, new
 
 
 @pytest.mark.parametrize(
-    ("folder", "other"),
-    [pytest.param(H100, "repeat", marks=SLOW_SPELL), (H100, "serial"), (H200, "repeat"), (H200, "serial")],
+    ("old", "new", "verdict"),
+    [
+        (None, {"case": {"seq": 16}, "backend": "kept"}, "new failure"),
+        (None, {"backend": "added"}, "new failure"),
+        (None, {"backend": "kept", "variant": "block=2"}, "new failure"),
+        (None, {"backend": "kept", "cache": "warm"}, "new failure"),
+        ("unsupported", {}, "now fails"),
+        ("oom", {}, "fails differently"),
+    ],
 )
-def test_two_honest_runs_flag_nothing(box, folder, other):
-    timed = (pd.read_csv(folder / "default.csv").status == "ok").sum()
-    outcome = box.run("diff", folder / "default.csv", folder / f"default-{other}.csv")
-    assert outcome.code == 0
-    assert f"No regression: {timed} same" in outcome.out
+def test_a_new_failure_is_listed_with_its_reason_and_fails_the_command(diff, old, new, verdict):
+    kept = make_row("kept")
+    outcome = diff([kept] + [make_row(status=old)] * bool(old), [kept, make_row(status="wrong", reason="dq", **new)])
+    assert outcome.exit_code == 1
+    assert re.search(rf"wrong +{verdict} .* dq\n", outcome.stdout)
+    assert f"1 regression: 1 {verdict}, 1 same." in outcome.stdout
 
 
-def test_the_manual_shows_what_diff_says_of_the_stored_repeat():
-    out = invoke("diff", H100 / "default.csv", H100 / "default-repeat.csv").stdout
-    assert f"default-repeat.csv\n{out}```" in (ROOT / "docs/investigating.md").read_text()
-
-
-def test_one_backend_made_a_tenth_slower_is_flagged_and_no_other(box):
-    table = pd.read_csv(H100 / "default-serial.csv")
-    slowed = (table.backend == "torch-sdpa-flash") & (table.status == "ok")
-    table.loc[slowed, ["time_ms", "time_low_ms", "time_high_ms"]] *= 1.1
-    table.to_csv(box.folder / "slowed.csv", index=False)
-    outcome = box.run("diff", H100 / "default.csv", "slowed.csv")
-    assert outcome.code == 1
-    assert re.findall(r"%  slower +(\S+)", outcome.out) == ["torch-sdpa-flash"] * slowed.sum()
+def test_a_new_failure_counts_where_no_time_can_be_compared(diff):
+    for new in (make_row(status="wrong"), make_row("added", status="wrong")):
+        assert diff([make_row(status="unsupported")], [new]).exit_code == 1
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from attnbench.analysis.ranking import is_clearly_slower
 from attnbench.errors import InputError, unknown
 from attnbench.grouping import grouped
 from attnbench.results.columns import KEY, Key, Row, cell, key_of
-from attnbench.results.standing import is_exact, is_timed, latest, measured, time_of
+from attnbench.results.standing import is_exact, is_failure, is_timed, latest, measured, time_of
 
-REGRESSIONS = ("slower", "worse", "now fails", "now approximate", "missing")
+REGRESSIONS = ("slower", "worse", "now fails", "new failure", "fails differently", "now approximate", "missing")
 NOTABLE = (*REGRESSIONS, "faster", "better")
 VERDICTS = (*NOTABLE, "same", "not measured", "now ok", "new", "never ok")
 # What can be gated on, where less is better; and for each, a difference too small to count whatever its ratio.
@@ -77,7 +77,7 @@ def compare_runs(
     """Each side has one row for a key on a kind of card."""
     former = _former_keys(old, new)
     old_keys, new_keys = grouped(old, key_of), grouped(new, lambda row: former.get(key_of(row), key_of(row)))
-    if not old_keys.keys() & new_keys.keys():
+    if not old_keys.keys() & new_keys.keys() and not any(map(is_failure, new)):
         raise InputError(f"the files have no row in common: {_mismatch(old, new)}")
     changes = []
     for key in old_keys | new_keys:
@@ -116,10 +116,8 @@ def _matches(old: list[Row], new: list[Row], force: bool) -> list[tuple[Row | No
 
 
 def _verdict(old: Row | None, new: Row | None, threshold: float, force: bool, metric: str) -> str:
-    if old is None:
-        return "new"
-    if not is_timed(old):
-        return "now ok" if new and is_timed(new) else "never ok"
+    if old is None or not is_timed(old):
+        return _verdict_without_an_old_time(old, new)
     if new is None:
         return "missing"
     if not is_timed(new):
@@ -137,6 +135,20 @@ def _verdict(old: Row | None, new: Row | None, threshold: float, force: bool, me
     if is_clearly_slower(new, old):
         return "slower"
     return "faster" if is_clearly_slower(old, new) else "same"
+
+
+def _verdict_without_an_old_time(old: Row | None, new: Row | None) -> str:
+    """Any failure that the old file did not have is a regression."""
+    if new and is_failure(new):
+        if old is None:
+            return "new failure"
+        if not is_failure(old):
+            return "now fails"
+        if old["status"] != new["status"]:
+            return "fails differently"
+    if old is None:
+        return "new"
+    return "now ok" if new and is_timed(new) else "never ok"
 
 
 def _mismatch(old: list[Row], new: list[Row]) -> str:

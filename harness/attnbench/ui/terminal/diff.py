@@ -9,7 +9,7 @@ from attnbench.analysis.investigation.pairs import conditions
 from attnbench.analysis.investigation.selection import card, spelling
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row, cell
-from attnbench.results.standing import is_timed, measured
+from attnbench.results.standing import is_failure, is_timed, measured
 from attnbench.results.wording import case_title, count_of, figure, warning_names
 from attnbench.ui.terminal.console import print_heading, print_line, tabulate
 
@@ -54,8 +54,10 @@ def _figure_or_status(row: Row, metric: str) -> str:
 
 def _remarks(change: Change, threshold: float) -> list[str]:
     old, new = change.old, change.new
-    if not new or not old:
+    if not new:
         return []
+    if not old:
+        return [new["reason"] or "it has no time"] * is_failure(new)
     if change.ratio is None and is_timed(old) and is_timed(new):
         return [f"it has no {change.metric} now"] * (change.verdict == "missing")
     if change.ratio is None:

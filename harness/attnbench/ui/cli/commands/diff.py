@@ -16,7 +16,7 @@ def command(
     ] = "time_ms",
     force: Annotated[bool, Option("--force", help="Compare even across different cards or timers.")] = False,
 ) -> None:
-    """Compare two runs. Exit with 1 if a row got slower or worse, fails now, or is missing."""
+    """Compare two runs. Exit with 1 if a row got slower or worse, is missing, or has a new failure."""
     from attnbench.analysis.investigation.changes import (
         REGRESSIONS,
         compare_runs,
