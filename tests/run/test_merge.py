@@ -10,10 +10,15 @@ from attnbench.errors import InputError
 from attnbench.run.cluster.merge import merge
 from attnbench.run.cluster.parameters import job_parameters, overruled_variables
 from attnbench.runtime.devices import stand_ins
-from sharing import FOUR_CASES, GATED, statuses
+from sharing import FOUR_CASES, GATED
+from stored_rows import invoke, work_in
 from support import Sandbox
 
 RUN = ("gated.toml", *FOUR_CASES)
+
+
+def compare(*arguments):
+    return invoke("compare", "--device", "cpu", *arguments).exit_code
 
 
 @pytest.fixture(scope="module")
@@ -22,8 +27,20 @@ def shards(tmp_path_factory):
     box.plugin("first")
     box.plugin("second")
     box.write("gated.toml", GATED)
-    for number in (1, 2):
-        assert box.compare(*RUN, "--shard", f"{number}/2", out=f"{number}.csv").code == 0
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        work_in(box, monkeypatch)
+        for number in (1, 2):
+            assert compare(*RUN, "--shard", f"{number}/2", "--out", f"{number}.csv") == 0
+    assert not list(box.folder.glob("*.verdict.json"))
+    return box
+
+
+@pytest.fixture
+def copy(shards, box, monkeypatch):
+    """A copy of the shards to resume, in the current folder."""
+    for name in ("first.py", "second.py", "gated.toml", "1.csv", "2.csv"):
+        shutil.copy(shards.folder / name, box.folder)
+    work_in(box, monkeypatch)
     return box
 
 
@@ -31,20 +48,18 @@ def cells(path):
     return pd.read_csv(path, dtype=str, keep_default_na=False)
 
 
-def test_merged_shards_are_the_whole_run_and_only_that_has_a_verdict(shards):
-    assert shards.compare(*RUN, "--shard", "1/2", "--require-gates", out="no.csv").code == 2
-    assert shards.run("merge", "2.csv", "1.csv", "1.csv", "--out", "all.csv").code == 0
-    merged = pd.read_csv(shards.folder / "all.csv")
-    expected = [(seq, backend) for seq in (8, 16, 24, 32) for backend in ("first", "second")]
-    assert sorted(zip(merged.seq, merged.backend, strict=True)) == expected
-    assert not list(shards.folder.glob("*.verdict.json"))
-    resumed = shards.compare(*RUN, "--resume", "--require-gates", "--report", out="all.csv")
-    assert resumed.code == 0
-    assert (statuses(resumed.table), list(resumed.table.time_ms)) == (statuses(merged), list(merged.time_ms))
-    assert (shards.folder / "all.html").exists()
-    assert (shards.folder / "all.verdict.json").exists()
-    assert shards.run("merge", "1.csv", "--partial", "--out", "all.csv", "--overwrite").code == 0
-    assert not (shards.folder / "all.verdict.json").exists()
+def test_merged_shards_are_the_whole_run_and_only_that_has_a_verdict(copy):
+    with pytest.raises(InputError, match="not a shard"):
+        compare(*RUN, "--shard", "1/2", "--require-gates", "--out", "no.csv")
+    assert invoke("merge", "2.csv", "1.csv", "1.csv", "--out", "all.csv").exit_code == 0
+    merged = pd.read_csv("all.csv")
+    assert sorted(zip(merged.seq, merged.backend, strict=True)) == grid((8, 16, 24, 32))
+    assert compare(*RUN, "--resume", "--require-gates", "--report", "--out", "all.csv") == 0
+    assert pd.read_csv("all.csv").equals(merged)
+    assert "Gates of all.csv against first: PASS" in (copy.folder / "all.html").read_text()
+    assert (copy.folder / "all.verdict.json").exists()
+    assert invoke("merge", "1.csv", "--partial", "--out", "all.csv", "--overwrite").exit_code == 0
+    assert not (copy.folder / "all.verdict.json").exists()
 
 
 @pytest.mark.parametrize(
@@ -54,11 +69,16 @@ def test_merged_shards_are_the_whole_run_and_only_that_has_a_verdict(shards):
         (slice(None), "scenario", "other", "scenario is gated"),
         (slice(None), "plan_digest", "d0", "given different cases"),
         (slice(None), "seed", "1", "seed is 0"),
+        (slice(None), "tolerance", "0.05", "tolerance is empty in .*, and 0.05"),
+        (slice(None), "environment", '{"python": "/other"}', "environment of first"),
+        (slice(None), "options", '{"block": 2}', "options of first"),
+        (slice(None), "device", "Another GPU", "different devices or drivers"),
+        (slice(None), "driver", "999.1", "with driver 999.1"),
         (slice(None), "plugin_digest", "abc", "plugin_digest of first"),
         (slice(None), "versions", "numpy=0", "versions of first"),
         (slice(None), "cache", "cold", "cold cache"),
         ([1, 3], "backend", "third", "the backend third"),
-        ([0], "device_uuid", "another", "split over cards"),
+        ([0], "device_uuid", "another", "split over GPUs"),
     ],
 )
 def test_parts_of_different_runs_are_refused(shards, tmp_path, rows, column, value, message):
@@ -90,24 +110,28 @@ def test_gaps_are_named_and_nothing_is_overwritten_unasked(shards, tmp_path):
     assert len(cells(out)) == 7
 
 
-@pytest.mark.parametrize("older", [("1.csv",), ("1.csv", "2.csv")])
-def test_files_without_a_plan_digest_merge(shards, tmp_path, older):
-    for name in ("1.csv", "2.csv"):
-        cells(shards.folder / name).drop(columns=["plan_digest"] * (name in older)).to_csv(tmp_path / name, index=False)
-    assert len(merge([tmp_path / "1.csv", tmp_path / "2.csv"], tmp_path / "out.csv", False, False, pytest.fail)) == 8
+def test_of_very_many_missing_shards_only_the_first_are_listed(shards, tmp_path):
+    cells(shards.folder / "2.csv").assign(shards="999999999").to_csv(tmp_path / "2.csv", index=False)
+    with pytest.raises(InputError, match=r"shard 1/999999999, 3/9.*, 17/999999999 and 999,999,982 more\."):
+        merge([tmp_path / "2.csv"], tmp_path / "out.csv", False, False, print)
 
 
-@pytest.fixture
-def copy(shards, box):
-    """Of the shards, to resume."""
-    for name in ("first.py", "second.py", "gated.toml", "1.csv", "2.csv"):
-        shutil.copy(shards.folder / name, box.folder)
-    return box
+def test_shards_of_a_machine_with_two_models_of_gpu_merge(copy):
+    table = cells("2.csv")
+    table.loc[table.seq == table.seq[0], "device"] = "Another GPU"
+    table.to_csv("2.csv", index=False)
+    assert merged(copy, "1.csv", "2.csv") == (grid((8, 16, 24, 32)), "")
 
 
-def resume(box, number, lengths, *options):
-    arguments = (*RUN[:-1], lengths, "--shard", f"{number}/2", "--resume", *options)
-    assert box.compare(*arguments, out=f"{number}.csv").code == 0
+def test_a_users_note_on_one_copy_of_a_row_is_kept(copy):
+    cells("1.csv").assign(note="look").to_csv("noted.csv", index=False)
+    for names in itertools.permutations(["1.csv", "noted.csv"]):
+        merged(copy, *names, "2.csv")
+        assert list(cells("all.csv").note) == ["look"] * 4 + [""] * 4
+
+
+def resume(number, lengths, *options):
+    assert compare(*RUN[:-1], lengths, "--shard", f"{number}/2", "--resume", *options, "--out", f"{number}.csv") == 0
 
 
 def merged(box, *names, partial=False):
@@ -122,13 +146,12 @@ def grid(lengths, backends=("first", "second")):
 
 
 def test_shards_of_different_cases_are_refused_until_both_have_the_same(copy):
-    resume(copy, 2, "8,16,24,32,40")  # the longest case goes to shard 1, which moves the others
-    outcome = copy.run("merge", "1.csv", "2.csv", "--partial", "--out", "all.csv")
-    assert outcome.code == 2
-    assert "different cases" in outcome.err
+    resume(2, "8,16,24,32,40")  # the longest case goes to shard 1, which moves the others
+    with pytest.raises(InputError, match="different cases"):
+        merged(copy, "1.csv", "2.csv", partial=True)
     assert not (copy.folder / "all.csv").exists()
 
-    resume(copy, 1, "40,32,24,16,8")
+    resume(1, "40,32,24,16,8")
     rows, warnings = merged(copy, "1.csv", "2.csv")
     assert rows == grid((8, 16, 24, 32, 40))
     assert "moved to another shard" in warnings
@@ -141,7 +164,7 @@ def test_shards_of_different_cases_are_refused_until_both_have_the_same(copy):
 def test_a_resume_with_nothing_to_measure_mends_a_shard(copy):
     before = cells(copy.folder / "2.csv")
     before.assign(plan_digest="d0", shard_rows="6").to_csv(copy.folder / "2.csv", index=False)
-    resume(copy, 2, RUN[-1])
+    resume(2, RUN[-1])
     assert cells(copy.folder / "2.csv").equals(before)
 
 
@@ -154,23 +177,24 @@ def test_a_leftover_that_no_other_shard_has_is_kept(copy):
 
 def test_shards_gain_a_backend_and_still_merge_with_their_earlier_copy(copy):
     merged(copy, "1.csv", partial=True)
-    resume(copy, 1, RUN[-1], *copy.plugin("third"))
+    resume(1, RUN[-1], *copy.plugin("third", "DEVICES = ('cuda',)"))
     with pytest.raises(InputError, match="the backend third"):
         merged(copy, "1.csv", "2.csv")
-    resume(copy, 2, RUN[-1], "--backend", "third.py")
+    resume(2, RUN[-1], "--backend", "third.py")
     assert merged(copy, "all.csv", "1.csv", "2.csv") == (grid((8, 16, 24, 32), ("first", "second", "third")), "")
     assert set(cells(copy.folder / "all.csv").shard_rows) == {"6"}
 
 
 def test_a_merged_file_that_is_filled_and_extended_is_a_whole_run(copy):
     merged(copy, "1.csv", partial=True)
-    assert copy.compare(*RUN[:-1], "8,16,24,32,40", "--resume", out="all.csv").code == 0
+    assert compare(*RUN[:-1], "8,16,24,32,40", "--resume", "--out", "all.csv") == 0
+    assert set(cells("all.csv").shard) == {""}
     assert merged(copy, "1.csv", "all.csv") == (grid((8, 16, 24, 32, 40)), "")
 
 
 def test_a_shard_resumed_with_some_backends_still_owes_the_others(copy):
     cells(copy.folder / "2.csv")[:-1].to_csv(copy.folder / "2.csv", index=False)
-    resume(copy, 2, RUN[-1], "--backend", "first.py")
+    resume(2, RUN[-1], "--backend", "first.py")
     with pytest.raises(InputError, match="3 of 4 rows"):
         merged(copy, "1.csv", "2.csv")
 
@@ -185,11 +209,11 @@ def test_a_shard_resumed_with_some_backends_still_owes_the_others(copy):
         (("--slurm", "--gpu", "h100"), "sbatch is not on PATH"),
     ],
 )
-def test_bad_input_is_refused_before_anything_runs(shards, arguments, message):
-    outcome = shards.run("compare", *RUN, *arguments, "--out", "no.csv", env=shards.env | {"PATH": ""})
-    assert outcome.code == 2
-    assert message in outcome.err
-    assert not list(shards.folder.glob("no.*"))
+def test_bad_input_is_refused_before_anything_runs(copy, monkeypatch, arguments, message):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(InputError, match=message):
+        invoke("compare", *RUN, *arguments, "--out", "no.csv")
+    assert not list(copy.folder.glob("no.*"))
 
 
 @pytest.mark.parametrize("setting", ["comment=a\ntouch ran", "a b=c", "time=", "array=1-9", "out=x"])

@@ -1,13 +1,13 @@
-"""The columns that place a row in a sharded run. They tell of its file's latest plan, which a resume may change."""
+"""The columns that place a row in a sharded run. They describe its file's latest plan, which a resume may change."""
 
 from collections.abc import Iterable
 
-from attnbench.results.columns import Row, key_of
+from attnbench.results.columns import Key, Row, key_of
 
 UNSHARDED = Row(shard=None, shards=None, shard_rows=None, plan_digest=None)
 
 
-def shard_columns_of(number: int, count: int, plan_digest: str, keys: set[tuple[str, ...]], rows: Iterable[Row]) -> Row:
+def shard_columns_of(number: int, count: int, plan_digest: str, keys: set[Key], rows: Iterable[Row]) -> Row:
     """For the shard that is to measure `keys`, in a file that has `rows` already."""
     columns = Row(shard=number, shards=count, plan_digest=plan_digest)
     cases = {case_id for case_id, *_ in keys}
@@ -18,20 +18,14 @@ def shard_columns_of(number: int, count: int, plan_digest: str, keys: set[tuple[
 
 
 def with_shard_columns(rows: Iterable[Row], by_case: dict[str, Row]) -> list[Row]:
-    """`by_case` holds them by case id. A shard's row of any other case becomes a leftover."""
+    """`by_case` holds the columns by case id. A shard's row of any other case becomes a leftover."""
     return [row | by_case.get(row["case_id"], Row(shard_rows=0) if row["shard"] else Row()) for row in rows]
 
 
 def is_leftover(row: Row) -> bool:
+    """Whether its shard was resumed with a plan that no longer gives it this case."""
     return row["shard_rows"] == 0
 
 
 def is_in_shard(row: Row) -> bool:
     return bool(row["shard"] and row["shards"]) and not is_leftover(row)
-
-
-def made_whole(rows: list[Row], case_ids: set[str]) -> list[Row]:
-    """After a run without shards has finished these cases. If it added to merged shards, they are shards no more."""
-    is_covered = all(row["case_id"] in case_ids for row in rows if is_in_shard(row))
-    is_mixed = len({bool(row["shard"]) for row in rows if row["case_id"] in case_ids}) > 1
-    return [row | UNSHARDED for row in rows] if is_covered and is_mixed else rows

@@ -18,7 +18,7 @@ from attnbench.problem.case import Case
 from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row, key_of
 from attnbench.results.reader import read_rows
-from attnbench.results.shard_columns import made_whole, shard_columns_of, with_shard_columns
+from attnbench.results.shard_columns import UNSHARDED, shard_columns_of, with_shard_columns
 from attnbench.results.standing import is_result
 from attnbench.results.store import Store, claim
 from attnbench.results.wording import count_of
@@ -78,8 +78,8 @@ class Comparison:
             self._observer.say(self.headline + (f"; {sum(map(len, shares)):,} left to run" if store.rows else ""))
             provide(self.plan.backends, self.devices[0], self.request.environment_options.install, self._observer.say)
             self._run(store, settings, shares)
-            if not shard:
-                store.revise(made_whole(list(store.rows.values()), {case.id for case in self.plan.cases}))
+            if not shard and any(shares):  # merged shards that have gained rows are an ordinary run from now on
+                store.revise([row | UNSHARDED for row in store.rows.values()])
         return [store.rows[key_of(identity(job, settings[0]))] for job in self.plan.jobs]
 
     def settings(self, logs: Path) -> list[Settings]:

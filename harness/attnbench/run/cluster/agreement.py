@@ -1,4 +1,4 @@
-"""Whether rows from several files can be one run's."""
+"""Whether rows from several files can be one run's. Rows that `--resume` would not keep together are refused."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,45 +6,68 @@ from pathlib import Path
 
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
+from attnbench.results.cells import to_cell
 from attnbench.results.columns import Row, cell
 from attnbench.results.standing import is_result
 from attnbench.results.wording import row_label
 
 
 @dataclass(frozen=True)
-class Entry:
+class RowInFile:
     row: Row
     path: Path
 
 
-def require_same_software(entries: Iterable[Entry]) -> None:
-    """What `--resume` asks of one file. An `unavailable` row says nothing about what ran."""
+def require_same_settings(entries: Iterable[RowInFile]) -> None:
+    """An `unavailable` row says nothing about what ran, so it need not agree."""
     ran = [entry for entry in entries if is_result(entry.row)]
-    require_same(ran, "seed")
+    _require_same(ran, ["seed", "tolerance"])
     for backend, own in grouped(ran, lambda entry: entry.row["backend"]).items():
-        require_same(own, "plugin_digest", f" of {backend}")
-        require_same([entry for entry in own if entry.row["versions"]], "versions", f" of {backend}")
+        _require_same(own, ["plugin_digest", "environment"], f" of {backend}")
+        _require_same([entry for entry in own if entry.row["versions"]], ["versions"], f" of {backend}")
     for contender, own in grouped(ran, lambda entry: row_label(entry.row)).items():
-        require_same(own, "options", f" of {contender}")
+        _require_same(own, ["options"], f" of {contender}")
 
 
-def require_same_plan(sharded: list[Entry]) -> None:
-    require_same(sharded, "shards")
-    require_same(sharded, "scenario")
-    known = [entry for entry in sharded if entry.row["plan_digest"]]
-    for entry in known:
-        if (other := entry.row["plan_digest"]) != (first := known[0].row["plan_digest"]):
+def require_same_hardware(entries: Iterable[RowInFile]) -> None:
+    """One run may use several models of GPU, so it is enough that one file has every model and driver."""
+    ran = [entry for entry in entries if is_result(entry.row)]
+    by_file = grouped(ran, lambda entry: entry.path)
+    hardware = {path: {_hardware_of(entry.row) for entry in own} for path, own in by_file.items()}
+    widest = max(hardware, key=lambda path: len(hardware[path]), default=Path())
+    for entry in ran:
+        if _hardware_of(entry.row) not in hardware[widest]:
             raise InputError(
-                f"these shards were given different cases: plan_digest is {first} in {known[0].path}, and {other} in "
-                f"{entry.path}. Run each shard with the same scenario and case options; --resume keeps its rows."
+                f"these files were measured on different devices or drivers: {' and '.join(sorted(hardware[widest]))} "
+                f"in {widest}, and {_hardware_of(entry.row)} in {entry.path}. Run one again where the other ran, or "
+                "give both to `attnbench report` without merging them."
             )
 
 
-def require_same(entries: list[Entry], column: str, whose: str = "") -> None:
-    for entry in entries:
-        if (other := cell(entry.row, column)) != (first := cell(entries[0].row, column)):
-            raise different_runs(f"{column}{whose} is {first} in {entries[0].path}, and {other} in {entry.path}")
+def require_same_plan(sharded: list[RowInFile]) -> None:
+    _require_same(sharded, ["shards", "scenario"])
+    if difference := _difference(sharded, "plan_digest"):
+        raise InputError(
+            f"these shards were given different cases: plan_digest {difference}. "
+            "Run each shard with the same scenario and case options; --resume keeps its rows."
+        )
 
 
 def different_runs(how: str) -> InputError:
     return InputError(f"these are parts of different runs: {how}. Leave one out, or run it again as the other was.")
+
+
+def _require_same(entries: list[RowInFile], columns: list[str], whose: str = "") -> None:
+    for column in columns:
+        if difference := _difference(entries, column):
+            raise different_runs(f"{column}{whose} {difference}")
+
+
+def _difference(entries: list[RowInFile], column: str) -> str | None:
+    by_value = grouped(entries, lambda entry: to_cell(column, cell(entry.row, column)) or "empty")
+    places = [f"{value} in {own[0].path}" for value, own in by_value.items()]
+    return f"is {places[0]}, and {places[1]}" if len(places) > 1 else None
+
+
+def _hardware_of(row: Row) -> str:
+    return f"{row['device']} with driver {row['driver']}" if row["driver"] else str(row["device"])

@@ -18,10 +18,10 @@ from attnbench.results.store import Store, claim
 from attnbench.results.wording import count_of
 from attnbench.run.cluster import Unfinished
 from attnbench.run.cluster.job import Resolved, run_shard
+from attnbench.run.cluster.monitor import JobMonitor
 from attnbench.run.cluster.parameters import job_parameters, overruled_variables
 from attnbench.run.cluster.shard_files import ShardFile, gather, shard_paths
 from attnbench.run.cluster.slurm import NoAnswer, Slurm, require_slurm
-from attnbench.run.cluster.watch import Watch
 from attnbench.run.comparison import Comparison
 from attnbench.run.observer import Observer
 from attnbench.run.resume import missing_jobs
@@ -67,13 +67,13 @@ class SlurmComparison(Comparison):
             files = _deal(store, shares, folder, {job.case.id for job in missing})
             try:
                 with self._observer.progress(len(missing)):
-                    watch = Watch(slurm, lambda files: self._submit(slurm, files), self._observer)
+                    monitor = JobMonitor(slurm, lambda files: self._submit(slurm, files), self._observer)
                     if files:
-                        watch.run(files)
+                        monitor.run(files)
             finally:
                 gather(folder, store)
                 self.saved = len(store.rows)
-        _require_success(watch)
+        _require_success(monitor)
         keys = [key_of(identity(job, settings)) for job in self.plan.jobs]
         if lacking := sum(key not in store.rows for key in keys):
             raise Unfinished(f"the jobs left out {count_of(lacking, 'row')}: have the backends changed meanwhile?")
@@ -100,7 +100,7 @@ class SlurmComparison(Comparison):
                     self._observer.warn(f"{backend.name}: {problem[1]}")
 
     def _renew_shard_columns(self, store: Store, shares: dict[Shard, list[Case]], settings: Settings) -> None:
-        """Finished shards too, so that the file tells of one division."""
+        """In finished shards too, so that the whole file describes one division of the cases."""
         by_case: dict[str, Row] = {}
         for shard, cases in shares.items():
             by_case |= dict.fromkeys((case.id for case in cases), self._shard_columns(shard, cases, store, settings))
@@ -133,11 +133,11 @@ def _require_idle(slurm: Slurm, path: Path) -> None:
         raise InputError(f"--slurm: {error}. Check that the cluster is up, with sinfo.") from None
 
 
-def _require_success(watch: Watch) -> None:
-    failures = watch.refusals | watch.losses
+def _require_success(monitor: JobMonitor) -> None:
+    failures = monitor.refusals | monitor.losses
     by_reason = grouped(failures, lambda shard: failures[shard])
     text = " ".join(f"shard {', '.join(shards)}: {reason}" for reason, shards in by_reason.items())
-    if watch.losses or (failures and watch.new_rows):
+    if monitor.losses or (failures and monitor.new_rows):
         raise Unfinished(text)
     if failures:
         raise InputError(text)

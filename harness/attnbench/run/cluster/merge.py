@@ -1,8 +1,9 @@
 """Joining shards. Nothing is written unless the result could have come from one run."""
 
 import contextlib
+import itertools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 from attnbench.errors import InputError
@@ -11,28 +12,38 @@ from attnbench.paths import log_folder_of
 from attnbench.plan.shares import card_of, split_cases
 from attnbench.problem.conditions import Conditions
 from attnbench.results.cells import columns_of, csv_lines, to_cell
-from attnbench.results.columns import COLUMNS, Row, as_row, cell, key_of
+from attnbench.results.columns import COLUMNS, Row, as_row, key_of
 from attnbench.results.destination import check_output
 from attnbench.results.reader import read_rows
 from attnbench.results.shard_columns import UNSHARDED, is_in_shard, is_leftover
 from attnbench.results.store import claim, drop_verdict, replace_file
 from attnbench.results.wording import case_title, count_of, row_label
-from attnbench.run.cluster.agreement import Entry, different_runs, require_same_plan, require_same_software
+from attnbench.run.cluster.agreement import (
+    RowInFile,
+    different_runs,
+    require_same_hardware,
+    require_same_plan,
+    require_same_settings,
+)
 
-Shards = dict[int, list[Entry]]
+Shards = dict[int, list[RowInFile]]
+_MOST_LISTED = 16
 
 
 def merge(paths: list[Path], out: Path, partial: bool, overwrite: bool, warn: Callable[[str], None]) -> list[Row]:
     check_output(out, resume=False, overwrite=True)
     if os.path.exists(out) and not overwrite:  # noqa: PTH110 (Path.exists raises where it may not look)
         raise InputError(f"{out} exists. Add --overwrite to replace it, or choose another --out.")
-    found = [Entry(row, path) for path in paths for row in read_rows(path)]
+    found = [RowInFile(row, path) for path in paths for row in read_rows(path)]
     if not found:
         raise InputError("these files have no rows. Finish their runs with --resume, then merge.")
     require_same_plan([entry for entry in found if is_in_shard(entry.row)])
-    current = _without_replaced_leftovers(found)
-    require_same_software(current)
-    entries = _without_duplicates(current)
+    # A case's new shard replaces all of its leftover rows, because the rows of a case must come from one GPU.
+    current_cases = {entry.row["case_id"] for entry in found if not is_leftover(entry.row)}
+    current = [entry for entry in found if not (is_leftover(entry.row) and entry.row["case_id"] in current_cases)]
+    require_same_settings(current)
+    require_same_hardware(current)
+    entries = list(map(_one_of, grouped(current, lambda entry: key_of(entry.row)).values()))
     sharded = [entry for entry in entries if is_in_shard(entry.row)]
     shards = grouped(sharded, lambda entry: entry.row["shard"] or 0)
     _require_same_backends(shards)
@@ -44,48 +55,28 @@ def merge(paths: list[Path], out: Path, partial: bool, overwrite: bool, warn: Ca
     if replaced := len(found) - len(current):
         warn(f"left out {count_of(replaced, 'row')} of cases that have moved to another shard, and were measured there")
     rows = sorted((entry.row for entry in entries), key=lambda row: row["shard"] or 0)
-    if len(models := {str(row["device"]) for row in rows if card_of(row)}) > 1:
-        warn(f"the cases ran on different models ({'; '.join(sorted(models))}); compare times within a case only")
     _write(out, rows)
     return rows
 
 
-def _without_replaced_leftovers(entries: list[Entry]) -> list[Entry]:
-    """A case's new shard replaces all of it, as a case's rows must come from one card."""
-    current = [entry.row for entry in entries if not is_leftover(entry.row)]
-    cases, keys = {row["case_id"] for row in current if is_in_shard(row)}, set(map(key_of, current))
+def _one_of(copies: list[RowInFile]) -> RowInFile:
+    """Copies of a row may differ only in a user's notes, and in the shard columns if one file was resumed since.
 
-    def is_replaced(row: Row) -> bool:
-        return is_leftover(row) and (row["case_id"] in cases or key_of(row) in keys)
-
-    return [entry for entry in entries if not is_replaced(entry.row)]
-
-
-def _without_duplicates(entries: list[Entry]) -> list[Entry]:
-    by_key: dict[tuple[str, ...], Entry] = {}
-    for entry in entries:
-        if (first := by_key.setdefault(key_of(entry.row), entry)) is entry:
-            continue
-        furthest = max(first.row, entry.row, key=_progress)
-        for column, value in entry.row.items():
-            if column in UNSHARDED:
-                continue
-            ours, theirs = to_cell(column, first.row.get(column)), to_cell(column, value)
-            if ours != theirs and (column in COLUMNS or (ours and theirs)):
+    The copy with the latest plan is kept: that of a whole run, or else that of the shard with the most rows.
+    """
+    kept, *others = sorted(copies, key=lambda entry: (bool(entry.row["shard"]), -(entry.row["shard_rows"] or 0)))
+    for other in others:
+        for column, value in other.row.items():
+            ours, theirs = to_cell(column, kept.row.get(column)), to_cell(column, value)
+            if column not in COLUMNS and not (ours and theirs):
+                kept.row.update(as_row({column: kept.row.get(column) or value}))
+            elif ours != theirs and column not in UNSHARDED:
                 raise InputError(
-                    f"{first.path} and {entry.path} have conflicting rows for {row_label(entry.row)} on case "
-                    f"{entry.row['case_id']} ({case_title(entry.row)}): {column} is {ours or 'empty'} and "
+                    f"{kept.path} and {other.path} have conflicting rows for {row_label(other.row)} on case "
+                    f"{other.row['case_id']} ({case_title(other.row)}): {column} is {ours or 'empty'} and "
                     f"{theirs or 'empty'}. Leave out one file, or delete one row."
                 )
-            if theirs:  # a user's note on one copy
-                first.row.update(as_row({column: value}))
-        first.row.update(as_row({column: cell(furthest, column) for column in UNSHARDED}))
-    return list(by_key.values())
-
-
-def _progress(row: Row) -> tuple[bool, int, bool]:
-    """Copies of a row differ in their shard columns if one file was resumed: as a whole run, or with more backends."""
-    return not row["shard"], row["shard_rows"] or 0, bool(row["plan_digest"])
+    return kept
 
 
 def _require_same_backends(shards: Shards) -> None:
@@ -99,17 +90,17 @@ def _require_same_backends(shards: Shards) -> None:
             raise different_runs(f"the backend {contender} ({conditions}) is in {other}, not in {own[0].path}")
 
 
-def _require_whole_cases(entries: list[Entry]) -> None:
+def _require_whole_cases(entries: list[RowInFile]) -> None:
     paths = {key_of(entry.row): entry.path for entry in entries}
     for rows in split_cases(entry.row for entry in entries):
         places = {card_of(row): f"{row_label(row)} on {card_of(row)} in {paths[key_of(row)]}" for row in rows}
         raise InputError(
-            f"case {rows[0]['case_id']} ({case_title(rows[0])}) is split over cards: {', '.join(places.values())}. "
-            "Its backends must share one card: --resume its file with all of them."
+            f"case {rows[0]['case_id']} ({case_title(rows[0])}) is split over GPUs: {', '.join(places.values())}. "
+            "Its backends must share one GPU: --resume its file with all of them."
         )
 
 
-def _planned(shard: list[Entry]) -> int:
+def _planned(shard: list[RowInFile]) -> int:
     return max(entry.row["shard_rows"] or 0 for entry in shard)
 
 
@@ -119,19 +110,11 @@ def _gaps(shards: Shards, count: int) -> str:
         for number, own in sorted(shards.items())
         if len(own) < _planned(own)
     ]
-    if missing := [f"{span}/{count}" for span in _spans_between(shards, count)]:
-        gaps.insert(0, f"missing shard{'s' if count - len(shards) > 1 else ''} {', '.join(missing)}")
+    missing = (f"{number}/{count}" for number in range(1, count + 1) if number not in shards)
+    if listed := ", ".join(itertools.islice(missing, _MOST_LISTED)):
+        more = count - len(shards) - _MOST_LISTED
+        gaps.insert(0, f"missing shard {listed}" + f" and {more:,} more" * (more > 0))
     return "; ".join(gaps)
-
-
-def _spans_between(present: Iterable[int], count: int) -> list[str]:
-    """The numbers from 1 to `count` that are absent, a long stretch as `5-90`."""
-    spans: list[str] = []
-    first = 1
-    for end in [*sorted(number for number in present if number <= count), count + 1]:
-        spans += [f"{first}-{end - 1}"] if end - first > 8 else map(str, range(first, end))
-        first = end + 1
-    return spans
 
 
 def _write(out: Path, rows: list[Row]) -> None:

@@ -8,7 +8,7 @@ from attnbench.plan.shares import Shard
 from attnbench.results.columns import Row, key_of
 from attnbench.results.reader import read_rows
 from attnbench.results.store import Store
-from attnbench.run.cluster.agreement import Entry, require_same_software
+from attnbench.run.cluster.agreement import RowInFile, require_same_settings
 
 
 class ShardFile:
@@ -44,14 +44,14 @@ def shard_paths(folder: Path) -> list[Path]:
 def gather(folder: Path, store: Store) -> None:
     """Move the shards' rows into the store. Where they do not fit together, every file stays as it is."""
     paths = shard_paths(folder)
-    entries = {key: Entry(row, store.path) for key, row in store.rows.items()}
-    found = [Entry(row, path) for path in paths for row in read_rows(path)]
+    entries = {key: RowInFile(row, store.path) for key, row in store.rows.items()}
+    found = [RowInFile(row, path) for path in paths for row in read_rows(path)]
     for entry in found:
         earlier = entries.get(key_of(entry.row))
         if not earlier or (earlier.row["started_at"] or "") <= (entry.row["started_at"] or ""):
             entries[key_of(entry.row)] = entry
     if found:
-        require_same_software(entries.values())
+        require_same_settings(entries.values())
         store.rows = {key: entry.row for key, entry in entries.items()}
         store.write()
     for path in paths:

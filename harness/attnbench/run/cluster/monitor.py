@@ -22,7 +22,7 @@ class _Try:
     fruitless_before: int = 0
 
 
-class Watch:
+class JobMonitor:
     def __init__(self, slurm: Slurm, submit: Callable[[list[ShardFile]], list[str]], observer: Observer) -> None:
         self._slurm, self._submit, self._observer = slurm, submit, observer
         self._tries: dict[str, _Try] = {}
