@@ -4,8 +4,8 @@ import json
 import tempfile
 from pathlib import Path
 
-from attnbench.plan.sources import Source
-from attnbench.problem.grid import expand, parse_options
+from attnbench.plan.sources import CaseSource
+from attnbench.problem.grid import parse_options
 
 
 def config(model_type, **values):
@@ -31,20 +31,20 @@ def resolve(values, device="cuda", tp=None, **options):
     overrides = parse_options({name: [text] for name, text in options.items()})
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.json").write_text(values if isinstance(values, str) else json.dumps(values))
-        return Source(model=folder, overrides=overrides, tp=tp).resolve(device)
+        return CaseSource(model=folder, overrides=overrides, tp=tp).resolve(device, "float32")[1]
 
 
-def cases(scenario):
-    return expand(scenario.grids, "float32")
+def cases(workload):
+    return workload.cases
 
 
-def distinct(scenario, names):
+def distinct(workload, names):
     """The combinations that these properties take."""
     return {
         tuple(str(case.mask) if name == "mask" else getattr(case, name) for name in names.split())
-        for case in cases(scenario)
+        for case in cases(workload)
     }
 
 
-def remarks(scenario):
-    return "\n".join(scenario.remarks)
+def remarks(workload):
+    return "\n".join(workload.remarks)

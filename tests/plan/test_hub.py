@@ -15,11 +15,11 @@ ANSWERS = {"open": (200, ""), "gated": (401, "GatedRepo"), "adapter": (404, "Ent
 RESOLVE = """
 import sys
 from attnbench.errors import InputError
-from attnbench.plan.sources import Source
+from attnbench.plan.sources import CaseSource
 
 for model in sys.argv[1:]:
     try:
-        print(Source(model=model).resolve("cpu").grids[0]["head_dim"])
+        print(CaseSource(model=model).resolve("cpu", "float32")[1].cases[0].head_dim)
     except InputError as error:
         print(error)
 """
@@ -61,11 +61,11 @@ def answers(box, *models):
 
 
 def test_only_the_config_is_fetched_and_then_serves_offline(box, hub):
-    assert answers(box, "lab/open") == ["[16]"]
+    assert answers(box, "lab/open") == ["16"]
     assert {path for path in hub.asked if "lab/open" in path} == {"/lab/open/resolve/main/config.json"}
     box.env["HF_HUB_OFFLINE"] = "1"
     cached, other = answers(box, "lab/open", "lab/other")
-    assert cached == "[16]"
+    assert cached == "16"
     assert "out of reach" in other
 
 

@@ -12,8 +12,8 @@ import safetensors.torch
 import torch
 
 from attnbench.errors import InputError
-from attnbench.plan.sources import Source
-from attnbench.problem.grid import expand, parse_options
+from attnbench.plan.sources import CaseSource
+from attnbench.problem.grid import parse_options
 
 Q, K, V = np.random.default_rng(0).standard_normal((3, 2, 4, 12, 8), "float32")
 
@@ -25,7 +25,7 @@ def here(tmp_path, monkeypatch):
 
 def cases(inputs, **options):
     grid = parse_options({name: [value] for name, value in (options | {"inputs": inputs}).items()})
-    return expand(Source(overrides=grid).resolve("cpu").grids, "float32")
+    return CaseSource(overrides=grid).resolve("cpu", "float32")[1].cases
 
 
 def test_a_file_fixes_the_shape_and_gives_the_other_defaults():
@@ -53,8 +53,8 @@ def test_scenarios_and_shape_lists_find_files_beside_themselves(tmp_path):
     np.savez("sub/a.npz", q=Q, k=K, v=V)
     (tmp_path / "sub/s.toml").write_text('[grid]\ninputs = "a.npz"')
     (tmp_path / "sub/s.csv").write_text("inputs,mask\na.npz,causal\n")
-    for source in (Source("sub/s.toml"), Source(shapes=tmp_path / "sub/s.csv")):
-        assert [case.seq for case in expand(source.resolve("cpu").grids, "float32")] == [12]
+    for source in (CaseSource("sub/s.toml"), CaseSource(shapes=tmp_path / "sub/s.csv")):
+        assert [case.seq for case in source.resolve("cpu", "float32")[1].cases] == [12]
 
 
 @pytest.mark.parametrize(

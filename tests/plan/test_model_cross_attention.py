@@ -6,7 +6,7 @@ import pytest
 from model_configs import config, distinct, remarks, resolve
 
 from attnbench.errors import InputError
-from attnbench.plan.sources import Source
+from attnbench.plan.sources import CaseSource
 
 WHISPER = {"model_type": "whisper", "d_model": 384, "encoder_attention_heads": 6, "decoder_attention_heads": 3}
 T5 = {"model_type": "t5", "d_model": 512, "num_heads": 6, "d_kv": 64, "n_positions": 512}
@@ -97,7 +97,7 @@ def test_a_pipeline_gives_its_transformer(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda url: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     for model in (str(tmp_path), "lab/video"):
-        assert distinct(Source(model=model).resolve("cpu"), "heads head_dim") == {(12, 128)}
+        assert distinct(CaseSource(model=model).resolve("cpu", "float32")[1], "heads head_dim") == {(12, 128)}
 
 
 @pytest.mark.parametrize(

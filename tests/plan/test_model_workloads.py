@@ -123,7 +123,7 @@ def test_options_that_leave_no_case_are_refused(options, message):
     ("values", "tp", "expected"),
     [(LLAMA, 1, {(16, 4)}), (LLAMA, 2, {(8, 2)}), (LLAMA, 8, {(2, 1)}), (DEEPSEEK, 8, {(16, 16), (16, 1)})],
 )
-def test_tp_gives_one_cards_heads_at_their_own_size(values, tp, expected):
+def test_tp_gives_one_gpus_heads_at_their_own_size(values, tp, expected):
     assert distinct(resolve(values, tp=tp), "heads kv_heads") == expected
     assert distinct(resolve(values, tp=tp), "head_dim scale") == distinct(resolve(values), "head_dim scale")
 
@@ -136,6 +136,6 @@ def test_tp_must_suit_the_kv_heads_too():
 def test_tp_is_an_option_and_a_keyword(box):
     box.write("tiny.json", json.dumps(LLAMA))
     outcome = box.compare(*box.plugin("fine"), "--model", "tiny.json", "--tp", "8", "--dry-run")
-    assert "4, replicated on 8 cards" in outcome.err
+    assert "4, replicated on 8 GPUs" in outcome.err
     with pytest.raises(ValueError, match="Add --model"):
         attnbench.compare(tp=2, device="cpu")

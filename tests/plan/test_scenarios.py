@@ -1,9 +1,9 @@
 """Scenario files, options and plans."""
 
 import json
+import pickle
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 
@@ -11,7 +11,10 @@ from attnbench.errors import InputError
 from attnbench.plan.plan import make_plan
 from attnbench.plan.request import Request
 from attnbench.plan.scenario import find_scenario, read_scenario
+from attnbench.plan.sources import CaseSource
+from attnbench.plan.workload import Workload
 from attnbench.problem.grid import parse_options
+from attnbench.run.cluster.job import Resolved
 from attnbench.runtime.devices import find_device
 from support import RIGHT_NUMPY, ROOT
 
@@ -20,9 +23,8 @@ CPU = find_device("cpu")
 
 def plan_of(scenario, all_variants=False, **options):
     overrides = parse_options({name: [text] for name, text in options.items()})
-    return make_plan(
-        replace(scenario, grids=[grid | overrides for grid in scenario.grids]), Request(all_variants=all_variants), CPU
-    )
+    workload = Workload.of_grids(scenario.name, [grid | overrides for grid in scenario.grids], "float32")
+    return make_plan(scenario, workload, Request(all_variants=all_variants), CPU)
 
 
 @pytest.mark.parametrize(
@@ -207,3 +209,9 @@ def test_a_plan_can_be_shown_for_a_card_that_is_not_here(box):
     assert outcome.code == 0
     assert "12 cases" in outcome.out
     assert "bfloat16" in outcome.out
+
+
+def test_a_cluster_job_gets_the_cases_that_were_read_before_submitting():
+    scenario, workload = CaseSource("serving").resolve("cuda", "bfloat16")
+    _, on_the_node = pickle.loads(pickle.dumps(Resolved.of(scenario, workload))).resolve("cuda", "bfloat16")
+    assert [case.id for case in on_the_node.cases] == [case.id for case in workload.cases] != []

@@ -3,8 +3,9 @@
 import pytest
 
 from attnbench.errors import InputError
-from attnbench.plan.sources import Source
-from attnbench.problem.grid import expand, parse_options
+from attnbench.plan.scenario import find_scenario
+from attnbench.plan.sources import CaseSource
+from attnbench.problem.grid import parse_options
 from attnbench.problem.properties import PROPERTIES
 from support import make_case
 
@@ -20,16 +21,12 @@ CASES = [
 
 @pytest.fixture
 def resolve(tmp_path):
-    def resolve_saved(content, scenario=None, **options):
+    def resolve_saved(content, **options):
         (path := tmp_path / "my shapes.csv").write_bytes(content.encode() if isinstance(content, str) else content)
         overrides = parse_options({name: [text] for name, text in options.items()})
-        return Source(scenario, shapes=path, overrides=overrides).resolve("cpu")
+        return CaseSource(shapes=path, overrides=overrides).resolve("cpu", "float32")[1]
 
     return resolve_saved
-
-
-def cases(scenario):
-    return expand(scenario.grids, "float32")
 
 
 SAME = {
@@ -51,7 +48,7 @@ SAME = {
 
 @pytest.mark.parametrize("form", SAME)
 def test_a_saved_list_gives_the_same_cases(resolve, form):
-    assert cases(resolve(SAME[form])) == CASES
+    assert resolve(SAME[form]).cases == CASES
 
 
 @pytest.mark.parametrize(
@@ -84,7 +81,7 @@ def test_what_is_unclear_is_refused_with_its_line(resolve, content, message):
 
 
 def test_a_value_that_is_also_a_column_name_stays_a_value(resolve):
-    assert [case.mask for case in cases(resolve("mask\nnone\ncausal\n"))] == ["none", "causal"]
+    assert [case.mask for case in resolve("mask\nnone\ncausal\n").cases] == ["none", "causal"]
 
 
 def test_what_is_ignored_or_assumed_is_said(resolve):
@@ -94,12 +91,19 @@ def test_what_is_ignored_or_assumed_is_said(resolve):
     assert "head_dim is not given, so it is 64" in remarks
 
 
-def test_options_override_and_a_scenario_keeps_all_but_its_cases(resolve):
-    scenario = resolve(PLAIN, "cutlass-vs-flash", seq="32,64")
-    assert [(case.heads, case.seq) for case in cases(scenario)] == [(8, 32), (8, 64), (32, 32), (32, 64)]
-    assert scenario.backends == Source("cutlass-vs-flash").resolve("cpu").backends != []
+def test_options_override_and_a_scenario_keeps_all_but_its_cases(tmp_path):
+    (path := tmp_path / "mine.csv").write_text(PLAIN)
+    source = CaseSource("cutlass-vs-flash", shapes=path, overrides={"seq": [32, 64]})
+    scenario, workload = source.resolve("cpu", "float32")
+    assert [(case.heads, case.seq) for case in workload.cases] == [(8, 32), (8, 64), (32, 32), (32, 64)]
+    assert scenario.backends == find_scenario("cutlass-vs-flash", "cpu").backends != []
+    assert scenario.name == "cutlass-vs-flash-mine"
     with pytest.raises(InputError, match="Choose one"):
-        Source(model="any", shapes="any.csv").resolve("cpu")
+        CaseSource(model="any", shapes="any.csv").resolve("cpu", "float32")
+
+
+def test_equal_rows_are_one_case_with_one_call(resolve):
+    assert [(entry.case.seq, entry.calls) for entry in resolve("seq\n8\n16\n8\n").entries] == [(8, 1), (16, 1)]
 
 
 def test_a_list_runs_and_finds_a_custom_mask_beside_it(box):
@@ -116,7 +120,9 @@ def test_a_list_runs_and_finds_a_custom_mask_beside_it(box):
 
 def test_a_scenario_may_have_a_bom_and_crlf(tmp_path):
     (path := tmp_path / "saved.toml").write_bytes('[grid]\r\nseq = "4k"\r\ndtype = "BF16"\r\n'.encode("utf-8-sig"))
-    assert [(case.seq, case.dtype) for case in cases(Source(str(path)).resolve("cpu"))] == [(4096, "bfloat16")]
+    assert [(case.seq, case.dtype) for case in CaseSource(str(path)).resolve("cpu", "float32")[1].cases] == [
+        (4096, "bfloat16")
+    ]
 
 
 @pytest.mark.parametrize("name", [*PROPERTIES, "causal", "window"])
@@ -153,12 +159,12 @@ def test_a_misspelt_column_is_refused(resolve, header, meant):
 
 def test_usual_names_from_serving_benchmarks(resolve):
     found = resolve("request_id,input_len,dtype,kv_cache_dtype,links\na,96,bf16,fp8,x\nb,32,bf16,bf16,y\n")
-    assert [(case.seq, case.kv_dtype) for case in cases(found)] == [(96, "fp8"), (32, None)]
+    assert [(case.seq, case.kv_dtype) for case in found.cases] == [(96, "fp8"), (32, None)]
     assert "  ignored columns: 'request_id', 'links'" in found.remarks
 
 
 def test_sinks_and_a_bias_are_columns(resolve):
-    found = cases(resolve("seq,bias,sinks\n8,heads,no\n16,,yes\n"))
+    found = resolve("seq,bias,sinks\n8,heads,no\n16,,yes\n").cases
     assert [(case.bias, case.sinks) for case in found] == [("heads", False), (None, True)]
     with pytest.raises(InputError, match="line 3: column bias"):
         resolve("seq,bias\n8,heads\n16,ful\n")

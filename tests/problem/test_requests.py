@@ -7,7 +7,7 @@ import pytest
 
 import attnbench
 from attnbench.errors import InputError
-from attnbench.plan.sources import Source
+from attnbench.plan.sources import CaseSource
 from attnbench.problem.case import features_needed
 from attnbench.problem.grid import expand, parse_options
 from attnbench.problem.storage import least_traffic, slots
@@ -72,13 +72,13 @@ def test_what_cannot_be_is_refused_with_a_remedy(options, message):
 
 
 def test_requests_replace_a_scenarios_lengths():
-    scenario = Source("default", overrides={"requests": ["q8_q1s9"]}).resolve("cuda")
-    assert {case.kv_lens for case in expand(scenario.grids, "bfloat16")} == {(8, 9)}
+    _, workload = CaseSource("default", overrides={"requests": ["q8_q1s9"]}).resolve("cuda", "bfloat16")
+    assert {case.kv_lens for case in workload.cases} == {(8, 9)}
 
 
 def test_a_result_file_with_requests_is_a_shape_list(tmp_path):
     (path := tmp_path / "shapes.csv").write_text("batch,seq,kv_seq,requests,page_size\n2,8,9,q8_q1s9,4\n3,5,5,,\n")
-    cases = expand(Source(shapes=path).resolve("cpu").grids, "float32")
+    cases = CaseSource(shapes=path).resolve("cpu", "float32")[1].cases
     assert [(case.kv_lens, case.page_size, str(case.mask)) for case in cases] == [
         ((8, 9), 4, "causal"),
         ((5,) * 3, None, "none"),

@@ -10,8 +10,8 @@ from attnbench.plan.request import Request
 from attnbench.plan.scenario import Scenario
 from attnbench.plan.tuning import given_variants, tuned_variants
 from attnbench.plan.variants import Variant, variants_of
+from attnbench.plan.workload import Workload
 from attnbench.problem.case import Case, features_needed
-from attnbench.problem.grid import expand
 from attnbench.results.columns import stored_name
 from attnbench.results.wording import label
 from attnbench.runtime.devices.base import Device
@@ -58,8 +58,8 @@ class Plan:
         return list(dict.fromkeys(contender.backend for contender in self.contenders))
 
 
-def make_plan(scenario: Scenario, request: Request, device: Device) -> Plan:
-    cases = expand(scenario.grids, device.default_dtype)
+def make_plan(scenario: Scenario, workload: Workload, request: Request, device: Device) -> Plan:
+    cases = workload.cases
     with located(scenario.source):
         listed = select_backends(scenario.backends)
     backends = select_backends(request.backends) or listed or default_backends(device, cases, request.tolerance)

@@ -8,12 +8,12 @@ from typing import Any
 from attnbench.errors import InputError
 from attnbench.plan.provisioning import EnvironmentOptions
 from attnbench.plan.shares import Shard
-from attnbench.plan.sources import Source
+from attnbench.plan.sources import CaseSource
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    source: Source = field(default_factory=Source)
+    source: CaseSource = field(default_factory=CaseSource)
     backends: Sequence[str] = ()
     environment_options: EnvironmentOptions = field(default_factory=EnvironmentOptions)
     options: dict[str, Any] = field(default_factory=dict)  # a list is swept

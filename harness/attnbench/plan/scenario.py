@@ -51,7 +51,6 @@ class Scenario:
     variants: list[VariantGrid] = field(default_factory=list)
     presets: Presets = field(default_factory=dict)
     gates: list[Gate] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)  # shown before the run
 
 
 def find_scenario(spelling: str, device_kind: str) -> Scenario:

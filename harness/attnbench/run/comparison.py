@@ -42,14 +42,14 @@ class Comparison:
         """Everything that can be wrong with the request shows here, before anything runs."""
         self.request, self._observer = request, observer
         self.devices = devices or find_devices(request.device, request.gpu)
-        self.scenario = request.source.resolve(self.devices[0].kind)
-        self.plan = make_plan(self.scenario, request, self.devices[0])
+        self.scenario, self.workload = request.source.resolve(self.devices[0].kind, self.devices[0].default_dtype)
+        self.plan = make_plan(self.scenario, self.workload, request, self.devices[0])
         self._conditions = Conditions.parse(request.load, request.cache, request.launch, self.devices[0].default_cache)
         assign(self.plan.backends, request.environment_options)
         for backend in self.plan.backends:
             backend.source.digest  # noqa: B018 (taken now, of the code that is about to run)
         self.saved = 0
-        for remark in self.scenario.remarks:
+        for remark in self.workload.remarks:
             observer.say(remark)
 
     @property

@@ -2,7 +2,7 @@
 
 from attnbench.errors import InputError
 from attnbench.plan.model_configs.cache import cache_dtype
-from attnbench.plan.model_configs.config import Config, Found
+from attnbench.plan.model_configs.config import Config, ConfigValue
 from attnbench.plan.model_configs.latent import latent_shapes
 from attnbench.plan.model_configs.masks import SLIDING
 from attnbench.plan.model_configs.structure import Layer
@@ -13,7 +13,7 @@ _HIDDEN = ("hidden_size", "n_embd", "n_embed", "d_model", "dim")
 _HEAD_DIM = ("head_dim", "attention_head_dim", "kv_channels", "d_kv", "d_head", "dim_head")
 
 
-def layer_of(config: Config, name: str, mask: Found) -> Layer:
+def layer_of(config: Config, name: str, mask: ConfigValue) -> Layer:
     heads = config.count(*_HEADS)
     if not heads:
         raise InputError(
@@ -33,38 +33,38 @@ def layer_of(config: Config, name: str, mask: Found) -> Layer:
         "sinks": config.is_on("add_swa_attention_sink_bias") if name in SLIDING else None,
     }
     if config.family.sinks:
-        others["sinks"] = Found(True, f"{config.model_type} learns one for each head")
+        others["sinks"] = ConfigValue(True, f"{config.model_type} learns one for each head")
     if config.family.bias:
-        others["bias"] = Found("heads", f"{config.model_type} learns a bias by relative position")
-        others["bias_gradient"] = Found(True, "in training")
+        others["bias"] = ConfigValue("heads", f"{config.model_type} learns a bias by relative position")
+        others["bias_gradient"] = ConfigValue(True, "in training")
     if (stored := cache_dtype(config)) and stored.value == "fp8":
         cached["kv_dtype"] = stored
     properties = {"heads": heads, "mask": mask} | shape | {key: found for key, found in others.items() if found}
     return Layer(name, properties, cached)
 
 
-def _divided(config: Config, heads: Found) -> Found:
+def _divided(config: Config, heads: ConfigValue) -> ConfigValue:
     hidden = config.count(*_HIDDEN)
     if not hidden:
         raise InputError(f"it has neither head_dim nor any of {', '.join(_HIDDEN)}. Add one.")
     if hidden.value % heads.value:
         raise InputError(f"{hidden.origin} ({hidden.value}) is no multiple of the {heads.value} heads. Add head_dim.")
-    return Found(hidden.value // heads.value, f"{hidden.value} / heads; {hidden.origin}")
+    return ConfigValue(hidden.value // heads.value, f"{hidden.value} / heads; {hidden.origin}")
 
 
-def _kv_heads(config: Config, heads: Found) -> Found:
+def _kv_heads(config: Config, heads: ConfigValue) -> ConfigValue:
     if (single := config.is_on("multi_query")) and not config.is_on("new_decoder_architecture"):
-        return Found(1, single.origin)
+        return ConfigValue(1, single.origin)
     if (kind := config.find("attn_type")) and kind.value == "multiquery_attention":
-        return Found(1, kind.origin)
-    return config.count(*_KV_HEADS) or Found(heads.value, "as heads, since the config gives no other number")
+        return ConfigValue(1, kind.origin)
+    return config.count(*_KV_HEADS) or ConfigValue(heads.value, "as heads, since the config gives no other number")
 
 
-def _scale(config: Config) -> Found | None:
+def _scale(config: Config) -> ConfigValue | None:
     if not config.family.scaled:
-        return Found(1.0, f"{config.model_type} does not scale its scores")
+        return ConfigValue(1.0, f"{config.model_type} does not scale its scores")
     if found := config.number("query_pre_attn_scalar"):
-        return Found(found.value**-0.5, f"{found.value:g} ** -0.5; {found.origin}")
+        return ConfigValue(found.value**-0.5, f"{found.value:g} ** -0.5; {found.origin}")
     if (found := config.switch("scale_attn_weights")) and not found.value:
-        return Found(1.0, found.origin)
+        return ConfigValue(1.0, found.origin)
     return config.number("attention_multiplier", "softmax_scale")

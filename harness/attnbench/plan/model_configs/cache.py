@@ -1,9 +1,9 @@
 """The number format in which a quantised checkpoint keeps its K/V cache."""
 
-from attnbench.plan.model_configs.config import Config, Found
+from attnbench.plan.model_configs.config import Config, ConfigValue
 
 
-def cache_dtype(config: Config) -> Found | None:
+def cache_dtype(config: Config) -> ConfigValue | None:
     """Such as fp8, int8 or nvfp4. Quantised weights alone say nothing of the cache."""
     if not (settings := config.table("quantization_config")):
         return None
@@ -12,5 +12,5 @@ def cache_dtype(config: Config) -> Found | None:
         return None
     if isinstance(scheme := found.value, dict):
         kind = "fp" if scheme.get("type") == "float" else scheme.get("type", "int")
-        return Found(f"{kind}{scheme.get('num_bits', 8)}", found.origin)
-    return Found(str(scheme).lower(), found.origin)
+        return ConfigValue(f"{kind}{scheme.get('num_bits', 8)}", found.origin)
+    return ConfigValue(str(scheme).lower(), found.origin)

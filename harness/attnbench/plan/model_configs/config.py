@@ -13,7 +13,7 @@ _SIZES = ("hidden_size", "num_attention_heads", "max_position_embeddings")
 
 
 @dataclass(frozen=True)
-class Found:
+class ConfigValue:
     value: Any
     origin: str
 
@@ -34,16 +34,16 @@ class Config:
         self.family = FAMILIES.get(self.model_type, Family())
         sizes = dict(zip(_SIZES, self.family.sizes, strict=True)) if self.section and self.family.sizes else {}
         self._defaults = sizes | self.family.defaults
-        self._changes: dict[str, Found] = {}
+        self._changes: dict[str, ConfigValue] = {}
         self.asked: set[str] = set()
 
-    def changed(self, changes: dict[str, Found]) -> "Config":
+    def changed(self, changes: dict[str, ConfigValue]) -> "Config":
         """As some of the layers see it."""
         other = copy.copy(self)
         other._changes = self._changes | changes
         return other
 
-    def find(self, *keys: str) -> Found | None:
+    def find(self, *keys: str) -> ConfigValue | None:
         """The first of these spellings that has a value. An explicit null switches a default off."""
         self.asked.update(keys)
         for key in keys:
@@ -51,15 +51,17 @@ class Config:
                 return None if changed.value is None else changed
             if self.values.get(key) is not None:
                 path = [self._path, self.section, self._paths.get(key, key)]
-                return Found(self.values[key], ".".join(filter(None, path)))
+                return ConfigValue(self.values[key], ".".join(filter(None, path)))
         for key in keys:
             if key in self._defaults and key not in self.values:
-                return Found(self._defaults[key], f"{key} is absent: the default of {self.model_type}")
+                return ConfigValue(self._defaults[key], f"{key} is absent: the default of {self.model_type}")
         return None
 
-    def anywhere(self, *keys: str) -> Found | None:
+    def anywhere(self, *keys: str) -> ConfigValue | None:
         """For what may stand beside a text_config, and not in it."""
-        return self.find(*keys) or next((Found(self.whole[key], key) for key in keys if self.whole.get(key)), None)
+        return self.find(*keys) or next(
+            (ConfigValue(self.whole[key], key) for key in keys if self.whole.get(key)), None
+        )
 
     def table(self, *keys: str) -> "Config | None":
         found = self.anywhere(*keys)
@@ -67,36 +69,36 @@ class Config:
             raise _wrong_type("an object", found)
         return Config(found.value, found.origin) if found else None
 
-    def listed(self, *keys: str) -> Found | None:
+    def listed(self, *keys: str) -> ConfigValue | None:
         found = self.find(*keys)
         if found and not isinstance(found.value, list):
             raise _wrong_type("a list", found)
         return found
 
-    def count(self, *keys: str) -> Found | None:
+    def count(self, *keys: str) -> ConfigValue | None:
         found = self.find(*keys)
         if found and (type(found.value) is not int or not 0 < found.value < 2**63):
             raise _wrong_type("one whole number above 0", found)
         return found
 
-    def number(self, *keys: str) -> Found | None:
+    def number(self, *keys: str) -> ConfigValue | None:
         found = self.find(*keys)
         if found and (type(found.value) not in (int, float) or not 0 < found.value < 2**63):
             raise _wrong_type("one number above 0", found)
         return found
 
-    def switch(self, *keys: str) -> Found | None:
+    def switch(self, *keys: str) -> ConfigValue | None:
         found = self.find(*keys)
         if found and type(found.value) is not bool:
             raise _wrong_type("true or false", found)
         return found
 
-    def is_on(self, key: str) -> Found | None:
+    def is_on(self, key: str) -> ConfigValue | None:
         found = self.switch(key)
         return found if found and found.value else None
 
 
-def _wrong_type(kind: str, found: Found) -> InputError:
+def _wrong_type(kind: str, found: ConfigValue) -> InputError:
     return InputError(
         f"{found.origin} is {json.dumps(found.value)[:80]}, where {kind} is needed. "
         "Correct it, or give the shape with case options in place of --model."

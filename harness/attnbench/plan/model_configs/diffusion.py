@@ -6,7 +6,7 @@ from typing import Literal
 from attnbench.errors import InputError
 from attnbench.plan.model_configs.attention import layer_of
 from attnbench.plan.model_configs.caveats import caveats_of
-from attnbench.plan.model_configs.config import Config, Found
+from attnbench.plan.model_configs.config import Config, ConfigValue
 from attnbench.plan.model_configs.structure import Model, Stack
 
 
@@ -15,20 +15,20 @@ class _Design:
     # How the prompt comes in: by cross-attention, or joined to the image's tokens.
     prompt: Literal["none", "cross", "joint"]
     text: int = 512  # this and `tokens` are the defaults of its pipeline
-    tokens: Found | None = None
+    tokens: ConfigValue | None = None
 
 
-_MEGAPIXEL = _Design("joint", 512, Found(64 * 64, "1024×1024 pixels"))
-_WAN = _Design("cross", 512, Found(21 * 30 * 52, "81 frames of 832×480"))
+_MEGAPIXEL = _Design("joint", 512, ConfigValue(64 * 64, "1024×1024 pixels"))
+_WAN = _Design("cross", 512, ConfigValue(21 * 30 * 52, "81 frames of 832×480"))
 _DESIGNS = {
     "DiTTransformer2DModel": _Design("none"),
     "PixArtTransformer2DModel": _Design("cross", 120),
     "SD3Transformer2DModel": _Design("joint", 77 + 256),
     **dict.fromkeys(["FluxTransformer2DModel", "Flux2Transformer2DModel", "QwenImageTransformer2DModel"], _MEGAPIXEL),
     **dict.fromkeys(["WanModel", "WanTransformer3DModel"], _WAN),
-    "LTXVideoTransformer3DModel": _Design("cross", 128, Found(21 * 16 * 22, "161 frames of 704×512")),
-    "HunyuanVideoTransformer3DModel": _Design("joint", 256, Found(33 * 45 * 80, "129 frames of 1280×720")),
-    "MochiTransformer3DModel": _Design("joint", 256, Found(4 * 30 * 53, "19 frames of 848×480")),
+    "LTXVideoTransformer3DModel": _Design("cross", 128, ConfigValue(21 * 16 * 22, "161 frames of 704×512")),
+    "HunyuanVideoTransformer3DModel": _Design("joint", 256, ConfigValue(33 * 45 * 80, "129 frames of 1280×720")),
+    "MochiTransformer3DModel": _Design("joint", 256, ConfigValue(4 * 30 * 53, "19 frames of 848×480")),
     "CogVideoXTransformer3DModel": _Design("joint", 226),
 }
 
@@ -42,12 +42,12 @@ def diffusion_model_of(config: Config) -> Model:
     _refuse_other_kinds(name)
     has_cross = config.find("cross_attention_dim")
     design = _DESIGNS.get(name, _Design("cross" if has_cross else "none"))
-    layer = layer_of(config, "self", Found("none", "a diffusion transformer"))
-    usual = Found(design.text, "the default of its pipeline" if name in _DESIGNS else "assumed")
+    layer = layer_of(config, "self", ConfigValue("none", "a diffusion transformer"))
+    usual = ConfigValue(design.text, "the default of its pipeline" if name in _DESIGNS else "assumed")
     text = config.count("text_len", "max_text_seq_length") or usual
     tokens = design.tokens or (_sample_tokens(config) if name in _DESIGNS else None)
     if tokens and design.prompt == "joint":
-        tokens = Found(tokens.value + text.value, f"{tokens.origin}, and {text.value} of text")
+        tokens = ConfigValue(tokens.value + text.value, f"{tokens.origin}, and {text.value} of text")
     model = Model(name, name in _DESIGNS, Stack([layer], tokens=tokens), caveats_of(config))
     if design.prompt == "cross":
         model.cross, model.context = [replace(layer, name="cross")], Stack([], tokens=text)
@@ -68,7 +68,7 @@ def _refuse_other_kinds(name: str) -> None:
         raise InputError(f"{name} has linear self-attention. Give its cross-attention's shape with case options.")
 
 
-def _sample_tokens(config: Config) -> Found | None:
+def _sample_tokens(config: Config) -> ConfigValue | None:
     """The sample's height and width are those of the latent, and its frames are the video's."""
     patch = config.count("patch_size")
     height, width = config.count("sample_height", "sample_size"), config.count("sample_width", "sample_size")
@@ -78,4 +78,4 @@ def _sample_tokens(config: Config) -> Found | None:
     if (frames := config.count("sample_frames")) and (ratio := config.count("temporal_compression_ratio")):
         depth = config.count("patch_size_t")
         tokens *= (frames.value - 1) // ratio.value // (depth.value if depth else 1) + 1
-    return Found(tokens, "the patches of the config's sample") if tokens else None
+    return ConfigValue(tokens, "the patches of the config's sample") if tokens else None

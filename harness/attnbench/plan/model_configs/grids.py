@@ -5,11 +5,13 @@ import math
 
 from attnbench.errors import InputError, located
 from attnbench.plan.model_configs.structure import Layer
-from attnbench.plan.model_configs.workloads import Workload
+from attnbench.plan.model_configs.workloads import ModelWorkload
 from attnbench.problem.grid import MOST_CASES, Grid, expand, flag, parse_axis
 
 
-def grids_of(workloads: list[Workload], overrides: Grid, left_out: list[str]) -> tuple[list[Grid], list[Workload]]:
+def grids_of(
+    workloads: list[ModelWorkload], overrides: Grid, left_out: list[str]
+) -> tuple[list[Grid], list[ModelWorkload]]:
     """With the workloads that have a case left. Raises if none has."""
     grids: list[Grid] = []
     kept = []

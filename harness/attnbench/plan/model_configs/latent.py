@@ -3,37 +3,37 @@
 import math
 
 from attnbench.errors import InputError
-from attnbench.plan.model_configs.config import Config, Found
+from attnbench.plan.model_configs.config import Config, ConfigValue
 from attnbench.plan.model_configs.structure import Properties
 
 
-def latent_shapes(config: Config, heads: Found, rank: Found) -> tuple[Properties, Properties]:
+def latent_shapes(config: Config, heads: ConfigValue, rank: ConfigValue) -> tuple[Properties, Properties]:
     """A prompt expands k and v for each head. Decoding folds that into q and the result, and keeps the scale."""
     config.asked.update(("head_dim", "qk_head_dim"))  # transformers derives these, and its head_dim is the rotary part
     plain, rotary, value = (_size(config, key) for key in ("qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim"))
     prompt = {
-        "kv_heads": Found(heads.value, "as heads, once the latent vector is expanded"),
-        "head_dim": Found(plain.value + rotary.value, f"{plain.origin} + {rotary.origin}"),
+        "kv_heads": ConfigValue(heads.value, "as heads, once the latent vector is expanded"),
+        "head_dim": ConfigValue(plain.value + rotary.value, f"{plain.origin} + {rotary.origin}"),
         "value_dim": value,
         "scale": _scale(config, plain.value + rotary.value),
     }
     cached = {
-        "kv_heads": Found(1, "the latent vector"),
-        "head_dim": Found(rank.value + rotary.value, f"{rank.origin} + {rotary.origin}"),
+        "kv_heads": ConfigValue(1, "the latent vector"),
+        "head_dim": ConfigValue(rank.value + rotary.value, f"{rank.origin} + {rotary.origin}"),
         "value_dim": rank,
-        "latent": Found(True, rank.origin),
+        "latent": ConfigValue(True, rank.origin),
     }
     return prompt, cached
 
 
-def _size(config: Config, key: str) -> Found:
+def _size(config: Config, key: str) -> ConfigValue:
     if not (found := config.count(key)):
         raise InputError(f"it has latent attention (kv_lora_rank), but no {key}. Add it.")
     return found
 
 
-def _scale(config: Config, head_dim: int) -> Found:
-    plain = Found(head_dim**-0.5, f"{head_dim} ** -0.5")
+def _scale(config: Config, head_dim: int) -> ConfigValue:
+    plain = ConfigValue(head_dim**-0.5, f"{head_dim} ** -0.5")
     rope = config.table("rope_scaling", "rope_parameters")
     if not rope or not rope.values.get("mscale_all_dim"):
         return plain
@@ -41,4 +41,6 @@ def _scale(config: Config, head_dim: int) -> Found:
     if not (kind and factor and weight) or kind.value == "default" or factor.value <= 1:
         return plain
     mscale = 1 + 0.1 * weight.value * math.log(factor.value)
-    return Found(plain.value * mscale**2, f"{plain.origin}, times the square of YaRN's {mscale:.4g}; {weight.origin}")
+    return ConfigValue(
+        plain.value * mscale**2, f"{plain.origin}, times the square of YaRN's {mscale:.4g}; {weight.origin}"
+    )

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from attnbench.errors import InputError
 from attnbench.plan.model_configs.attention import layer_of
-from attnbench.plan.model_configs.config import Config, Found
+from attnbench.plan.model_configs.config import Config, ConfigValue
 from attnbench.plan.model_configs.masks import FULL, SLIDING, layer_kinds, layer_types, mask_of
 from attnbench.plan.model_configs.structure import Layer
 
-Changes = dict[str, Found]  # by the config's usual keys
+Changes = dict[str, ConfigValue]  # by the config's usual keys
 
 _SHAPE = ("num_attention_heads", "num_key_value_heads", "head_dim", "v_head_dim")
 
 
-def layers_of(config: Config, causal: Found, caveats: list[str]) -> list[Layer]:
+def layers_of(config: Config, causal: ConfigValue, caveats: list[str]) -> list[Layer]:
     layers: dict[str, Layer] = {}
     unfit = set()
     for own, kind, reason in _each_layer(config):
@@ -52,24 +52,24 @@ def _by_number(config: Config) -> dict[int, Changes]:
     for key in _SHAPE[:2]:
         if listed := config.listed(f"{key}_per_layer"):
             for number, value in enumerate(listed.value):
-                numbered.setdefault(number, {})[key] = Found(value, listed.origin)
+                numbered.setdefault(number, {})[key] = ConfigValue(value, listed.origin)
     if table := config.table("per_layer_config"):
         for label in table.values:
             if not (label.isdecimal() and len(label) < 9):
                 raise InputError(f"per_layer_config has the key {label[:40]!r}. Make it a layer's number.")
             if own := table.table(label):
-                changes = {key: own.find(key) or Found(None, key) for key in own.values}
+                changes = {key: own.find(key) or ConfigValue(None, key) for key in own.values}
                 numbered.setdefault(int(label), {}).update(changes)
     return numbered
 
 
 def _by_kind(config: Config, kind: str) -> Changes:
-    changes: dict[str, Found | None] = {}
+    changes: dict[str, ConfigValue | None] = {}
     if kind in SLIDING:
         changes = {key: config.count(f"swa_{key}") for key in _SHAPE}
         changes["num_attention_heads"] = changes["num_attention_heads"] or config.count("num_sliding_attention_heads")
         if config.model_type == "mimo_v2_flash" and (usual := config.count("num_key_value_heads")):
-            doubled = Found(2 * usual.value, f"twice {usual.origin}")
+            doubled = ConfigValue(2 * usual.value, f"twice {usual.origin}")
             changes["num_key_value_heads"] = changes["num_key_value_heads"] or doubled
     elif kind in FULL and "per_layer_config" not in config.values:  # which transformers saves in place of these
         changes["head_dim"] = config.count("global_head_dim")

@@ -3,58 +3,60 @@
 import json
 
 from attnbench.errors import InputError
-from attnbench.plan.model_configs.config import Config, Found
+from attnbench.plan.model_configs.config import Config, ConfigValue
 
 FULL = ("full_attention", "attention", "global")
 SLIDING = ("sliding_attention", "local")
 _CHUNKED = "chunked_attention"
 
 
-def is_causal(config: Config) -> Found:
+def is_causal(config: Config) -> ConfigValue:
     if found := _bidirectional(config):
-        return Found(False, found.origin)
+        return ConfigValue(False, found.origin)
     if found := config.switch("is_causal"):
         return found
     if not config.family.causal and (found := config.is_on("is_decoder")):
         return found
     if config.is_known:
-        return Found(
+        return ConfigValue(
             config.family.causal, f"{config.model_type} is {'a decoder' if config.family.causal else 'an encoder'}"
         )
     classes = str(config.whole.get("architectures"))
     if "CausalLM" in classes or "LMHead" in classes:
-        return Found(True, "architectures")
+        return ConfigValue(True, "architectures")
     if "MaskedLM" in classes or "ForCTC" in classes:
-        return Found(False, "architectures")
+        return ConfigValue(False, "architectures")
     if any(key in config.values for key in ("type_vocab_size", "patch_size", "conv_stride")):
-        return Found(False, "assumed, as its keys are an encoder's")
-    return Found(True, "assumed, as nothing says that it is an encoder")
+        return ConfigValue(False, "assumed, as its keys are an encoder's")
+    return ConfigValue(True, "assumed, as nothing says that it is an encoder")
 
 
-def mask_of(config: Config, kind: str, reason: str, causal: Found) -> Found | None:
+def mask_of(config: Config, kind: str, reason: str, causal: ConfigValue) -> ConfigValue | None:
     """transformers' window counts the query's own key, and so does `window:W`."""
     size = _window(config) if kind in SLIDING else config.count("attention_chunk_size") if kind == _CHUNKED else None
     if size and causal.value:
-        return Found(f"{'window' if kind in SLIDING else 'documents'}:{size.value}", f"{size.origin}; {reason}")
+        return ConfigValue(f"{'window' if kind in SLIDING else 'documents'}:{size.value}", f"{size.origin}; {reason}")
     if size and kind in SLIDING:
         # These give the window's whole width. Elsewhere it is the distance to either side.
         is_width = config.model_type == "modernbert" or _bidirectional(config)
         reach = size.value // 2 if is_width else size.value
-        return Found(f"band:{reach}:{reach}", f"{'half of ' if is_width else ''}{size.origin} to each side; {reason}")
+        return ConfigValue(
+            f"band:{reach}:{reach}", f"{'half of ' if is_width else ''}{size.origin} to each side; {reason}"
+        )
     if size or kind not in (*FULL, *SLIDING, _CHUNKED):
         return None
     switch = config.switch("use_sliding_window")
     off = f"; no window, by {switch.origin}" if switch and not switch.value else ""
-    return Found("causal" if causal.value else "none", causal.origin + off)
+    return ConfigValue("causal" if causal.value else "none", causal.origin + off)
 
 
-def _bidirectional(config: Config) -> Found | None:
+def _bidirectional(config: Config) -> ConfigValue | None:
     if (found := config.find("use_bidirectional_attention")) and found.value in ("all", "vision"):
         return found if found.value == "all" else None
     return config.is_on("use_bidirectional_attention")
 
 
-def _window(config: Config) -> Found | None:
+def _window(config: Config) -> ConfigValue | None:
     if config.model_type == "modernbert":
         return config.count("local_attention")
     if (switch := config.switch("use_sliding_window")) and not switch.value:
@@ -67,7 +69,7 @@ def _window(config: Config) -> Found | None:
     return config.count(*keys) if found and found.value not in (0, -1) else None
 
 
-def layer_types(config: Config) -> Found | None:
+def layer_types(config: Config) -> ConfigValue | None:
     """The type of each layer, if the config lists them."""
     if listed := config.find("layer_types", "attention_layers"):
         if not isinstance(listed.value, list) or not all(isinstance(kind, str) for kind in listed.value):
@@ -78,7 +80,7 @@ def layer_types(config: Config) -> Found | None:
         # Entries past the last layer belong to the layers for multi-token prediction.
         depth = config.count("num_hidden_layers")
         own = ratios.value[: depth.value if depth else None]
-        return Found(["compressed_attention" if ratio else SLIDING[0] for ratio in own], ratios.origin)
+        return ConfigValue(["compressed_attention" if ratio else SLIDING[0] for ratio in own], ratios.origin)
     return None
 
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from attnbench.plan.model_configs.config import Found
+from attnbench.plan.model_configs.config import ConfigValue
 from attnbench.plan.model_configs.structure import Model
-from attnbench.plan.model_configs.workloads import Workload, widest_window
+from attnbench.plan.model_configs.workloads import ModelWorkload, widest_window
 from attnbench.problem.grid import Grid, flag
 from attnbench.problem.properties import PROPERTIES, lengths_of
 
@@ -14,7 +14,7 @@ _UNKNOWN_TYPE = (
 )
 
 
-def remarks_on(model: Model, workloads: list[Workload], overrides: Grid, left_out: list[str]) -> list[str]:
+def remarks_on(model: Model, workloads: list[ModelWorkload], overrides: Grid, left_out: list[str]) -> list[str]:
     return [
         *_properties(model, overrides),
         *_lengths(model),
@@ -30,7 +30,7 @@ def _properties(model: Model, overrides: Grid) -> list[str]:
     for name in PROPERTIES:
         replaced = f"; replaced by {flag(name)}" if name in overrides else ""
         for cached in (False, True):
-            having: dict[str, tuple[Found, list[str]]] = {}
+            having: dict[str, tuple[ConfigValue, list[str]]] = {}
             for layer in model.layers:
                 if found := (layer.cached if cached else layer.properties).get(name):
                     having.setdefault(repr(found.value), (found, []))[1].append(layer.name)
@@ -49,10 +49,10 @@ def _lengths(model: Model) -> list[str]:
     if tokens := model.main.tokens:
         lines = [_line("tokens", tokens.value, f"{tokens.origin}; choose with --seq")]
     else:
-        longest = model.main.longest or Found("", "not in the config, so no limit is assumed; choose with --seq")
+        longest = model.main.longest or ConfigValue("", "not in the config, so no limit is assumed; choose with --seq")
         lines = [_line("longest", longest.value, longest.origin)]
     if model.cross:
-        context = model.context.tokens or model.context.longest or Found("", "not in the config")
+        context = model.context.tokens or model.context.longest or ConfigValue("", "not in the config")
         lines.append(_line("context", context.value, f"{context.origin}; choose with --kv-seq"))
     return lines
 
@@ -62,13 +62,13 @@ def _line(name: str, value: Any, origin: str) -> str:
     return f"{name:<9} {text:<12} {origin}"
 
 
-def _workload(workload: Workload) -> str:
+def _workload(workload: ModelWorkload) -> str:
     grid = workload.grid
     sizes = [f"{axis} {','.join(map(str, grid[axis]))}" for axis in PROPERTIES if grid.get(axis, [None]) != [None]]
     return f"{workload.name:<9} {', '.join(sizes)}"
 
 
-def _warnings(model: Model, workloads: list[Workload], overrides: Grid) -> list[str]:
+def _warnings(model: Model, workloads: list[ModelWorkload], overrides: Grid) -> list[str]:
     lines = []
     for stack in (model.context, model.main):
         if not (keys := [length for one in workloads if one.layers is stack.layers for length in _keys(one.grid)]):

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from attnbench.plan.model_configs.config import Found
+from attnbench.plan.model_configs.config import ConfigValue
 
-Properties = dict[str, Found]  # by their names in a case
+Properties = dict[str, ConfigValue]  # by their names in a case
 
 
 @dataclass
@@ -22,8 +22,8 @@ class Stack:
 
     layers: list[Layer]
     is_causal: bool = False
-    longest: Found | None = None
-    tokens: Found | None = None  # where the model has a usual number
+    longest: ConfigValue | None = None
+    tokens: ConfigValue | None = None  # where the model has a usual number
 
 
 @dataclass

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from attnbench.errors import InputError
 from attnbench.plan.model_configs.caveats import caveats_of
-from attnbench.plan.model_configs.config import Config, Found
+from attnbench.plan.model_configs.config import Config, ConfigValue
 from attnbench.plan.model_configs.families import WITHOUT_ATTENTION, WITHOUT_SOFTMAX_ATTENTION
 from attnbench.plan.model_configs.layers import layers_of
 from attnbench.plan.model_configs.masks import is_causal
@@ -36,12 +36,12 @@ def _encoder_decoder(config: Config) -> Model:
         )
     caveats: list[str] = []
     first, second = _side(config, "encoder", "source"), _side(config, "decoder", "target")
-    encoder = _stack(first, Found(False, "the source is seen whole"), caveats)
-    decoder = _stack(second, Found(True, "a decoder"), caveats)
+    encoder = _stack(first, ConfigValue(False, "the source is seen whole"), caveats)
+    decoder = _stack(second, ConfigValue(True, "a decoder"), caveats)
     if config.model_type == "whisper" or "patch_size" in first.values:
         encoder.tokens = encoder.longest  # every input is brought to this size
     own = {name: found for name, found in decoder.layers[0].properties.items() if not name.startswith("bias")}
-    cross = Layer("cross", own | {"mask": Found("none", "the source is seen whole")})
+    cross = Layer("cross", own | {"mask": ConfigValue("none", "the source is seen whole")})
     for name, stack in (("encoder", encoder), ("decoder", decoder)):
         stack.layers = [replace(layer, name=name) for layer in stack.layers]
     for side in (first, second):
@@ -60,17 +60,17 @@ def _side(config: Config, name: str, sequence: str) -> Config:
     return config.changed({usual: found for usual, key in spellings.items() if (found := config.count(key))})
 
 
-def _stack(config: Config, causal: Found, caveats: list[str]) -> Stack:
+def _stack(config: Config, causal: ConfigValue, caveats: list[str]) -> Stack:
     return Stack(layers_of(config, causal, caveats), causal.value, _longest(config))
 
 
-def _longest(config: Config) -> Found | None:
+def _longest(config: Config) -> ConfigValue | None:
     image, patch = config.find("image_size"), config.find("patch_size")
     if image and patch and type(image.value) is type(patch.value) is int and 0 < patch.value <= image.value:
         extra = config.family.class_tokens
         origin = "image_size / patch_size, squared" + (f", and {extra} for the class" if extra else "")
-        return Found((image.value // patch.value) ** 2 + extra, origin)
+        return ConfigValue((image.value // patch.value) ** 2 + extra, origin)
     found = config.count(*_LONGEST, "max_target_positions", "num_patches")
     if found and config.model_type in ("roberta", "xlm-roberta", "camembert", "mpnet") and found.value > 2:
-        return Found(found.value - 2, f"{found.origin}, whose first two are reserved")
+        return ConfigValue(found.value - 2, f"{found.origin}, whose first two are reserved")
     return found

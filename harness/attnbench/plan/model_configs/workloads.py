@@ -22,7 +22,7 @@ class Sizes:
 
 
 @dataclass(frozen=True)
-class Workload:
+class ModelWorkload:
     name: str
     layers: list[Layer]
     grid: Grid  # has the last word, since the options are in it already
@@ -30,14 +30,12 @@ class Workload:
 
 
 ON_A_CPU = Sizes(256, 1024, longest=0, training_tokens=256, batch=1, requests=4, most_tokens=256, serves=False)
-ON_A_CARD = Sizes(
-    4096, 8192, longest=16384, training_tokens=8192, batch=16, requests=32, most_tokens=2**24, serves=True
-)
+ON_A_GPU = Sizes(4096, 8192, longest=16384, training_tokens=8192, batch=16, requests=32, most_tokens=2**24, serves=True)
 _PAGE_SIZE = 64  # FlashMLA, xformers and Flex take no smaller page
 _MOST_LATENT_QUERIES = 128  # up to which vLLM gives a request to FlashMLA's decoding kernel
 
 
-def workloads_of(model: Model, sizes: Sizes, overrides: Grid, left_out: list[str]) -> list[Workload]:
+def workloads_of(model: Model, sizes: Sizes, overrides: Grid, left_out: list[str]) -> list[ModelWorkload]:
     if any(overrides.get("requests", ())):
         if model.cross:
             left_out.append("all but the main self-attention, since --requests gives the lengths of one sequence")
@@ -63,7 +61,7 @@ def _fitted(stack: Stack, usual: int, sizes: Sizes) -> int:
     return min(length, stack.longest.value) if stack.longest else length
 
 
-def _dense(stack: Stack, sizes: Sizes, overrides: Grid) -> list[Workload]:
+def _dense(stack: Stack, sizes: Sizes, overrides: Grid) -> list[ModelWorkload]:
     phases = overrides.get("phase", ["fwd", "fwdbwd"])
     decodes = stack.is_causal and "fwd" in phases
     prompts = overrides.get("seq", [_fitted(stack, sizes.prompt, sizes)])
@@ -82,12 +80,12 @@ def _dense(stack: Stack, sizes: Sizes, overrides: Grid) -> list[Workload]:
         cache = overrides.get("kv_seq") or ("seq" in overrides and prompts) or [_fitted(stack, sizes.cache, sizes)]
         grids["decoding"] = {"batch": [sizes.batch], "phase": ["fwd"], "seq": [1], "kv_seq": cache}
     return [
-        Workload(name, stack.layers, grid | {"batch": overrides.get("batch", grid["batch"])}, name == "decoding")
+        ModelWorkload(name, stack.layers, grid | {"batch": overrides.get("batch", grid["batch"])}, name == "decoding")
         for name, grid in grids.items()
     ]
 
 
-def _with_a_context(model: Model, sizes: Sizes, overrides: Grid) -> list[Workload]:
+def _with_a_context(model: Model, sizes: Sizes, overrides: Grid) -> list[ModelWorkload]:
     """Here --kv-seq is the length of the context, and so of the cross-attention's keys."""
     others = {name: values for name, values in overrides.items() if name != "kv_seq"}
     fixed = [model.context.tokens.value] if model.context.tokens else []
@@ -102,7 +100,7 @@ def _with_a_context(model: Model, sizes: Sizes, overrides: Grid) -> list[Workloa
     return [replace(one, name=f"{one.layers[0].name} {one.name}") for one in parts]
 
 
-def _serving(stack: Stack, sizes: Sizes, overrides: Grid, left_out: list[str]) -> list[Workload]:
+def _serving(stack: Stack, sizes: Sizes, overrides: Grid, left_out: list[str]) -> list[ModelWorkload]:
     """Two steps of an engine: one that only decodes, and one that also takes in the second half of a prompt."""
     if not stack.is_causal or "requests" in overrides:  # which is then `none`
         return []
@@ -120,24 +118,24 @@ def _serving(stack: Stack, sizes: Sizes, overrides: Grid, left_out: list[str]) -
     return []
 
 
-def _on_requests(stack: Stack, given: Sequence[str | None], overrides: Grid) -> list[Workload]:
+def _on_requests(stack: Stack, given: Sequence[str | None], overrides: Grid) -> list[ModelWorkload]:
     spellings = [spelling for spelling in given if spelling]
     phases = overrides.get("phase", ["fwd"])
     forward: Grid = {"requests": spellings, "phase": ["fwd"]}
     paged = forward | {"page_size": overrides.get("page_size", [_PAGE_SIZE])}
     found = []
     if "fwd" in phases and not stack.is_causal:
-        found.append(Workload("inference", stack.layers, forward))
+        found.append(ModelWorkload("inference", stack.layers, forward))
     elif "fwd" in phases and any("latent" in layer.cached for layer in stack.layers):
         # An engine splits the step, and expands k and v for the prompts.
         if short := _groups(spellings, short=True):
-            found.append(Workload("serving", stack.layers, paged | {"requests": short}, cached=True))
+            found.append(ModelWorkload("serving", stack.layers, paged | {"requests": short}, cached=True))
         if long := _groups(spellings, short=False):
-            found.append(Workload("serving prompts", stack.layers, forward | {"requests": long}))
+            found.append(ModelWorkload("serving prompts", stack.layers, forward | {"requests": long}))
     elif "fwd" in phases:
-        found.append(Workload("serving", stack.layers, paged, cached=True))
+        found.append(ModelWorkload("serving", stack.layers, paged, cached=True))
     if training := [phase for phase in phases if phase != "fwd"]:
-        found.append(Workload("training", stack.layers, forward | {"phase": training}))
+        found.append(ModelWorkload("training", stack.layers, forward | {"phase": training}))
     return found
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from attnbench.errors import InputError, located
 from attnbench.plan.input_files import with_input_files
-from attnbench.plan.scenario import Scenario
 from attnbench.plan.shapes.headers import KNOWN, properties_of
 from attnbench.plan.shapes.row import NUMERIC, grid_of
+from attnbench.plan.workload import Workload
 from attnbench.problem.grid import MOST_CASES, Grid, expand, overridden
 from attnbench.problem.properties import LENGTHS, PROPERTIES
 from attnbench.results.spreadsheets.reader import NoHeader, read_tables
@@ -20,8 +20,9 @@ _USUAL = _BASIC | {"dtype": "as is usual on the device"}
 _EXAMPLE = "Start with a header such as batch,heads,seq,head_dim, and give a case in each row below it."
 
 
-def read_shapes(path: Path, overrides: Grid) -> Scenario:
-    shapes = Scenario(path.stem, grids=[])
+def read_shapes(path: Path, default_dtype: str, overrides: Grid) -> Workload:
+    grids: list[Grid] = []
+    remarks: list[str] = []
     with located(str(path)):
         try:
             tables = read_tables(read_bytes(path, _MOST_BYTES), KNOWN)
@@ -30,14 +31,15 @@ def read_shapes(path: Path, overrides: Grid) -> Scenario:
         if (count := sum(len(table.records) for table in tables)) > MOST_CASES:
             raise InputError(f"it has {count:,} rows, and the limit is {MOST_CASES:,}. Split it into several runs.")
         for table in tables:
-            _add(shapes, table, path.parent, overrides)
-        if not shapes.grids:
+            grids += _grids_of(table, path.parent, overrides, remarks)
+        if not grids:
             raise InputError(f"it has no cases. {_EXAMPLE}")
-    shapes.remarks = [f"Read {path}:", *(f"  {remark}" for remark in dict.fromkeys(shapes.remarks))]
-    return shapes
+    indented = [f"  {remark}" for remark in dict.fromkeys(remarks)]
+    return Workload.of_grids(path.stem, grids, default_dtype, [f"Read {path}:", *indented])
 
 
-def _add(shapes: Scenario, table: Table, folder: Path, overrides: Grid) -> None:
+def _grids_of(table: Table, folder: Path, overrides: Grid, remarks: list[str]) -> list[Grid]:
+    """Adds to `remarks` what it skips or assumes."""
     has_values = [any(table.cells(index)) for index in range(len(table.header))]
     with located(f"line {table.line}"):
         names = properties_of(table.header, has_values)
@@ -48,6 +50,7 @@ def _add(shapes: Scenario, table: Table, folder: Path, overrides: Grid) -> None:
     notation = table.notation([index for name, index in columns.items() if name in NUMERIC])
     skipped = [*table.notes, *([] if table.records else [table.line])]
     defaults: dict[str, list[int]] = {}
+    found: list[Grid] = []
     for line, record in table.records.items():
         cells = {name: text for name, index in columns.items() if (text := record[index].strip())}
         if not cells or squash(next(filter(str.strip, record))) in _SUMMARIES:
@@ -56,16 +59,17 @@ def _add(shapes: Scenario, table: Table, folder: Path, overrides: Grid) -> None:
         with located(f"line {line}"):
             grid, *_ = grids = with_input_files(overridden(grid_of(cells, notation, folder), overrides))
             expand(grids, "float32")  # so that a case that cannot be is reported with its line
-        shapes.grids += grids
+        found += grids
         for name in _USUAL:
             if name not in grid and not (name in LENGTHS and any(grid.get("requests", ()))):
                 defaults.setdefault(name, []).append(line)
-    shapes.remarks += _about_columns(table.header, names, has_values)
+    remarks += _about_columns(table.header, names, has_values)
     if skipped:
-        shapes.remarks.append(f"skipped as a title, comment or total: {_lines(sorted(skipped))}")
+        remarks.append(f"skipped as a title, comment or total: {_lines(sorted(skipped))}")
     for name, lines in defaults.items():
         where = f"is empty on {_lines(lines)}" if name in columns else "is not given"
-        shapes.remarks.append(f"{name} {where}, so it is {_USUAL[name]}")
+        remarks.append(f"{name} {where}, so it is {_USUAL[name]}")
+    return found
 
 
 def _about_columns(header: list[str], names: list[str | None], has_values: list[bool]) -> list[str]:

@@ -19,7 +19,7 @@ _NUMBER_OFF = ("0", "0.0", "0,0", "-1")  # as libraries spell "no window" and "n
 
 def grid_of(cells: dict[str, str], notation: Notation, folder: Path) -> Grid:
     """The cells are by property, and none is empty."""
-    values = {}
+    values: dict[str, Any] = {}
     for name, text in cells.items():
         with located(f"column {name}"):
             is_unquantised = name == "kv_dtype" and text.lower() == cells.get("dtype", "").lower()

@@ -108,7 +108,9 @@ class SlurmComparison(Comparison):
 
     def _submit(self, slurm: Slurm, files: list[ShardFile]) -> list[str]:
         environment_options = replace(self.request.environment_options, install=False)
-        request = replace(self.request, source=Resolved(found=self.scenario), environment_options=environment_options)
+        request = replace(
+            self.request, source=Resolved.of(self.scenario, self.workload), environment_options=environment_options
+        )
         kind = self.devices[0].kind
         calls = [(replace(request, shard=file.shard), self._observer, kind, file.path) for file in files]
         return slurm.submit(run_shard, calls)

@@ -1,26 +1,36 @@
 """What runs on a node."""
 
 import signal
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from attnbench.errors import InputError
 from attnbench.plan.request import Request
 from attnbench.plan.scenario import Scenario
-from attnbench.plan.sources import Source
+from attnbench.plan.sources import CaseSource
+from attnbench.plan.workload import CountedCase, Workload
+from attnbench.problem.case import build_case, properties
 from attnbench.run.comparison import Comparison
 from attnbench.run.observer import Observer
 from attnbench.runtime.devices import absences
 
 
 @dataclass(frozen=True)
-class Resolved(Source):
-    """The scenario as it was read before submitting. Its file may change while jobs wait, and a node may lack a hub."""
+class Resolved(CaseSource):
+    """What was read before submitting. Its files may change while jobs wait, and a node may lack a hub."""
 
     found: Scenario = field(kw_only=True)
+    # Each case's properties and calls. The node builds the cases, since an id follows a custom mask's code as it runs.
+    entries: list[tuple[dict[str, Any], int]] = field(kw_only=True)
 
-    def resolve(self, device_kind: str) -> Scenario:
-        return replace(self.found, remarks=[])
+    @classmethod
+    def of(cls, scenario: Scenario, workload: Workload) -> "Resolved":
+        return cls(found=scenario, entries=[(properties(entry.case), entry.calls) for entry in workload.entries])
+
+    def resolve(self, device_kind: str, default_dtype: str) -> tuple[Scenario, Workload]:
+        entries = tuple(CountedCase(build_case(values), calls) for values, calls in self.entries)
+        return self.found, Workload(self.found.name, entries)
 
 
 def run_shard(request: Request, observer: Observer, device_kind: str, path: Path) -> str | None:

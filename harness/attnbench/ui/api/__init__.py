@@ -51,7 +51,7 @@ def compare(
     """
     from attnbench.paths import new_run_path
     from attnbench.plan.request import Request
-    from attnbench.plan.sources import Source
+    from attnbench.plan.sources import CaseSource
     from attnbench.results.destination import check_output
     from attnbench.run.comparison import Comparison
     from attnbench.ui.api.conversion import environment_options, frame, grid, selectors
@@ -59,7 +59,7 @@ def compare(
 
     with _as_value_error():
         request = Request(
-            source=Source(_text(scenario), _text(model), Path(shapes) if shapes else None, grid(case), tp),
+            source=CaseSource(_text(scenario), _text(model), Path(shapes) if shapes else None, grid(case), tp),
             backends=selectors(backends),
             environment_options=environment_options(python, import_path, require, install),
             options=dict(options or {}),
@@ -105,7 +105,7 @@ def check(
     import tempfile
 
     from attnbench.plan.request import Request
-    from attnbench.plan.sources import Source
+    from attnbench.plan.sources import CaseSource
     from attnbench.run.conformance.examination import Examination
     from attnbench.ui.api.conversion import environment_options, grid, selectors
     from attnbench.ui.terminal.conformance import complaints
@@ -113,7 +113,7 @@ def check(
 
     with _as_value_error():
         request = Request(
-            source=Source(overrides=grid(case)),
+            source=CaseSource(overrides=grid(case)),
             backends=selectors(backends),
             environment_options=environment_options(python, import_path, require, install),
             device=device,

@@ -34,7 +34,7 @@ def command(
     from attnbench.paths import log_folder_of, new_run_path
     from attnbench.plan.provisioning import EnvironmentOptions
     from attnbench.plan.request import Request
-    from attnbench.plan.sources import Source
+    from attnbench.plan.sources import CaseSource
     from attnbench.results.store import save
     from attnbench.run.conformance.examination import Examination
     from attnbench.ui.cli import INTERRUPTED
@@ -43,7 +43,7 @@ def command(
     from attnbench.ui.terminal.progress import Display
 
     request = Request(
-        source=Source(overrides=parse_options(axes)),
+        source=CaseSource(overrides=parse_options(axes)),
         backends=[*(targets or []), *(backend or [])],
         environment_options=EnvironmentOptions(python or (), import_path or (), require or (), install),
         device=device,

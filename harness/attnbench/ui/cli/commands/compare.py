@@ -73,7 +73,7 @@ def command(
     from attnbench.plan.provisioning import EnvironmentOptions
     from attnbench.plan.request import Request
     from attnbench.plan.shares import parse_shard
-    from attnbench.plan.sources import Source
+    from attnbench.plan.sources import CaseSource
     from attnbench.plan.tuning import parse_option_flags
     from attnbench.run.cluster.comparison import SlurmComparison
     from attnbench.run.comparison import Comparison
@@ -82,7 +82,7 @@ def command(
     from attnbench.ui.terminal.progress import Display
 
     request = Request(
-        source=Source(scenario, model, shapes, parse_options(axes), tp),
+        source=CaseSource(scenario, model, shapes, parse_options(axes), tp),
         backends=backend or (),
         environment_options=EnvironmentOptions(python or (), import_path or (), require or (), install),
         options=parse_option_flags(option or []),
