@@ -39,6 +39,26 @@ def test_a_file_fixes_the_shape_and_gives_the_other_defaults():
     assert (other.dtype, other.mask) == ("float16", "none")
 
 
+@pytest.mark.parametrize(
+    ("entries", "mask"),
+    [({"causal": True}, "causal"), ({"is_causal": 1}, "causal"), ({"causal": False}, "none"), ({"out": 0}, "none")],
+)
+def test_a_causal_flag_is_used_and_a_saved_result_is_not(entries, mask):
+    np.savez("a.npz", q=Q, k=K, v=V, **entries)
+    qkv = {name: torch.tensor(Q) for name in "qkv"}
+    safetensors.torch.save_file(qkv | {name: torch.tensor(x) for name, x in entries.items()}, "b.safetensors")
+    safetensors.torch.save_file(qkv, "c.safetensors", {name: str(x) for name, x in entries.items()} | {"format": "pt"})
+    assert [cases(name)[0].mask for name in ("a.npz", "b.safetensors", "c.safetensors")] == [mask] * 3
+
+
+def test_an_unknown_tensor_or_setting_of_a_safetensors_file_is_refused():
+    qkv = {name: torch.tensor(Q) for name in "qkv"}
+    for tensors, metadata in (({"slopes": torch.ones(4)}, {}), ({}, {"slopes": "true"})):
+        safetensors.torch.save_file(qkv | tensors, "a.safetensors", metadata or None)
+        with pytest.raises(InputError, match="entry `slopes`"):
+            cases("a.safetensors")
+
+
 def test_the_id_follows_the_content_and_a_folder_is_read_in_order(tmp_path):
     (tmp_path / "all").mkdir()
     for name, v in (("10", V), ("2", -V), ("copy", V)):
@@ -72,6 +92,15 @@ def test_scenarios_and_shape_lists_find_files_beside_themselves(tmp_path):
         (dict.fromkeys("qkv", np.zeros((1, 256, 8, 4))), {}, "layout is not plain"),
         ({"layout": "NHD"}, {}, "BHSD or BSHD"),
         ({"mask": "custom:evil.py:f"}, {}, "nothing in such a file is run"),
+        ({"mask": np.tri(12, dtype=bool)}, {}, "`mask` is an array"),
+        ({"attn_mask": np.tri(12, dtype=bool)}, {}, "entry `attn_mask`.*save it as `bias`"),
+        ({"attn_bias": Q}, {}, "entry `attn_bias`.*If it is `bias`"),
+        ({"sm_scale": 0.5}, {}, "entry `sm_scale`.*If it is `scale`"),
+        ({"window_size": (3, 0)}, {}, "entry `window_size`"),
+        ({"causal": True, "q": Q[:, :, :5]}, {}, "`causal` is ambiguous"),
+        ({"is_causal": False, "mask": "causal"}, {}, "`is_causal` disagrees"),
+        ({"causal": "maybe"}, {}, "its `causal`"),
+        ({"scale": [1, 2]}, {}, "single value"),
         ({"scale": "big"}, {}, "its scale"),
         ({"k": K * 1e6}, {"dtype": "fp16"}, "past what float16 holds"),
         ({}, {"seq": "13"}, "Remove --seq"),
