@@ -4,7 +4,7 @@ The names in `__all__` are the public API, and every submodule is private. Impor
 library, because plugins do so in interpreters where attnbench is not installed.
 """
 
-from attnbench.errors import Unsupported
+from attnbench.errors import Unsupported, WrongResult
 from attnbench.problem.case import Case
 from attnbench.problem.masks import Mask
 from attnbench.runtime.authoring import Kernel, alibi_bias, dense_mask, device, note
@@ -18,6 +18,7 @@ __all__ = [
     "Kernel",
     "Mask",
     "Unsupported",
+    "WrongResult",
     "alibi_bias",
     "capture",
     "check",

@@ -33,6 +33,10 @@ class Limit(enum.StrEnum):
     PLUGIN = "plugin limit"
 
 
+class WrongResult(RuntimeError):
+    """An attention implementation inside a model failed the check against float64."""
+
+
 class PluginError(Exception):
     """A plugin breaks the protocol."""
 

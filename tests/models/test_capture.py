@@ -1,12 +1,18 @@
 """`attnbench capture`, `attnbench.capture`, and comparing on what they save."""
 
+import contextlib
+import threading
+
 import pytest
 import torch
 from safetensors import safe_open
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.attention.flex_attention import flex_attention
 from torch.nn.functional import scaled_dot_product_attention as sdpa
+from torch.utils.flop_counter import FlopCounterMode
 
 import attnbench
-from attnbench.models.masks import recognise
+from attnbench.integrations.masks import recognise
 from attnbench.plan.input_files import with_input_files
 from attnbench.problem.grid import expand
 from attnbench.reference.arrays import Arrays
@@ -103,3 +109,88 @@ def test_it_writes_only_the_chosen_calls_within_its_limit_and_over_nothing(tmp_p
     assert sorted(path.name for path in tmp_path.iterdir()) == ["call-001.safetensors", "call-002.safetensors"]
     with pytest.raises(ValueError, match="already holds inputs"), attnbench.capture(tmp_path):
         pass
+
+
+Q, K, V = torch.randn(3, 2, 2, 6, 8, generator=torch.Generator().manual_seed(0))
+ENCODER = torch.nn.TransformerEncoder(torch.nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1).eval()
+
+
+def nested(layout):
+    x = torch.nested.nested_tensor([Q[0, :, :4].transpose(0, 1), Q[1].transpose(0, 1)], layout=layout).transpose(1, 2)
+    x = x.contiguous() if layout == torch.strided else x
+    return torch.cat([piece.flatten() for piece in sdpa(x, x, x).unbind()])
+
+
+def counted_flops():
+    with FlopCounterMode(display=False) as counter:
+        sdpa(Q[0], K[0], V[0], KEY <= ROW)
+    return torch.tensor(counter.get_total_flops())
+
+
+def in_a_thread():
+    results = []
+    (thread := threading.Thread(target=lambda: results.append(sdpa(Q, K, V)))).start()
+    thread.join()
+    return results[0]
+
+
+def checkpointed():
+    q = Q.clone().requires_grad_()
+    return torch.autograd.grad(torch.utils.checkpoint.checkpoint(sdpa, q, K, V, use_reentrant=False).sum(), q)[0]
+
+
+# Each program, with the masks of the files that it should give, and words of the warning that it should give.
+PROGRAMS = {
+    "CausalBias": (lambda: sdpa(Q[:, :, :2], K, V, causal_lower_right(2, 6)), ["causal"], None),
+    "two axes": (lambda: sdpa(Q[0, 0], K[0, 0], V[0, 0]), ["none"], None),
+    "five axes": (lambda: sdpa(Q.expand(3, *Q.shape), K, V, KEY <= ROW), ["causal"], None),
+    "mask and flag": (lambda: sdpa(Q, K, V, KEY > ROW - 2, is_causal=True), ["window:2"], None),
+    "float64": (lambda: sdpa(Q.double(), K.double(), V.double()), ["none"], None),
+    "inference": (torch.inference_mode()(lambda: sdpa(Q, K, V)), ["none"], None),
+    "dispatch mode": (counted_flops, ["causal"], None),
+    "thread": (in_a_thread, ["none"], None),
+    "checkpoint": (checkpointed, ["none"], None),
+    "dropout": (lambda: sdpa(Q, K, V, dropout_p=0.5), ["none"], "the dropout of 1 call"),
+    "empty": (lambda: sdpa(Q[:0], K[:0], V[:0]), [], "1 call: one of its tensors is empty"),
+    "NaN": (lambda: sdpa(Q, K, V * torch.nan), [], "NaN"),
+    "scale": (lambda: sdpa(Q, K, V, scale=-1.0), [], "its scale"),
+    "meta": (lambda: torch.tensor(sdpa(*[Q.to("meta")] * 3).shape), [], "meta device"),
+    "nested": (lambda: nested(torch.strided), [], "nested"),
+    "jagged": (lambda: nested(torch.jagged), [], "jagged"),
+    "vmap": (lambda: torch.vmap(sdpa)(Q, K, V), [], "vmap"),
+    "grad": (lambda: torch.func.grad(lambda q: sdpa(q, K, V).sum())(Q), [], "torch.func"),
+    "fast path": (torch.no_grad()(lambda: ENCODER(Q[0], src_key_padding_mask=ROW[2:4] < KEY)), [], "fast path"),
+    "compiled": (torch.compile(lambda: sdpa(Q, K, V), backend="aot_eager", fullgraph=True), [], "compiled code"),
+    "Flex": (lambda: flex_attention(Q, K, V), [], "FlexAttention"),
+}
+
+
+@pytest.mark.parametrize(("program", "masks", "words"), PROGRAMS.values(), ids=PROGRAMS)
+def test_a_program_is_unchanged_and_what_is_left_out_is_said(tmp_path, recwarn, program, masks, words):
+    def results(observing):
+        torch.manual_seed(0)
+        with observing:
+            return program(), torch.rand(1)
+
+    found = results(attnbench.capture(tmp_path))
+    torch.testing.assert_close(found, results(contextlib.nullcontext()), atol=0, rtol=0, equal_nan=True)
+    assert [str(answer_from(path)[0].mask) for path in sorted(tmp_path.iterdir())] == masks
+    said = " ".join(str(one.message) for one in recwarn if "attnbench" in str(one.message))
+    assert words in said if words else not said
+
+
+def test_a_failure_of_ours_does_not_stop_the_program_and_its_own_error_passes(tmp_path, monkeypatch):
+    monkeypatch.setattr("safetensors.torch.save", lambda *_: 1 / 0)
+    with pytest.warns(match="saving failed with ZeroDivisionError"), attnbench.capture(tmp_path):
+        sdpa(Q, K, V)
+        with pytest.raises(RuntimeError, match="same dtype"):
+            sdpa(Q, K.half(), V)
+
+
+def test_nested_blocks_both_see_a_mask_that_is_changed_in_place(tmp_path):
+    with torch.inference_mode(), attnbench.capture(tmp_path / "outer") as outer:
+        with attnbench.capture(tmp_path / "inner") as inner:
+            sdpa(Q, K, V, mask := torch.ones(6, 6, dtype=torch.bool))
+        sdpa(Q, K, V, mask.tril_())
+    sdpa(Q, K, V)
+    assert [str(answer_from(path)[0].mask) for path in inner + outer] == ["none", "none", "causal"]

@@ -4,8 +4,8 @@ from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
 from attnbench.results.cells import csv_line, to_cell
-from attnbench.results.columns import plain_text
-from attnbench.results.store import save
+from attnbench.results.columns import Row, plain_text
+from attnbench.results.store import drop_verdict, save
 from attnbench.runtime.status import Status
 
 WORKLOADS = ("prefill", "train", "decode")
@@ -44,7 +44,24 @@ class ModelRow:
     seed: int
     started_at: str
 
+    def as_result(self) -> Row:
+        """Returns the step in the columns that the common ranking and statuses read. A workload stands for a case."""
+        return Row(
+            case_id=self.workload,
+            backend=self.setting,
+            variant=self.kind,
+            status=self.status,
+            time_ms=self.step_ms,
+            time_low_ms=self.step_low_ms,
+            time_high_ms=self.step_high_ms,
+            plugin_digest=self.plugin_digest,
+            versions=self.versions,
+            device=self.device,
+            warnings=None,
+        )
+
 
 def save_model_rows(path: Path, rows: list[ModelRow]) -> None:
     cells = ([plain_text(to_cell("", value)) for value in astuple(row)] for row in rows)
+    drop_verdict(path)
     save(path, b"".join(map(csv_line, [[field.name for field in fields(ModelRow)], *cells])))

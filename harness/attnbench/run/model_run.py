@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from attnbench.errors import InputError, located
-from attnbench.models.server import PLUGIN, ModelServer
 from attnbench.paths import log_folder_of, short_path
 from attnbench.plan.backends import Backend, select_backends
 from attnbench.plan.discovery import PluginFile
@@ -27,6 +26,7 @@ from attnbench.run.settings import Settings
 from attnbench.runtime.devices.base import Device
 from attnbench.runtime.messages import ModelInfo, ModelSpec, StepTimes
 from attnbench.runtime.status import Status
+from attnbench.whole_model.server import PLUGIN, ModelServer
 
 _EVERYWHERE = ("sdpa", "eager", "flex_attention")
 IMPLEMENTATIONS = (*_EVERYWHERE, "flash_attention_2", "flash_attention_3", "flash_attention_4")  # transformers' own
@@ -91,7 +91,7 @@ class ModelRun:
         """How many layers fit, and whether the model can be measured at all."""
         try:
             worker, self._info = self._start(Backend(PluginFile("_model", Path(os.devnull))))
-            worker.call(self._pool.harness_timeout_s, ModelServer.describe, self._workloads[0])
+            worker.call(self._pool.harness_timeout_s, ModelServer.survey, self._workloads[0])
         except Failure as failure:
             remedy = ". Give fewer --layers, or a shorter --seq." if failure.status == Status.OOM else ""
             raise InputError(failure.reason + remedy) from None
@@ -122,8 +122,7 @@ class ModelRun:
                     worker = None
                     worker, info = self._start(setting)
                 implementation = PLUGIN if setting in self._backends else setting.name
-                worker.call(self._request.timeout_s, ModelServer.describe, workload)
-                times = worker.call(self._request.timeout_s, ModelServer.measure, implementation)
+                times = worker.call(self._request.timeout_s, ModelServer.measure, workload, implementation)
             except Failure as failure:
                 failure = self._pool.explained(failure, setting if setting in self._backends else None, worker)
                 row = self._row(setting, workload, info, started_at)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
+import warnings
 import zlib
 from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from attnbench.errors import InputError
-from attnbench.ui.api.arguments import Backends, ByBackend
+from attnbench.ui.api.arguments import Backend, Backends, ByBackend
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -147,35 +148,42 @@ def capture(
 ) -> Iterator[list[Path]]:
     """Save the q, k and v of each call of PyTorch's SDPA within the block, for `compare(inputs=folder)`.
 
-    `calls` chooses among them by number, from 0. A call that would pass `limit_mib` in all is left out, with a warning.
-    Yields the list of the files saved. A folder that already holds inputs raises ValueError.
+    `calls` chooses among them by number, from 0. The program's results do not change. Whatever is left out, such as a
+    call that would pass `limit_mib` in all, gets a warning when the block ends. Yields the list of the files saved. A
+    folder that already holds inputs raises ValueError.
     """
-    from attnbench.models.capture import Folder, capture_sdpa
-
-    with _as_value_error(), capture_sdpa(opened := Folder(Path(folder).expanduser(), limit_mib), calls):
-        yield opened.saved
-
-
-def register(backend: str | os.PathLike[str], *, device: str | None = None, **options: Any) -> str:
-    """Make a torch backend or plugin file an attention of transformers, and return its `attn_implementation`.
-
-    It runs in this process, and nothing checks it here. `options` go to its `prepare`.
-    """
-    from attnbench.models import adapter
-    from attnbench.plan.backends import select_backends
-    from attnbench.runtime import authoring
-    from attnbench.runtime.devices import find_device
-    from attnbench.runtime.frameworks import open_framework
-    from attnbench.runtime.worker.plugin import Plugin
+    from attnbench.integrations.capture import CaptureFolder, SdpaCapture
+    from attnbench.integrations.observing import observed
 
     with _as_value_error():
-        chosen, *others = select_backends([os.fspath(backend)])
-        if others or chosen.source.framework not in ("torch", None):
-            raise InputError(f"{backend} is not one torch backend. Give the name or the file of one.")
-        authoring.context.framework = open_framework("torch", find_device(device).kind)
+        if not isinstance(calls, Container | None) or isinstance(calls, str):
+            raise InputError(f"calls is {calls!r}. Give the numbers of the calls, such as [0, 5] or range(10).")
+        opened = CaptureFolder(Path(folder).expanduser(), limit_mib)
+    with observed(listener := SdpaCapture(opened, calls)):
+        yield opened.saved
+    for omission in listener.omissions():
+        warnings.warn(f"attnbench.capture {omission}", stacklevel=3)
+
+
+def register(backend: Backend, *, device: str | None = None, **options: Any) -> str:
+    """Make a torch backend, plugin file or function an attention of transformers, and return its `attn_implementation`.
+
+    It runs in this process, and `options` go to its `prepare`. The first call of each kind is checked against float64,
+    and raises `WrongResult` if it is wrong. A call that it cannot serve raises `Unsupported`. Bad input raises
+    ValueError.
+    """
+    from attnbench.integrations.judging import CallJudge
+    from attnbench.integrations.register import CheckedPlugin, attention_of
+    from attnbench.integrations.transformers_calls import add_implementation
+    from attnbench.runtime.devices import find_device
+    from attnbench.ui.api.local_plugins import local_plugin
+
+    with _as_value_error():
+        chosen = local_plugin(backend, options)
+        plugin = CheckedPlugin(chosen.name, chosen.load, options, find_device(device).kind, CallJudge())
     # transformers treats a name with "flash", "sdpa" or the like in it as one of its own.
-    name = f"attnbench_{zlib.crc32(repr((chosen.path, options)).encode()):08x}"
-    adapter.register(name, adapter.attention_of(Plugin(chosen.path, chosen.found.package), options))
+    name = f"attnbench_{zlib.crc32(repr((chosen.origin, options)).encode()):08x}"
+    add_implementation(name, attention_of(plugin))
     return name
 
 

@@ -1,5 +1,6 @@
 """The types of the Python API's arguments."""
 
+import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -16,6 +17,13 @@ class Function:
     framework: str | None = None  # default: the one that it uses
     layout: Literal["BHSD", "BSHD"] = "BHSD"
     features: Sequence[str] = ()
+
+
+def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # a built-in function has no signature
+        return []
 
 
 Backend = str | os.PathLike[str] | Callable[..., Any] | Function

@@ -4,7 +4,6 @@ import base64
 import contextlib
 import functools
 import hashlib
-import inspect
 import io
 import linecache
 import marshal
@@ -22,7 +21,7 @@ from attnbench.errors import InputError
 from attnbench.paths import INSTALL_FOLDERS, cache_folder
 from attnbench.results.store import replace_file
 from attnbench.runtime.frameworks import FRAMEWORKS
-from attnbench.ui.api.arguments import Function
+from attnbench.ui.api.arguments import Function, parameters_of
 
 _NEVER_OWN = ("__main__", "attnbench", "triton", *FRAMEWORKS)  # even when built from source
 
@@ -135,10 +134,7 @@ def _framework(name: str, packages: set[str]) -> str:
 
 def _entry(function: Any) -> str:
     """Its options are spelt out, because the planner reads them from the text."""
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):  # a built-in function has no signature
-        parameters = []
+    parameters = parameters_of(function)
     if not parameters or parameters[0].name != "case":
         return "run = _function"
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):

@@ -4,17 +4,15 @@ from collections.abc import Callable
 
 from attnbench.analysis.ranking import places
 from attnbench.grouping import grouped
-from attnbench.results.columns import Row
 from attnbench.results.model_rows import ModelRow
-from attnbench.results.standing import margin_of
+from attnbench.results.standing import is_exact, margin_of, marked
 from attnbench.results.wording import figure
-from attnbench.runtime.status import Status
 from attnbench.ui.terminal.console import print_heading, print_line, tabulate
 
 _USUAL = "sdpa"  # what transformers takes unless told otherwise
 _FIGURES: dict[str, Callable[[ModelRow], str]] = {
     "step ms": lambda row: figure(row.step_ms, 4),
-    "±": lambda row: f"{margin_of(_times(row)):.1%}",
+    "±": lambda row: f"{margin_of(row.as_result()):.1%}",
     "tokens/s": lambda row: figure(row.tokens_per_s),
     "attention": lambda row: f"{row.attention_share:.0%}",
     "peak MiB": lambda row: figure(row.peak_mem_mib),
@@ -24,21 +22,22 @@ _FIGURES: dict[str, Callable[[ModelRow], str]] = {
 
 def print_model(rows: list[ModelRow], source: str) -> None:
     """`source` is what `from_pretrained` takes."""
-    first, rankings = rows[0], {}
+    first, timed = rows[0], grouped((row for row in rows if is_exact(row.as_result())), lambda row: row.workload)
+    results = marked([row.as_result() for row in rows])
+    suspects = [row for row, result in zip(rows, results, strict=True) if result["warnings"]]
     layers = f"{first.layers} of {first.all_layers}" if first.layers < first.all_layers else first.layers
     print_line(
         f"{first.model}: {layers} layers, {first.weights} weights, {first.dtype}, batch {first.batch}, seq {first.seq}"
     )
-    for workload, own in grouped((row for row in rows if row.status == Status.OK), lambda row: row.workload).items():
+    for workload, own in timed.items():
         print_heading(workload)
-        rankings[workload] = ranks = _ranked(own)
         figures = {name: text for name, text in _FIGURES.items() if any(map(text, own))}
-        lines = [(place, row.setting, *(text(row) for text in figures.values())) for place, row in ranks]
+        lines = [(place, row.setting, *(text(row) for text in figures.values())) for place, row in _ranked(own)]
         tabulate(("#", "setting", *figures), lines, right=("#", *figures))
-    _left_out([row for row in rows if row.status != Status.OK])
-    if rankings:
+    _left_out([row for row in rows if not is_exact(row.as_result())])
+    if timed:
         print_heading("Fastest")
-    winners = {workload: _winner(workload, ranks) for workload, ranks in rankings.items()}
+    winners = {workload: _winner(workload, own, suspects) for workload, own in timed.items()}
     for workloads in grouped(winners, lambda workload: winners[workload].setting).values():
         print_heading(f"For {' and '.join(workloads)}:")
         winner = winners[workloads[0]]
@@ -50,29 +49,29 @@ def print_model(rows: list[ModelRow], source: str) -> None:
             print_line(line)
 
 
-def _times(row: ModelRow) -> Row:
-    """A step's, in the columns of a call's."""
-    return Row(time_ms=row.step_ms, time_low_ms=row.step_low_ms, time_high_ms=row.step_high_ms)
-
-
 def _ranked(rows: list[ModelRow]) -> list[tuple[str, ModelRow]]:
-    times = [_times(row) | Row(number=number) for number, row in enumerate(rows)]
-    return [(place, rows[time["number"]]) for place, time in places(times)]
+    by_name = {(row.setting, row.kind): row for row in rows}
+    ranks = places([row.as_result() for row in rows])
+    return [(place, by_name[str(result["backend"]), str(result["variant"])]) for place, result in ranks]
 
 
-def _winner(workload: str, ranks: list[tuple[str, ModelRow]]) -> ModelRow:
-    """Of those that tie, the one that asks least of the user."""
+def _winner(workload: str, rows: list[ModelRow], suspects: list[ModelRow]) -> ModelRow:
+    """Of the settings that tie, the one that asks least of the user. One that is wrong elsewhere is a last resort."""
+    ranks = _ranked([row for row in rows if row not in suspects] or rows)
     tied = [row for place, row in ranks if place == ranks[0][0]]
     winner = min(tied, key=lambda row: (row.setting != _USUAL, row.kind != "transformers"))
     usual = next((row for _, row in ranks if row.setting == _USUAL and row is not winner), None)
     gain = f", {(usual.step_ms or 0) / (winner.step_ms or 1):.2f}× as fast as {_USUAL}" if usual else ""
     tie = f", tied with {', '.join(row.setting for row in tied if row is not winner)}" if len(tied) > 1 else ""
     print_line(f"{workload}: {winner.setting}{gain}{tie}. {_bound(winner)}")
+    for row in (row for row in rows if row in suspects):
+        verdict = "so use it for this one only" if row is winner else "so it is not recommended"
+        print_line(f"  {row.setting} is wrong in another workload, {verdict}.")
     return winner
 
 
 def _bound(row: ModelRow) -> str:
-    share, margin = row.attention_share or 0, margin_of(_times(row))
+    share, margin = row.attention_share or 0, margin_of(row.as_result())
     if margin > max(share, 0.01):
         return f"Its steps scatter by ±{margin:.0%}, which hides attention's share. Try a longer --seq."
     about = f", give or take {margin:.0%}" if margin > 0.01 else ""
@@ -84,7 +83,3 @@ def _left_out(rows: list[ModelRow]) -> None:
         print_heading("Left out")
     for (setting, status, reason), own in grouped(rows, lambda row: (row.setting, row.status, row.reason)).items():
         print_line(f"{setting} ({', '.join(row.workload for row in own)}): {status}: {reason}")
-    if any((row.setting, row.status) == ("eager", Status.WRONG) for row in rows):
-        print_line(
-            "eager is the model's own definition, so its attention may hold a step that attnbench does not know."
-        )

@@ -37,7 +37,7 @@ def command(
         raise InputError(f"--layers {layers}: give their numbers, such as 0,12,18.")
     with located("--tokens"):
         most = PROPERTIES["seq"].parse(tokens)
-    prose = resources.files("attnbench.models").joinpath("text.txt").read_text("utf-8")
+    prose = resources.files("attnbench.whole_model").joinpath("text.txt").read_text("utf-8")
     with located(f"--text {text}"):
         if text and not (prose := decode(read_bytes(text, _MOST_TEXT_BYTES))).strip():
             raise InputError("it is empty. Give a file with some text.")
@@ -45,9 +45,10 @@ def command(
     with located(model):
         load_config(model)  # before torch is imported, and with plainer errors than transformers has
 
-    from attnbench.models.capture import Folder, capture_model
+    from attnbench.integrations.capture import CaptureFolder
+    from attnbench.whole_model.activations import capture_model
 
-    folder, source = Folder(out, limit_mib), options.model_source(model)
+    folder, source = CaptureFolder(out, limit_mib), options.model_source(model)
     with located(model):
         place = "cpu" if found.kind == "cpu" else str(found)
         length, count = capture_model(

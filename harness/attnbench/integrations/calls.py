@@ -1,0 +1,134 @@
+"""Turns an intercepted attention call into a case, or says why it cannot."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from attnbench.errors import InputError, Unsupported, located
+from attnbench.integrations import masks
+from attnbench.problem.case import Case, build_case
+from attnbench.problem.properties import PROPERTIES
+
+_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+
+
+class Inexpressible(Unsupported):
+    """No case computes what this call computes. The message says why."""
+
+
+@dataclass(frozen=True, eq=False)
+class AttentionCall:
+    """A case with its tensors.
+
+    q, k and v are BHSD. `bias` broadcasts to (batch, heads, seq, kv_seq), and `sinks` is (heads,).
+    """
+
+    case: Case
+    tensors: dict[str, Any]
+    dropout: float  # the case leaves it out, so whoever uses the call must refuse it or report it
+    bias_holds_mask: bool  # part of the bias came from the call's mask, as it does for a batch with left padding
+
+
+def describe(
+    q: Any,
+    k: Any,
+    v: Any,
+    mask: Any = None,
+    *,
+    is_causal: bool = False,
+    scale: float | None = None,
+    dropout: float = 0.0,
+    softcap: float | None = None,
+    bias: Any = None,
+    sinks: Any = None,
+    recognise: Callable[[Any, int, int], tuple[str, Any]] = masks.recognise,
+) -> AttentionCall:
+    """Returns the case that a call computes, or raises `Inexpressible`.
+
+    The arguments mean what they mean to PyTorch's SDPA. `bias` is added to the scores after `softcap`.
+    """
+    for tensor in (q, k, v, mask, bias, sinks):
+        if tensor is not None and (reason := _why_unreadable(tensor)):
+            raise Inexpressible(reason)
+    if torch.is_autocast_enabled(q.device.type) and q.dtype in _DTYPES:
+        q, k, v = (x.to(torch.get_autocast_dtype(q.device.type)) for x in (q, k, v))
+    if not (q.dtype == k.dtype == v.dtype and q.dtype in (*_DTYPES, torch.float64)):
+        raise Inexpressible(f"q, k and v are {q.dtype}, {k.dtype} and {v.dtype}, and a case has one float dtype")
+    q, k, v, mask = _with_four_axes(q, k, v, mask)
+    (batch, heads, seq, head_dim), (kv_heads, kv_seq, value_dim) = q.shape, v.shape[1:]
+    if k.shape[1] != kv_heads or heads % kv_heads:
+        raise Inexpressible(f"q, k and v have {heads}, {k.shape[1]} and {kv_heads} heads, which is not GQA")
+    if sinks is not None and sinks.shape != (heads,):
+        raise Inexpressible(f"its sinks have the shape {tuple(sinks.shape)}, and a case has one for each head")
+
+    spelling, from_mask = "none" if not is_causal else "causal" if seq == kv_seq else "causal-top-left", None
+    if mask is not None:
+        if not (mask.dtype == torch.bool or mask.is_floating_point()):
+            raise Inexpressible(f"its mask is {mask.dtype}, which is neither boolean nor additive")
+        spelling, from_mask = recognise(masks.and_causal(mask, seq, kv_seq) if is_causal else mask, seq, kv_seq)
+    if terms := [term for term in (bias, from_mask) if term is not None]:
+        bias = sum(terms[1:], terms[0]).clamp(min=masks.HIDDEN).to(q.dtype)
+        bias = bias[(None,) * (4 - bias.ndim)].expand(-1, -1, seq, kv_seq)
+
+    given = {"q": q, "k": k, "v": v, "bias": bias, "sinks": sinks}
+    tensors = {name: tensor for name, tensor in given.items() if tensor is not None}
+    is_trained = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors.values())
+    case = _case(
+        batch=batch,
+        heads=heads,
+        kv_heads=kv_heads,
+        seq=seq,
+        kv_seq=kv_seq,
+        head_dim=head_dim,
+        value_dim=value_dim,
+        dtype=str(q.dtype).removeprefix("torch.") if q.dtype in _DTYPES else "float32",
+        mask=spelling,
+        scale=float(head_dim**-0.5 if scale is None else scale),
+        softcap=softcap or None,
+        bias=None if bias is None else "full" if len(bias) > 1 else "heads",
+        bias_gradient=is_trained and bias is not None and bias.requires_grad,
+        sinks=sinks is not None,
+        phase="fwdbwd" if is_trained else "fwd",
+        memory_layout="bhsd" if q.is_contiguous() else "bshd",
+    )
+    return AttentionCall(case, tensors, float(dropout or 0), from_mask is not None)
+
+
+def _why_unreadable(tensor: Any) -> str | None:
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+        return f"an argument is a {type(tensor).__name__}, and not a plain tensor"
+    if tensor.is_nested or tensor.layout != torch.strided:
+        return "its tensors are nested or sparse"
+    if tensor.is_meta:
+        return "its tensors are on the meta device, and have no values"
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return "it runs under a transform of torch.func, such as vmap"
+    return None if tensor.numel() else "one of its tensors is empty"
+
+
+def _with_four_axes(q: Any, k: Any, v: Any, mask: Any) -> tuple[Any, ...]:
+    """SDPA takes any number of leading axes, and broadcasts them."""
+    if q.ndim == k.ndim == v.ndim == 4 and q.shape[0] == k.shape[0] == v.shape[0]:
+        return q, k, v, mask
+    leading = torch.broadcast_shapes(*(x.shape[:-3] for x in (q, k, v)))
+
+    def batched(x: Any) -> Any:
+        x = x if x.ndim > 2 else x[None]
+        return x.expand(*leading, *x.shape[-3:]).reshape(-1, *x.shape[-3:])
+
+    return batched(q), batched(k), batched(v), batched(mask) if mask is not None and mask.ndim > 3 else mask
+
+
+@functools.lru_cache(256)
+def _case(**values: Any) -> Case:
+    try:
+        for name, value in values.items():
+            if type(value) in (int, float):
+                with located(f"its {name} is out of range"):
+                    PROPERTIES[name].parse(value)
+    except InputError as error:
+        raise Inexpressible(str(error)) from None
+    return build_case(values)

@@ -1,0 +1,174 @@
+"""Judges a model's attention calls against float64, for `register` and for `attnbench model`.
+
+A model's logits cannot be judged in their place, because two right kernels differ by about 3% there in bfloat16.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from attnbench.errors import Limit, Unsupported, WrongResult
+from attnbench.integrations.calls import AttentionCall
+from attnbench.integrations.isolation import PluginSettings, unobserved
+from attnbench.problem.case import Case
+from attnbench.problem.definitions import Tensors
+from attnbench.problem.properties import PROPERTIES
+from attnbench.problem.tensors import DOUT, OUT, inputs_of
+from attnbench.reference.arrays import TorchArrays
+from attnbench.reference.diagnosis import diagnose
+from attnbench.reference.expectation import Expectation, Strictness
+from attnbench.reference.input_sets import input_sets
+from attnbench.reference.sample import sample
+from attnbench.reference.tiles import Part
+
+Attend = Callable[[Tensors], Any]  # from tensors like those of an `AttentionCall` to the result, in BHSD
+
+_VARYING = ("batch", "seq", "kv_seq", "mask")
+_WEIGHTS = ("bias", "sinks")
+_ORDINARY_SETS = ("random", "edges", "waves")  # they have usual logits, and suit any bias and sinks
+_SAMPLED_SCORES = {"cpu": 1 << 22, "cuda": 1 << 27}
+_LARGEST_TILE = 128  # of a kernel, in tokens
+
+
+def kinds_of(call: AttentionCall) -> set[object]:
+    """A call is judged if any of its kinds is new.
+
+    Kernels choose their code by the features of a call, by its size, and by whether its lengths fill whole tiles.
+    Sizes count in powers of two, so a `generate()` of n tokens is judged about log2(n) + 6 times.
+    """
+    case = call.case
+    features = (
+        *(value for name, value in vars(case).items() if name in PROPERTIES and name not in _VARYING),
+        *(case.batch > 1, case.seq > 1, case.kv_seq > case.seq),
+        str(case.mask) if case.mask.kind == "window" else case.mask.kind,
+        call.bias_holds_mask,
+        *((x.device, x.is_contiguous()) for x in call.tensors.values()),
+    )
+    sizes = [(size - 1).bit_length() for size in (case.batch, case.seq, case.kv_seq)]
+    tiles = [max(4, math.gcd(length, _LARGEST_TILE)) for length in (case.seq, case.kv_seq)]
+    return {(features, "sizes", *sizes), (features, "tiles", *tiles)}
+
+
+class CallJudge:
+    """Judges the first call of each kind: on the model's own values, which can hide a fault, then on input sets."""
+
+    def __init__(self, seed: int = 0, samples_large_calls: bool = True, stresses: bool = True) -> None:
+        """Without `stresses`, it leaves out the input sets that have extreme values."""
+        self._seed, self._samples_large_calls, self._stresses = seed, samples_large_calls, stresses
+        self._passed: set[object] = set()
+        self.mean_error = 0.0  # the largest among the calls, on the model's own values
+
+    def is_new(self, call: AttentionCall) -> bool:
+        return not kinds_of(call) <= self._passed
+
+    def forget(self) -> None:
+        """Makes the next call of every kind be judged again."""
+        self._passed.clear()
+
+    def check(self, call: AttentionCall, attend: Attend, takes_weights: bool = True) -> None:
+        """Raises `WrongResult` if `attend` is wrong. Without `takes_weights`, it keeps the model's bias and sinks."""
+        if not self.is_new(call):
+            return
+        case, device = call.case, call.tensors["q"].device
+        with unobserved(device), PluginSettings().applied(), torch.set_grad_enabled(False):
+            arrays = TorchArrays(str(device))
+            most_scores = _SAMPLED_SCORES[device.type]
+            arrays.tile_elements = most_scores // 8  # the model needs most of the memory
+            parts = sample(case, most_scores) if self._samples_large_calls else []
+            pieces: list[Part | None] = [*parts] if parts else [None]  # None is the whole call
+            for number, (phrase, inputs, strictness) in enumerate(self._inputs(arrays, call, takes_weights)):
+                if parts and case.needs_gradients:
+                    inputs = inputs | {DOUT.name: _only_within(_trained_parts(case, parts), inputs[DOUT.name])}
+                outputs = _outputs(call, attend, inputs, takes_weights)
+                for part in pieces:
+                    is_trained = part is None or part in _trained_parts(case, parts)
+                    judged = case if is_trained else replace(case, phase="fwd")
+                    error = _judge(Expectation(arrays, judged, inputs, strictness, part=part), outputs, part, phrase)
+                    self.mean_error = max(self.mean_error, 0.0 if number else error)
+                if parts and number and not all(x.isfinite().all() for x in outputs.values()):
+                    raise WrongResult(f"it gives NaN or an infinity, on {phrase}")
+        self._passed |= kinds_of(call)
+
+    def _inputs(
+        self, arrays: TorchArrays, call: AttentionCall, takes_weights: bool
+    ) -> Iterator[tuple[str, Tensors, Strictness]]:
+        case, own = call.case, {name: x.detach() for name, x in call.tensors.items()}
+        if case.bias:
+            own["bias"] = own["bias"].expand(-1, case.heads, -1, -1)
+        if case.sinks:
+            own["sinks"] = own["sinks"].float().view(1, -1, 1, 1)
+        if case.needs_gradients:
+            arrays.seed(self._seed)
+            own[DOUT.name] = arrays.normal(DOUT.shape(case), case.dtype)
+        # A step that has overflowed, as happens under a loss scaler, has no right answer.
+        is_finite = all(x.isfinite().all() for x in call.tensors.values())
+        if is_finite:
+            yield "the model's values", own, Strictness()
+        weights = {name: own[name] for name in _WEIGHTS if name in own}
+        for name, input_set in input_sets(case).items():
+            is_ordinary = name in _ORDINARY_SETS
+            with_own_weights = bool(weights) and is_finite and is_ordinary
+            as_drawn = (takes_weights or not weights) and (self._stresses or is_ordinary)
+            if with_own_weights or as_drawn:
+                drawn, strictness = input_set.draw(arrays, case, self._seed), input_set.strictness(case)
+                if with_own_weights:
+                    yield input_set.phrase, drawn | weights, strictness
+                if as_drawn:
+                    yield input_set.phrase, drawn, strictness
+
+
+def _trained_parts(case: Case, parts: list[Part]) -> list[Part]:
+    """Returns parts that add to no common gradient. If dout is zero elsewhere, each part decides its own dk and dv."""
+    sums_over_batch = case.sinks or case.bias_gradient
+    return list({(part.kv_heads, sums_over_batch or part.batch): part for part in reversed(parts)}.values())
+
+
+def _only_within(parts: list[Part], dout: Any) -> Any:
+    kept = torch.zeros_like(dout)
+    for part in parts:
+        kept[part.index(DOUT)] = dout[part.index(DOUT)]
+    return kept
+
+
+def _outputs(call: AttentionCall, attend: Attend, inputs: Tensors, takes_weights: bool) -> Tensors:
+    """Runs the kernel on copies that have the strides of the model's tensors, so that the same code runs."""
+    case = call.case
+    leaves = {name: _laid_out_like(call.tensors[name]).copy_(inputs[name]) for name in "qkv"}
+    if takes_weights:
+        leaves |= {name: inputs[name].clone() for name in _WEIGHTS if name in inputs}
+    trained = {one.name: one.gradient for one in inputs_of(case) if one.gradient and one.name in leaves}
+    with torch.set_grad_enabled(case.needs_gradients):
+        for name in trained if case.needs_gradients else ():
+            leaves[name].requires_grad_()
+        out = attend({name: x.view(-1) if name == "sinks" else x for name, x in leaves.items()})
+    wanted = (OUT.shape(case), leaves["q"].dtype, leaves["q"].device)
+    if (found := (tuple(out.shape), out.dtype, out.device)) != wanted:
+        raise WrongResult("out is {} (as BHSD) in {} on {}, and should be {} in {} on {}".format(*found, *wanted))
+    if not all(torch.equal(leaf, inputs[name]) for name, leaf in leaves.items()):
+        raise WrongResult("it changes its inputs; work on a copy")
+    if not case.needs_gradients:
+        return {OUT.name: out}
+    if not out.requires_grad:
+        raise Unsupported(f"{Limit.PLUGIN}: its result records no gradient. For inference, use torch.no_grad()")
+    gradients = torch.autograd.grad(out, [leaves[name] for name in trained], inputs[DOUT.name], materialize_grads=True)
+    return {OUT.name: out.detach()} | {one.name: x for one, x in zip(trained.values(), gradients, strict=True)}
+
+
+def _laid_out_like(x: Any) -> Any:
+    return torch.empty_like(x) if 0 in x.stride() else x.new_empty_strided(x.shape, x.stride())
+
+
+def _judge(expectation: Expectation, outputs: Tensors, part: Part | None, phrase: str) -> float:
+    """Returns the mean row error of `out`, or raises `WrongResult`."""
+    tensors = expectation.outputs
+    found = {name: x[part.index(tensors[name])] if part else x for name, x in outputs.items() if name in tensors}
+    verdicts = {name: expectation.judge(name, x) for name, x in found.items()}
+    for name, (error, limit, _) in verdicts.items():
+        if error > limit:
+            right = {one: expectation.values[one] for one in tensors}
+            why = [f"{name} is wrong in a sample of its rows"] if part else diagnose(expectation, right | found)
+            raise WrongResult(f"{': '.join(filter(None, why))}; row error {error:.2g}, limit {limit:.2g}, on {phrase}")
+    return float(verdicts[OUT.name].row_errors.mean())

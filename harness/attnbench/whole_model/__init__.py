@@ -1,0 +1,1 @@
+"""Builds and runs a transformers model, for the commands `attnbench model` and `attnbench capture`."""
