@@ -1,9 +1,10 @@
 """Compare attention implementations: check against float64, then time on one clock.
 
-The names in `__all__` are the public API, and every submodule is private. Importing them needs only the standard
-library, because plugins do so in interpreters where attnbench is not installed.
+The names in `__all__` are the public API, and every submodule but `kit` is private. Importing them needs only the
+standard library, because plugins do so in interpreters where attnbench is not installed.
 """
 
+from attnbench import kit
 from attnbench.errors import Unsupported, WrongResult
 from attnbench.problem.case import Case
 from attnbench.problem.masks import Mask
@@ -25,6 +26,7 @@ __all__ = [
     "compare",
     "dense_mask",
     "device",
+    "kit",
     "load",
     "note",
     "register",

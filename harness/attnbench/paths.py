@@ -16,8 +16,13 @@ BUILT_IN = _PACKAGE / "_builtin" if (_PACKAGE / "_builtin").is_dir() else _PACKA
 
 
 def is_builtin_backend(path: Path) -> bool:
-    """Such a file is nobody's module. It may bear its library's name, and `import xformers` means the library."""
-    return path.parent == BUILT_IN / "backends" and not path.name.startswith("_")
+    """Returns whether this is a built-in plugin, or the folder of a library's built-in plugins.
+
+    Neither is ever imported, because it may bear its library's name, and `import xformers` means the library.
+    """
+    if path.parent == BUILT_IN / "backends":
+        return path.is_dir()
+    return path.parent.parent == BUILT_IN / "backends" and not path.name.startswith("_")
 
 
 def cache_folder(name: str) -> Path:

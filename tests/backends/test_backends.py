@@ -108,12 +108,11 @@ def test_a_mask_that_hides_nothing_more_gets_the_flag(box):
 
 def test_flex_builds_a_long_block_mask_without_holding_the_whole_mask(box):
     script = """if True:
-        import resource, sys
+        import resource
         from attnbench.runtime import authoring
         from attnbench.runtime.frameworks import open_framework
-        from support import ROOT, make_case
-        sys.path.append(str(ROOT / "backends"))
-        from _torch_masks import block_mask
+        from attnbench.kit import block_mask
+        from support import make_case
         authoring.context.framework = open_framework("torch", "cpu")
         blocks = block_mask(make_case(seq=32768, mask="causal"), 128, 128)
         assert blocks.full_kv_num_blocks.flatten().tolist() == list(range(256))

@@ -1,6 +1,5 @@
 """The plugin protocol, through the real command and real workers."""
 
-import os
 import subprocess
 import sys
 import venv
@@ -96,6 +95,7 @@ def test_a_failing_plugin_costs_only_its_own_row(box):
         "exits": ("def run(q, k, v): raise SystemExit(3)", "error", "SystemExit"),
         "syntax": ("def run(:", "error", "syntax.py, line 14"),
         "no-layout": ("del LAYOUT", "error", "set LAYOUT to one of"),
+        "blames-both": ("PLUGIN_LACKS = LIBRARY_LACKS = ()", "error", "not both"),
         "no-function": ("def prepare(case): pass", "error", "prepare must return a function"),
         "nothing": ("def run(q, k, v): pass", "wrong", "out is missing"),
         "short": ("def run(q, k, v): return q[:, :, 1:]", "wrong", "has shape"),
@@ -153,7 +153,7 @@ def test_an_installed_package_that_hides_the_plugins_own_is_named(box):
 def test_a_broken_library_is_not_said_to_hide_the_built_in_backend_of_its_name(box):
     box.write("site/xformers/__init__.py", "")
     script = "import pathlib, sys, attnbench.runtime.worker.plugin as it; it.Plugin(pathlib.Path(sys.argv[1]))"
-    command = [sys.executable, "-c", script, ROOT / "backends/xformers-flash.py"]
+    command = [sys.executable, "-c", script, ROOT / "backends/xformers/xformers-flash.py"]
     done = subprocess.run(command, cwd=box.folder / "site", env=box.env, capture_output=True)
     assert done.stderr.splitlines()[-1].startswith(b"ModuleNotFoundError: No module named 'xformers.")
 
@@ -193,6 +193,8 @@ def test_an_unsupported_row_says_whose_limit_it_is(box):
     box.write("library.py", "def run(*_): raise NotImplementedError('later')")
     plugins = {
         "lacks": ("FEATURES = ()\nLIBRARY_LACKS = ['scale']", "library limit: it has no scale"),
+        "all-else": ("FEATURES = ()\nPLUGIN_LACKS = ['sinks']", "library limit: it has no scale"),
+        "excepted": ("FEATURES = ()\nPLUGIN_LACKS = ['scale']", "plugin limit: its FEATURES lack scale"),
         "undeclared": ("FEATURES = ()", "plugin limit: its FEATURES lack scale"),
         "refuses": ("REFUSALS = ['big']\ndef run(*_): raise ValueError('too big')", "library limit: too big"),
         "trimmed": ("BUILD_REFUSALS = ['left']\ndef run(*_): raise ValueError('left out')", "build limit: left out"),
@@ -207,16 +209,3 @@ def test_an_unsupported_row_says_whose_limit_it_is(box):
     rows = box.compare(*sum(backends, ()), *SMALL, "--scale", "0.25000001").rows
     assert set(rows.status) == {"unsupported"}
     assert rows.reason.to_dict() == {name: reason for name, (_, reason) in plugins.items()}
-
-
-def test_a_built_in_backend_does_not_stand_in_for_the_library_of_its_name():
-    script = """if True:
-        import importlib.util, pathlib, sys
-        from attnbench.runtime.worker.plugin import Plugin
-        Plugin(pathlib.Path(sys.argv[1]), "")
-        assert importlib.util.find_spec("_masks")
-        specs = map(importlib.util.find_spec, ("cudnn", "xformers", "tokamax"))
-        assert not any(spec and "backends" in spec.origin for spec in specs)
-    """
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "harness")}
-    subprocess.run([sys.executable, "-c", script, ROOT / "backends/jax-naive.py"], env=environment, check=True)

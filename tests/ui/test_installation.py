@@ -51,7 +51,7 @@ def test_the_wheel_brings_no_framework_and_finds_another_packages_backend(box):
     assert not installed & {"torch", "jax", "jaxlib", "triton"}
 
     listed = machine.attnbench("list")
-    for path in (*ROOT.glob("backends/[!_]*.py"), *ROOT.glob("scenarios/*.toml")):
+    for path in (*ROOT.glob("backends/*/[!_]*.py"), *ROOT.glob("scenarios/*.toml")):
         assert path.stem in listed
     machine.attnbench("new", "mine", "--framework", "numpy")
     backends = ("--backend", "chunked", "--backend", "mine.py", "--backend", "torch-sdpa*", "--tune", "--report")

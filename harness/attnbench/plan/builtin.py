@@ -6,7 +6,7 @@ from attnbench.paths import BUILT_IN
 
 
 def builtin_backends() -> dict[str, Path]:
-    return _by_name("backends", "*.py")
+    return _by_name("backends", "*/*.py")
 
 
 def builtin_scenarios() -> dict[str, Path]:

@@ -6,11 +6,13 @@ import contextlib
 import functools
 import hashlib
 import importlib.util
+import re
 import symtable
 import sys
 from pathlib import Path
 from typing import Any
 
+from attnbench import kit
 from attnbench.errors import InputError
 from attnbench.imports import parsed, python_files, read_file, sorted_imports, with_neighbours
 from attnbench.plan.environments.dependencies import read_dependencies
@@ -18,6 +20,7 @@ from attnbench.plan.environments.environment import Environment
 from attnbench.plan.native_files import native_files
 from attnbench.plan.own_code import own_code
 
+_USES_KIT = re.compile(rb"attnbench\.kit\b|from attnbench import .*\bkit\b")
 _MUTATORS = ("append", "extend", "insert", "add", "update", "setdefault", "remove", "discard", "pop", "clear")
 
 
@@ -43,6 +46,8 @@ class PluginSource:
         """The other files of its code. Unlike its own, they may be read long after it has loaded."""
         native = native_files(self._modules | self._packaged)
         sources = [*list(self._modules.values())[1:], *self._packaged.values(), *native.values()]
+        if any(_USES_KIT.search(source) for source in [self._bytes, *sources]):  # it does part of the timed work
+            sources += map(read_file, python_files(Path(kit.__file__).parent))
         return sources + [digest for file, digest in self.own_libraries.items() if file not in native]
 
     @functools.cached_property

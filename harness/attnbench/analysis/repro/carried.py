@@ -9,7 +9,7 @@ from pathlib import Path
 from attnbench.imports import python_files, read_file, with_neighbours
 
 _PACKAGE = Path(__file__).parents[2]
-_PARTS = ("problem", "runtime", "reference")  # whole, since they import some of their modules by name
+_PARTS = ("problem", "runtime", "reference", "kit")  # whole, since they import some of their modules by name
 
 
 def harness_files() -> dict[str, bytes]:
@@ -19,7 +19,7 @@ def harness_files() -> dict[str, bytes]:
     public = [  # of the public names, those whose modules are carried
         ast.unparse(node) + "\n"
         for node in ast.parse(read_file(_PACKAGE / "__init__.py")).body
-        if isinstance(node, ast.ImportFrom) and str(node.module).split(".")[1] in carried
+        if isinstance(node, ast.ImportFrom) and f"{node.module}.{node.names[0].name}".split(".")[1] in carried
     ]
     return {"attnbench/__init__.py": "".join(public).encode()} | files
 

@@ -28,11 +28,11 @@ class Plugin:
         self._devices = [name.lower() for name in _strings(module, "DEVICES")]
         self._emulated_on = [name.lower() for name in _strings(module, "EMULATED_ON")]
         self.features = _strings(module, "FEATURES")
-        self._library_lacks = _strings(module, "LIBRARY_LACKS")
+        self._library_lacks = _library_lacks(module)
         self.refusals = dict.fromkeys(_strings(module, "BUILD_REFUSALS"), Limit.BUILD)
         self.refusals |= dict.fromkeys(_strings(module, "REFUSALS"), Limit.LIBRARY)
-        for name, features in (("FEATURES", self.features), ("LIBRARY_LACKS", self._library_lacks)):
-            if strange := set(features) - set(OPT_IN):
+        for name in ("FEATURES", "LIBRARY_LACKS", "PLUGIN_LACKS"):
+            if strange := set(_strings(module, name)) - set(OPT_IN):
                 raise PluginError(f"{name} has {', '.join(sorted(strange))}; choose from {', '.join(OPT_IN)}")
         if not hasattr(module, "prepare") and not hasattr(module, "run"):
             raise PluginError("define run(q, k, v) or prepare(case)")
@@ -90,7 +90,7 @@ class _Siblings(importlib.abc.MetaPathFinder):
     def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         if path is not None or (name != self._top if self._top else name == self._plugin.stem):
             return None
-        if is_builtin_backend(self._folder / f"{name}.py"):
+        if any(is_builtin_backend(self._folder / entry) for entry in (name, f"{name}.py")):
             return None
         spec = importlib.machinery.PathFinder.find_spec(name, [str(self._folder)])
         if spec and type(spec.loader) is importlib.machinery.SourceFileLoader:
@@ -137,6 +137,15 @@ def _declared(module: Any, name: str, choices: tuple[str, ...]) -> str:
     if value not in choices:
         raise PluginError(f"set {name} to one of {', '.join(map(repr, choices))}, not {value!r}")
     return value
+
+
+def _library_lacks(module: Any) -> set[str]:
+    """Returns the features for which the library is to blame, if the plugin does not handle them."""
+    if not hasattr(module, "PLUGIN_LACKS"):
+        return set(_strings(module, "LIBRARY_LACKS"))
+    if hasattr(module, "LIBRARY_LACKS"):
+        raise PluginError("set PLUGIN_LACKS or LIBRARY_LACKS, not both: each stands for all that the other leaves out")
+    return set(OPT_IN) - set(_strings(module, "PLUGIN_LACKS"))
 
 
 def _strings(module: Any, name: str) -> tuple[str, ...]:

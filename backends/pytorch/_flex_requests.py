@@ -1,0 +1,57 @@
+"""Requests for Flex: the keys of the whole batch are one sequence, in which a block mask finds each request's own."""
+
+from typing import Any
+
+import numpy as np
+
+import attnbench
+from attnbench.kit import int32, key_places, key_spans, make_block_mask, query_positions
+
+_SMALLEST_TILE = 64  # of keys
+
+
+class Requests:
+    def __init__(self, case: attnbench.Case, block_q: int, block_kv: int) -> None:
+        if case.page_size and case.page_size % _SMALLEST_TILE:
+            raise attnbench.Unsupported(f"library limit: a page must be whole tiles of {_SMALLEST_TILE} keys")
+        self._case, self.block = case, (block_q, int(np.gcd(block_kv, case.page_size or 0)))
+        # A few queries each are a batch, which reaches its decoding kernel. Otherwise they are one sequence.
+        self.batch = case.batch if len(set(case.q_lens)) == 1 and case.seq < block_q else 1
+        self.seq = sum(case.q_lens) // self.batch
+        self._slots = case.page_count * case.page_size if case.page_size else sum(case.kv_lens)
+        self._positions = int32(query_positions(case))
+        self._spans = [int32(keys) for keys in key_spans(case) or ()]
+        self._mask_mod = lambda b, h, i, j: self._visible(b, h, i, j)  # Flex takes no method
+        self._keys = None
+        if case.page_size:
+            (page, place), keys = key_places(case), np.full(self._slots, -1)
+            keys[page * case.page_size + place] = np.arange(len(page))
+            self._keys = int32(keys)
+
+    def store(self, k: Any, v: Any) -> tuple[Any, Any]:
+        """One pool, of (1, heads, all slots, dim)."""
+        k, v = (x.transpose(0, 1).flatten(1, 2)[None].contiguous() for x in (k, v))
+        return k, v
+
+    def block_mask(self) -> Any:
+        heads = self._case.heads if self._case.mask.per_head else 1
+        return make_block_mask(self._mask_mod, (self.batch, heads, self.seq, self._slots), self.block)
+
+    def distance(self, b: Any, i: Any, j: Any) -> Any:
+        return self._positions[b * self.seq + i] - self._key(j)
+
+    def batched(self, q: Any) -> Any:
+        return q[0].unflatten(1, (self.batch, self.seq)).transpose(0, 1)
+
+    def joined(self, x: Any) -> Any:
+        return x.transpose(0, 1).flatten(1, 2)[None]
+
+    def _visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
+        row, key = b * self.seq + i, self._key(j)
+        if not self._spans:
+            return self._case.mask.visible(b * 0, h, row, key)
+        return (key >= self._spans[0][row]) & (key < self._spans[1][row])
+
+    def _key(self, slot: Any) -> Any:
+        """Its packed index, or -1 for a spare slot."""
+        return slot if self._keys is None else self._keys[slot]

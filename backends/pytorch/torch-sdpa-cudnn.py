@@ -1,0 +1,26 @@
+"""PyTorch's scaled_dot_product_attention, pinned to cuDNN."""
+
+# /// script
+# dependencies = ["torch"]
+# ///
+
+from collections.abc import Callable
+from typing import Any
+
+import attnbench
+from _sdpa import sdpa
+from attnbench.kit import as_dense_batches
+
+FRAMEWORK = "torch"
+LAYOUT = "BHSD"
+DEVICES = ("cuda",)
+FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "ragged", "paged", "latent", "fp8_kv")
+PLUGIN_LACKS = ()
+REFUSALS = ("No execution plans support the graph", "No valid execution plans")
+INSTALL = "pip install torch"
+
+
+@as_dense_batches(FRAMEWORK, LAYOUT, pad=True)
+@attnbench.split_at_stop_gradient(LAYOUT)
+def prepare(case: attnbench.Case, repeat_kv: bool | None = None) -> Callable[..., Any]:
+    return sdpa(case, "cudnn", repeat_kv)

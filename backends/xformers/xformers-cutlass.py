@@ -1,0 +1,24 @@
+"""xformers' memory_efficient_attention, pinned to its cutlass op."""
+
+# /// script
+# dependencies = ["torch", "xformers", "nvidia-cuda-runtime-cu12"]
+# ///
+
+from collections.abc import Callable
+from typing import Any
+
+import attnbench
+from _xformers import attention
+
+FRAMEWORK = "torch"
+LAYOUT = "BSHD"
+DEVICES = ("cuda",)
+FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "ragged", "latent")
+PLUGIN_LACKS = ()
+REFUSALS = ("is not supported because",)
+INSTALL = "pip install xformers nvidia-cuda-runtime-cu12"
+
+
+@attnbench.split_at_stop_gradient(LAYOUT)
+def prepare(case: attnbench.Case) -> Callable[..., Any]:
+    return attention(case, "cutlass")

@@ -1,0 +1,27 @@
+"""xformers' memory_efficient_attention, pinned to its flash op."""
+
+# /// script
+# dependencies = ["torch", "xformers", "nvidia-cuda-runtime-cu12"]
+# ///
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import attnbench
+from _xformers import attention
+
+FRAMEWORK = "torch"
+LAYOUT = "BSHD"
+DEVICES = ("cuda",)
+FEATURES = ("scale", "lse", "stop_gradient", "ragged")
+PLUGIN_LACKS = ()
+REFUSALS = ("is not supported because",)
+INSTALL = "pip install xformers nvidia-cuda-runtime-cu12"
+
+
+@attnbench.split_at_stop_gradient(LAYOUT)
+def prepare(case: attnbench.Case) -> Callable[..., Any]:
+    # xformers has no flash kernel of its own: it imports flash-attn if it can.
+    attnbench.note(detail="flash-attn's kernel" if "flash_attn" in sys.modules else "PyTorch's flash kernel")
+    return attention(case, "flash")

@@ -1,0 +1,47 @@
+"""Helpers for plugins: a case's mask, requests and pages in the forms that kernels take.
+
+The names in `__all__` are public, and docs/kit.md describes them. Importing the kit needs only the standard library, so
+it works in every worker's environment. A function that returns NumPy arrays or torch tensors imports that library when
+it is called.
+"""
+
+from attnbench.kit.batching import as_dense_batches
+from attnbench.kit.masks import (
+    NO_SUCH_MASK,
+    Segments,
+    band,
+    key_counts,
+    key_ranges,
+    offsets,
+    require_band,
+    segments,
+    total_bias,
+)
+from attnbench.kit.requests import key_places, key_spans, page_table, query_positions
+from attnbench.kit.torch_masks import additive_mask, block_mask, int32, make_block_mask, marking_empty_rows
+from attnbench.kit.varlen import on_packed_tokens, selecting_outputs, varlen_arguments
+
+__all__ = [
+    "NO_SUCH_MASK",
+    "Segments",
+    "additive_mask",
+    "as_dense_batches",
+    "band",
+    "block_mask",
+    "int32",
+    "key_counts",
+    "key_places",
+    "key_ranges",
+    "key_spans",
+    "make_block_mask",
+    "marking_empty_rows",
+    "offsets",
+    "on_packed_tokens",
+    "page_table",
+    "query_positions",
+    "require_band",
+    "segments",
+    "selecting_outputs",
+    "total_bias",
+    "varlen_arguments",
+]
