@@ -7,6 +7,7 @@ from model_configs import BERT, DEEPSEEK, GPT2, LLAMA, cases, config, distinct, 
 
 import attnbench
 from attnbench.errors import InputError
+from stored_rows import invoke
 
 FP8_CACHE = LLAMA | {"quantization_config": {"kv_cache_scheme": {"num_bits": 8, "type": "float"}}}
 
@@ -133,9 +134,8 @@ def test_tp_must_suit_the_kv_heads_too():
         resolve(LLAMA | {"num_attention_heads": 24, "head_dim": 64}, tp=6)
 
 
-def test_tp_is_an_option_and_a_keyword(box):
-    box.write("tiny.json", json.dumps(LLAMA))
-    outcome = box.compare(*box.plugin("fine"), "--model", "tiny.json", "--tp", "8", "--dry-run")
-    assert "4, replicated on 8 GPUs" in outcome.err
+def test_tp_is_an_option_and_a_keyword(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA))
+    assert "4, replicated on 8 GPUs" in invoke("compare", "--model", tmp_path, "--tp", "8", "--dry-run").stderr
     with pytest.raises(ValueError, match="Add --model"):
         attnbench.compare(tp=2, device="cpu")

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ from attnbench.plan.workload import Workload
 from attnbench.problem.grid import parse_options
 from attnbench.run.cluster.job import Resolved
 from attnbench.runtime.devices import find_device
+from stored_rows import invoke
 from support import RIGHT_NUMPY, ROOT
 
 CPU = find_device("cpu")
@@ -123,14 +125,20 @@ MANY = ",".join(map(str, range(1, 200)))
     ],
     ids=lambda value: value[:40],
 )
-def test_bad_input_exits_with_2_and_runs_nothing(box, arguments, message):
-    outcome = box.run("compare", *arguments.split())
+def test_bad_input_is_refused_and_runs_nothing(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=re.escape(message)):
+        invoke("compare", *arguments.split())
+    assert not list(tmp_path.iterdir())
+
+
+def test_bad_input_exits_with_2(box):
+    outcome = box.run("compare", "--seq", "0")
     assert (outcome.code, outcome.out) == (2, "")
-    assert message in outcome.err
-    assert not list(box.folder.iterdir())
+    assert outcome.err.startswith("error: --seq: '0'")
 
 
-def test_make_refuses_the_wrong_card_before_installing(tmp_path):
+def test_make_refuses_the_wrong_gpu_before_installing(tmp_path):
     command = ["make", "compare", "GPU=z9000", f"VENV={tmp_path / 'venv'}", f"BOOTSTRAP={sys.executable}"]
     made = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, env={"PATH": "/usr/bin:/bin"})
     assert made.returncode == 2
@@ -156,7 +164,7 @@ GATED = """
 """
 
 
-def test_gates_set_the_exit_status_and_survive_a_resume(box):
+def test_gates_set_the_exit_status_and_survive_a_resume(box, monkeypatch):
     box.write("gated/base.py", RIGHT_NUMPY)
     tuned = """
         def prepare(case, alike):
@@ -176,9 +184,14 @@ def test_gates_set_the_exit_status_and_survive_a_resume(box):
     assert "best right variant of tuned" in outcome.out
     assert len(outcome.table) == 6
 
-    ungated = ("--backend", "gated/base.py", "--seq", "16")
-    assert box.compare(*ungated, "--resume", "--seed", "1").code == 2
-    assert box.compare(*ungated, "--overwrite", env=box.env | {"ATTNBENCH_JOBS": "many"}).code == 2
+    ungated = ("--backend", box.folder / "gated/base.py", "--seq", "16")
+    monkeypatch.setenv("ATTNBENCH_LOCK_DIR", str(box.folder))
+    again = ("compare", "--device", "cpu", "--out", outcome.csv, *ungated)
+    with pytest.raises(InputError, match="cannot resume"):
+        invoke(*again, "--resume", "--seed", "1")
+    monkeypatch.setenv("ATTNBENCH_JOBS", "many")
+    with pytest.raises(InputError, match="ATTNBENCH_JOBS"):
+        invoke(*again, "--overwrite")
     assert len(outcome.table) == 6
     assert json.loads((box.folder / "out.verdict.json").read_text()) == verdict
     assert box.compare(*ungated, "--overwrite").code == 0
@@ -204,11 +217,10 @@ def test_an_ascii_terminal_and_a_missing_dependency_give_no_traceback(box):
     assert (outcome.code, "lacks absent_dependency" in outcome.err) == (2, True)
 
 
-def test_a_plan_can_be_shown_for_a_card_that_is_not_here(box):
-    outcome = box.run("compare", "training", "--gpu", "z900", "--dry-run")
-    assert outcome.code == 0
-    assert "12 cases" in outcome.out
-    assert "bfloat16" in outcome.out
+def test_a_plan_can_be_shown_for_a_gpu_that_is_not_here():
+    plan = invoke("compare", "training", "--gpu", "z900", "--dry-run").stdout
+    assert "12 cases" in plan
+    assert "bfloat16" in plan
 
 
 def test_a_cluster_job_gets_the_cases_that_were_read_before_submitting():

@@ -11,10 +11,11 @@ from attnbench.results.columns import COLUMNS
 from attnbench.results.migration import REQUIRED_COLUMNS
 from attnbench.results.schema import json_schema, json_type
 from attnbench.ui.cli.commands.export import command as export
-from support import ROOT, SMALL
+from stored_rows import invoke
+from support import ROOT
 
 PAGE = ROOT / "docs/format.md"
-STORED = ROOT / "results/h100/shape-c.csv"
+STORED = ROOT / "tests/release/9f2b4f8/results/h100-shape-c.csv"
 
 
 def current_page():
@@ -30,21 +31,22 @@ def strict_rows(text):
 
 
 def test_the_docs_list_the_columns_as_they_are():
-    assert PAGE.read_text(encoding="utf-8") == current_page(), "run: python tests/results/test_format.py"
+    assert PAGE.read_text(encoding="utf-8") == current_page(), (
+        "run: PYTHONPATH=tests python tests/results/test_format.py"
+    )
 
 
-def test_exported_rows_of_two_machines_meet_the_printed_schema(box):
-    schema = json.loads(box.run("schema").out)
+def test_exported_rows_of_two_machines_meet_the_printed_schema():
+    schema = json.loads(invoke("schema").stdout)
     jsonschema.Draft202012Validator.check_schema(schema)
     assert (schema["version"], list(schema["properties"])) == (1, list(COLUMNS))
 
-    plugins = (*box.plugin("fine"), *box.plugin("broken", "def run(q, k, v): return q * np.nan"))
-    files = [box.compare(*plugins, *SMALL).csv, STORED]
-    rows, expected = strict_rows(box.run("export", *files).out), pd.concat(map(pd.read_csv, files))
+    files = [ROOT / "tests/release/4921d4e/results/statuses.csv", STORED]
+    rows, expected = strict_rows(invoke("export", *files).stdout), pd.concat(map(pd.read_csv, files))
     for row in rows:
         jsonschema.Draft202012Validator(schema).validate(row)
     assert [row["time_ms"] for row in rows] == [None if pd.isna(time) else time for time in expected.time_ms]
-    assert (rows[1]["status"], rows[1]["error"]) == ("wrong", "inf")
+    assert ("wrong", "inf") in [(row["status"], row["error"]) for row in rows]
 
 
 @pytest.mark.parametrize("change", [{"schema": 2}, {"seq": "4k"}, {"status": "fine"}, {"error": "low"}, {"mask": None}])

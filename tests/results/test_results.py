@@ -1,29 +1,75 @@
 """The result file: its format, and resuming it."""
 
-import csv
+import shutil
 
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from attnbench.errors import InputError
+from attnbench.problem.properties import PROPERTIES
 from attnbench.results.cells import from_cell, to_cell
-from attnbench.results.columns import COLUMNS, key_of
+from attnbench.results.columns import key_of
+from attnbench.results.damage import id_needs_a_file
 from attnbench.results.reader import read_rows
 from attnbench.results.store import Store, claim
 from report_rows import STORED, written
 from report_rows import row as made_up
-from support import H200, ROOT, SMALL, make_case
+from stored_rows import invoke
+from support import H200, Sandbox, make_case
 
 CONTRACT = """schema scenario case_id backend variant status reason batch heads kv_heads seq kv_seq head_dim dtype mask
     phase time_ms time_low_ms time_high_ms samples timer queued_ms wall_ms setup_s flops tflops peak_mem_mib error
     error_limit kernels warnings vendor device driver framework versions seed started_at"""
 
 
-def test_a_row_holds_the_contracts_columns_and_consistent_figures(box):
-    outcome = box.compare(*box.plugin("fine"), "--seq", "64")
-    assert set(CONTRACT.split()) <= set(outcome.table.columns)
-    row = outcome.rows.loc["fine"]
+FINE = ("--backend", "fine.py", "--import-path", "fine=site", "--seq", "64")
+ALL = (*FINE, "--backend", "off.py", "--backend", "rude.py")
+RUDE = """
+    import attnbench
+    def prepare(case):
+        raise attnbench.Unsupported('=SUM(A1) [bold]x[/nope] \\x1b[2J "a",\\nb')
+"""
+
+
+@pytest.fixture(scope="module")
+def first_run(tmp_path_factory):
+    """One run of the real command, with a right, a wrong and an unsupported row."""
+    box = Sandbox(tmp_path_factory.mktemp("first"))
+    box.write("site/lib.py", "import os\n__version__ = os.environ.get('LIB_VERSION', '1.0')")
+    box.write("helper/__init__.py", "")
+    box.plugin("fine", "import lib, helper")
+    box.plugin("off", "def run(q, k, v): return q")
+    box.plugin("rude", RUDE)
+    return box.compare(*ALL)
+
+
+@pytest.fixture
+def project(first_run, tmp_path, monkeypatch):
+    """Moves this process into a copy of that run's folder, and returns the result file."""
+    shutil.copytree(first_run.csv.parent, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ATTNBENCH_LOCK_DIR", str(tmp_path))
+    monkeypatch.setenv("ATTNBENCH_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "out.csv"
+
+
+def compare(*arguments, out="out.csv"):
+    return invoke("compare", "--device", "cpu", "--out", out, *arguments)
+
+
+def assert_refused(path, message, *arguments, **options):
+    before = path.read_bytes()
+    with pytest.raises(InputError, match=message):
+        compare(*arguments, **options)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.slow
+def test_a_row_holds_the_contracts_columns_and_consistent_figures(first_run):
+    assert set(CONTRACT.split()) <= set(first_run.table.columns)
+    row = first_run.rows.loc["fine"]
     shape = ["batch", "heads", "kv_heads", "kv_seq", "head_dim", "dtype", "mask", "phase", "variant", "timer"]
     assert list(row[shape]) == [1, 8, 8, 64, 64, "float32", "none", "fwd", "default", "host"]
     assert row.flops == 8 * 64 * 64 * 4 * 64
@@ -39,9 +85,8 @@ def test_a_row_holds_the_contracts_columns_and_consistent_figures(box):
 def test_stored_results_open_whole_and_keep_their_case_ids(path):
     rows = read_rows(path)
     assert len(rows) == len(pd.read_csv(path))
-    names = list(COLUMNS)[list(COLUMNS).index("batch") : list(COLUMNS).index("logit_gain") + 1]
-    for row in (row for row in rows if not row["inputs"]):  # or the id follows a file, which is not stored
-        assert make_case(**{name: row[name] for name in names if row[name] is not None}).id == row["case_id"]
+    for row in {row["case_id"]: row for row in rows if not id_needs_a_file(row)}.values():
+        assert make_case(**{name: row[name] for name in PROPERTIES if row[name] is not None}).id == row["case_id"]
 
 
 def test_a_property_at_its_default_leaves_the_id_alone():
@@ -57,85 +102,61 @@ def test_text_survives_a_cell_and_is_never_a_formula(column, text):
     assert not cell.lstrip().startswith(("=", "+", "-", "@"))
 
 
-def test_a_plugins_text_stays_text(box):
-    source = """
-        import attnbench
-        def prepare(case):
-            raise attnbench.Unsupported('=SUM(A1) [bold]x[/nope] \\x1b[2J "a",\\nb')
-    """
-    outcome = box.compare(*box.plugin("rude", source), *SMALL)
-    assert outcome.rows.reason["rude"] == """'=SUM(A1) [bold]x[/nope]  [2J "a", b"""
-    assert "[bold]x[/nope]" in outcome.out
-    assert "\x1b" not in outcome.out + outcome.err
+@pytest.mark.slow
+def test_a_plugins_text_stays_text(first_run):
+    assert first_run.rows.reason["rude"] == """'=SUM(A1) [bold]x[/nope]  [2J "a", b"""
+    assert "[bold]x[/nope]" in first_run.out
+    assert "\x1b" not in first_run.out + first_run.err
 
 
-def test_an_existing_file_is_replaced_only_when_asked(box):
-    box.write("out.csv", "precious")
-    arguments = (*box.plugin("fine"), *SMALL)
-    for extra, message in (((), "exists"), (("--resume",), "not a result CSV")):
-        outcome = box.compare(*arguments, *extra)
-        assert (outcome.code, outcome.csv.read_text()) == (2, "precious")
-        assert message in outcome.err
-    assert box.compare(*arguments, "--overwrite").rows.status["fine"] == "ok"
+def test_an_existing_file_is_replaced_only_when_asked(project):
+    project.write_text("precious")
+    assert_refused(project, "exists", *FINE)
+    assert_refused(project, "not a result CSV", *FINE, "--resume")
+    compare(*FINE, "--overwrite")
+    assert list(pd.read_csv(project).status) == ["ok"]
 
 
-def test_resume_adds_what_is_missing_and_keeps_all_else(box):
-    arguments = (*box.plugin("fine"), *box.plugin("off", "def run(q, k, v): return q"), *SMALL)
-    path = box.compare(*arguments).csv
-    annotated = pd.read_csv(path, dtype=str).assign(comment="mine")
-    annotated.to_csv(path, index=False)
-    with path.open("a") as file:
-        file.write("1,custom,c12")  # torn
-    table = box.compare(*arguments, "--resume", "--seq", "48,20").table
-    assert len(table) == 4
-    pd.testing.assert_frame_equal(pd.read_csv(path, dtype=str)[:2], annotated)
+def test_resume_adds_what_is_missing_and_keeps_all_else(project):
+    annotated = pd.read_csv(project, dtype=str).assign(comment="mine")
+    project.write_text(annotated.to_csv(index=False) + "1,custom,c12")  # with a torn last row
+    compare(*FINE, "--resume", "--seq", "20")
+    assert list(pd.read_csv(project).seq) == [64, 64, 64, 20]
+    pd.testing.assert_frame_equal(pd.read_csv(project, dtype=str, nrows=3), annotated)
 
-    outcome = box.compare(*arguments, "--resume", "--load", "sustained")
-    assert len(outcome.table) == 6
-    assert "rested" not in outcome.out
-    assert list(box.compare(*arguments, "--resume", "--cache", "cold").table.cache[6:]) == ["cold"] * 2
+    project.write_text(pd.read_csv(project).to_csv(index=False).rstrip())  # as pandas and an editor leave it
+    assert "rested" not in compare(*FINE, "--resume", "--load", "sustained").stdout
+    compare(*FINE, "--resume", "--cache", "cold")
+    table = pd.read_csv(project).fillna({"comment": ""})
+    assert list(table.comment) == ["mine"] * 3 + [""] * 3
+    assert table[["load", "cache"]][4:].to_numpy().tolist() == [["sustained", "warm"], ["rested", "cold"]]
 
 
-@pytest.mark.parametrize("change", ["plugin", "helper", "library", "card", "seed"])
-def test_resume_refuses_a_changed_set_up(box, change):
-    box.write("site/lib.py", "__version__ = '1.0'")
-    box.write("helper/__init__.py", "")
-    arguments = (*box.plugin("fine", "import lib, helper"), *SMALL, "--import-path", "fine=site")
-    path = box.compare(*arguments).csv
-    if change == "card":
-        with path.open() as file:
-            path.write_text(path.read_text().replace(next(csv.DictReader(file))["device"], "Other"))
-    elif change != "seed":
-        with (
-            box.folder / {"plugin": "fine.py", "helper": "helper/__init__.py", "library": "site/lib.py"}[change]
-        ).open("a") as file:
-            file.write("\n__version__ = '2.0'\n" if change == "library" else "\n# edited\n")
-    before = path.read_bytes()
-    outcome = box.compare(*arguments, "--resume", "--seq", "20", "--seed", int(change == "seed"))
-    assert (outcome.code, path.read_bytes()) == (2, before)
-    assert {"library": "lib=1.0", "card": "Other", "seed": "seed was 0"}.get(change, "was edited") in outcome.err
+@pytest.mark.parametrize("file", ["fine.py", "helper/__init__.py", "site/lib.py"])
+def test_resume_refuses_edited_code(project, file):
+    with (project.parent / file).open("a") as source:
+        source.write("\nEDITED = True\n")
+    assert_refused(project, "was edited", *FINE, "--resume", "--seq", "20")
 
 
-def test_a_file_saved_again_by_pandas_or_an_editor_resumes_whole(box):
-    arguments = (*box.plugin("fine"), *box.plugin("off", "def run(q, k, v): return q"), *SMALL)
-    path = box.compare(*arguments).csv
-    path.write_text(pd.read_csv(path).assign(comment="mine").to_csv(index=False).rstrip())
-    assert (
-        box.compare(*arguments, "--resume", "--seq", "20").table.comment.fillna("").to_list() == ["mine"] * 2 + [""] * 2
-    )
+def test_resume_refuses_another_seed_library_or_device(project, monkeypatch):
+    more = (*FINE, "--resume", "--seq", "20")
+    assert_refused(project, "seed was 0", *more, "--seed", "1")
+    monkeypatch.setenv("LIB_VERSION", "2.0")
+    assert_refused(project, r"lib=1\.0", *more)
+    pd.read_csv(project).assign(device="Other").to_csv(project, index=False)
+    assert_refused(project, "Other", *more)
 
 
-def test_a_file_from_a_spreadsheet_resumes_and_its_original_is_kept(box):
-    arguments = (*box.plugin("fine"), *SMALL)
-    path = box.compare(*arguments).csv
-    before = pd.read_csv(path).assign(comment="für später")
+def test_a_file_from_a_spreadsheet_resumes_and_its_original_is_kept(project):
+    before = pd.read_csv(project, nrows=3).assign(comment="für später")
     saved = ("My run\n\n" + before.to_csv(sep=";", decimal=",", index=False)).encode("utf-16")
-    path.write_bytes(saved)
-    table = box.compare(*arguments, "--resume", "--seq", "48,20").table
-    assert list(table.seq) == [48, 20]
+    project.write_bytes(saved)
+    compare(*FINE, "--resume", "--seq", "20")
+    assert list(pd.read_csv(project).seq) == [64, 64, 64, 20]
     # Read alone, or a warning on the next row would change a column's dtype.
-    pd.testing.assert_frame_equal(pd.read_csv(path, nrows=1), before)
-    assert (box.folder / "out.csv.orig").read_bytes() == saved
+    pd.testing.assert_frame_equal(pd.read_csv(project, nrows=3), before)
+    assert project.with_name("out.csv.orig").read_bytes() == saved
 
 
 def test_rows_that_said_nothing_are_replaced_without_rewriting_the_file_each_time(tmp_path):
@@ -153,17 +174,12 @@ def test_rows_that_said_nothing_are_replaced_without_rewriting_the_file_each_tim
     assert in_file() == [(1, "ok"), (2, "ok"), (3, "unavailable"), (4, "unavailable")]
 
 
-def test_a_link_to_a_file_that_is_being_written_is_refused(box):
-    (box.folder / "latest.csv").symlink_to(box.compare(*box.plugin("fine"), *SMALL).csv)
-    with claim(box.folder / "out.csv"):
-        outcome = box.compare(*box.plugin("other"), *SMALL, "--resume", out="latest.csv")
-    assert (outcome.code, list(outcome.table.backend)) == (2, ["fine"])
-    assert "another run is writing latest.csv" in outcome.err
+def test_a_link_to_a_file_that_is_being_written_is_refused(project):
+    project.with_name("latest.csv").symlink_to(project)
+    with claim(project):
+        assert_refused(project, r"another run is writing latest\.csv", *FINE, "--resume", out="latest.csv")
 
 
-def test_resume_refuses_a_key_that_is_there_twice(box):
-    joined = (ROOT / "results/h100/shape-c.csv").read_bytes() * 2
-    (box.folder / "out.csv").write_bytes(joined)
-    outcome = box.compare(*box.plugin("fine"), *SMALL, "--resume")
-    assert (outcome.code, outcome.csv.read_bytes()) == (2, joined)
-    assert "two rows for flash-attn-2" in outcome.err
+def test_resume_refuses_a_key_that_is_there_twice(project):
+    project.write_bytes(project.read_bytes() * 2)
+    assert_refused(project, "two rows for", *FINE, "--resume")

@@ -59,10 +59,12 @@ def test_a_full_standard_output_is_an_error_in_one_line(box, command):
     assert outcome.err.count("\n") == 1
 
 
-def test_a_run_with_a_full_standard_output_keeps_its_rows(box):
+def test_a_run_with_a_full_standard_output_keeps_its_row_and_a_note_of_any_length(box):
+    plugin = box.plugin("mine", "import attnbench\ndef prepare(case): attnbench.note(detail='é' * 200_000); return run")
     with Path("/dev/full").open("w") as full:
-        outcome = box.compare(*box.plugin("mine"), *SMALL, stdout=full)
-    assert (outcome.code, list(outcome.table.status)) == (1, ["ok"])
+        outcome = box.compare(*plugin, *SMALL, stdout=full)
+    (row,) = read_rows(outcome.csv)
+    assert (outcome.code, row["status"], row["detail"]) == (1, "ok", "é" * 200_000)
 
 
 def test_a_command_that_prints_nothing_needs_no_standard_output(box):
@@ -76,18 +78,17 @@ def test_a_reader_that_leaves_early_gets_no_complaint(box):
         assert process.stderr.read() == ""
 
 
-def test_a_name_with_a_space_at_its_end_is_measured_once(box):
+def test_a_name_with_a_space_at_its_end_is_measured_once(box, monkeypatch):
     box.write("s.toml", 'schema = 1\n[[variants]]\nbackend = "mine*"\nname = " Default "\n[[cases]]')
-    arguments = ("s.toml", *box.plugin("mine "), *SMALL)
-    first = box.compare(*arguments).csv.read_bytes()
-    assert box.compare(*arguments, "--resume").csv.read_bytes() == first
-    assert "Rename one" in box.compare(*arguments, *box.plugin("mine"), "--overwrite").err
-
-
-def test_a_note_of_any_length_is_read_back(box):
-    plugin = box.plugin("mine", "import attnbench\ndef prepare(case): attnbench.note(detail='é' * 200_000); return run")
-    (row,) = read_rows(box.compare(*plugin, *SMALL).csv)
-    assert (row["status"], row["detail"]) == ("ok", "é" * 200_000)
+    monkeypatch.chdir(box.folder)
+    monkeypatch.setenv("ATTNBENCH_LOCK_DIR", str(box.folder))
+    command = ("compare", "s.toml", *box.plugin("mine "), *SMALL, "--device", "cpu", "--out", "out.csv")
+    invoke(*command)
+    first = Path("out.csv").read_bytes()
+    invoke(*command, "--resume")
+    assert Path("out.csv").read_bytes() == first
+    with pytest.raises(InputError, match="Rename one"):
+        invoke(*command, *box.plugin("mine"), "--overwrite")
 
 
 @pytest.mark.parametrize(

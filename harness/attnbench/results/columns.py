@@ -57,7 +57,7 @@ class Row(TypedDict, total=False):
     time_low_ms: Annotated[float | None, Column("The lower end of the median's 95% interval.")]
     time_high_ms: Annotated[float | None, Column("The upper end of the median's 95% interval.")]
     samples: Annotated[int | None, Column("The number of samples behind the median.")]
-    timer: Annotated[str | None, Column("`cupti`: the time for which the card was busy. `host`: the host's clock.")]
+    timer: Annotated[str | None, Column("`cupti`: the time for which the GPU was busy. `host`: the host's clock.")]
     queued_ms: Annotated[
         float | None, Column("Host time for each of many calls issued back to back: what a loop pays.")
     ]
@@ -93,7 +93,7 @@ class Row(TypedDict, total=False):
             "Peak memory of one call, with its inputs. Empty in `bwd`, where those include what the forward pass saved."
         ),
     ]
-    clock_mhz: Annotated[int | None, Column("The card's median clock during timing.")]
+    clock_mhz: Annotated[int | None, Column("The GPU's median clock during timing.")]
     throttling: Annotated[str | None, Column("A list of what held the clock down.")]
 
     # The check
@@ -155,18 +155,18 @@ class Row(TypedDict, total=False):
     # Where it ran
     vendor: Annotated[str | None, Column("The device's maker.")]
     device: Annotated[str | None, Column("The device's name.")]
-    form_factor: Annotated[str | None, Column("`SXM` or `PCIe`, where the card's name tells.")]
+    form_factor: Annotated[str | None, Column("`SXM` or `PCIe`, where the GPU's name tells.")]
     device_id: Annotated[str | None, Column("As in `--device`.")]
-    device_uuid: Annotated[str | None, Column("The card's own identifier.")]
+    device_uuid: Annotated[str | None, Column("The GPU's own identifier.")]
     peak_tflops: Annotated[
         float | None,
         Column(
-            "The card's ceiling for dense tensor-core work in the case's dtype, at its top clock. Empty for "
+            "The GPU's ceiling for dense tensor-core work in the case's dtype, at its top clock. Empty for "
             "strict float32."
         ),
     ]
-    peak_gb_per_s: Annotated[float | None, Column("The card's ceiling for memory traffic, at its top clock.")]
-    sm_count: Annotated[int | None, Column("The card's streaming multiprocessors.")]
+    peak_gb_per_s: Annotated[float | None, Column("The GPU's ceiling for memory traffic, at its top clock.")]
+    sm_count: Annotated[int | None, Column("The GPU's streaming multiprocessors.")]
     driver: Annotated[str | None, Column("The version of the device's driver.")]
     framework: Annotated[str | None, Column("The plugin's `FRAMEWORK`.")]
     versions: Annotated[

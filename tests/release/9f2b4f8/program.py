@@ -6,7 +6,8 @@ import attnbench
 
 
 def mine(q, k, v):
-    weights = np.exp(q @ k.swapaxes(2, 3) * q.shape[-1] ** -0.5)
+    scores = q @ k.swapaxes(2, 3) * q.shape[-1] ** -0.5
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
     return weights / weights.sum(-1, keepdims=True) @ v
 
 

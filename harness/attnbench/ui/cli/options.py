@@ -57,7 +57,7 @@ Where = Annotated[
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace --out if it exists.")]
 Device = Annotated[str | None, Option(metavar=DEVICE_METAVAR, help="Default: the best device present.")]
-Gpu = Annotated[str | None, Option(metavar="MODEL", help="Refuse any other card: h100, h100-sxm, h200, ...")]
+Gpu = Annotated[str | None, Option(metavar="MODEL", help="Refuse any other GPU: h100, h100-sxm, h200, ...")]
 Timeout = Annotated[float, Option(metavar="SECONDS", help="For one backend on one case, compilation included.")]
 Seed = Annotated[int, Option(min=0, max=2**31, metavar="N", help="Of the inputs.")]
 Pythons = Annotated[list[str] | None, Option(metavar="BACKEND=PATH", help="Run a backend in another interpreter.")]
