@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from attnbench.problem.dtypes import DTYPES, FP8, FP8_LARGEST
+from attnbench.reference.noise import NormalStream
 from attnbench.runtime.devices.base import Runtime
 
 
@@ -20,10 +21,10 @@ class Arrays:
         self.xp.seterr(all="ignore")  # wrong outputs are full of NaN, and that is for the verdict to say
 
     def seed(self, seed: int) -> None:
-        self._generator = self.xp.random.default_rng(seed)
+        self._noise = NormalStream(seed)
 
     def normal(self, shape: tuple[int, ...], dtype: str) -> Any:
-        return self.held(self._generator.standard_normal(shape, "float32"), dtype)
+        return self.held(self._noise.take(math.prod(shape)).reshape(shape), dtype)
 
     def zeros(self, shape: tuple[int, ...], dtype: str) -> Any:
         return self.xp.zeros(shape, dtype)

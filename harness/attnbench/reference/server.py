@@ -90,9 +90,8 @@ class ReferenceServer(BaseServer):
         self._make_room()
 
     def mix_inputs(self, layout: str, input_set: str, others: list[str]) -> None:
-        """That set, but for some tensors, which come from the other one. No verdict on them means anything."""
-        other = next(found for name, found in self._expectations.items() if name != input_set)
-        self._input_set = input_set
+        """The main inputs, but for some tensors, which come from that set. No verdict on them means anything."""
+        self._input_set, other = MAIN, self._expectations[input_set]
         self._transfer.write(self._current.inputs | {name: other.inputs[name] for name in others}, layout)
         self._make_room()
 

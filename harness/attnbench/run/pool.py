@@ -33,13 +33,10 @@ from attnbench.runtime.status import Status
 from attnbench.runtime.worker.server import BackendServer
 
 _HARNESS_TIMEOUT_S = 600  # for the harness's own work: importing a framework, computing a reference
-_REFERENCE_VARIABLES = {
-    # Its products are small. BLAS threads would spin while a row is timed, and crawl on a busy machine.
-    "OPENBLAS_NUM_THREADS": "1",
-    # glibc would give each tile's arrays back to the kernel, and fault them in again for the next tile.
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
-}
+# glibc would give large arrays back to the kernel as they are freed, and fault them in again for the next tile or call.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
+# The reference's products are small. BLAS threads would spin while a row is timed, and crawl on a busy machine.
+_REFERENCE_VARIABLES = {"OPENBLAS_NUM_THREADS": "1", **_KEEP_FREED_MEMORY}
 _NEED_NO_CASE: set[object] = {ReferenceServer.open, ReferenceServer.close, ReferenceServer.release_memory}
 
 Item = TypeVar("Item")
@@ -119,7 +116,8 @@ class Pool:
         """In the backend's environment."""
         if problem := backend.environment.problem:
             raise Failure(Status(problem[0]), problem[1])
-        interpreter = self._interpreter(backend.environment.interpreter, _path_for(backend))
+        allocator = {} if self.settings.timed else _KEEP_FREED_MEMORY  # a timed kernel runs as it would for its user
+        interpreter = self._interpreter(backend.environment.interpreter, _path_for(backend) | allocator)
         forker = self._forker(interpreter, framework) if framework in FRAMEWORKS else None
         start = forker.fork if forker and forker.is_ready() else interpreter.start
         with self._spawning:

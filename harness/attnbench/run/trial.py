@@ -183,7 +183,7 @@ class Trial:
     def _ignores(self, names: list[str]) -> bool:
         """Whether the result stays the same, bit for bit, when only these inputs change."""
         for others in ([], names):
-            self._pool.ask_reference(ReferenceServer.mix_inputs, self._layout, MAIN, others)
+            self._pool.ask_reference(ReferenceServer.mix_inputs, self._layout, _EDGES, others)
             self._ask(BackendServer.run)
             verdict = self._pool.ask_reference(ReferenceServer.judge)
         return verdict.same_as_before

@@ -1,6 +1,11 @@
-"""Cases that cross the suite's dimensions, since many faults need two things at once."""
+"""Cases that cross the suite's dimensions, since many faults need two or three things at once.
+
+They hold every pair of edge values, and every triple of the sharpest ones: those that switch a kernel to another code
+path, or take its arithmetic to a limit.
+"""
 
 import contextlib
+import functools
 import itertools
 import random
 from collections.abc import Iterable, Iterator
@@ -10,19 +15,41 @@ from attnbench.errors import InputError
 from attnbench.problem import features
 from attnbench.problem.case import Case, properties
 from attnbench.problem.grid import Grid, checked_case
+from attnbench.problem.memory_layouts import FUSED_LAYOUTS
 from attnbench.problem.properties import LENGTHS
 
 Values = dict[str, Any]
 Choice = tuple[int, int]  # a dimension, and one of its values
-Pair = frozenset[Choice]
+Combination = frozenset[Choice]
 
 _STORAGE = {"ragged": False, "page_size": None, "kv_dtype": None, "latent": False}
 _NO_FEATURE = {one.name: one.default for feature in features.ALL for one in feature.properties[:1]} | {"lse": False}
 # Only the presence of these is matched with what a backend has passed.
 _SIZED = ("ragged", "value_dim", "scale", "softcap")
-_ALWAYS_TRIED = (*LENGTHS, "heads", "kv_heads")
+_ALWAYS_TRIED = (*LENGTHS, "heads", "kv_heads", "rows")
 _TRIES = 40  # to draw a case that can be
 _SWAMPING_SHIFT = 1000  # it saturates a softcap, and in 16 bits it rounds the scores away
+_BACKWARD = {"phase": "fwdbwd"}
+# One axis is large at a time, and the others are small. `rows` is the batch times the heads: one thread block each.
+_LARGE: list[Values] = [
+    {"seq": 4, "kv_seq": 4200, "rows": 1},
+    {"seq": 1100, "kv_seq": 24, "rows": 1},
+    {"seq": 2, "kv_seq": 2, "rows": 1040},
+]
+_SHARP: list[Values] = [
+    *({"seq": length, "kv_seq": length} for length in (64, 192, 65)),  # each ends in a partial tile of some size
+    _LARGE[0],
+    {"mask": "causal"},
+    {"mask": "window:17"},
+    {"logit_shift": -120.0},
+    {"value_outlier": 1000.0},
+    _STORAGE | {"kv_dtype": "fp8"},
+    _STORAGE | {"page_size": 64},
+    {"heads": 4, "kv_heads": 2},
+    {"head_dim": 128},
+    {"dtype": "float16"},
+    {"dtype": "bfloat16"},
+]
 
 
 def _each(name: str, *values: Any) -> list[Values]:
@@ -42,30 +69,42 @@ def _dimensions() -> list[list[Values]]:
         {"page_size": 1},
         {"page_size": 64},
         {"kv_dtype": "fp8"},
+        {"kv_dtype": "fp8", "page_size": 64},
         {"latent": True},
     ]
     logits = [{}, {"logit_gain": 32.0}, *_each("logit_shift", -120.0, -30000.0, 20000.0), {"value_outlier": 1000.0}]
+    lengths = (128, 128), (1, 1), (1, 257), (64, 64), (65, 65), (192, 192), (33, 130), (70, 33)
     return [
-        _together("seq kv_seq", (128, 128), (1, 1), (1, 257), (65, 65), (33, 130), (70, 33)),
+        [*_together("seq kv_seq", *lengths), *_LARGE],
         _each("mask", "none", "causal", "window:17", "documents:20:7", "padding:40:1", "prefix-lm:9"),
         [{"logit_gain": 1.0, "logit_shift": 0.0, "value_outlier": 0.0} | one for one in logits],
         [_NO_FEATURE | one for one in ({}, *switches, {"lse": True})],
         [_STORAGE | one for one in storages],
-        _each("memory_layout", "contiguous", "bshd", "bhsd", "sliced", "unaligned"),
+        _each("memory_layout", "contiguous", "bshd", "bhsd", "sliced", "unaligned", "fused", "strided"),
         _together("batch heads kv_heads", (2, 2, 2), (1, 1, 1), (2, 4, 2), (1, 3, 1)),
         _each("head_dim", 64, 40, 128, 256),
-        _each("dtype", "float16", "bfloat16", "float32"),
+        _each("dtype", "float16", "bfloat16", "float32", "fp8"),
         _each("phase", "fwd", "fwdbwd"),
         [{}, {"scale": 0.3}, {"value_dim": 32}],
     ]
 
 
+def _hides_all(one: Values) -> bool:
+    return one.get("kv_seq") == 1 or "rows" in one or abs(one.get("logit_shift", 0)) > _SWAMPING_SHIFT
+
+
 def _hides(one: Values, other: Values) -> bool:
     """Whether a fault that needs the other value may have no effect beside this one."""
-    if one.get("kv_seq") == 1 or abs(one.get("logit_shift", 0)) > _SWAMPING_SHIFT:
+    if _hides_all(one):
         return True
+    if "rows" in other:  # these masks leave few keys in a row
+        return other["kv_seq"] > other["seq"] and one.get("mask", "").startswith(("window", "documents", "padding"))
     if "memory_layout" in other:  # with one head or one token, both orders are the same memory
         return 1 in (one.get("kv_heads"), one.get("seq"))
+    if other.get("kv_dtype"):
+        return one.get("dtype") == "fp8"
+    if other.get("logit_shift"):
+        return bool(one.get("softcap"))
     return "mask" in other and one.get("seq") == 1
 
 
@@ -79,47 +118,77 @@ class Crossing:
         self._overridden = fixed
         self._dimensions = [_each(name, *values) for name, values in overrides.items()]
         for values in _dimensions():
-            free = [{name: value for name, value in one.items() if name not in fixed} for one in values]
+            possible = [one for one in values if one not in _LARGE or _may_be_large(one, fixed)]
+            free = [{name: value for name, value in one.items() if name not in fixed} for one in possible]
             taken = [
                 one for n, one in enumerate(free) if one not in free[:n] and any(_has(case, one) for case in known)
             ]
             self._dimensions.append(taken or [{}])
-        self._choices = [(n, m) for n, values in enumerate(self._dimensions) for m in range(len(values))]
-        pairs = map(frozenset, itertools.combinations(self._choices, 2))
-        self._uncovered = {pair for pair in pairs if len(dict(pair)) == 2 and self._case(pair)}
-        self._pairs_of: dict[Case, set[Pair]] = {}
-        values_of = {(n, m): self._dimensions[n][m] for n, m in self._choices}
-        ours = [choice for choice in self._choices if choice[0] >= len(overrides)]  # the user's cannot be avoided
+        values_of = {(n, m): one for n, values in enumerate(self._dimensions) for m, one in enumerate(values)}
+        ours = [choice for choice in values_of if choice[0] >= len(overrides)]  # the user's cannot be avoided
         self._hidden_by = {
-            choice: {other for other in ours if _hides(values_of[other], values_of[choice])} for choice in self._choices
+            choice: {other for other in ours if _hides(values_of[other], values_of[choice])} for choice in values_of
         }
+        self._large = {choice for choice in ours if "rows" in values_of[choice]}
+        self._sharp = {choice for choice in ours if any(one.items() <= values_of[choice].items() for one in _SHARP)}
+        self._backward = frozenset(choice for choice in ours if values_of[choice] == _BACKWARD)
+        self._is_possible = functools.cache(
+            lambda chosen: len(dict(chosen)) == len(chosen) and bool(self._case(chosen))
+        )
+
+        # Two values that hide all others would take a whole case for their one pair.
+        hiding_all = {choice for choice in ours if _hides_all(values_of[choice])}
+        pairs = (pair for pair in map(frozenset, itertools.combinations(values_of, 2)) if not pair <= hiding_all)
+        triples = map(frozenset, itertools.combinations(self._sharp, 3))
+        self._uncovered = set(filter(self._is_possible, pairs))
+        # A case with a backward pass checks the forward pass too, so a triple gets one wherever it can have one.
+        self._uncovered |= {
+            triple | self._backward if self._is_possible(triple | self._backward) else triple
+            for triple in filter(self._is_possible, triples)
+        }
+        self._shown_by: dict[Case, set[Combination]] = {}
 
     def covering(self, draw: random.Random, most: int) -> list[Case]:
-        """Few cases that hold every pair of values that has not run. Each starts from one, and adds greedily."""
+        """Few cases that hold every combination that has not run. Each starts from one, and adds values greedily."""
         cases: list[Case] = []
         left = set(self._uncovered)
-        while left and len(cases) < most:
-            chosen = set(first := min(left, key=sorted))
-            for n in (n for n in range(len(self._dimensions)) if n not in dict(chosen)):
-                own = [choice for choice in self._choices if choice[0] == n]
-                draw.shuffle(own)
-                shown = {choice: self._shown({*chosen, choice}) & left for choice in own}
-                own.sort(key=lambda choice: (first not in shown[choice], -len(shown[choice])))
-                chosen |= set(itertools.islice((choice for choice in own if self._case({*chosen, choice})), 1))
-            case = self._case(chosen)
-            assert case
-            self._pairs_of[case] = self._shown(chosen) | {first}
-            left -= self._pairs_of[case]
-            cases.append(case)
+        for first in sorted(left, key=lambda one: (-len(one), sorted(one))):
+            if first in left and len(cases) < most:
+                chosen = self._completed(first, left, draw)
+                case = self._case(chosen)
+                assert case
+                self._shown_by[case] = self._shown(chosen) | {first}
+                left -= self._shown_by[case]
+                cases.append(case)
         return cases
 
-    def _shown(self, chosen: set[Choice]) -> set[Pair]:
-        """The pairs that no third value hides."""
-        hiding = {choice: self._hidden_by[choice] & chosen for choice in chosen}
-        return {frozenset((a, b)) for a, b in itertools.combinations(chosen, 2) if hiding[a] | hiding[b] <= {a, b}}
+    def _completed(self, first: Combination, left: set[Combination], draw: random.Random) -> Combination:
+        chosen = first
+        free = [n for n in range(len(self._dimensions)) if n not in dict(first)]
+        free.sort(key=lambda n: -len(self._dimensions[n]))
+        for n in free * 2:  # the second time, each value is chosen in view of all the others
+            others = frozenset(choice for choice in chosen if choice[0] != n)
+            own = [others | {(n, m)} for m in range(len(self._dimensions[n]))]
+            if not chosen & self._large:  # or else a tie goes to the plainest value, which is the cheapest
+                draw.shuffle(own)
+            shown = {more: self._shown(more) & left for more in own}
+            own.sort(key=lambda more: (first not in shown[more], -len(shown[more])))
+            chosen = next(filter(self._is_possible, own), chosen)
+        return chosen
+
+    def _shown(self, chosen: Combination) -> set[Combination]:
+        """The pairs and sharp triples that no further value hides."""
+        triples = [frozenset(triple) for triple in itertools.combinations(chosen & self._sharp, 3)]
+        found = {*map(frozenset, itertools.combinations(chosen, 2)), *triples}
+        if self._backward <= chosen:
+            found.update(triple | self._backward for triple in triples)
+        for choice in chosen:
+            if hiding := self._hidden_by[choice] & chosen:
+                found = {one for one in found if choice not in one or hiding <= one}
+        return found
 
     def has_run(self, case: Case) -> None:
-        self._uncovered -= self._pairs_of[case]
+        self._uncovered -= self._shown_by[case]
 
     def drawn(self, draw: random.Random) -> Iterator[Case]:
         """At random, with sizes and masks of their own. It ends only if the options allow no case."""
@@ -144,11 +213,21 @@ class Crossing:
         for n, m in chosen:
             values |= self._dimensions[n][m]
         values |= more or {}
+        rows = values.pop("rows", None)
+        if rows and not more and "batch" not in self._overridden:
+            values["batch"] = -(-rows // values.get("heads", 8))
         if values.pop("ragged", False):
-            values["requests"] = f"q{values['seq']}s{values.get('kv_seq', values['seq'])}_q1s17_q3"
+            first = f"q{values['seq']}s{values.get('kv_seq', values['seq'])}"
+            decoding = "q1" if values.get("memory_layout") in FUSED_LAYOUTS else "q1s17"
+            values["requests"] = f"{values['batch'] if rows and rows > 1 else ''}{first}_{decoding}_q3"
         with contextlib.suppress(InputError):
             return checked_case({name: value for name, value in values.items() if value is not None})
         return None
+
+
+def _may_be_large(size: Values, fixed: set[str]) -> bool:
+    """Only if the options leave both lengths free, and the batch too where that is the large axis."""
+    return not fixed & {"seq", "kv_seq", *(["batch"] if size["rows"] > 1 else [])}
 
 
 def _traits(case: Case) -> Values:

@@ -16,19 +16,21 @@ from attnbench.problem.grid import Grid
 from attnbench.results.columns import Row
 from attnbench.results.wording import case_title
 from attnbench.run.conformance.crossing import Crossing
+from attnbench.run.conformance.invariance import compare_bits, probe_cases
 from attnbench.run.conformance.shrink import shrunk
 from attnbench.run.conformance.suite import suite
-from attnbench.run.conformance.table import Outcomes, has_failed
+from attnbench.run.conformance.table import Invariance, Outcomes, has_failed
 from attnbench.run.observer import Observer
+from attnbench.run.pool import Pool
 from attnbench.run.rounds import Run
 from attnbench.run.untimed import untimed_run
 from attnbench.runtime.devices import find_device
 from attnbench.runtime.status import Status
 
-_CROSSED, _SEARCHED = "two things at once", "search"
-_MOST_CROSSED = (100, 24)  # then again, for the pairs that were only in cases that the backend refused
+_CROSSED, _SEARCHED = "combinations", "search"
+MOST_CROSSED = 180
+_MOST_RETRIED = 30  # for the combinations that were only in cases that the backend refused
 _DRAWN_AT_ONCE = 6  # their compilations overlap, and the time is looked at in between
-_SHRUNK_IN_A_SEARCH = 3
 
 
 class Examination:
@@ -54,6 +56,7 @@ class Examination:
         self._rows: dict[Job, Row] = {}
         self._is_shrinking = False
         self.smallest_failures: list[Row] = []
+        self.invariance: Invariance = {}
 
     def run(self, logs: Path, observer: Observer) -> None:
         def keep(job: Job, row: Row) -> None:
@@ -74,19 +77,27 @@ class Examination:
             passed = {who: [job.case for job in self._with(Status.OK) if job.contender is who] for who in self._topics}
             crossings = {who: Crossing(cases, self._overrides[who]) for who, cases in passed.items() if cases}
             self._cross(run, crossings)
+            self._probe(pool, passed, observer)
             self._search(run, crossings)
             self._is_shrinking = True
             failures = [job for job in self.failures if job.backend not in pool.broken]
-            jobs = shrunk(failures, run, self._rows, _SHRUNK_IN_A_SEARCH if self._search_s else 1)
+            jobs = shrunk(failures, run, self._rows)
             self.smallest_failures = [self._rows[job] for job in jobs]
 
     def _cross(self, run: Run, crossings: dict[Contender, Crossing]) -> None:
         """Backends that take the same values get the same cases, and so share their references."""
-        for attempt, most in enumerate(_MOST_CROSSED):
+        for attempt, most in enumerate((MOST_CROSSED, _MOST_RETRIED)):
             cases = {who: crossing.covering(random.Random(attempt), most) for who, crossing in crossings.items()}
             for job in self._add(run, _CROSSED, cases):
                 if self._rows[job]["status"] != Status.UNSUPPORTED:
                     crossings[job.contender].has_run(job.case)
+
+    def _probe(self, pool: Pool, passed: dict[Contender, list[Case]], observer: Observer) -> None:
+        on_gpu = self.device.kind != "cpu"
+        for who, cases in passed.items():
+            observer.activity(f"probing the batch invariance of {who}")
+            jobs = (Job(case, who) for case in probe_cases(cases, self._overrides[who], on_gpu))
+            self.invariance[who.backend.name] = [found for job in jobs for found in compare_bits(pool, job)]
 
     def _search(self, run: Run, crossings: dict[Contender, Crossing]) -> None:
         deadline = time.monotonic() + self._search_s

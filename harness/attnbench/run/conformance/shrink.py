@@ -4,7 +4,7 @@ import contextlib
 import re
 import time
 from collections.abc import Callable, Generator
-from typing import Any
+from typing import Any, NamedTuple
 
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
@@ -19,7 +19,9 @@ from attnbench.run.rounds import Run
 from attnbench.runtime.status import Status
 
 Values = dict[str, Any]
-_SHRINKING_S = 30
+_SHRINKING_S = 60
+_MOST_FAULTS = 4  # of one backend
+_LARGE_TILE = 128
 _OPTIONAL = [name for name, described in PROPERTIES.items() if not described.always_in_id and name != "requests"]
 
 
@@ -27,6 +29,14 @@ def _half(*names: str, least: int = 1) -> Callable[[Values], Values]:
     # Rounded up, so that one past a tile's edge stays one past a smaller tile's edge.
     return lambda values: (
         values | {name: max(min(least, values[name]), -(-values[name] // 2)) for name in names if name in values}
+    )
+
+
+def _less_a_tile(*names: str) -> Callable[[Values], Values]:
+    """It keeps the size of the last, partial tile, which halving changes."""
+    return lambda values: (
+        values
+        | {name: values[name] - _LARGE_TILE for name in names if _LARGE_TILE < values.get(name, 0) <= 3 * _LARGE_TILE}
     )
 
 
@@ -50,6 +60,8 @@ _STEPS: tuple[Callable[[Values], Values], ...] = (
     lambda values: values | {"phase": "fwd"},
     _dense,
     lambda values: values | {"batch": 1},
+    _half("batch"),
+    _requests(lambda lens: lens[len(lens) // 2 :]),
     _requests(lambda lens: lens[1:] or lens),
     _requests(lambda lens: lens[:-1] or lens),
     lambda values: values | {"heads": 1, "kv_heads": 1},
@@ -59,6 +71,7 @@ _STEPS: tuple[Callable[[Values], Values], ...] = (
     _half("seq", "kv_seq"),
     _half("seq"),
     _half("kv_seq"),
+    _less_a_tile("seq", "kv_seq"),
     _requests(lambda lens: tuple(-(-length // 2) for length in lens)),
     _half("head_dim", least=16),
 )
@@ -66,7 +79,7 @@ _STEPS: tuple[Callable[[Values], Values], ...] = (
 
 def shrink(case: Case) -> Generator[Case, bool, None]:
     """Yields smaller cases. Send whether each still fails; the last that did is the smallest."""
-    for step in _STEPS:
+    for step in _STEPS * 2:  # a later step may have freed an earlier one, such as halving once a layout is gone
         while True:
             try:
                 smaller = checked_case(step(essentials(case)))
@@ -77,13 +90,13 @@ def shrink(case: Case) -> Generator[Case, bool, None]:
             case = smaller
 
 
-def shrunk(failures: list[Job], run: Run, rows: dict[Job, Row], most: int) -> list[Job]:
-    """A small case for each backend's `most` commonest faults. They shrink in step, so that compilations overlap."""
+def shrunk(failures: list[Job], run: Run, rows: dict[Job, Row]) -> list[Job]:
+    """A small case for each backend's commonest faults. They shrink in step, so that compilations overlap."""
     smallest: list[Job] = []
     for own in grouped(failures, lambda job: job.contender).values():
         alike = grouped(own, lambda job: _fault(rows[job])).items()
-        ranked = sorted(alike, key=lambda group: (group[0][0] != Status.WRONG, not group[0][1], -len(group[1])))
-        smallest += [min(jobs, key=lambda job: shared_bytes(job.case)) for _, jobs in ranked[:most]]
+        ranked = sorted(alike, key=lambda group: (group[0].status != Status.WRONG, not group[0].cause, -len(group[1])))
+        smallest += [min(jobs, key=lambda job: shared_bytes(job.case)) for _, jobs in ranked[:_MOST_FAULTS]]
     shrinkers = {n: shrink(job.case) for n, job in enumerate(smallest) if rows[job]["status"] != Status.TIMEOUT}
     answers: dict[int, Any] = dict.fromkeys(shrinkers)
     deadline = time.monotonic() + _SHRINKING_S
@@ -95,13 +108,24 @@ def shrunk(failures: list[Job], run: Run, rows: dict[Job, Row], most: int) -> li
         run.run([job for job in dict.fromkeys(trying.values()) if job not in rows])
         answers = {n: _is_the_same(_fault(rows[job]), _fault(rows[smallest[n]])) for n, job in trying.items()}
         smallest = [trying[n] if answers.get(n) else job for n, job in enumerate(smallest)]
-    return list(dict.fromkeys(smallest))
+    distinct = grouped(smallest, lambda job: (job.contender, _fault(rows[job])))
+    return [first for first, *_ in distinct.values()]
 
 
-def _fault(row: Row) -> tuple[Status, str]:
-    """The sizes in a cause change as its case shrinks."""
-    return row["status"], re.sub(r"[0-9][0-9.]*", "", row["cause"] or "")
+class _Fault(NamedTuple):
+    """What tells one fault from another. The sizes in a cause are left out, since they change as its case shrinks."""
+
+    status: Status
+    cause: str
+    symptom: tuple[bool, bool] | None  # without a cause: whether only gradients are wrong, and whether one is NaN
 
 
-def _is_the_same(fault: tuple[Status, str], before: tuple[Status, str]) -> bool:
-    return fault == before or (fault[0], "") == before
+def _fault(row: Row) -> _Fault:
+    cause = re.sub(r"[0-9][0-9.]*", "", row["cause"] or "")
+    place = None if cause else re.match(r"(\w+) is (NaN|zero|wrong) in", row["reason"] or "")
+    return _Fault(row["status"], cause, place and (place[1] not in ("out", "lse"), place[2] == "NaN"))
+
+
+def _is_the_same(fault: _Fault, before: _Fault) -> bool:
+    """A smaller case may reveal the cause."""
+    return fault == before or (fault.status == before.status and bool(fault.cause) and not before.cause)

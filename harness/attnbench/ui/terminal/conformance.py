@@ -4,9 +4,10 @@ from rich.console import Console
 
 from attnbench.analysis.markdown import cell, code
 from attnbench.grouping import grouped
+from attnbench.problem.case import properties
 from attnbench.results.columns import Row
 from attnbench.results.wording import case_title
-from attnbench.run.conformance.table import LEGEND, Outcomes, has_failed, rows_of, tables
+from attnbench.run.conformance.table import LEGEND, Invariance, Outcomes, has_failed, rows_of, tables
 from attnbench.runtime.status import Status
 from attnbench.ui.terminal.console import console, tabulate
 
@@ -14,22 +15,25 @@ _WIDEST = 120
 _NAMED_TOPICS = 8
 
 
-def print_conformance(outcomes: Outcomes) -> None:
+def print_conformance(outcomes: Outcomes, invariance: Invariance) -> None:
     out = console()
-    for header, *rows in tables(outcomes, min(out.width, _WIDEST)):
+    for header, *rows in tables(outcomes, invariance, min(out.width, _WIDEST)):
         out.print()
         tabulate(header, rows)
     out.print(f"\n{LEGEND}", style="dim")
     for backend, by_topic in outcomes.items():
         _print_reasons(out, backend, rows_of(by_topic))
+        varying = (found for found in invariance.get(backend, []) if not found.is_the_same)
+        for question, (first, *_) in grouped(varying, lambda found: found.question).items():
+            out.print(f"  {question}: no, on {case_title(properties(first.case))}", style="dim")
 
 
-def conformance_markdown(outcomes: Outcomes, device: str) -> str:
+def conformance_markdown(outcomes: Outcomes, invariance: Invariance, device: str) -> str:
     """The table, under the device and the versions that it holds for."""
     rows = [row for by_topic in outcomes.values() for row in rows_of(by_topic)]
     versions = sorted({version for row in rows for version in (row["versions"] or "").split()})
     lines = [f"On {code(device)}, with {', '.join(map(code, versions)) or 'no library'}."]
-    for header, *body in tables(outcomes, _WIDEST):
+    for header, *body in tables(outcomes, invariance, _WIDEST):
         lines += ["", *(f"| {' | '.join(row)} |" for row in ([*map(cell, header)], ["---"] * len(header), *body))]
     return "\n".join([*lines, ""])
 

@@ -62,7 +62,7 @@ def command(
     out = console()
     remark = ", interrupted: it shows only what had finished" if interrupted else ""
     out.print(f"Conformance on {examination.device.name}{remark}")
-    print_conformance(examination.outcomes)
+    print_conformance(examination.outcomes, examination.invariance)
     for row in examination.smallest_failures:
         out.print(f"\nSmallest failure of {row['backend']}: {row['reason']}")
         print_line(f"  {rerun_command(row)}")
@@ -71,7 +71,8 @@ def command(
     if interrupted:
         raise typer.Exit(INTERRUPTED)
     if markdown:
-        save(markdown, conformance_markdown(examination.outcomes, examination.device.name).encode())
+        table = conformance_markdown(examination.outcomes, examination.invariance, examination.device.name)
+        save(markdown, table.encode())
     for name in (without_a_pass := examination.named_without_a_pass):
         print_line(f"{name} passed no case, so the check fails. Mend what is listed above, or leave it out.")
     raise typer.Exit(1 if failed or without_a_pass or not passed else 0)

@@ -1,0 +1,95 @@
+"""Whether a request's bits are the same alone and in a batch, and eager and in a graph. It is only reported."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from attnbench.errors import InputError
+from attnbench.plan.plan import Job
+from attnbench.problem.case import Case, build_case, essentials, properties
+from attnbench.problem.grid import Grid, checked_case
+from attnbench.problem.properties import LENGTHS
+from attnbench.problem.requests import spelling_of
+from attnbench.reference.server import ReferenceServer
+from attnbench.run.pool import Pool, spec_of
+from attnbench.run.process import Failure
+from attnbench.runtime.messages import BufferHandle
+from attnbench.runtime.worker.server import BackendServer
+
+IN_A_BATCH, IN_A_GRAPH = "batch invariant", "same bits in a graph"
+_ROWS = 128  # batch elements times heads, in a decoding step on a CPU
+
+
+class BitComparison(NamedTuple):
+    question: str  # one of the two above
+    case: Case
+    is_the_same: bool
+
+
+def probe_cases(passed: list[Case], overrides: Grid, on_gpu: bool) -> list[Case]:
+    """The plainest case of each kind that the backend passed, grown into a batch.
+
+    Kernels split the keys among thread blocks when there are too few rows to fill the GPU. So each batch fills it, and
+    its request alone has few rows and many keys. Lengths that the user gave stay as they are.
+    """
+    if not passed:
+        return []
+    times = 4 if on_gpu else 1
+    batch, keys, prompt = max(8, _ROWS * times // passed[0].heads), 2048 * times, 256 * times
+    decoding = f"{batch - 1}q1s100-{keys}_q1s{keys - 30}"
+    kinds: list[tuple[tuple[str, bool, bool], dict[str, Any]]] = [  # by phase, requests and pages
+        (("fwd", False, False), {"batch": batch, "seq": 1, "kv_seq": keys}),
+        (("fwd", False, False), {"batch": batch // 4, "seq": 128, "kv_seq": keys // 2}),
+        (("fwdbwd", False, False), {"batch": batch // 4, "seq": prompt, "kv_seq": prompt}),
+        (("fwd", True, False), {"requests": f"q71_{decoding}"}),
+        (("fwdbwd", True, False), {"requests": f"q71_{batch // 8}q{prompt - 9}"}),
+        (("fwd", True, True), {"requests": decoding}),
+        (("fwd", True, True), {"requests": f"q71_{decoding}"}),
+    ]
+    has_own_lengths = bool(overrides.keys() & {*LENGTHS, "requests"} - {"batch"})
+    cases = []
+    for kind, sizes in kinds:
+        alike = (case for case in passed if (case.phase, bool(case.requests), bool(case.page_size)) == kind)
+        if plain := next(alike, None):
+            free = {} if has_own_lengths else {name: size for name, size in sizes.items() if name not in overrides}
+            with contextlib.suppress(InputError):
+                cases.append(checked_case(essentials(plain) | free))
+    return list(dict.fromkeys(cases))
+
+
+def compare_bits(pool: Pool, job: Job) -> Iterator[BitComparison]:
+    """A call that the backend refuses, or that fails, answers nothing: judging it is the suite's work."""
+    case, alone = job.case, replace(job, case=_request_of(job.case))
+    on_gpu = pool.settings.device.kind != "cpu"
+    if case.batch == 1 and not on_gpu:
+        return
+    with contextlib.suppress(Failure):
+        pool.ask_reference(ReferenceServer.close)  # this starts it, if it has died
+        buffer = pool.ask_reference(
+            ReferenceServer.open_probe, properties(case), properties(alone.case), pool.settings.seed
+        )
+        _call(pool, job, buffer)
+        pool.ask_reference(ReferenceServer.keep_probe)
+        if case.batch > 1:
+            with contextlib.suppress(Failure):
+                _call(pool, alone, buffer, alone=True)
+                yield BitComparison(IN_A_BATCH, case, pool.ask_reference(ReferenceServer.probe_is_the_same, True))
+        if on_gpu:
+            _call(pool, job, buffer, launch="graph")
+            yield BitComparison(IN_A_GRAPH, case, pool.ask_reference(ReferenceServer.probe_is_the_same, False))
+
+
+def _request_of(case: Case) -> Case:
+    alone = {"requests": spelling_of(case.q_lens[-1:], case.kv_lens[-1:])} if case.requests else {"batch": 1}
+    return build_case(essentials(case) | alone)
+
+
+def _call(pool: Pool, job: Job, buffer: BufferHandle, alone: bool = False, launch: str = "eager") -> None:
+    """Leaves the outputs in the buffer."""
+    worker = next(iter(pool.workers(job.backend)), None) or pool.start(job.backend)
+    spec, timeout_s = spec_of(job, pool.settings), pool.settings.timeout_s
+    pool.ask_reference(ReferenceServer.write_probe, pool.code[worker].layout, alone)
+    worker.call(timeout_s, BackendServer.open, replace(spec, key=f"{spec.key} {launch}", launch=launch), buffer)
+    worker.call(timeout_s, BackendServer.run)
+    worker.call(timeout_s, BackendServer.close)
