@@ -4,6 +4,7 @@ Each folder holds files that the release of that name wrote or read. Never edit,
 """
 
 import csv
+import dataclasses
 import json
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pandas as pd
 import pytest
 
 import attnbench
+from attnbench.results.model_rows import ModelRow
 from stored_rows import invoke
 
 HERE = Path(__file__).parent
@@ -74,3 +76,9 @@ def test_captured_inputs_give_the_same_cases(plan):
     names = ["case_id", "heads", "kv_heads", "seq", "dtype", "mask", "scale"]
     then = pd.read_csv(SECOND / "results/inputs.csv")
     assert plan(inputs=SECOND / "inputs")[names].to_dict("records") == then[names].to_dict("records")
+
+
+def test_a_model_file_keeps_its_columns_and_does_not_stop_a_report():
+    assert set(cells(SECOND / "model.csv")[0]) <= {field.name for field in dataclasses.fields(ModelRow)}
+    outcome = invoke("show", SECOND / "model.csv", SECOND / "results/h100-shape-c.csv")
+    assert (outcome.exit_code, "model.csv" in outcome.stderr) == (0, True)
