@@ -47,7 +47,15 @@ class Arrays:
 
     def held(self, x: Any, dtype: str) -> Any:
         """float32 values rounded to the dtype, in whatever type holds that dtype here."""
-        return self.with_mantissa(x, 7) if dtype == "bfloat16" else self.cast(self.cast(x, dtype), "float32")
+        x = self.cast(x, "float32")
+        return self.with_mantissa(x, 7) if dtype == "bfloat16" else self._in_float16(x) if dtype == "float16" else x
+
+    def _in_float16(self, x: Any) -> Any:
+        """Exactly what `astype` gives, several times faster: adding a large number makes float32 round as coarsely."""
+        exponents = (x.view("int32") & 0x7F800000).clip((127 - 14) << 23, (127 + 16) << 23)
+        large = (exponents + (13 << 23 | 1 << 22)).view("float32")
+        rounded = (x + large - large) * 2.0**112 * 2.0**-112  # the factors turn 65,536 and more into infinity
+        return self.xp.copysign(rounded, x)
 
     def rounded(self, x: Any, dtype: str) -> Any:
         return self.cast(self.held(x, dtype), "float32")
