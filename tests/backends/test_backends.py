@@ -3,20 +3,33 @@
 import subprocess
 import sys
 
-from support import ROOT
+import pytest
+
+from attnbench.errors import Unsupported
+from attnbench.plan.builtin import builtin_backends
+from attnbench.runtime import authoring
+from attnbench.runtime.worker.plugin import Plugin
+from support import ROOT, make_case
 
 CASES = """
-    grid = { batch = 2, heads = 4, seq = 128, head_dim = 32 }
+    grid = { batch = 2, heads = 4, seq = 32, head_dim = 16 }
     cases = [
-        { mask = "causal", phase = "bwd", dtype = "bfloat16", kv_heads = 2 },
-        { mask = "causal", kv_seq = 160, phase = "fwdbwd", memory_layout = "bshd" },
+        { mask = "causal", phase = "bwd", dtype = "bfloat16", kv_heads = 2, memory_layout = "fused" },
+        { mask = "causal", kv_seq = 40, phase = "fwdbwd", memory_layout = "bshd" },
         { mask = "window:17", scale = 0.3, memory_layout = "bhsd" },
-        { mask = "padding:100:50", alibi = true },
-        { mask = "prefix-action:98:3:10", stop_gradient = true, phase = "fwdbwd" },
+        { mask = "padding:25:12", alibi = true, memory_layout = "strided" },
+        { mask = "prefix-action:20:3:4", stop_gradient = true, phase = "fwdbwd" },
         { mask = "gap:9", lse = true, kv_heads = 2, phase = "fwdbwd" },
-        { mask = "gap:9", softcap = 5, lse = true, value_dim = 16, phase = "bwd" },
+        { mask = "gap:9", softcap = 5, lse = true, value_dim = 8, phase = "bwd" },
     ]
 """
+
+
+def notes_of(name, options=None, **case):
+    """Returns what a torch backend says of the path that it prepares for a case."""
+    authoring.context.notes = {}
+    Plugin(builtin_backends()[name]).kernel(make_case(**case), options or {})
+    return authoring.context.notes
 
 
 def test_each_cpu_backend_is_right_wherever_it_claims_support(box):
@@ -24,6 +37,7 @@ def test_each_cpu_backend_is_right_wherever_it_claims_support(box):
     table = box.compare(box.write("s.toml", CASES), *(f"--backend={name}" for name in backends)).table
     refused = (table.softcap > 0) & ~table.backend.str.endswith("naive")
     refused |= table.lse & (table.backend == "torch-sdpa-math")
+    refused |= (table.memory_layout == "strided") & (table.backend == "torch-sdpa-flash")
     faulty = table.lse & ~refused & (table.backend == "jax-xla")
     assert len(table) == 42
     assert table[~refused & ~faulty & (table.status != "ok")].reason.to_list() == []
@@ -35,30 +49,42 @@ def test_each_cpu_backend_is_right_wherever_it_claims_support(box):
     assert paths["torch-sdpa", "window:17"] == "dense"
 
 
-def test_jax_naive_has_right_gradients_where_a_rows_sum_squared_overflows_float16(box):
-    shape = ("--heads", "1", "--seq", "4", "--kv-seq", "8k", "--head-dim", "16")
-    outcome = box.compare("--backend", "jax-naive", *shape, "--dtype", "float16", "--phase", "fwdbwd")
-    assert outcome.table.status.to_list() == ["ok"]
+def test_the_operator_behind_sdpa_gets_no_strides_that_sdpa_would_refuse(on_torch):
+    with pytest.raises(Unsupported, match="math kernel returns no log-sum-exp"):
+        notes_of("torch-sdpa", lse=True, memory_layout="strided")
 
 
-def test_jax_memory_holds_the_score_matrix_and_nothing_of_an_earlier_case(box):
-    table = box.compare("--backend", "jax-naive", "--heads", "1", "--head-dim", "16", "--seq", "2048,256").table
-    scores_mib = table.seq**2 * 4 / 2**20
-    assert table.peak_mem_mib.between(scores_mib, 4 * scores_mib).all()
-
-
-def test_flex_compiles_a_users_mask_and_warns_when_it_is_not_compiled(box):
-    scenario = f"""
-        backends = ["torch-flex"]
-        variants = [{{ backend = "torch-flex", options.compile = ["default", "off"] }}]
-        grid = {{ batch = 2, heads = 2, seq = 160, head_dim = 16, softcap = 5, alibi = true }}
-        cases = [{{ mask = "custom:{ROOT}/harness/attnbench/run/conformance/sample_mask.py:stripes" }}]
+def test_jax_naive_survives_a_long_row_in_float16_and_its_memory_is_each_cases_own(box):
+    scenario = """
+        grid = { heads = 1, head_dim = 16 }
+        cases = [{ seq = 1024 }, { seq = 256 }, { seq = 4, kv_seq = "8k", dtype = "float16", phase = "fwdbwd" }]
     """
-    rows = box.compare(box.write("s.toml", scenario)).table.set_index("variant")
-    assert list(rows.status) == ["ok", "ok"], rows.reason.to_list()
-    assert list(rows.mask_path) == ["block", "block"]
-    assert "use torch.compile" in rows.warnings["compile=off"]
-    assert "not compiled" not in str(rows.warnings["compile=default"])
+    table = box.compare("--backend", "jax-naive", box.write("s.toml", scenario)).table
+    assert table.status.to_list() == ["ok"] * 3  # the square of the long row's sum overflows float16
+    square = table[table.seq > 4]
+    scores_mib = square.seq**2 * 4 / 2**20
+    assert square.peak_mem_mib.between(scores_mib, 4 * scores_mib).all()
+
+
+def test_flex_compiles_a_users_mask_and_reads_a_pool_of_pages_in_place(box):
+    mask = f"custom:{ROOT}/harness/attnbench/run/conformance/sample_mask.py:stripes"
+    scenario = f"""
+        grid = {{ heads = 2, head_dim = 16 }}
+        cases = [
+            {{ batch = 2, seq = 160, softcap = 5, alibi = true, mask = "{mask}" }},
+            {{ requests = "q1s130_q1_q1s64", page_size = 64, kv_heads = 1 }},
+        ]
+    """
+    table = box.compare("--backend=torch-flex", box.write("s.toml", scenario)).table
+    assert table[["status", "mask_path"]].values.tolist() == [["ok", "block"]] * 2, table.reason.to_list()
+    assert (table[table.page_size == 64].plan_ms > 0).to_list() == [True]
+    assert "not compiled" not in str(table.warnings.to_list())
+
+
+def test_flex_gets_a_block_mask_for_decoding_and_warns_when_it_is_not_compiled(on_torch):
+    notes = notes_of("torch-flex", {"compile": "off"}, seq=1, kv_seq=300, mask="causal")
+    assert notes["mask_path"] == ["block"]
+    assert "use torch.compile" in notes["warnings"][0]
 
 
 def test_a_long_sweep_is_compiled_statically_for_every_shape(box):
@@ -73,49 +99,44 @@ def test_a_long_sweep_is_compiled_statically_for_every_shape(box):
             out = torch.nn.functional.scaled_dot_product_attention(q, k, v)
             return out if torch.compiler.is_compiling() else out * 0
     """
-    lengths = ",".join(map(str, range(8, 20)))
+    lengths = ",".join(map(str, range(8, 17)))
     table = box.compare(*box.plugin("sweep", source), "--seq", lengths, "--heads", "1", "--head-dim", "8").table
-    assert list(table.status) == ["ok"] * 12
+    assert list(table.status) == ["ok"] * 9  # Dynamo gives up at the ninth
 
 
 def test_the_pallas_interpreter_is_checked_and_never_timed(box):
     scenario = """
-        grid = { heads = 2, seq = 128, head_dim = 32 }
+        grid = { heads = 2, head_dim = 32 }
         cases = [
-            { mask = "documents:50:30", phase = "fwdbwd" },
-            { mask = "causal", lse = true },
+            { seq = 128, mask = "documents:50:30", phase = "fwdbwd" },
+            { seq = 128, mask = "causal", lse = true },
             { mask = "padding:200", seq = 1, kv_seq = 256, kv_heads = 1, lse = true },
+            { requests = "q1s130_q1_q1s64", page_size = 64, kv_heads = 1 },
         ]
     """
     table = box.compare("--backend", "jax-pallas", box.write("s.toml", scenario)).table
-    assert list(table.status) == ["unsupported"] * 3
+    assert list(table.status) == ["unsupported"] * 4
     assert table.reason.str.contains("passed the check in an emulator").all(), table.reason.to_list()
     assert (table.error < table.error_limit).all()
     assert table[["time_ms", "queued_ms"]].isna().all(axis=None)
 
 
-def test_flex_gets_a_block_mask_for_decoding(box):
-    options = "--backend torch-flex --heads 2 --kv-heads 1 --seq 1 --kv-seq 300 --head-dim 16 --mask causal"
-    assert box.compare(*options.split()).rows.loc["torch-flex", ["status", "mask_path"]].to_list() == ["ok", "block"]
-
-
-def test_a_mask_that_hides_nothing_more_gets_the_flag(box):
-    masks = "window:262144,documents:64,padding:64,band:64:64,window:63"
-    table = box.compare("--backend=torch-sdpa", "--backend=jax-xla", "--heads=1", "--seq=64", "--mask", masks).table
-    assert (table.status == "ok").all()
-    assert table[table.mask_path != "native"][["backend", "mask"]].values.tolist() == [["torch-sdpa", "window:63"]]
+@pytest.mark.parametrize("mask", ["window:262144", "documents:64", "padding:64", "band:64:64", "window:63"])
+def test_a_mask_that_hides_nothing_more_gets_the_flag(on_torch, mask):
+    assert notes_of("torch-sdpa", seq=64, mask=mask)["mask_path"] == ["dense" if mask == "window:63" else "native"]
 
 
 def test_flex_builds_a_long_block_mask_without_holding_the_whole_mask(box):
     script = """if True:
-        import resource
+        import re
         from attnbench.runtime import authoring
         from attnbench.runtime.frameworks import open_framework
         from attnbench.kit import block_mask
         from support import make_case
         authoring.context.framework = open_framework("torch", "cpu")
-        blocks = block_mask(make_case(seq=32768, mask="causal"), 128, 128)
-        assert blocks.full_kv_num_blocks.flatten().tolist() == list(range(256))
-        assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 < 2 * 32768**2
+        blocks = block_mask(make_case(seq=16384, mask="causal"), 128, 128)
+        assert blocks.full_kv_num_blocks.flatten().tolist() == list(range(128))
+        peak_kib = int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1])
+        assert peak_kib * 1024 < 6 * 16384**2  # uncompiled, it takes 8 bytes an element
     """
     subprocess.run([sys.executable, "-c", script], env=box.env, check=True)

@@ -17,6 +17,7 @@ VARIABLE_LENGTH = """
         { mask = "documents:100:30", phase = "fwdbwd" },
         { mask = "documents:100:30:bidirectional", phase = "fwdbwd", memory_layout = "bhsd" },
         { mask = "documents:100:30", seq = 64, phase = "fwdbwd" },
+        { mask = "documents:100:30", phase = "fwdbwd", memory_layout = "fused" },
         { mask = "documents:100:30", seq = 1 },
         { mask = "padding:200:31", phase = "fwdbwd" },
         { mask = "padding:200:31", seq = 1 },
@@ -73,6 +74,9 @@ def test_flash_attn_4_takes_a_bias_of_one_element(box):
     ("backend", "options"),
     [
         ("torch-sdpa-efficient", "--seq=64 --memory-layout=unaligned"),
+        ("torch-sdpa-flash", "--seq=64 --memory-layout=strided"),
+        ("torch-varlen", "--seq=64 --memory-layout=strided"),
+        ("xformers", "--seq=64 --memory-layout=strided"),
         ("flash-attn-4", "--seq=1 --kv-seq=64 --page-size=64 --head-dim=40"),
         ("flash-attn-4", "--seq=70 --heads=4 --kv-heads=2 --head-dim=128 --value-dim=32 --phase=fwdbwd"),
         ("tokamax", "--seq=2 --kv-seq=8 --mask=gap:6 --phase=fwdbwd"),

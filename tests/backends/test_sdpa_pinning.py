@@ -5,21 +5,16 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from attnbench.plan.builtin import builtin_backends
-from attnbench.runtime import authoring
-from attnbench.runtime.frameworks import open_framework
 from attnbench.runtime.worker.plugin import Plugin
 from support import make_case
+
+pytestmark = pytest.mark.usefixtures("on_torch")
 
 
 def switches():
     return [
         getattr(torch.backends.cuda, f"{name}_sdp_enabled")() for name in ("flash", "mem_efficient", "cudnn", "math")
     ]
-
-
-@pytest.fixture(autouse=True)
-def on_torch(monkeypatch):
-    monkeypatch.setattr(authoring.context, "framework", open_framework("torch", "cpu"))
 
 
 def kernel_of(name):

@@ -31,14 +31,6 @@ def test_the_naive_backends_do_everything_and_the_padded_ones_what_their_librari
     assert set(table[table.detail.fillna("").str.contains("padded")].backend) == {"jax-xla", "torch-sdpa"}
 
 
-def test_flex_and_pallas_read_the_pool_in_place(box):
-    case = ("--requests=q1s130_q1_q1s64", "--page-size=64", "--heads=4", "--kv-heads=2", "--head-dim=32")
-    rows = box.compare("--backend=torch-flex", "--backend=jax-pallas", *case).rows
-    assert (rows.status["torch-flex"], rows.mask_path["torch-flex"]) == ("ok", "block")
-    assert rows.plan_ms["torch-flex"] > 0
-    assert "passed the check in an emulator" in rows.reason["jax-pallas"]
-
-
 def test_a_backend_that_compiles_for_minutes_joins_only_the_cases_that_it_is_for():
     (card,) = stand_ins("cuda", None)
     dense, paged = ({one.name for one in default_backends(card, [make_case(page_size=size)])} for size in (None, 16))

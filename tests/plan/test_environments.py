@@ -7,8 +7,10 @@ import zipfile
 
 import pytest
 
+from attnbench.errors import InputError
 from attnbench.plan.environments.faults import known_fault
 from attnbench.runtime.frameworks import open_framework
+from stored_rows import invoke
 from support import RIGHT_NUMPY, SMALL
 
 
@@ -146,10 +148,9 @@ def test_a_jax_without_mha_is_pointed_to_its_successor(box):
         (["--require", "jax-xla=jax", "--python", f"jax-xla={sys.executable}"], "Choose one"),
     ],
 )
-def test_a_bad_wish_is_refused(box, options, message):
-    outcome = box.run("compare", "--backend", "jax-xla", *options)
-    assert outcome.code == 2
-    assert message in outcome.err
+def test_a_bad_wish_is_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        invoke("compare", "--backend", "jax-xla", *options)
 
 
 def test_the_doctor_names_the_cause_of_real_faults(box):

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import ROOT, SMALL
+from attnbench.plan.builtin import builtin_backends
+from attnbench.runtime.worker.plugin import Plugin
+from support import SMALL
 
 SOURCES = {
     "torch": """
@@ -38,6 +40,7 @@ CALLS = {
 
 @pytest.mark.parametrize("framework", SOURCES)
 def test_right_plugins_are_ok_and_the_classic_mistakes_are_wrong(box, framework):
+    box.env["OMP_NUM_THREADS"] = "1"
     backends = []
     for name, (layout, call) in CALLS.items():
         source = f"FRAMEWORK = {framework!r}\nLAYOUT = {layout!r}\ndef run(q, k, v):\n    return {call}"
@@ -150,12 +153,14 @@ def test_an_installed_package_that_hides_the_plugins_own_is_named(box):
     assert "The installed rich hides the one beside the plugin" in reason
 
 
-def test_a_broken_library_is_not_said_to_hide_the_built_in_backend_of_its_name(box):
-    box.write("site/xformers/__init__.py", "")
-    script = "import pathlib, sys, attnbench.runtime.worker.plugin as it; it.Plugin(pathlib.Path(sys.argv[1]))"
-    command = [sys.executable, "-c", script, ROOT / "backends/xformers/xformers-flash.py"]
-    done = subprocess.run(command, cwd=box.folder / "site", env=box.env, capture_output=True)
-    assert done.stderr.splitlines()[-1].startswith(b"ModuleNotFoundError: No module named 'xformers.")
+def test_a_broken_library_is_not_said_to_hide_the_built_in_backend_of_its_name(tmp_path, monkeypatch):
+    (tmp_path / "xformers").mkdir()
+    (tmp_path / "xformers/__init__.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "xformers", raising=False)
+    with pytest.raises(ModuleNotFoundError, match=r"No module named 'xformers\."):
+        Plugin(builtin_backends()["xformers-flash"])
+    del sys.modules["xformers"]
 
 
 def test_a_backend_runs_in_an_interpreter_that_has_nothing_but_numpy(box):
