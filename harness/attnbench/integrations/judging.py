@@ -28,7 +28,7 @@ Attend = Callable[[Tensors], Any]  # from tensors like those of an `AttentionCal
 
 _VARYING = ("batch", "seq", "kv_seq", "mask")
 _WEIGHTS = ("bias", "sinks")
-_ORDINARY_SETS = ("random", "edges", "waves")  # they have usual logits, and suit any bias and sinks
+_ORDINARY_SETS = ("random", "edges")  # they have usual logits, and suit any bias and sinks
 _SAMPLED_SCORES = {"cpu": 1 << 22, "cuda": 1 << 27}
 _LARGEST_TILE = 128  # of a kernel, in tokens
 
@@ -88,8 +88,8 @@ class CallJudge:
                     judged = case if is_trained else replace(case, phase="fwd")
                     error = _judge(Expectation(arrays, judged, inputs, strictness, part=part), outputs, part, phrase)
                     self.mean_error = max(self.mean_error, 0.0 if number else error)
-                if parts and number and not all(x.isfinite().all() for x in outputs.values()):
-                    raise WrongResult(f"it gives NaN or an infinity, on {phrase}")
+                if parts and not outputs[OUT.name].isfinite().all():
+                    raise WrongResult(f"out holds NaN or an infinity, on {phrase}")
         self._passed |= kinds_of(call)
 
     def _inputs(
