@@ -16,14 +16,15 @@ from attnbench.integrations.masks import recognise
 from attnbench.plan.input_files import with_input_files
 from attnbench.problem.grid import expand
 from attnbench.reference.arrays import Arrays
+from attnbench.ui.cli.commands.capture import command
 from support import SMOL, expect
 
 INT8_SCORES = """
-    def prepare(case):
+    def prepare(case, is_lossy=True):
         seen = np.tri(case.seq, dtype=bool)
         def coarse(x):
             step = abs(x).max((2, 3), keepdims=True) / 127
-            return (x / step).round() * step
+            return (x / step).round() * step if is_lossy else x
         def run(q, k, v):
             q32, k32, v32 = (x.astype("f4").repeat(n, 1) for x, n in ((q, 1), (k, case.group), (v, case.group)))
             scores = np.where(seen, coarse(q32) @ coarse(k32).swapaxes(2, 3) * case.scale, -np.inf)
@@ -40,18 +41,19 @@ def answer_from(path):
 
 
 @pytest.mark.downloads
-def test_a_real_models_layers_are_captured_and_show_a_lossy_kernel_as_random_inputs_do_not(box):
-    outcome = box.run("capture", SMOL, "--out", "acts", "--layers", "18,0", "--tokens", "128", "--dtype", "fp16")
-    assert (outcome.code, "Saved 2 of 30 layers, for 128 tokens" in outcome.out) == (0, True)
+def test_a_real_models_layers_are_captured_and_show_a_lossy_kernel_as_random_inputs_do_not(box, capsys):
+    command(SMOL, out=box.folder / "acts", layers="18,0", tokens="64", dtype="fp32", device="cpu")
+    assert "Saved 2 of 30 layers, for 64 tokens" in capsys.readouterr().out
     with safe_open(box.folder / "acts/layer-18.safetensors", "pt") as file:
         assert file.metadata() == {"layout": "BHSD", "mask": "causal", "scale": "0.125"}
         assert [file.get_slice(name).get_shape()[1] for name in "qkv"] == [9, 3, 3]  # as its config has them
-    lossy = (*box.plugin("int8", INT8_SCORES), "--tolerance", "0.2")
-    table = box.compare("--inputs", "acts", "--backend", "jax-naive", *lossy).table.set_index(["backend", "inputs"])
-    assert table.status.groupby("backend").agg(list).to_dict() == {"int8": ["approximate"] * 2, "jax-naive": ["ok"] * 2}
-    shape = ("--heads", "9", "--kv-heads", "3", "--seq", "128", "--mask", "causal", "--dtype", "fp16")
-    drawn = box.compare(*shape, *lossy, out="drawn.csv").rows
-    assert table.error["int8", "acts/layer-18.safetensors"] > 3 * drawn.error["int8"]
+    shape = ("--heads", "9", "--kv-heads", "3", "--seq", "64", "--mask", "causal", "--dtype", "fp16")
+    lossy = (*box.plugin("int8", INT8_SCORES), "--option", "is_lossy=true,false", "--tolerance", "0.2")
+    table = box.compare("--inputs", "acts,none", *shape, *lossy).table.fillna({"inputs": "drawn"})
+    statuses = table.groupby("variant").status.agg(list).to_dict()
+    assert statuses == {"is_lossy=true": ["approximate"] * 3, "is_lossy=false": ["ok"] * 3}
+    errors = table[table.variant == "is_lossy=true"].set_index("inputs").error
+    assert errors["acts/layer-18.safetensors"] > 3 * errors["drawn"]
 
 
 ROW, KEY = torch.arange(6)[:, None], torch.arange(6)
@@ -194,3 +196,18 @@ def test_nested_blocks_both_see_a_mask_that_is_changed_in_place(tmp_path):
         sdpa(Q, K, V, mask.tril_())
     sdpa(Q, K, V)
     assert [str(answer_from(path)[0].mask) for path in inner + outer] == ["none", "none", "causal"]
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_results_are_unchanged_and_a_direct_call_of_a_kernel_is_reported(tmp_path):
+    q = torch.randn(1, 2, 128, 64, device="cuda", dtype=torch.bfloat16)
+
+    def program():
+        with torch.inference_mode():
+            inferred = sdpa(q, q, q)
+        return inferred, sdpa(q, q, q, is_causal=True), sdpa(q[:, :, :8], q, q, causal_lower_right(8, 128))
+
+    with pytest.warns(match="called directly"), attnbench.capture(tmp_path) as saved:
+        found = program()
+    torch.testing.assert_close(found, program(), atol=0, rtol=0)
+    assert [str(answer_from(path)[0].mask) for path in saved] == ["none", "causal"]

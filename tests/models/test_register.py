@@ -227,3 +227,16 @@ def test_a_plugins_settings_apply_to_its_own_calls_alone(tmp_path):
 def test_bad_input_is_refused_at_once(backend, options, message):
     with pytest.raises(ValueError, match=message):
         attnbench.register(backend, device="cpu", **options)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["torch-sdpa", "torch-flex"])
+def test_on_a_gpu_a_sampled_training_step_and_a_generation_pass(backend, device="cuda", seq=8192):
+    model = model_of(LLAMA | {"head_dim": 64, "initializer_range": 0.02}).to(device, torch.bfloat16)
+    ids, losses = torch.randint(3, 64, (2, seq), device=device), []
+    for implementation in ("sdpa", attnbench.register(backend)):
+        model.set_attn_implementation(implementation)
+        losses.append(model(ids, labels=ids).loss)
+        losses[-1].backward()
+        model.generate(ids[:, :12], attention_mask=LEFT_PADDED.to(device), min_new_tokens=3, max_new_tokens=3)
+    torch.testing.assert_close(*losses, atol=0.01, rtol=0)

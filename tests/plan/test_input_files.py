@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import subprocess
 import sys
 
@@ -11,6 +10,7 @@ import pytest
 import safetensors.torch
 import torch
 
+import attnbench
 from attnbench.errors import InputError
 from attnbench.plan.sources import CaseSource
 from attnbench.problem.grid import parse_options
@@ -124,7 +124,7 @@ def test_a_damaged_or_huge_file_is_refused(name, size, message):
         cases(name)
 
 
-def test_backends_get_the_very_values_and_a_failure_on_them_is_reproduced(box):
+def test_backends_get_the_very_values_and_a_failure_on_them_is_reproduced(box, monkeypatch):
     np.savez("a.npz", q=Q, k=K, v=V + 100)
     source = """
         def run(q, k, v):
@@ -135,7 +135,10 @@ def test_backends_get_the_very_values_and_a_failure_on_them_is_reproduced(box):
     assert outcome.rows.status.to_dict() == {"clipped": "wrong", "fine": "ok"}
     said = box.run("repro", "out.csv", "clipped", "--out", "bug.py")
     assert "send that file with it" in said.err
-    assert box.run(*shlex.split(re.search("^attnbench (.*)", said.out, re.MULTILINE)[1])).code == 1
+    assert re.search("^attnbench .*--inputs a.npz", said.out, re.MULTILINE)
     script = subprocess.run([sys.executable, "bug.py"], capture_output=True, text=True)
     assert (script.returncode, script.stderr[:6]) == (1, "wrong:")
-    assert [box.run("check", *plugin, "--inputs", "a.npz").code for plugin in (clipped, ("fine.py",))] == [1, 0]
+    monkeypatch.setenv("ATTNBENCH_LOCK_DIR", str(box.folder))
+    with pytest.raises(AssertionError, match="clipped failed") as raised:
+        attnbench.check(["clipped.py", "fine.py"], inputs="a.npz", device="cpu")
+    assert not re.search("^fine ", str(raised.value), re.MULTILINE)

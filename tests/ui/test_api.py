@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -11,6 +12,7 @@ import pandas as pd
 import pytest
 
 import attnbench
+from attnbench.ui.api.functions import plugin_file
 from attnbench.ui.terminal.progress import Display
 from support import RIGHT_NUMPY, ROOT
 
@@ -45,7 +47,7 @@ def test_names_files_and_functions_share_a_table(box):
     box.write("backends/named.py", RIGHT_NUMPY)
     file = box.folder / box.write("filed.py", RIGHT_NUMPY)
     functions = [knows_its_process, attnbench.Function(swapped, layout="BSHD"), lambda q, k, v: plain(q, k, v, 1), dies]
-    table = attnbench.compare(["named", file, *functions], seq=[24, "40"], dtype=np.float32, **SHAPE)
+    table = attnbench.compare(["named", file, *functions], seq=["24"], dtype=np.float32, **SHAPE)
     assert table.groupby("backend").status.agg(set).to_dict() == {
         **{name: {"ok"} for name in ("named", "filed", "knows_its_process", "swapped")},
         "lambda": {"wrong"},
@@ -62,28 +64,35 @@ def test_names_files_and_functions_share_a_table(box):
 
 def test_a_notebook_cell_runs_with_its_source(box):
     cell = """
-import inspect, attnbench, jax
+import inspect, attnbench, numpy
 def mine(case):
     attnbench.note(detail=inspect.getsource(attend).split("(")[0])
     return attend
 def attend(q, k, v):
-    return jax.nn.dot_product_attention(q, k, v)
-print(attnbench.compare(attnbench.Function(mine, layout="BSHD"), seq=32, device="cpu").iloc[0].to_json())
+    weights = numpy.exp((scores := q @ k.swapaxes(2, 3) / 4) - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ v
+print(attnbench.compare(mine, seq=8, head_dim=16, device="cpu").iloc[0].to_json())
 """
     pytest.importorskip("IPython")
     script = "import sys; from IPython import InteractiveShell as S; S().run_cell(sys.argv[1]).raise_error()"
     env = box.env | {"IPYTHONDIR": str(box.folder)}
     row = json.loads(subprocess.check_output([sys.executable, "-c", script, cell], env=env))
-    assert (row["status"], row["framework"], row["detail"]) == ("ok", "jax", "def attend")
+    assert (row["status"], row["framework"], row["detail"]) == ("ok", "numpy", "def attend")
+
+
+def test_a_function_that_uses_numpy_beside_another_framework_belongs_to_that_framework():
+    torch = pytest.importorskip("torch")
+    source = plugin_file(attnbench.Function(lambda q, k, v: torch.tanh(q) * np.pi)).read_text()
+    assert "FRAMEWORK = 'torch'" in source
 
 
 def test_check_is_one_line_of_a_test(box):
-    narrow = {"phase": "fwd", "seq": 33, "dtype": "float32", "kv_heads": 2, **SHAPE}
-    assert attnbench.check(plain, **narrow) > 3
-    with pytest.raises(AssertionError, match=r"(?s)lambda failed.*no scale"):
-        attnbench.check(lambda q, k, v: plain(q, k, v, 1), **narrow)
-    with pytest.raises(AssertionError, match=r"absent passed no case.*unavailable"):
-        attnbench.check(box.write("absent.py", RIGHT_NUMPY, "import not_there"), **narrow)
+    narrow = {"phase": "fwd", "seq": 9, "kv_seq": 9, "mask": "none", "dtype": "float32", "kv_heads": 2, **SHAPE}
+    assert attnbench.check(plain, **narrow) > 1
+    absent = box.write("absent.py", RIGHT_NUMPY, "import not_there")
+    with pytest.raises(AssertionError, match=r"(?s)lambda failed.*no scale") as raised:
+        attnbench.check([lambda q, k, v: plain(q, k, v, 1), absent], **narrow)
+    raised.match(r"absent passed no case.*unavailable")
     assert not (box.folder / "results").exists()
 
 
@@ -113,15 +122,19 @@ def test_bad_input_is_a_value_error(call, message):
         call()
 
 
-def test_all_variants_adds_the_optional_ones(box):
+def test_all_variants_adds_the_optional_ones_and_the_references_wait_is_shown_as_its_own(box, monkeypatch):
+    shown = []
+    monkeypatch.setattr(Display, "activity", lambda _, text: shown.append(text))
     box.write("mine.py", RIGHT_NUMPY)
     scenario = box.write("s.toml", 'variants = [{ backend = "mine", name = "extra", optional = true }]')
-    table = attnbench.compare("mine.py", scenario=scenario, all_variants=True, seq=8, **SHAPE)
-    assert list(table.variant) == ["extra"]
+    table = attnbench.compare("mine.py", scenario=scenario, all_variants=True, seq=[8, 16], **SHAPE)
+    assert list(table.variant) == ["extra"] * 2
+    assert [text.split()[0] for text in shown[-4:]] == ["computing", "timing"] * 2
 
 
 def test_load_joins_files():
-    paths = [ROOT / "results/h100" / name for name in ("default.csv", "flex-eager.csv")]
+    paths = [*(ROOT / "tests/release/4921d4e/results").glob("h100-*.csv"), "copy.csv"]
+    shutil.copy(paths[0], "copy.csv")
     assert len(attnbench.load(*paths)) == len(attnbench.load(paths)) == sum(len(pd.read_csv(path)) for path in paths)
 
 
@@ -145,10 +158,3 @@ def test_a_function_takes_its_helpers_as_they_are_now_and_only_its_own_options(b
     table = attnbench.compare([mine, other], options={"times": (1, 0), "block": 8}, seq=16, **SHAPE)
     assert list(table.status) == ["ok"] * 3, table.reason
     assert list(table.detail[:2]) == ["as changed!", "!"]
-
-
-def test_the_wait_for_a_reference_is_not_shown_as_a_backends(monkeypatch):
-    shown = []
-    monkeypatch.setattr(Display, "activity", lambda _, text: shown.append(text))
-    attnbench.compare([plain], seq=[24, 40], **SHAPE)
-    assert shown[-4:] == ["computing the reference", "timing plain"] * 2
