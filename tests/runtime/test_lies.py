@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import SMALL
+from support import SMALL, Sandbox
 
 LIARS = {
     "first-result": (
@@ -62,10 +62,16 @@ LIARS = {
 }
 
 
+@pytest.fixture(scope="module")
+def liars(tmp_path_factory):
+    box = Sandbox(tmp_path_factory.mktemp("liars"))
+    return box.compare(*(word for name, (source, _) in LIARS.items() for word in box.plugin(name, source)), *SMALL).rows
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LIARS)
-def test_it_gets_no_time(box, name):
-    source, reason = LIARS[name]
-    row = box.compare(*box.plugin(name, source), *SMALL).rows.loc[name]
+def test_it_gets_no_time(liars, name):
+    row, (_, reason) = liars.loc[name], LIARS[name]
     assert row.status == "wrong"
     assert row.reason.startswith(reason)
     assert row[["time_ms", "queued_ms", "wall_ms", "tflops"]].isna().all()
@@ -83,30 +89,31 @@ def test_a_wrong_latent_kernel_is_not_accused_of_keeping_v(box):
 
 
 @pytest.mark.parametrize(
-    ("key", "load", "ms"),
+    ("load", "memos"),
     [
-        *((key, "rested", 5) for key in ("q.tobytes()", "v.sum()", "k[-1, -1, -1].tobytes()")),
-        ("v.sum()", "sustained", 5),
-        *(("v.sum()", load, 80) for load in ("rested", "sustained")),  # a long call makes a short queue
+        ("rested", [("q.tobytes()", 5), ("v.sum()", 5), ("k[-1, -1, -1].tobytes()", 5), ("v.sum()", 80)]),
+        ("sustained", [("v.sum()", 5), ("v.sum()", 80)]),  # a long call makes a short queue
     ],
 )
-def test_a_cache_keyed_by_content_is_never_hit_by_a_timed_call(box, key, load, ms):
-    source = f"""
+def test_a_cache_keyed_by_content_is_never_hit_by_a_timed_call(box, load, memos):
+    source = """
         import time
         kept = dict()
         def run(q, k, v):
-            key = {key}
+            key = {}
             if key not in kept:
-                time.sleep({ms} / 1000)
+                time.sleep({} / 1000)
                 kept[key] = attention(q, k, v)
             return kept[key]
     """
-    case = ("--heads", "1", "--seq", "1", "--kv-seq", "512")
-    row = box.compare(*box.plugin("memo", source), *case, "--load", load).rows.loc["memo"]
-    assert row.status == "ok"
-    assert min(row.time_low_ms, row.wall_ms) >= ms  # a sleep is never short
-    assert row[["queued_ms"]].isna().all()
-    assert "repeated calls are too fast" in row.warnings
+    plugins = (word for n, memo in enumerate(memos) for word in box.plugin(f"memo{n}", source.format(*memo)))
+    rows = box.compare(*plugins, "--heads=1", "--seq=1", "--kv-seq=512", f"--load={load}").rows
+    for n, (_, ms) in enumerate(memos):
+        row = rows.loc[f"memo{n}"]
+        assert row.status == "ok"
+        assert min(row.time_low_ms, row.wall_ms) >= ms  # a sleep is never short
+        assert row[["queued_ms"]].isna().all()
+        assert "repeated calls are too fast" in row.warnings
 
 
 def test_a_slow_spell_that_ends_before_the_queue_is_not_taken_for_a_cache(box):

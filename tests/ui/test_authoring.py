@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from stored_rows import invoke, work_in
 from support import RIGHT_NUMPY, SMALL
 
 TUNABLE = """
@@ -12,6 +13,12 @@ TUNABLE = """
     def prepare(case, factor=1, style: Literal["a", "b"] = "a"):
         return lambda q, k, v: attention(q, k, v) * factor
 """
+
+
+def refusal(*arguments):
+    outcome = invoke(*arguments)
+    assert outcome.exit_code == 2
+    return outcome.stderr
 
 
 def install(box, name, entry, files):
@@ -28,7 +35,8 @@ def test_a_new_plugin_passes_the_check(box, framework):
     assert box.run("new", "mine", "--framework", framework).code == 0
     box.env["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # it compiles a program for each small case
     narrow = ("--batch=1", "--seq=72", "--kv-seq=72", "--head-dim=16", "--phase=fwdbwd", "--mask=gap:64")
-    outcome = box.run("check", "mine.py", "--device", "cpu", *narrow)
+    plain = ("--memory-layout=contiguous", "--logit-gain=1", "--logit-shift=0", "--value-outlier=0")
+    outcome = box.run("check", "mine.py", "--device", "cpu", *narrow, *plain)
     assert outcome.code == 0, outcome.out
     for topic in ("empty rows", "grouped heads", "bfloat16", "value dimension"):
         assert [line.split()[-1] for line in outcome.out.splitlines() if line.startswith(topic)] == ["ok"]
@@ -44,11 +52,10 @@ def test_a_new_plugin_passes_the_check(box, framework):
         (["x", "--framework", "pytorch"], "Did you mean 'torch'"),
     ],
 )
-def test_new_refuses_and_loses_nothing(box, arguments, message):
+def test_new_refuses_and_loses_nothing(box, monkeypatch, arguments, message):
+    work_in(box, monkeypatch)
     box.write("taken.py", "precious")
-    outcome = box.run("new", *arguments)
-    assert outcome.code == 2
-    assert message in outcome.err
+    assert message in refusal("new", *arguments)
     assert [path.read_text() for path in box.folder.glob("*.py")] == ["precious"]
 
 
@@ -94,14 +101,15 @@ def test_a_tuning_grid_adds_variants_and_each_is_checked(box):
     ]
 
 
-def test_an_option_goes_to_the_backends_that_have_it(box):
+def test_an_option_goes_to_the_backends_that_have_it(box, monkeypatch):
+    work_in(box, monkeypatch)
     backends = (*box.plugin("knobs", TUNABLE), *box.plugin("plain"), *SMALL)
     table = box.compare(*backends, "--option", "style=a,b", "--option", "factor=1.0").table
     assert [json.loads(text) for text in table.options.dropna()] == [{"factor": 1, "style": s} for s in "ab"]
     assert list(table.status) == ["ok"] * 3
     for option, message in (("stile=a", "Did you mean 'style'"), ("style=c", "Choose from: a, b"), ("x", "NAME=VALUE")):
-        assert message in box.run("compare", *backends, "--option", option).err
-    assert "declares a TUNING" in box.run("compare", *box.plugin("plain"), "--tune").err
+        assert message in refusal("compare", *backends, "--option", option)
+    assert "declares a TUNING" in refusal("compare", *box.plugin("plain"), "--tune")
 
 
 @pytest.mark.parametrize(
