@@ -63,7 +63,7 @@ def spoilt(out):
         ("prefix-lm:200", {"mask": lambda visible, i, j: (j < 199) | (j <= i)}, "key 199"),
         ("none", {"mask": lambda visible, i, j: j != 130 + 0 * i}, "key 130"),
         ("none", {"scale": 1.05}, "a different scale"),
-        ("none", {"after": lambda out: out * 1.05}, "constant factor"),
+        ("none", {"after": lambda out: out * 1.05}, "out is 1.05 times the right value"),
         ("none", {"after": spoilt}, "far worse than the rest"),
         ("none", {"after": lambda out: out * np.nan}, "not finite"),
     ],
@@ -75,7 +75,7 @@ def test_a_mistake_under_the_noise_is_wrong_at_any_tolerance(mask, kernel, cause
 @pytest.mark.parametrize("lost", [lambda j: j // 64 == 100, lambda j: j == 5000, lambda j: j % 1024 == 511])
 def test_keys_that_are_lost_in_a_long_row_are_wrong_at_any_tolerance(lost):
     case = make_case(heads=1, seq=1, kv_seq=12288, head_dim=32, dtype="float16")
-    assert "loses or doubles whole keys" in objection(case, mask=lambda visible, i, j: ~lost(j) & (i >= 0))
+    assert "off by whole terms" in objection(case, mask=lambda visible, i, j: ~lost(j) & (i >= 0))
 
 
 @pytest.mark.parametrize("noise", ["none", "zero point", "random"])

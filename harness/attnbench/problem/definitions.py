@@ -87,6 +87,8 @@ class Mistake:
     inputs: Callable[[Tensors], Tensors] = lambda inputs: inputs
     reverses_features: bool = False  # they change the scores in the opposite order
     swaps_axes: bool = False  # the output has its heads and sequence swapped
+    families: tuple[str, ...] = ()  # ever vaguer causes, for an output that cannot tell it from its neighbours
+    is_decoy: bool = False  # it is never named, and only shows whether the output can tell its neighbours from it
 
 
 @dataclass(frozen=True)

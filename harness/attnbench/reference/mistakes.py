@@ -18,7 +18,7 @@ from attnbench.problem.properties import default_scale
 from attnbench.reference.arrays import Arrays
 
 TILE_SIZES = (16, 32, 64, 128, 256)
-_OFFSETS = tuple(sign * offset for offset in (*range(1, 9), 16, 32, 64, 128) for sign in (1, -1))
+_WIDTH_OFFSETS = (*range(1, 9), 16, 32, 64, 128)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,8 +55,9 @@ def mask_mistakes(case: Case) -> Iterator[Mistake]:
     def shifted(cause: str, n: int) -> Mistake:
         return masked(cause, lambda b, h, i, j: right(b, h, i + n, j), lambda rows: mask._keys_for(moved(rows, n)))
 
-    def only(cause: str, start: int, stop: int) -> Mistake:
-        return masked(cause, lambda b, h, i, j: right(b, h, i, j) & (j >= start) & (j < stop), mask._keys_for)
+    def only(cause: str, start: int, stop: int, families: tuple[str, ...], is_decoy: bool = False) -> Mistake:
+        lost = masked(cause, lambda b, h, i, j: right(b, h, i, j) & (j >= start) & (j < stop), mask._keys_for)
+        return replace(lost, families=families, is_decoy=is_decoy)
 
     yield instead("mask ignored", NoMask(*lengths))
     if mask.kind == "causal":
@@ -67,19 +68,34 @@ def mask_mistakes(case: Case) -> Iterator[Mistake]:
         yield instead(f"a causal mask in place of {mask.kind}", Causal(*lengths))
         yield instead(f"a top-left causal mask in place of {mask.kind}", CausalTopLeft(*lengths))
         yield shifted("the other causal alignment: top-left, not bottom-right", case.seq - case.kv_seq)
-    for cause, other in _other_widths(mask):
-        yield instead(cause, other)
-    for n in (1, -1, 2, -2):
-        yield shifted(f"mask diagonal off by {n:+}", n)
+    for n, is_decoy in _offsets(_WIDTH_OFFSETS):
+        for cause, family, other in _other_widths(mask, n):
+            yield replace(instead(cause, other), families=(family,), is_decoy=is_decoy)
+    for n, is_decoy in _offsets((1, 2)):
+        family = f"mask diagonal too far to the {'right' if n > 0 else 'left'}"
+        yield replace(shifted(f"mask diagonal off by {n:+}", n), families=(family,), is_decoy=is_decoy)
     yield masked("mask inverted", lambda b, h, i, j: ~right(b, h, i, j))
     yield masked("mask transposed", lambda b, h, i, j: right(b, h, j - position(0), position(i)), _transposed(mask))
     yield masked(
         "the first batch element's mask used for all", lambda b, h, i, j: right(b * 0, h, i, j), mask._keys_for
     )
-    yield only("first key lost", 1, case.kv_seq)
-    yield only("last key lost", 0, case.kv_seq - 1)
+    first, last = "first key lost, and perhaps others after it", "last key lost, and perhaps others before it"
+    yield only("first key lost", 1, case.kv_seq, (first,))
+    yield only("first 2 keys lost", 2, case.kv_seq, (first,), is_decoy=True)
+    for count in (1, 2, 3):
+        yield only(
+            f"last {count} keys lost" if count > 1 else "last key lost", 0, case.kv_seq - count, (last,), count > 1
+        )
     for end in sorted({case.kv_seq // tile * tile for tile in TILE_SIZES} - {0, case.kv_seq}):
-        yield only(f"last partial tile of keys lost, from key {end}", 0, end)
+        families = (f"last partial tile of keys lost, from about key {end}", last)
+        for stop in range(end - 1, min(end + 2, case.kv_seq)):
+            yield only(f"last partial tile of keys lost, from key {stop}", 0, stop, families, is_decoy=stop != end)
+
+
+def _offsets(sizes: tuple[int, ...]) -> list[tuple[int, bool]]:
+    """These offsets in both directions, and their neighbours, each with whether it is only a decoy."""
+    nearby = sorted({size + n for size in sizes for n in (-1, 0, 1)} - {0})
+    return [(sign * size, size not in sizes) for size in nearby for sign in (1, -1)]
 
 
 def _transposed(mask: Mask) -> Callable[[range], list[range]] | None:
@@ -103,15 +119,16 @@ def _beyond_the_case(mask: Mask) -> Callable[..., Any]:
     return lambda b, h, i, j: mask.visible(b, h, i.clip(0, mask.seq - 1), j.clip(0, mask.kv_seq - 1))
 
 
-def _other_widths(mask: Mask) -> Iterator[tuple[str, Mask]]:
-    for n in _OFFSETS:
-        if isinstance(mask, Window) and mask.window + n > 0:
-            yield f"window off by {n:+}: {mask.window + n} keys", replace(mask, window=mask.window + n)
-        if isinstance(mask, Band):
-            for side, left, right in (("the left", n, 0), ("the right", 0, n), ("both sides", n, n)):
-                other = replace(mask, left=mask.left + left, right=mask.right + right)
-                if min(other.left, other.right) >= 0:
-                    yield f"band off by {n:+} on {side}: {other}", other
+def _other_widths(mask: Mask, n: int) -> Iterator[tuple[str, str, Mask]]:
+    """The mask with n more keys on a side, after its cause and its family."""
+    how = "too wide" if n > 0 else "too narrow"
+    if isinstance(mask, Window) and mask.window + n > 0:
+        yield f"window off by {n:+}: {mask.window + n} keys", f"window {how}", replace(mask, window=mask.window + n)
+    if isinstance(mask, Band):
+        for side, left, right in (("the left", n, 0), ("the right", 0, n), ("both sides", n, n)):
+            other = replace(mask, left=mask.left + left, right=mask.right + right)
+            if min(other.left, other.right) >= 0:
+                yield f"band off by {n:+} on {side}: {other}", f"band {how} on {side}", other
 
 
 def score_mistakes(case: Case) -> Iterator[Mistake]:
@@ -178,4 +195,7 @@ def indexing_mistakes(arrays: Arrays, case: Case) -> Iterator[Mistake]:
     for length in sorted({-(-case.kv_seq // tile) * tile for tile in TILE_SIZES} - {case.kv_seq}):
         extended = Rule(case.seq, length, _beyond_the_case(case.mask), case.mask, case.mask._keys_for)
         longer = replace(case, kv_seq=length, mask=extended)
-        yield Mistake(f"keys padded to {length}, and the padding not masked", longer, keys_through(padded(length)))
+        cause = f"keys padded to {length}, and the padding not masked"
+        yield Mistake(
+            cause, longer, keys_through(padded(length)), families=("keys padded, and the padding not masked",)
+        )

@@ -1,6 +1,7 @@
 """The usual mistakes with requests, pages and FP8 scales, each as the attention that it computes instead."""
 
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,7 @@ from attnbench.reference.mistakes import Rule, mask_mistakes
 from attnbench.reference.transfer import PagePool
 
 _LEAK = "keys leak between requests"
+_OVERRUN = "it reads past the end of a request, as when the last page is read whole"
 
 
 def request_mistakes(arrays: Arrays, case: Case) -> Iterator[Mistake]:
@@ -48,10 +50,11 @@ def scale_mistakes(case: Case) -> Iterator[Mistake]:
 def _within_each_request(case: Case, mask: Packed) -> Iterator[Mistake]:
     """Those of a dense case, made in every request that they apply to."""
     alone = [replace(case, seq=run.mask.seq, kv_seq=run.mask.kv_seq, mask=run.mask) for run in mask._runs]
-    masks = [{mistake.cause: mistake.case.mask for mistake in mask_mistakes(one)} for one in alone]
-    for cause in max(masks, key=len):
-        runs = (replace(run, mask=own.get(cause, run.mask)) for run, own in zip(mask._runs, masks, strict=True))
-        yield Mistake(cause, replace(case, mask=replace(mask, _runs=tuple(runs))))
+    found = [{mistake.cause: mistake for mistake in mask_mistakes(one)} for one in alone]
+    for cause, mistake in max(found, key=len).items():
+        pairs = zip(mask._runs, found, strict=True)
+        runs = (replace(run, mask=own[cause].case.mask) if cause in own else run for run, own in pairs)
+        yield replace(mistake, case=replace(case, mask=replace(mask, _runs=tuple(runs))))
 
 
 def _across_requests(case: Case) -> Iterator[Mistake]:
@@ -63,7 +66,9 @@ def _across_requests(case: Case) -> Iterator[Mistake]:
         "the batch is taken as one sequence": whole.visible,
     }
     for how, rule in rules.items():
-        yield Mistake(f"{_LEAK}: {how}", replace(case, mask=Rule(case.seq, case.kv_seq, rule, right)))
+        yield Mistake(
+            f"{_LEAK}: {how}", replace(case, mask=Rule(case.seq, case.kv_seq, rule, right)), families=(_LEAK,)
+        )
 
 
 class _Reader:
@@ -85,7 +90,9 @@ class _Reader:
         choices.append(("the first request's length used for all", [own[0]] * len(own)))
         for cause, lengths in choices:
             if tuple(lengths) != own:
-                yield self._paged(cause, self._case.page_table, lengths) if self._pool else self._ragged(cause, lengths)
+                table, overruns = self._case.page_table, all(map(operator.ge, lengths, own))
+                mistake = self._paged(cause, table, lengths) if self._pool else self._ragged(cause, lengths)
+                yield replace(mistake, families=(_OVERRUN,) if overruns and self._pool else ())
 
     def wrong_pages(self) -> Iterator[Mistake]:
         table = self._case.page_table
