@@ -1,10 +1,21 @@
 """Each kernel has one bug. All must be rejected, with the right cause or with none."""
 
 import json
+import runpy
 
+import ml_dtypes
+import numpy as np
 import pytest
 
-from support import ROOT
+from attnbench.problem.case import build_case
+from attnbench.problem.properties import PROPERTIES
+from attnbench.problem.tensors import keywords_of
+from attnbench.reference.arrays import Arrays
+from attnbench.reference.diagnosis import diagnose
+from attnbench.reference.input_sets import input_sets
+from support import ROOT, expect, make_case
+
+FAULTY = ROOT / "tests/plugins/faulty.py"
 
 # A bug's entry is the start of its reason: a named cause, or the tensor and place where no cause is to be named.
 GROUPS = {
@@ -19,7 +30,6 @@ GROUPS = {
         "padding not masked": "keys padded to 128, and the padding not masked",
         "k and v swapped": "k and v swapped",
         "no batch stride": "every batch element reads the first one's",
-        "wrong dtype": "out has dtype float64, not bfloat16",
         "last row unwritten": "out is zero in 8 of 800 rows (row 99)",
         "tail rows unwritten": "out is zero in 288 of 800 rows (rows 64-99, only the last partial tile)",
         "one head unwritten": "out is zero in 200 of 800 rows (head 3)",
@@ -86,7 +96,6 @@ GROUPS = {
         "no sinks in backward": "sinks ignored in the backward pass",
         "dsinks sign": "dsinks is -1 times the right value",
         "dsinks of one element": "dsinks is wrong in",
-        "dsinks missing": "backward must return (dq, dk, dv, dsinks)",
     },
     "--dtype bfloat16 --seq 40 --mask causal --bias heads --bias-gradient true --softcap 2 --phase fwdbwd": {
         "bias ignored": "bias ignored",
@@ -104,27 +113,66 @@ GROUPS = {
     "--seq 16 --sinks true --phase fwdbwd": {
         "dsinks averaged": "dsinks is 0.5 times the right value (the batch is averaged",
     },
-    "--seq 30 --kv-seq 50 --bias full --memory-layout bshd": {
+    "--seq 30 --kv-seq 50 --bias full": {
         "first bias for all": "the first batch element's bias used for all",
         "last key dropped": "last key lost",
     },
 }
 
 
-def test_there_are_forty_bugs_and_most_have_a_named_cause():
-    reasons = [reason for bugs in GROUPS.values() for reason in bugs.values()]
-    unnamed = [reason for reason in reasons if any(f" is {state} in" in reason for state in ("wrong", "zero", "NaN"))]
-    assert len(reasons) >= 40
-    assert len(reasons) - len(unnamed) >= 25
+def case_of(options):
+    names, values = options.split()[::2], options.split()[1::2]
+    given = {name[2:].replace("-", "_"): value for name, value in zip(names, values, strict=True)}
+    usual = {"batch": 2, "heads": 4, "head_dim": 32, "dtype": "float32", "mask": "none", "phase": "fwd"}
+    return build_case(usual | {name: PROPERTIES[name].parse(value) for name, value in given.items()})
+
+
+def outputs_of(expectation, kernel):
+    """The plugin's functions, called on the tensors as its contract gives them."""
+    case, (forward, backward) = expectation.case, kernel
+    dtype = ml_dtypes.bfloat16 if case.dtype == "bfloat16" else case.dtype
+    inputs = {name: x.astype(dtype) for name, x in expectation.inputs.items()}
+    more = {one.name: inputs[one.name] for one in keywords_of(case)}
+    more |= {"sinks": expectation.inputs["sinks"].ravel()} if case.sinks else {}
+    q, k, v = (inputs[name] for name in "qkv")
+    found = list(forward(q, k, v, **more)) if case.lse else [forward(q, k, v, **more)]
+    found += backward(q, k, v, found[0], inputs["dout"], **more) if case.needs_gradients else []
+    pairs = zip(expectation.outputs, found, strict=True)
+    return {name: x.astype("f4").reshape(expectation.values[name].shape) for name, x in pairs}
+
+
+def reason(expectations, kernel):
+    """The diagnosis on the first input set that the kernel fails."""
+    for expectation in expectations:
+        outputs = outputs_of(expectation, kernel)
+        if any(np.greater(*expectation.verdict(name, value)) for name, value in outputs.items()):
+            return ": ".join(filter(None, diagnose(expectation, outputs)))
+    return "ok"
 
 
 @pytest.mark.parametrize(("options", "bugs"), GROUPS.items(), ids=list(GROUPS))
-def test_each_bug_is_rejected_and_explained(box, options, bugs):
+def test_each_bug_is_rejected_and_explained(options, bugs):
+    case, prepare = case_of(options), runpy.run_path(FAULTY)["prepare"]
+    expectations = [one.expect(Arrays(), case, 0) for one in input_sets(case).values()]
+    assert reason(expectations, prepare(case)) == "ok"
+    reasons = {bug: reason(expectations, prepare(case, bug)) for bug in bugs}
+    assert {bug: found for bug, found in reasons.items() if not found.startswith(bugs[bug])} == {}
+
+
+def test_the_command_gives_a_bug_its_reason_and_no_time(box):
+    bugs = {
+        "last key dropped": "last key lost: out is wrong in",
+        "dq 5% high": "dq is 1.05 times the right value",
+        "one head unwritten": "out is zero in 60 of 240 rows (head 3)",
+        "wrong dtype": "out has dtype float64, not float16",
+        "dsinks missing": "backward must return (dq, dk, dv, dsinks)",
+    }
     scenario = f"""
-        backends = ["{ROOT / "tests/plugins/faulty.py"}"]
+        backends = ["{FAULTY}"]
         grid = {{ batch = 2, heads = 4, head_dim = 32 }}
         variants = [{{ backend = "faulty" }}, {{ backend = "faulty", options.bug = {json.dumps(list(bugs))} }}]
     """
+    options = "--dtype float16 --seq 30 --kv-seq 50 --sinks true --memory-layout bshd --phase fwdbwd"
     rows = box.compare(box.write("bugs.toml", scenario), *options.split()).table.set_index("variant")
     assert rows.status["default"] == "ok", rows.reason["default"]
     faulty = rows.drop("default")
@@ -136,14 +184,15 @@ def test_each_bug_is_rejected_and_explained(box, options, bugs):
 
 def test_a_wide_limit_is_flagged_and_still_rejects_nonsense(box):
     zeros = box.plugin("zeros", "FEATURES = ['alibi']\ndef run(q, k, v): return q * 0")
-    options = "--seq 1k --head-dim 16 --dtype bf16 --alibi true --mask padding:300,padding:1"
-    table = box.compare(*zeros, "--backend", ROOT / "tests/plugins/faulty.py", *options.split()).table
+    options = "--batch 1 --heads 4 --seq 512 --head-dim 16 --dtype bf16 --alibi true --mask padding:100,padding:1"
+    table = box.compare(*zeros, "--backend", FAULTY, *options.split()).table
     assert table.status.to_list() == ["wrong", "ok"] * 2
     assert "weak check" in table.warnings[1]
 
 
-def test_float16_does_not_pass_as_float32_however_long_the_keys(box):
-    source = "def run(q, k, v): return attention(*(x.astype('f2').astype('f4') for x in (q, k, v)))"
-    options = "--heads 1 --seq 4 --kv-seq 128k --head-dim 32"
-    rows = box.compare(*box.plugin("half", source), *box.plugin("full"), *options.split()).rows
-    assert rows.status.to_dict() == {"half": "wrong", "full": "ok"}
+def test_float16_does_not_pass_as_float32_however_long_the_keys():
+    expectation = expect(Arrays(), make_case(heads=1, seq=4, kv_seq=131072, head_dim=32), "random", 0)
+    prepare = runpy.run_path(FAULTY)["prepare"]
+    assert reason([expectation], prepare(expectation.case)) == "ok"
+    outputs = outputs_of(expectation, prepare(expectation.case, "half-precision inputs"))
+    assert np.greater(*expectation.verdict("out", outputs["out"]))

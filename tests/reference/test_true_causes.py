@@ -59,7 +59,7 @@ def test_no_unknown_fault_gets_a_cause(stage):
 
 @pytest.mark.parametrize(
     ("stage", "fault"),
-    [("dk", "dk lacks one head"), ("out", "one head 10% too large"), ("scores", "top half"), ("scores", "top 1")],
+    [("dk", "dk lacks one head"), ("out", "one head 10% too large"), ("scores", "top quarter"), ("scores", "top 1")],
 )
 def test_faults_that_resemble_another_precision_or_scale_get_no_cause(stage, fault):
     phase = "fwdbwd" if stage in BACKWARD else "fwd"
@@ -88,9 +88,9 @@ def test_a_known_fault_gets_its_cause_with_and_without_a_tolerance(dtype, stage,
 
 @pytest.mark.parametrize("input_set", ["cancelling", "ties", "extremes"])
 def test_equal_or_tied_logits_name_no_cause(input_set):
-    case = make_case(seq=40, head_dim=16, dtype="bfloat16", logit_gain=20.0)
+    case = make_case(seq=40, head_dim=16, dtype="bfloat16", mask="causal", logit_gain=20.0)
     expectation = expect(Arrays(), case, input_set, 0)
-    found = outputs(case, expectation.inputs, "scores", lambda s: hidden(s, along(s, 3) >= 32))
+    found = outputs(make_case(seq=40, head_dim=16, dtype="bfloat16", mask="none"), expectation.inputs)
     assert is_wrong(expectation, found)
     assert diagnose(expectation, found)[0] is None
 
