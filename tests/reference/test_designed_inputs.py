@@ -99,6 +99,15 @@ def test_one_term_that_is_lost_or_doubled_in_a_gradient_shows(values):
             assert share_of_limit(expectation, {name: outputs[name]}) > 2, (name, times)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_long_row_whose_two_weights_round_apart_raises_no_false_alarm(dtype):
+    """In a few of these rows p × (1 + delta) and p × (1 - delta) lie on either side of a rounding boundary."""
+    case = make_case(heads=1, seq=300, kv_seq=8400, head_dim=16, dtype=dtype, mask="causal", phase="fwdbwd")
+    expectation = expect(Arrays(), case, "cancelling", 0)
+    assert expectation.limit("dq") < 0.13
+    assert share_of_limit(expectation, attention(case, expectation.inputs)) < 0.3
+
+
 FRAGILE = {
     "no maximum": {"maximum": lambda scores: 0},
     "no maximum, in float64": {"maximum": lambda scores: 0, "wide": torch.float64},

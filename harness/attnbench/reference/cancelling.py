@@ -5,14 +5,14 @@ The sum over any run of keys is then the walk's end minus its start, so it is no
 run. Whatever keys a kernel loses, it is off by about one step too. A right kernel adds these small integers exactly.
 
 For gradients, the other three sums cancel in the same way. dout is a walk along the queries, which serves dv. It shares
-only its first column with v, so dout[i] · v[j] = a[i] × b[j]. With k = b × a walk and q = a × a walk, the terms of dq
-and of dk are steps too.
+only its first column with v, so dout[i] · v[j] = a[i] × b[j]. With q = a × a walk, the terms of dk are steps too.
+For dq, the keys with b = 1 and those with b = -1 each have a walk of their own, because their terms round differently.
 """
 
 from typing import Any
 
 from attnbench.problem.case import Case, flattened
-from attnbench.problem.definitions import Tensor, Tensors
+from attnbench.problem.definitions import Tensors
 from attnbench.problem.properties import default_scale
 from attnbench.problem.tensors import DOUT, inputs_of, keywords_of, qkv_of
 from attnbench.reference.arrays import Arrays
@@ -29,16 +29,23 @@ def cancelling_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
     case = flattened(case)
     arrays.seed(2 * seed + 1)
     q, k, v = qkv_of(case)
-    queries, keys = _steps(arrays, case, q), _steps(arrays, case, k)
-    queries[..., 0::2], keys[..., 1::2] = 0, 0  # they share no column, so no rounding can move a score from zero
-    queries *= _QUERY_STEP * default_scale(case.head_dim) / case.scale
-    values = {"q": queries, "k": keys * (_STEP if v.view_of else 1)}
-    values["v"] = values["k"][..., : case.value_dim] if v.view_of else _steps(arrays, case, v) * _STEP
+    values = {tensor.name: _steps(arrays, tensor.shape(case)) for tensor in (q, k)}
+    values["q"] *= _QUERY_STEP * default_scale(case.head_dim) / case.scale
+    if v.view_of:
+        values["k"] *= _STEP
+    values["v"] = values["k"][..., : case.value_dim] if v.view_of else _steps(arrays, v.shape(case)) * _STEP
     if case.needs_gradients:
-        values["dout"] = _steps(arrays, case, DOUT) * _STEP
+        values["dout"] = _steps(arrays, DOUT.shape(case)) * _STEP
         values["v"][..., 1::2], values["dout"][..., 2::2] = 0, 0
         values["q"] *= arrays.xp.sign(values["dout"][..., :1])
-        values["k"] *= arrays.xp.sign(values["v"][..., :1])
+        # Each pair of keys has one of either sign of b.
+        pairs, pair = (1, case.kv_heads, -(-case.kv_seq // 2), case.head_dim), arrays.arange(0, case.kv_seq) // 2
+        walks = (_steps(arrays, pairs)[:, :, pair] for _ in range(2))
+        values["k"] = arrays.xp.where(values["v"][..., :1] > 0, *walks)
+    values["q"][..., 0::2], values["k"][..., 1::2] = (
+        0,
+        0,
+    )  # they share no column, so no rounding moves a score from zero
     for tensor in keywords_of(case):  # a bias or a sink must leave the weights equal
         values[tensor.name] = arrays.zeros((1, 1, 1, 1), "float32") + tensor.rivals_the_keys * far_below(case, 0)
     return {
@@ -49,13 +56,13 @@ def cancelling_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
     }
 
 
-def _steps(arrays: Arrays, case: Case, tensor: Tensor) -> Any:
+def _steps(arrays: Arrays, shape: tuple[int, ...]) -> Any:
     """±1 in float32, for one batch element. Every second place of the walk is 1, and the others are 0 or 2 at random.
 
     Half of the columns have their 1s at the even places, so that a lost block shows wherever it starts. The walk ends
     where it began, so a kernel that subtracts the mean of v has nothing to round away.
     """
-    _, heads, length, columns = tensor.shape(case)
+    _, heads, length, columns = shape
     places = max(length, 2)
     is_free = (arrays.arange(0, places)[:, None] + arrays.arange(0, columns) // 2) % 2
     walk = arrays.xp.sign(arrays.normal((1, heads, places, columns), "float32")) * arrays.cast(is_free, "float32")
