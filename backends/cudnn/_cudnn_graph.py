@@ -49,6 +49,10 @@ class Graphs:
         self, q: Any, k: Any, v: Any, bias: Any, sinks: Any, out: Any, stats: Any, dout: Any
     ) -> tuple[Any, ...]:
         inputs = {"q": q, "k": k, "v": v, "o": out, "stats": stats, "dO": dout}
+        if self._ragged and not all(inputs[name].is_contiguous() for name in "qkv"):
+            # Given views of a fused projection, its ragged backward pass leaves rows of dq unwritten.
+            attnbench.note(detail="inputs copied")
+            inputs |= {name: inputs[name].contiguous() for name in "qkv"}
         order = torch.contiguous_format if self._ragged else torch.preserve_format
         outputs = {name: self._gradient_like(inputs[name], memory_format=order) for name in "qkv"}
         totals = {"max_total_seq_len_q": q.shape[:2].numel(), "max_total_seq_len_kv": k.shape[:2].numel()}

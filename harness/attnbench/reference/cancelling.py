@@ -42,10 +42,7 @@ def cancelling_inputs(arrays: Arrays, case: Case, seed: int) -> Tensors:
         pairs, pair = (1, case.kv_heads, -(-case.kv_seq // 2), case.head_dim), arrays.arange(0, case.kv_seq) // 2
         walks = (_steps(arrays, pairs)[:, :, pair] for _ in range(2))
         values["k"] = arrays.xp.where(values["v"][..., :1] > 0, *walks)
-    values["q"][..., 0::2], values["k"][..., 1::2] = (
-        0,
-        0,
-    )  # they share no column, so no rounding moves a score from zero
+    values["q"][..., 0::2], values["k"][..., 1::2] = 0, 0  # with no shared column, no rounding can move a score
     for tensor in keywords_of(case):  # a bias or a sink must leave the weights equal
         values[tensor.name] = arrays.zeros((1, 1, 1, 1), "float32") + tensor.rivals_the_keys * far_below(case, 0)
     return {
