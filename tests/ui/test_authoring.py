@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from attnbench.errors import InputError
 from stored_rows import invoke, work_in
 from support import RIGHT_NUMPY, SMALL
 
@@ -16,9 +17,9 @@ TUNABLE = """
 
 
 def refusal(*arguments):
-    outcome = invoke(*arguments)
-    assert outcome.exit_code == 2
-    return outcome.stderr
+    with pytest.raises(InputError) as refused:
+        invoke(*arguments)
+    return str(refused.value)
 
 
 def install(box, name, entry, files):
