@@ -5,9 +5,10 @@ from attnbench.runtime.frameworks import open_framework
 
 
 @pytest.fixture
-def box(box):
-    """The shapes here are tiny, so a kernel's threads would only wait for each other."""
-    box.env["OMP_NUM_THREADS"] = "1"
+def box(box, request):
+    """The shapes here are tiny, so more threads and an optimising compiler would only cost time."""
+    if not request.node.get_closest_marker("gpu"):
+        box.env |= {"OMP_NUM_THREADS": "1", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
     return box
 
 
