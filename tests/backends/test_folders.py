@@ -5,8 +5,6 @@ import re
 import shutil
 import sys
 
-import pytest
-
 import attnbench
 from attnbench.imports import imported_by
 from attnbench.plan.builtin import builtin_backends
@@ -53,6 +51,8 @@ def test_copied_folders_and_the_manuals_example_run_elsewhere(box):
     assert rows.status.to_list() == ["ok"] * 3, rows.reason.to_list()
 
 
-@pytest.mark.parametrize("plugin", [builtin_backends()["xformers-flash"], ROOT / "backends/a-users-own.py"])
-def test_a_built_in_file_or_folder_does_not_stand_in_for_the_library_of_its_name(plugin):
-    assert _Siblings(plugin, "").find_spec("xformers", None) is None
+def test_a_plugin_or_a_built_in_folder_does_not_stand_in_for_the_library_of_its_name(tmp_path):
+    copy = shutil.copytree(ROOT / "backends/xformers", tmp_path / "copy")
+    for plugin in (builtin_backends()["xformers-flash"], copy / "xformers-flash.py", ROOT / "backends/a-users-own.py"):
+        assert _Siblings(plugin, "").find_spec("xformers", None) is None
+    assert _Siblings(copy / "xformers-flash.py", "").find_spec("_xformers", None)

@@ -11,6 +11,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from attnbench.errors import Limit, PluginError, Unsupported
+from attnbench.imports import read_file, sorted_imports, with_neighbours
 from attnbench.paths import INSTALL_FOLDERS, is_builtin_backend
 from attnbench.problem.case import Case, features_needed
 from attnbench.problem.properties import OPT_IN
@@ -90,7 +91,7 @@ class _Siblings(importlib.abc.MetaPathFinder):
     def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         if path is not None or (name != self._top if self._top else name == self._plugin.stem):
             return None
-        if any(is_builtin_backend(self._folder / entry) for entry in (name, f"{name}.py")):
+        if is_builtin_backend(self._folder / name) or _is_named_after_its_library(self._folder / f"{name}.py"):
             return None
         spec = importlib.machinery.PathFinder.find_spec(name, [str(self._folder)])
         if spec and type(spec.loader) is importlib.machinery.SourceFileLoader:
@@ -102,6 +103,13 @@ class _Siblings(importlib.abc.MetaPathFinder):
         imported = getattr(sys.modules.get(name), "__file__", None)
         own = self.find_spec(name, None)
         return bool(imported and own and own.origin and not Path(imported).samefile(own.origin))
+
+
+def _is_named_after_its_library(file: Path) -> bool:
+    """Returns whether it is a plugin that imports its own name. It must not stand in for the missing library."""
+    if not (file.is_file() and b"# /// script" in read_file(file)):
+        return False
+    return any(file.stem in sorted_imports(source) for source in with_neighbours(file).values())
 
 
 class _FromSource(importlib.machinery.SourceFileLoader):
