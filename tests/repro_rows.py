@@ -16,7 +16,8 @@ STRIPED = "STEP = 2\ndef striped(b, h, i, j):\n    return (j <= i) & ((i - j + h
 DECLARED = 'import numpy as np\nimport attnbench\nFRAMEWORK = "numpy"\nLAYOUT = "BHSD"\n'
 MASKED = """
 def masked(q, k, v, seen):
-    weights = np.exp(q @ k.swapaxes(2, 3) * 0.25) * seen
+    scores = np.where(seen, q @ k.swapaxes(2, 3) * 0.25, -1e30)
+    weights = np.exp(scores - scores.max(-1, keepdims=True)) * seen
     return weights / weights.sum(-1, keepdims=True).clip(1e-30) @ v
 """
 TORCH = """

@@ -140,3 +140,14 @@ def test_the_digest_does_not_depend_on_where_or_when_the_files_were_written(tmp_
         os.utime(folder / "lib/tiles.py", (number, number))
         digests.add(PluginSource(folder / "mine.py", None, Environment(import_path=[str(folder / "lib")])).digest)
     assert len(digests) == 1
+
+
+def test_the_kit_counts_as_part_of_a_plugin_that_uses_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("attnbench.kit.__file__", str(tmp_path / "kit/__init__.py"))
+    write(tmp_path, {"uses.py": "from attnbench import Case, kit", "plain.py": "import attnbench"})
+    files = {"masks.py": ""}
+    assert [followed(tmp_path / name, tmp_path / "kit", files) for name in ("uses.py", "plain.py")] == [
+        ["masks.py"],
+        [],
+    ]
+    assert "numpy" in PluginSource(tmp_path / "uses.py").libraries

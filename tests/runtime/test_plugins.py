@@ -26,7 +26,8 @@ SOURCES = {
     "numpy": """
         import numpy as np
         def attend(q, k, v, scale=None):
-            weights = np.exp(q @ k.swapaxes(2, 3) * (scale or q.shape[-1] ** -0.5))
+            scores = q @ k.swapaxes(2, 3) * (scale or q.shape[-1] ** -0.5)
+            weights = np.exp(scores - scores.max(-1, keepdims=True))
             return weights / weights.sum(-1, keepdims=True) @ v
     """,
 }
@@ -211,6 +212,6 @@ def test_an_unsupported_row_says_whose_limit_it_is(box):
         "own-words": ("import attnbench\nREFUSALS = ['big']\ndef run(*_): raise attnbench.Unsupported('big')", "big"),
     }
     backends = [box.plugin(name, f"FEATURES = ['scale']\n{source}") for name, (source, _) in plugins.items()]
-    rows = box.compare(*sum(backends, ()), *SMALL, "--scale", "0.25000001").rows
+    rows = box.compare(*sum(backends, ()), *SMALL, "--scale", "0.3").rows
     assert set(rows.status) == {"unsupported"}
     assert rows.reason.to_dict() == {name: reason for name, (_, reason) in plugins.items()}

@@ -46,7 +46,7 @@ class PluginSource:
         """The other files of its code. Unlike its own, they may be read long after it has loaded."""
         native = native_files(self._modules | self._packaged)
         sources = [*list(self._modules.values())[1:], *self._packaged.values(), *native.values()]
-        if any(_USES_KIT.search(source) for source in [self._bytes, *sources]):  # it does part of the timed work
+        if self._uses_kit:  # it does part of the timed work
             sources += map(read_file, python_files(Path(kit.__file__).parent))
         return sources + [digest for file, digest in self.own_libraries.items() if file not in native]
 
@@ -62,7 +62,12 @@ class PluginSource:
     def libraries(self) -> list[str]:
         own = {other.stem for other in self._modules if other != self.path}
         imported = {name for source in self._modules.values() for name in sorted_imports(source)}
+        imported |= {"numpy"} if self._uses_kit else set()
         return sorted(imported - own - sys.stdlib_module_names)
+
+    @property
+    def _uses_kit(self) -> bool:
+        return any(map(_USES_KIT.search, (self._modules | self._packaged).values()))
 
     @functools.cached_property
     def _neighbours(self) -> dict[Path, bytes]:
