@@ -128,6 +128,12 @@ def test_each_gradient_is_judged_in_a_whole_call_and_in_a_sample(name, scores, m
         torch.testing.assert_close(*(torch.autograd.grad(out.sum(), (q, bias)) for out in (found, expected)))
 
 
+def test_a_right_kernel_passes_on_a_sample_of_a_long_trained_call_in_bfloat16(monkeypatch):
+    monkeypatch.setattr("attnbench.integrations.judging._SAMPLED_SCORES", {"cpu": 1 << 20})
+    q = torch.randn(1, 1, 4096, 16, dtype=torch.bfloat16, requires_grad=True)
+    assert attention_of(lambda q, k, v: sdpa(q, k, v, is_causal=True))(q, q, q).requires_grad
+
+
 def test_a_plugins_own_backward_function_is_used_and_judged():
     def with_backward(factor):
         def backward(q, k, v, out, dout):

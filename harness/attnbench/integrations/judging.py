@@ -84,7 +84,8 @@ class CallJudge:
                     inputs = inputs | {DOUT.name: _only_within(_trained_parts(case, parts), inputs[DOUT.name])}
                 outputs = _outputs(call, attend, inputs, takes_weights)
                 for part in pieces:
-                    is_trained = part is None or part in _trained_parts(case, parts)
+                    # Where terms cancel, a gradient's limit comes from the worst of all rows, which a sample lacks.
+                    is_trained = part is None or (part in _trained_parts(case, parts) and not strictness.terms_cancel)
                     judged = case if is_trained else replace(case, phase="fwd")
                     error = _judge(Expectation(arrays, judged, inputs, strictness, part=part), outputs, part, phrase)
                     self.mean_error = max(self.mean_error, 0.0 if number else error)
