@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from support import ROOT, Sandbox
+from attnbench.run.conformance.invariance import probe_cases
+from support import ROOT, Sandbox, make_case
 
 pytestmark = pytest.mark.slow
 SOURCE = (ROOT / "tests/plugins/sized.py").read_text()
@@ -72,6 +73,13 @@ def test_batch_invariance_is_reported_and_fails_nobody(box):
     assert re.search(r"^repeatable +yes +yes +yes +yes", outcome.out, re.MULTILINE)
     assert re.search(r"^batch invariant +no +yes +no +yes", outcome.out, re.MULTILINE)
     assert "batch invariant: no, on batch 32, heads 4, seq 1, kv_seq 2048" in outcome.out
+
+
+@pytest.mark.parametrize(("seq", "kv_seq", "batch"), [(1, 2048, 32), (1, 8192, 8), (8192, 8192, 2)])
+def test_given_lengths_are_kept_in_as_large_a_batch_as_stays_cheap(seq, kv_seq, batch):
+    passed = [make_case(batch=2, heads=4, seq=seq, kv_seq=kv_seq)]
+    (case,) = probe_cases(passed, {"seq": [seq], "kv_seq": [kv_seq]}, on_gpu=False)
+    assert (case.batch, case.seq, case.kv_seq) == (batch, seq, kv_seq)
 
 
 @pytest.mark.gpu

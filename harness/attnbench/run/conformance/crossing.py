@@ -243,4 +243,6 @@ def _has(traits: Values, wanted: Values) -> bool:
         return bool(value) == bool(traits[name]) if name in _SIZED else value == traits[name]
 
     asked = {name: value for name, value in wanted.items() if value} or wanted  # beside anything else, unless plain
+    if asked.get("kv_dtype") and bool(traits["page_size"]) != bool(wanted.get("page_size")):
+        return False  # many kernels take FP8 only in pages
     return all(name in _ALWAYS_TRIED or matches(name, value) for name, value in asked.items())

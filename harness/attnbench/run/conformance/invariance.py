@@ -51,8 +51,10 @@ def probe_cases(passed: list[Case], overrides: Grid, on_gpu: bool) -> list[Case]
     cases = []
     for kind, sizes in kinds:
         alike = (case for case in passed if (case.phase, bool(case.requests), bool(case.page_size)) == kind)
-        if plain := next(alike, None):
-            free = {} if has_own_lengths else {name: size for name, size in sizes.items() if name not in overrides}
+        if plain := min(alike, key=lambda case: case.page_size == 1, default=None):  # engines use larger pages
+            affordable = batch * keys * prompt // (4 * plain.kv_seq * max(plain.seq, prompt // 4))
+            grown = {"batch": max(plain.batch, min(batch, affordable))} if has_own_lengths else sizes
+            free = {name: size for name, size in grown.items() if name not in overrides}
             with contextlib.suppress(InputError):
                 cases.append(checked_case(essentials(plain) | free))
     return list(dict.fromkeys(cases))
