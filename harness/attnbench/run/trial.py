@@ -186,7 +186,7 @@ class Trial:
             self._pool.ask_reference(ReferenceServer.mix_inputs, self._layout, _EDGES, others)
             self._ask(BackendServer.run)
             verdict = self._pool.ask_reference(ReferenceServer.judge)
-        return verdict.same_as_before
+        return verdict.same_as_before and not verdict.all_zero  # zeros come from no earlier K or V
 
     def _ask(
         self,
