@@ -38,7 +38,7 @@ def drawn_case(draw, stage):
         dtype=draw.choice(["bfloat16", "bfloat16", "float16", "float32", *["fp8"] * (stage not in BACKWARD)]),
         mask=draw.choice(["none", "causal", f"window:{half}", f"documents:{half}", f"padding:{kv_seq - 2}"]),
         lse=stage == "lse" or draw.random() < 0.2,
-        logit_gain=draw.choice([1.0, 1.0, 1.0, 0.5, 4.0]),
+        logit_gain=draw.choice([1.0, 1.0, 1.0, 0.5, 4.0, 12.0]),
         phase="fwdbwd" if stage in BACKWARD else "fwd",
     )
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from attnbench.problem.tensors import OUT
 from attnbench.reference.attention import attend
+from attnbench.reference.evidence import is_too_little
 from attnbench.reference.expectation import Expectation, norms
 from attnbench.reference.mistakes import Rule
 from attnbench.reference.tiles import Part
@@ -37,7 +38,7 @@ def miscounted_rows(right: Expectation, got: Any, errors: Any) -> list[Miscounte
 
 def shared_miscount(right: Expectation, got: Any, errors: Any, found: MiscountedRow) -> str | None:
     """Any fault can take the weight off one key of one row, so the same keys must explain the other bad rows too."""
-    if found.share_left > _CERTAINLY:
+    if found.share_left > _CERTAINLY or is_too_little(right, errors):
         return None
     errors, seq = errors.reshape(-1), right.case.seq
     bad = (-errors).argsort()[: int((errors > errors.max() / 3).sum())]

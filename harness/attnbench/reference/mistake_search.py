@@ -50,8 +50,11 @@ class MistakeSearch:
         """These come before a constant factor or a different scale, which would give the same output."""
         most = evidence.most_left(self._wrong.errors[self._name])
         fitting = [one for one in self._fp8_scales if one.worst_error <= most]
-        # A scale that leaves one key in each row cannot be told from any other fault that does.
-        if any(evidence.is_degenerate(self._wrong.expect(one.mistake)) for one in fitting):
+        # A scale on the logits alone that leaves one key in each row cannot be told from any other fault that does.
+        others = (self._wrong.expect(one.mistake) for one in fitting)
+        if any(
+            other.inputs["v"] is self._wrong.right.inputs["v"] and evidence.is_degenerate(other) for other in others
+        ):
             return None
         return self._cause_among(fitting, math.inf)
 
@@ -90,6 +93,8 @@ class MistakeSearch:
         if not best or least + evidence.DECISIVE > surprise_to_beat or not self._reproduces(best):
             return None
         tied = [(surprise, mistake) for surprise, mistake in scored if surprise < least + evidence.DECISIVE]
+        is_vague = evidence.is_too_little(self._wrong.right, self._wrong.errors[self._name])
+        tied = [(surprise, replace(one, families=()) if is_vague else one) for surprise, one in tied]
         cause = _shared_cause([Contender(one, surprise, self._fingerprint(one)) for surprise, one in tied])
         return cause and cause + (" in the backward pass" if self._case.needs_gradients else "")
 
