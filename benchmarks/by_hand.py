@@ -13,7 +13,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from attnbench.problem.case import Case, build_case
+from attnbench.operators.registry import build_case
+from attnbench.problem.case import Case
 from attnbench.problem.storage import slots
 from attnbench.runtime import authoring
 from attnbench.runtime.bytecode import cache_bytecode_for

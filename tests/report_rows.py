@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 
-from attnbench.problem.properties import DEFAULTS
+from attnbench.operators.registry import DEFAULTS
 from attnbench.results.columns import COLUMNS
 from attnbench.results.store import Store
 from support import H100, ROOT

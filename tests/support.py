@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from attnbench.problem.case import build_case
-from attnbench.reference.input_sets import INPUT_SETS
+from attnbench.operators.registry import build_case
+from attnbench.operators.softmax.inputs import sets
 
 ROOT = Path(__file__).resolve().parents[1]
 H100 = ROOT / "results/h100"
@@ -40,7 +40,12 @@ def make_case(**values):
 
 
 def expect(arrays, case, input_set, seed):
-    return INPUT_SETS[input_set].expect(arrays, case, seed)
+    return sets.input_set(input_set, arrays, case, seed).expectation()
+
+
+def expectations_of(arrays, case, seed=0):
+    """Of all input sets, by name."""
+    return {one.name: one.expectation() for one in sets.input_sets(arrays, case, seed)}
 
 
 def wait_until(condition):

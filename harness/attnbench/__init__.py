@@ -6,10 +6,11 @@ standard library, because plugins do so in interpreters where attnbench is not i
 
 from attnbench import kit
 from attnbench.errors import Unsupported, WrongResult
+from attnbench.kit.dense import alibi_bias, dense_mask
+from attnbench.kit.stop_gradient import split_at_stop_gradient
+from attnbench.operators.softmax.masks import Mask
 from attnbench.problem.case import Case
-from attnbench.problem.masks import Mask
-from attnbench.runtime.authoring import Kernel, alibi_bias, dense_mask, device, note
-from attnbench.runtime.stop_gradient import split_at_stop_gradient
+from attnbench.runtime.authoring import Kernel, device, note
 from attnbench.ui.api import capture, check, compare, load, register
 from attnbench.ui.api.arguments import Function
 

@@ -34,7 +34,15 @@ class Limit(enum.StrEnum):
 
 
 class WrongResult(RuntimeError):
-    """An attention implementation inside a model failed the check against float64."""
+    """A kernel failed the check against float64. `cause` is the mistake behind it, if one is known."""
+
+    def __init__(self, reason: str, cause: str | None = None) -> None:
+        super().__init__(reason)
+        self.cause = cause
+
+
+class CaseCodeError(Exception):
+    """A function that is part of the case, such as a custom mask, is at fault, and not the backend that called it."""
 
 
 class PluginError(Exception):

@@ -88,14 +88,13 @@ def test_a_wrong_result_fails_and_says_why(box, source, case, said):
     assert "ms for each call" not in done.stdout
 
 
-def test_a_large_case_is_sampled_and_says_what_was_left_out(box):
+def test_a_large_case_is_sampled_and_says_so(box):
     script = script_of(box, RIGHT_NUMPY + BACKWARD.format(dv=1.05), {"seq": 300, "phase": "fwdbwd"})
-    heads = run_alone(box, script.replace("MOST_TILES = 256", "MOST_TILES = 0.5"))
-    assert (heads.returncode, heads.stderr) == (1, "wrong: dv past the limit\n")
-    assert errors_in(heads.stdout)["dk"] < 1e-4
-    rows = run_alone(box, script.replace("MOST_TILES = 256", "MOST_TILES = 0.1"))
-    assert_right(rows, ("out", "dq"))
-    assert "Not checked: dk, dv, " in rows.stdout
+    for tiles in (0.5, 0.1):  # some heads, and then some rows
+        done = run_alone(box, script.replace("MOST_TILES = 256", f"MOST_TILES = {tiles}"))
+        assert (done.returncode, done.stderr.partition(";")[0]) == (1, "wrong: dv is wrong in a sample of its rows")
+        assert errors_in(done.stdout)["dk"] < 1e-4
+        assert "a sample of its rows is checked" in done.stdout
 
 
 def test_a_feature_with_tensors_of_its_own_is_checked_with_its_gradients(box):

@@ -13,8 +13,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import attnbench
 from attnbench.integrations.masks import recognise
+from attnbench.operators.grid import expand
 from attnbench.plan.input_files import with_input_files
-from attnbench.problem.grid import expand
 from attnbench.reference.arrays import Arrays
 from attnbench.ui.cli.commands.capture import command
 from support import SMOL, expect

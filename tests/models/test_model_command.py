@@ -43,7 +43,7 @@ def _leaves_this_process_as_it_was(monkeypatch):
 
 
 def worker_for(config):
-    worker = ModelServer(send=print)
+    worker = ModelServer(send=print, receive=input)
     worker.start("cpu", None)
     sizes = {"layers": 2, "batch": 1, "seq": 12}
     worker.build(ModelSpec(config=config, weights=None, dtype="float32", trains=True, seed=0, **sizes), 1 << 30)

@@ -4,8 +4,8 @@ import json
 import tempfile
 from pathlib import Path
 
+from attnbench.operators.grid import parse_options
 from attnbench.plan.sources import CaseSource
-from attnbench.problem.grid import parse_options
 
 
 def config(model_type, **values):

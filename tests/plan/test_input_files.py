@@ -12,8 +12,8 @@ import torch
 
 import attnbench
 from attnbench.errors import InputError
+from attnbench.operators.grid import parse_options
 from attnbench.plan.sources import CaseSource
-from attnbench.problem.grid import parse_options
 
 Q, K, V = np.random.default_rng(0).standard_normal((3, 2, 4, 12, 8), "float32")
 

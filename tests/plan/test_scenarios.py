@@ -9,12 +9,12 @@ import sys
 import pytest
 
 from attnbench.errors import InputError
+from attnbench.operators.grid import parse_options
 from attnbench.plan.plan import make_plan
 from attnbench.plan.request import Request
 from attnbench.plan.scenario import find_scenario, read_scenario
 from attnbench.plan.sources import CaseSource
 from attnbench.plan.workload import Workload
-from attnbench.problem.grid import parse_options
 from attnbench.run.cluster.job import Resolved
 from attnbench.runtime.devices import find_device
 from stored_rows import invoke

@@ -3,10 +3,10 @@
 import pytest
 
 from attnbench.errors import InputError
+from attnbench.operators.grid import parse_options
+from attnbench.operators.registry import PROPERTIES
 from attnbench.plan.scenario import find_scenario
 from attnbench.plan.sources import CaseSource
-from attnbench.problem.grid import parse_options
-from attnbench.problem.properties import PROPERTIES
 from support import make_case
 
 PLAIN = """batch,heads,kv_heads,seq,head_dim,dtype,mask,softcap

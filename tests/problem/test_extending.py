@@ -9,7 +9,7 @@ from support import ROOT, SMALL
 
 FEATURE = re.search(r"```python\n(.*?)```", (ROOT / "docs/development.md").read_text(), re.DOTALL)[1]
 MASK = """
-    from attnbench.problem.masks.base import Mask
+    from attnbench.operators.softmax.masks.base import Mask
     class Even(Mask):
         kind = "even"
         def visible(self, b, h, i, j):
@@ -50,14 +50,19 @@ def extended(box):
             re.sub(rf"(?ms)^({listing}\b[^\n]*= \(.*?),?\s*\)(?= *(#|$))", last_entry, index.read_text(), count=1)
         )
 
-    feature = r"from attnbench.problem.features.temperature import Temperature\n\1, Temperature())"
-    add("problem/features/temperature.py", FEATURE, "ALL", feature)
-    add("problem/masks/even.py", MASK, "_CLASSES", r"from attnbench.problem.masks.even import Even\n\1, Even)")
+    feature = r"from attnbench.operators.softmax.features.temperature import Temperature\n\1, Temperature())"
+    add("operators/softmax/features/temperature.py", FEATURE, "ALL", feature)
+    add(
+        "operators/softmax/masks/even.py",
+        MASK,
+        "_CLASSES",
+        r"from attnbench.operators.softmax.masks.even import Even\n\1, Even)",
+    )
     add("runtime/frameworks/beads.py", FRAMEWORK, "FRAMEWORKS", r'\1, "beads")')
     add("runtime/devices/abacus.py", DEVICE, "KINDS", r'\1, "abacus")')
-    properties = package / "problem/properties.py"
+    properties = package / "operators/softmax/properties.py"
     entry = 'Property("batch_name", str, str, None, "A name.", opt_in=True),'
-    properties.write_text(properties.read_text().replace("_LISTED = (", f"_LISTED = ({entry}"))
+    properties.write_text(properties.read_text().replace("LISTED = (", f"LISTED = ({entry}"))
     return box
 
 

@@ -11,11 +11,10 @@ import torch
 from torch.nn.attention.flex_attention import create_block_mask, create_mask
 
 import attnbench
-from attnbench.errors import InputError
-from attnbench.problem.masks.custom import MaskError
+from attnbench.errors import CaseCodeError, InputError
+from attnbench.operators.softmax.diagnosis.causes import diagnose
+from attnbench.operators.softmax.reference.attention import attend
 from attnbench.reference.arrays import Arrays, TorchArrays
-from attnbench.reference.attention import attend
-from attnbench.reference.diagnosis import diagnose
 from attnbench.runtime.frameworks import open_framework
 from repro_rows import DECLARED, MASKED, assert_right, repro, row_of, run_alone
 from support import SMALL, Sandbox, expect, make_case
@@ -118,7 +117,7 @@ def test_a_table_for_a_batch_of_one_serves_only_that(file):
     mask = case_of(file, "by_batch", batch=1).mask
     mask._get_ready(1, 4, "cpu")
     assert mask.per_batch
-    with pytest.raises(MaskError, match="tables must cover the batch"):
+    with pytest.raises(CaseCodeError, match="tables must cover the batch"):
         mask._get_ready(2, 4, "cpu")
 
 
@@ -134,7 +133,7 @@ def test_a_table_for_a_batch_of_one_serves_only_that(file):
     ],
 )
 def test_it_is_the_same_as_a_flag_that_shows_the_same_keys(file, name, lengths, flags, monkeypatch):
-    monkeypatch.setattr("attnbench.problem.masks.custom._TILE_ELEMENTS", 200)
+    monkeypatch.setattr("attnbench.operators.softmax.masks.custom._TILE_ELEMENTS", 200)
     mask = case_of(file, name, seq=lengths[0], kv_seq=lengths[1]).mask
     assert set(filter(mask.same_as, ("none", "causal", "causal-top-left"))) == flags
 
@@ -158,7 +157,7 @@ def test_the_source_alone_refuses_what_it_can(file, name, said):
     [("maker", r"mine = maker\("), ("DOCUMENT", "four indices"), ("four", r"mine = four\("), ("branching", "& and")],
 )
 def test_running_it_refuses_the_rest(file, name, said):
-    with pytest.raises(MaskError, match=said):
+    with pytest.raises(CaseCodeError, match=said):
         attnbench.dense_mask(case_of(file, name))
 
 
@@ -200,7 +199,8 @@ def test_without_torch_only_the_masks_that_need_it_are_unsupported(box):
 
 def test_a_mask_of_operators_imports_no_torch(box):
     box.write("mine.py", "plain = lambda b, h, i, j: j <= i")
-    code = "import sys; from attnbench.problem.masks import parse_mask as p; m = p('custom:mine.py:plain', 4, 4); "
+    code = "import sys; from attnbench.operators.softmax.masks import parse_mask as p; "
+    code += "m = p('custom:mine.py:plain', 4, 4); "
     code += "assert 'numpy' not in sys.modules and m.same_as('causal') and 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], cwd=box.folder, env=box.env, check=True)
 

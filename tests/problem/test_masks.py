@@ -5,7 +5,7 @@ import pytest
 
 import attnbench
 from attnbench.errors import InputError
-from attnbench.problem.masks import parse_mask
+from attnbench.operators.softmax.masks import parse_mask
 from support import make_case
 
 # Rows are separated by spaces, and batch elements by slashes.

@@ -7,10 +7,11 @@ import pytest
 
 import attnbench
 from attnbench.errors import InputError
+from attnbench.operators.grid import expand, parse_options
+from attnbench.operators.softmax.work import least_traffic
 from attnbench.plan.sources import CaseSource
 from attnbench.problem.case import features_needed
-from attnbench.problem.grid import expand, parse_options
-from attnbench.problem.storage import least_traffic, slots
+from attnbench.problem.storage import slots
 
 
 def case_of(**options):

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from attnbench.problem.masks import parse_mask
-from attnbench.runtime.stop_gradient import parts_of
+from attnbench.kit.stop_gradient import parts_of
+from attnbench.operators.softmax.masks import parse_mask
 from support import make_case
 
 

@@ -5,10 +5,10 @@ import random
 import pytest
 import torch
 
+from attnbench.operators.softmax.inputs.sets import input_sets
 from attnbench.problem.case import flattened
 from attnbench.reference.arrays import Arrays
-from attnbench.reference.input_sets import input_sets
-from support import expect, make_case
+from support import expect, expectations_of, make_case
 
 
 def attention(case, inputs, counts=None, maximum=lambda scores: scores.amax(-1, keepdim=True), wide=torch.float32):
@@ -43,7 +43,7 @@ def share_of_limit(expectation, outputs):
 
 
 def worst_share(case, kernel):
-    expectations = (one.expect(Arrays(), case, 0) for one in input_sets(case).values())
+    expectations = expectations_of(Arrays(), case, 0).values()
     return max(share_of_limit(one, kernel(one.inputs)) for one in expectations)
 
 
@@ -130,7 +130,7 @@ FRAGILE = {
 def test_a_softmax_that_does_not_subtract_the_rows_maximum_fails_in_any_case(values):
     case = make_case(**{"seq": 48, "head_dim": 32} | values)
     expectation = expect(Arrays(), case, "extremes", 0)
-    assert "extremes" in input_sets(case)
+    assert "extremes" in [one.name for one in input_sets(Arrays(), case, 0)]
     assert share_of_limit(expectation, attention(case, expectation.inputs)) < 0.5
     for name, how in FRAGILE.items():
         assert share_of_limit(expectation, attention(case, expectation.inputs, **how)) > 2, name
@@ -147,7 +147,7 @@ def test_a_maximum_from_the_first_tile_alone_fails():
 def test_large_logits_leave_a_check_that_can_fail(feature, logits):
     shape = {"seq": 64, "head_dim": 32, "dtype": "bfloat16", "mask": "causal", "phase": "fwdbwd"} | logits
     case, featureless = make_case(**shape, **feature), make_case(**shape)
-    expectations = [one.expect(Arrays(), case, 0) for one in input_sets(case).values()]
+    expectations = expectations_of(Arrays(), case, 0).values()
 
     def worst(kernel):
         return max(share_of_limit(one, kernel(one.inputs)) for one in expectations)

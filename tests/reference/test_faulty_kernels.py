@@ -7,13 +7,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from attnbench.problem.case import build_case
-from attnbench.problem.properties import PROPERTIES
+from attnbench.operators.registry import PROPERTIES, build_case
+from attnbench.operators.softmax.diagnosis.causes import diagnose
 from attnbench.problem.tensors import keywords_of
 from attnbench.reference.arrays import Arrays
-from attnbench.reference.diagnosis import diagnose
-from attnbench.reference.input_sets import input_sets
-from support import ROOT, expect, make_case
+from support import ROOT, expect, expectations_of, make_case
 
 FAULTY = ROOT / "tests/plugins/faulty.py"
 
@@ -153,7 +151,7 @@ def reason(expectations, kernel):
 @pytest.mark.parametrize(("options", "bugs"), GROUPS.items(), ids=list(GROUPS))
 def test_each_bug_is_rejected_and_explained(options, bugs):
     case, prepare = case_of(options), runpy.run_path(FAULTY)["prepare"]
-    expectations = [one.expect(Arrays(), case, 0) for one in input_sets(case).values()]
+    expectations = expectations_of(Arrays(), case, 0).values()
     assert reason(expectations, prepare(case)) == "ok"
     reasons = {bug: reason(expectations, prepare(case, bug)) for bug in bugs}
     assert {bug: found for bug, found in reasons.items() if not found.startswith(bugs[bug])} == {}

@@ -5,14 +5,14 @@ import math
 import numpy as np
 import pytest
 
+from attnbench.operators.softmax.diagnosis.mistakes import indexing_mistakes, mask_mistakes
+from attnbench.operators.softmax.diagnosis.serving_mistakes import request_mistakes
+from attnbench.operators.softmax.inputs.drawing import edge_inputs, random_inputs
+from attnbench.operators.softmax.reference.attention import attend
+from attnbench.operators.softmax.reference.sample import sample
+from attnbench.operators.softmax.reference.tiles import Part, tiles
 from attnbench.problem.case import flattened
 from attnbench.reference.arrays import Arrays, TorchArrays
-from attnbench.reference.attention import attend
-from attnbench.reference.inputs import edge_inputs, random_inputs
-from attnbench.reference.mistakes import indexing_mistakes, mask_mistakes
-from attnbench.reference.sample import sample
-from attnbench.reference.serving_mistakes import request_mistakes
-from attnbench.reference.tiles import Part, tiles
 from support import make_case
 
 MASKS = [

@@ -6,10 +6,9 @@ import math
 import numpy as np
 import pytest
 
+from attnbench.operators.softmax.diagnosis.lossy import why_not_lossy
 from attnbench.reference.arrays import Arrays
-from attnbench.reference.input_sets import input_sets
-from attnbench.reference.lossy import why_not_lossy
-from support import make_case
+from support import expectations_of, make_case
 
 
 def coarse(x, levels):
@@ -28,8 +27,7 @@ def quantised(case, inputs, levels=127, mask=None, scale=1.0, after=lambda out: 
 
 def objection(case, tolerance=1.0, **kernel):
     usual = 0.0
-    for number, (name, input_set) in enumerate(input_sets(case).items()):
-        expectation = input_set.expect(Arrays(), case, 0)
+    for number, (name, expectation) in enumerate(expectations_of(Arrays(), case).items()):
         out = quantised(case, expectation.inputs, **kernel)
         assert number or expectation.error("out", out) > expectation.limit("out")
         usual = usual or float(expectation.row_errors("out", out).mean())

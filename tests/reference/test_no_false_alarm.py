@@ -7,11 +7,10 @@ import random
 import pytest
 import torch
 
+from attnbench.operators.softmax.inputs.drawing import random_inputs
+from attnbench.operators.softmax.reference.expectation import SoftmaxExpectation
 from attnbench.reference.arrays import Arrays, TorchArrays
-from attnbench.reference.expectation import Expectation
-from attnbench.reference.input_sets import input_sets
-from attnbench.reference.inputs import random_inputs
-from support import expect, make_case
+from support import expect, expectations_of, make_case
 
 CASES_FOR_EACH_DTYPE = {"cpu": 40, "cuda": 200}
 WITH_MORE_INPUTS = [
@@ -137,8 +136,7 @@ def test_right_kernels_pass(dtype, device):
     draw, nearest = random.Random(dtype), collections.defaultdict(lambda: (0.0, ""))
     for seed, more in enumerate([{}] * count + WITH_MORE_INPUTS * (count // 10)):
         case = random_case(draw, dtype, **more)
-        for input_set in input_sets(case):
-            expectation = expect(arrays, case, input_set, seed)
+        for input_set, expectation in expectations_of(arrays, case, seed).items():
             problem = Problem(case, expectation.inputs, device)
             for kernel in KERNELS:
                 for name, value in kernel(problem).items():
@@ -174,8 +172,7 @@ def test_large_logits_leave_room_on_both_sides(dtype, logits):
     for seed, (seq, kv_seq) in enumerate([(2, 2), (3, 3), (1, 17), (20, 40)] * 3):
         shape = {"heads": 3, "seq": seq, "kv_seq": kv_seq, "head_dim": 128, "mask": "causal"}
         case = make_case(**shape, **logits, dtype=dtype, phase="fwdbwd", lse=True)
-        for input_set in input_sets(case):
-            expectation = expect(Arrays(), case, input_set, seed)
+        for input_set, expectation in expectations_of(Arrays(), case, seed).items():
             for kernel in (online_softmax, prescaled_queries, scores_in_the_dtype):
                 for name, value in kernel(Problem(case, expectation.inputs, "cpu")).items():
                     error, limit = expectation.verdict(name, value.float().numpy())
@@ -216,7 +213,7 @@ def test_a_sink_that_takes_nearly_all_of_a_short_row_raises_no_false_alarm():
     """Among many rows of one key, some dp cancels. Its size before that does not shrink with the keys' share."""
     case = make_case(heads=2048, seq=1, kv_seq=1, head_dim=64, dtype="bfloat16", sinks=True, phase="fwdbwd")
     inputs = random_inputs(arrays := Arrays(), case, 0)
-    expectation = Expectation(arrays, case, inputs | {"sinks": inputs["sinks"] + 5})
+    expectation = SoftmaxExpectation(arrays, case, inputs | {"sinks": inputs["sinks"] + 5})
     error, limit = expectation.verdict("dq", sinks_by_rescaling(Problem(case, expectation.inputs, "cpu")).numpy())
     assert error <= limit < 0.1
 

@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from attnbench.problem.case import flops
+from attnbench.operators.softmax import definition
+from attnbench.operators.softmax.diagnosis.causes import diagnose
+from attnbench.operators.softmax.inputs.drawing import random_inputs
+from attnbench.operators.softmax.reference.attention import attend
+from attnbench.operators.softmax.reference.expectation import SoftmaxExpectation
+from attnbench.operators.softmax.work import flops
+from attnbench.problem.case import flattened
 from attnbench.reference.arrays import Arrays
-from attnbench.reference.attention import attend
-from attnbench.reference.diagnosis import diagnose
-from attnbench.reference.expectation import Expectation
-from attnbench.reference.inputs import random_inputs
 from support import expect, make_case
 
 CASES = [
@@ -73,6 +75,20 @@ def test_matches_autograd_whatever_the_tile_size(arrays, values):
 
 
 @pytest.mark.parametrize(
+    "values", [*(one for one in CASES if "stop_gradient" not in one), {"requests": "q5_q2s9", "alibi": True}], ids=str
+)
+def test_matches_the_operators_plain_definition(values):
+    case = flattened(case_of(**values))
+    inputs = random_inputs(Arrays(), case, 1)
+    leaves = {name: torch.tensor(x).double().requires_grad_() for name, x in inputs.items() if name != "dout"}
+    out, lse = definition.attention(case, **leaves)
+    out.backward(torch.tensor(inputs["dout"]).double())
+    expected = {"out": out, "lse": lse} | {f"d{name}": x.grad for name, x in leaves.items()}
+    for name, found in attend(Arrays(), case, inputs).values.items():
+        np.testing.assert_allclose(found, expected[name].detach(), rtol=1e-10, atol=1e-12, err_msg=name)
+
+
+@pytest.mark.parametrize(
     ("values", "pairs", "keys"),
     [
         ({"mask": "none", "seq": 3, "kv_seq": 5}, 2 * 4 * 15, 2 * 4 * 5),
@@ -83,7 +99,7 @@ def test_matches_autograd_whatever_the_tile_size(arrays, values):
 )
 def test_counts_visible_pairs_and_keys(arrays, values, pairs, keys):
     case = case_of(**values)
-    found = Expectation(arrays, case, random_inputs(arrays, case, 0))
+    found = SoftmaxExpectation(arrays, case, random_inputs(arrays, case, 0))
     assert (found.visible_pairs, found.keys_seen.sum()) == (pairs, keys)
 
 
@@ -121,7 +137,7 @@ def test_both_array_libraries_diagnose(arrays, mistake, cause):
     case = case_of(mask="window:8", kv_heads=2)
     inputs = random_inputs(arrays, case, 0)
     outputs = attend(arrays, case_of(**{"mask": "window:8", "kv_heads": 2} | mistake), inputs, plain=True).values
-    assert cause in diagnose(Expectation(arrays, case, inputs), outputs)[0]
+    assert cause in diagnose(SoftmaxExpectation(arrays, case, inputs), outputs)[0]
 
 
 @pytest.mark.parametrize(
@@ -132,7 +148,7 @@ def test_the_side_on_which_a_band_is_off_is_named(arrays, computed, cause):
     case = case_of(mask="band:8:4")
     inputs = random_inputs(arrays, case, 0)
     outputs = attend(arrays, case_of(mask=computed), inputs, plain=True).values
-    assert diagnose(Expectation(arrays, case, inputs), outputs)[0].startswith(f"band off by {cause}: {computed}")
+    assert diagnose(SoftmaxExpectation(arrays, case, inputs), outputs)[0].startswith(f"band off by {cause}: {computed}")
 
 
 @pytest.mark.slow

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from attnbench.problem.case import build_case
+from attnbench.judge.transfer import Transfer
+from attnbench.operators.registry import build_case
+from attnbench.operators.softmax.diagnosis.causes import diagnose
+from attnbench.operators.softmax.inputs.drawing import random_inputs
+from attnbench.operators.softmax.reference.attention import attend
+from attnbench.operators.softmax.reference.tiles import Part, tiles
 from attnbench.problem.storage import input_slots, shared_bytes
 from attnbench.reference.arrays import Arrays
-from attnbench.reference.attention import attend
-from attnbench.reference.diagnosis import diagnose
-from attnbench.reference.inputs import random_inputs
-from attnbench.reference.tiles import Part, tiles
-from attnbench.reference.transfer import Transfer
 from attnbench.runtime.devices import open_runtime
 from serving_kernel import FP8, attention
 from support import expect, make_case
@@ -28,8 +28,7 @@ def case_of(**values):
 def stored(arrays, case, inputs):
     """As torch reads the shared buffer's bytes."""
     memory = torch.zeros(shared_bytes(case), dtype=torch.uint8)
-    transfer = Transfer(arrays, open_runtime("cpu"), case, memory.data_ptr())
-    transfer.write(inputs, "BSHD")
+    Transfer(arrays, open_runtime("cpu"), case, memory.data_ptr(), "BSHD").write(inputs)
     found = {
         name: memory[slot.offset : slot.offset + slot.nbytes].view(getattr(torch, slot.dtype)).view(slot.shape)
         for name, slot in input_slots(case, "BSHD").items()

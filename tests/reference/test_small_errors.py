@@ -3,10 +3,9 @@
 import pytest
 import torch
 
+from attnbench.operators.softmax.reference.attention import attend
 from attnbench.reference.arrays import Arrays
-from attnbench.reference.attention import attend
-from attnbench.reference.input_sets import input_sets
-from support import expect, make_case
+from support import expect, expectations_of, make_case
 
 
 def attention(case, inputs, bug=None, in_dtype=False):
@@ -25,7 +24,7 @@ def attention(case, inputs, bug=None, in_dtype=False):
 
 
 def worst_share(case, seed=0, **how):
-    expectations = [one.expect(Arrays(), case, seed) for one in input_sets(case).values()]
+    expectations = expectations_of(Arrays(), case, seed).values()
     verdicts = [one.verdict("out", attention(case, one.inputs, **how)) for one in expectations]
     return max(error / limit for error, limit in verdicts)
 

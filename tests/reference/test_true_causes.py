@@ -6,13 +6,12 @@ import random
 import numpy as np
 import pytest
 
-from attnbench.reference import attention, tiles
+from attnbench.operators.softmax.diagnosis.causes import diagnose
+from attnbench.operators.softmax.diagnosis.lossy import why_not_lossy
+from attnbench.operators.softmax.reference import attention, tiles
 from attnbench.reference.arrays import Arrays
-from attnbench.reference.diagnosis import diagnose
-from attnbench.reference.input_sets import input_sets
-from attnbench.reference.lossy import why_not_lossy
 from planted_faults import BACKWARD, FAULTS, along, hidden, outputs
-from support import expect, make_case
+from support import expect, expectations_of, make_case
 
 OBSERVATIONS = ("is systematic", "far worse", "not finite", "whole terms")  # these objections name no cause
 LOSES_KEYS = ("top", "small weights skipped", "odd keys lost", "a middle", "last key lost in one head", "dropout")
@@ -48,8 +47,7 @@ def test_no_unknown_fault_gets_a_cause(stage):
     draw, caught, named = random.Random(stage), set(), []
     for fault, change in FAULTS[stage].items():
         case = drawn_case(draw, stage)
-        for set_name, input_set in input_sets(case).items():
-            expectation = input_set.expect(Arrays(), case, 0)
+        for set_name, expectation in expectations_of(Arrays(), case).items():
             if is_wrong(expectation, found := outputs(case, expectation.inputs, stage, change)):
                 caught.add(fault)
                 named += [(fault, set_name, cause) for cause in causes(expectation, found, set_name) if cause]
@@ -113,7 +111,7 @@ def test_a_diagnosis_computes_scores_in_proportion_to_the_tokens(monkeypatch, na
     scores = []
     monkeypatch.setattr(attention, "tiles", counted)
     monkeypatch.setattr(Arrays, "tile_elements", 1 << 16)
-    monkeypatch.setattr("attnbench.reference.wrong_output._CHEAP_SCORES", 0)
+    monkeypatch.setattr("attnbench.operators.softmax.diagnosis.wrong_output._CHEAP_SCORES", 0)
     for seq in (1536, 3072):
         scores.append(0)
         expectation = expect(Arrays(), make_case(heads=1, seq=seq, mask="documents:16", phase="fwdbwd"), "random", 0)

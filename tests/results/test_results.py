@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attnbench.errors import InputError
-from attnbench.problem.properties import PROPERTIES
+from attnbench.operators.registry import PROPERTIES
 from attnbench.results.cells import from_cell, to_cell
 from attnbench.results.columns import key_of
 from attnbench.results.damage import id_needs_a_file

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attnbench.errors import InputError
-from attnbench.problem.properties import PROPERTIES
+from attnbench.operators.registry import PROPERTIES
 from attnbench.results.columns import COLUMNS, Row
 from attnbench.results.reader import read_rows
 from attnbench.results.spreadsheets.numbers import Notation

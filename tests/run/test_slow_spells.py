@@ -6,20 +6,18 @@ import pytest
 
 from attnbench.problem.conditions import Conditions
 from attnbench.run.findings import Findings
+from attnbench.run.sampling import sample
 from attnbench.run.settings import Settings
-from attnbench.run.trial import Trial
 from attnbench.runtime.devices import find_device
 from attnbench.runtime.messages import HostTimes
 from attnbench.runtime.worker.server import BackendServer
 
 
 class Worker:
-    request_s = 0
-
     def __init__(self, timer, times_ms, queued_ms):
         self.timer, self.times_ms, self.queued_ms, self.rests = timer, iter(times_ms), queued_ms, []
 
-    def call(self, timeout_s, request, conditions=None, rests=None):
+    def ask(self, request, conditions=None, rests=None):
         if request is BackendServer.time_host:
             return HostTimes(wall_ms=1.0, wall_width=0.0, queued_ms=self.queued_ms)
         self.rests.append(rests)
@@ -41,8 +39,6 @@ def test_samples_that_are_slower_than_the_queue_are_taken_again(tmp_path, timer,
     settings = Settings(
         device=find_device("cpu"), conditions=Conditions(load, "warm"), log_folder=tmp_path, timeout_s=60, seed=0
     )
-    code = SimpleNamespace(layout="BHSD", source=SimpleNamespace(digest=""))
-    profile = SimpleNamespace(record=lambda *_: None)
-    pool = SimpleNamespace(settings=settings, code={worker: code}, profile=profile, count=lambda: 1)
-    Trial(pool, None, SimpleNamespace(worker=worker, setup_s=0), findings)._time()
+    pool = SimpleNamespace(settings=settings, profile=SimpleNamespace(record=lambda *_: None), count=lambda: 1)
+    sample(SimpleNamespace(pool=pool, findings=findings, ask=worker.ask))
     assert (findings.times[0].time_ms, worker.rests) == (time_ms, rests)

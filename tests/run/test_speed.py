@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from attnbench.reference.server import ReferenceServer
+from attnbench.judge.server import ReferenceServer
 from attnbench.run import profile
 from attnbench.runtime.worker.server import BackendServer
 from support import ROOT, SMALL
@@ -30,11 +30,11 @@ def test_a_profile_divides_parallel_time_between_the_stages(tmp_path, monkeypatc
         recorded.record(BackendServer.load, 4, {})
         recorded.record(BackendServer.compile, 12, {"waiting": 4})
         clock.now = 4
-    recorded.record(ReferenceServer.open, 5, {"inputs": 2})
+    recorded.record(ReferenceServer.open, 5, {"transfer": 2})
     clock.now = 10
     recorded.save(tmp_path / "profile.json")
     stages = json.loads((tmp_path / "profile.json").read_text())["stages"]
-    expected = {"import": 1, "compile": 2, "inputs": 2, "reference": 3, "waiting": 2}
+    expected = {"import": 1, "compile": 2, "transfer": 2, "reference": 3, "waiting": 2}
     assert {stage: seconds for stage, seconds in stages.items() if seconds} == expected
 
 
@@ -44,10 +44,10 @@ def test_a_runs_profile_puts_each_request_in_its_stage(box):
     stages, requests = found["stages"], found["requests"]
     timing = requests["backend.time_device"]["seconds"] + requests["backend.time_host"]["seconds"]
     assert stages["timing"] == pytest.approx(timing, abs=0.01)
-    assert stages["inputs"] + stages["reference"] == pytest.approx(requests["reference.open"]["seconds"], abs=0.01)
+    assert stages["reference"] == pytest.approx(requests["reference.open"]["seconds"], abs=0.01)
     assert min(stages.values()) >= 0  # no time is counted twice
-    counts = {name: requests[name]["count"] for name in ("reference.open", "backend.load", "reference.judge")}
-    assert counts == {"reference.open": 2, "backend.load": 2, "reference.judge": 8}  # 2 cases, 2 backends, 2 input sets
+    counts = {name: requests[name]["count"] for name in ("reference.open", "backend.load", "reference.check")}
+    assert counts == {"reference.open": 2, "backend.load": 2, "reference.check": 4}  # 2 cases, 2 backends
 
 
 def test_a_backlog_is_shared_between_workers_and_rounds_without_losing_a_case(box):

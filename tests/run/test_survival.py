@@ -195,7 +195,7 @@ def test_the_references_death_is_not_held_against_a_backend(box):
             if next(calls) == 4 and not os.path.exists("killed"):
                 open("killed", "w").close()
                 siblings = psutil.Process().parent().parent().children()
-                next(p for p in siblings if "attnbench.reference.server" in p.cmdline()).kill()
+                next(p for p in siblings if "attnbench.judge.server" in p.cmdline()).kill()
             return attention(q, k, v)
     """
     assert box.compare(*box.plugin("innocent", source), *TWO_CASES).table.status.to_list() == ["ok", "ok"]

@@ -13,10 +13,8 @@ from attnbench.runtime.messages import CaseInfo, DeviceTimes, HostTimes
 ROW = {"tflops": 500, "dtype": "float16", "gb_per_s": 100, "load": "rested", "cache": "cold", "launch": "eager"}
 CASE = CaseInfo(
     buffer=None,
-    visible_pairs=1,
-    visible_keys=1,
-    has_hidden_slots=False,
-    later_sets={},
+    flops=1,
+    moved_bytes=1,
     is_weak_check=False,
     output_step=0.0,
 )

@@ -146,7 +146,7 @@ def test_compiling_during_timing_is_reported(box):
         sdpa = torch.nn.functional.scaled_dot_product_attention
         compiled = torch.compile(lambda q, k, v, n: sdpa(q, k, v) * (n // n), backend="eager")
         def run(q, k, v):
-            return compiled(q, k, v, 1 if next(calls) < 5 else 2)
+            return compiled(q, k, v, 1 if next(calls) < 8 else 2)
     """
     outcome = box.compare(*box.plugin("late", source), *SMALL)
     assert "compiled during timing" in outcome.rows.warnings["late"]

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from attnbench.errors import InputError
+from attnbench.judge.transfer import Transfer
+from attnbench.operators.grid import checked_case
+from attnbench.operators.softmax.inputs.drawing import random_inputs
 from attnbench.problem import storage
-from attnbench.problem.grid import checked_case
 from attnbench.reference.arrays import Arrays, TorchArrays
-from attnbench.reference.inputs import random_inputs
-from attnbench.reference.transfer import Transfer
 from attnbench.runtime.devices import open_runtime
 from attnbench.runtime.worker.variation import Variation
 from support import ROOT
@@ -35,7 +35,7 @@ NOTING = """
 def written(arrays, case):
     inputs = random_inputs(arrays, case, 0)
     memory = np.zeros(storage.shared_bytes(case) // 4, "float32")
-    Transfer(arrays, open_runtime("cpu"), case, memory.ctypes.data).write(inputs, "BHSD")
+    Transfer(arrays, open_runtime("cpu"), case, memory.ctypes.data, "BHSD").write(inputs)
     return [np.asarray(inputs[name]) for name in "qkv"], memory
 
 
@@ -54,7 +54,7 @@ def test_fused_inputs_lie_as_a_projection_leaves_them_and_vary_head_by_head(arra
     variation = Variation(case, 3)
     plain = storage.slots(checked_case(SHAPE), "BHSD")
     factors = [np.where(np.frombuffer(variation.signs(plain[name]), "u4"), -1, 1) for name in "qkv"]
-    signs = np.frombuffer(variation.signs(*storage.input_arrays(case, "BHSD")["qkv"]), "u4")
+    signs = np.frombuffer(variation.signs(*storage.input_arrays(case, "BHSD")["fused"]), "u4")
     assert signs.any()
     assert np.array_equal((want.view("u4") ^ signs).view("f4"), projection(*map(np.multiply, qkv, factors)))
 

@@ -30,5 +30,5 @@ def test_a_field_that_the_record_lacks_is_refused():
 
 
 def test_both_servers_import_with_the_standard_library_alone():
-    script = "import attnbench.runtime.worker.server, attnbench.reference.server"
+    script = "import attnbench.runtime.worker.server, attnbench.judge.server"
     subprocess.run([sys.executable, "-S", "-c", script], env={"PYTHONPATH": str(ROOT / "harness")}, check=True)

@@ -28,7 +28,7 @@ TINY = ("--heads=2", "--head-dim=8", "--seq=8")
 
 
 def test_one_bad_row_in_one_call_is_enough(box):
-    table = box.compare(*box.plugin("once", ONCE), *TINY, "--phase=fwd,bwd,fwdbwd", "--option=nth=1,6,-1").table
+    table = box.compare(*box.plugin("once", ONCE), *TINY, "--phase=fwd,bwd,fwdbwd", "--option=nth=5,10,-1").table
     bad = table[table.variant != "nth=-1"]
     assert table[table.variant == "nth=-1"].status.to_list() == ["ok"] * 3
     assert bad.status.to_list() == ["wrong"] * 6

@@ -9,8 +9,9 @@ import torch
 
 from attnbench.errors import InputError, Unsupported, located
 from attnbench.integrations import masks
-from attnbench.problem.case import Case, build_case
-from attnbench.problem.properties import PROPERTIES
+from attnbench.operators.registry import PROPERTIES
+from attnbench.operators.softmax.case import SoftmaxCase
+from attnbench.operators.softmax.operator import OPERATOR
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 
@@ -26,7 +27,7 @@ class AttentionCall:
     q, k and v are BHSD. `bias` broadcasts to (batch, heads, seq, kv_seq), and `sinks` is (heads,).
     """
 
-    case: Case
+    case: SoftmaxCase
     tensors: dict[str, Any]
     dropout: float  # the case leaves it out, so whoever uses the call must refuse it or report it
     bias_holds_mask: bool  # part of the bias came from the call's mask, as it does for a batch with left padding
@@ -123,7 +124,7 @@ def _with_four_axes(q: Any, k: Any, v: Any, mask: Any) -> tuple[Any, ...]:
 
 
 @functools.lru_cache(256)
-def _case(**values: Any) -> Case:
+def _case(**values: Any) -> SoftmaxCase:
     try:
         for name, value in values.items():
             if type(value) in (int, float):
@@ -131,4 +132,4 @@ def _case(**values: Any) -> Case:
                     PROPERTIES[name].parse(value)
     except InputError as error:
         raise Inexpressible(str(error)) from None
-    return build_case(values)
+    return OPERATOR.make_case(values)

@@ -9,7 +9,7 @@ import safetensors.torch
 
 from attnbench.errors import InputError, shortened
 from attnbench.integrations.calls import AttentionCall, Inexpressible
-from attnbench.problem.input_files import SUFFIXES
+from attnbench.operators.softmax.input_files import SUFFIXES
 
 
 class CaptureFolder:

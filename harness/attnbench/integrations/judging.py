@@ -13,16 +13,14 @@ import torch
 from attnbench.errors import Limit, Unsupported, WrongResult
 from attnbench.integrations.calls import AttentionCall
 from attnbench.integrations.isolation import PluginSettings, unobserved
-from attnbench.problem.case import Case
+from attnbench.judge.check import Check
+from attnbench.operators.registry import PROPERTIES
+from attnbench.operators.softmax.inputs.sets import input_set, input_sets
+from attnbench.operators.softmax.tensors import DOUT, OUT
 from attnbench.problem.definitions import Tensors
-from attnbench.problem.properties import PROPERTIES
-from attnbench.problem.tensors import DOUT, OUT, inputs_of
+from attnbench.problem.tensors import inputs_of
 from attnbench.reference.arrays import TorchArrays
-from attnbench.reference.diagnosis import diagnose
-from attnbench.reference.expectation import Expectation, Strictness
-from attnbench.reference.input_sets import input_sets
-from attnbench.reference.sample import sample
-from attnbench.reference.tiles import Part
+from attnbench.reference.input_set import InputSet
 
 Attend = Callable[[Tensors], Any]  # from tensors like those of an `AttentionCall` to the result, in BHSD
 
@@ -72,31 +70,20 @@ class CallJudge:
         """Raises `WrongResult` if `attend` is wrong. Without `takes_weights`, it keeps the model's bias and sinks."""
         if not self.is_new(call):
             return
-        case, device = call.case, call.tensors["q"].device
+        device = call.tensors["q"].device
         with unobserved(device), PluginSettings().applied(), torch.set_grad_enabled(False):
             arrays = TorchArrays(str(device))
-            most_scores = _SAMPLED_SCORES[device.type]
-            arrays.tile_elements = most_scores // 8  # the model needs most of the memory
-            parts = sample(case, most_scores) if self._samples_large_calls else []
-            pieces: list[Part | None] = [*parts] if parts else [None]  # None is the whole call
-            for number, (phrase, inputs, strictness) in enumerate(self._inputs(arrays, call, takes_weights)):
-                if parts and case.needs_gradients:
-                    inputs = inputs | {DOUT.name: _only_within(_trained_parts(case, parts), inputs[DOUT.name])}
-                outputs = _outputs(call, attend, inputs, takes_weights)
-                for part in pieces:
-                    # Where terms cancel, a gradient's limit comes from the worst of all rows, which a sample lacks.
-                    is_trained = part is None or (part in _trained_parts(case, parts) and not strictness.terms_cancel)
-                    judged = case if is_trained else replace(case, phase="fwd")
-                    error = _judge(Expectation(arrays, judged, inputs, strictness, part=part), outputs, part, phrase)
-                    self.mean_error = max(self.mean_error, 0.0 if number else error)
-                if parts and not outputs[OUT.name].isfinite().all():
-                    raise WrongResult(f"out holds NaN or an infinity, on {phrase}")
+            arrays.tile_elements = _SAMPLED_SCORES[device.type] // 8  # the model needs most of the memory
+            check = Check(
+                list(self._input_sets(arrays, call, takes_weights)), _ModelKernel(call, attend, takes_weights)
+            )
+            check.run()
+        self.mean_error = max(self.mean_error, check.verdicts[0].mean_error)
         self._passed |= kinds_of(call)
 
-    def _inputs(
-        self, arrays: TorchArrays, call: AttentionCall, takes_weights: bool
-    ) -> Iterator[tuple[str, Tensors, Strictness]]:
+    def _input_sets(self, arrays: TorchArrays, call: AttentionCall, takes_weights: bool) -> Iterator[InputSet]:
         case, own = call.case, {name: x.detach() for name, x in call.tensors.items()}
+        most_scores = _SAMPLED_SCORES[call.tensors["q"].device.type] if self._samples_large_calls else math.inf
         if case.bias:
             own["bias"] = own["bias"].expand(-1, case.heads, -1, -1)
         if case.sinks:
@@ -107,31 +94,31 @@ class CallJudge:
         # A step that has overflowed, as happens under a loss scaler, has no right answer.
         is_finite = all(x.isfinite().all() for x in call.tensors.values())
         if is_finite:
-            yield "the model's values", own, Strictness()
+            given = input_set("file", arrays, case, self._seed, most_scores)
+            yield replace(given, phrase="the model's values", draw=lambda: own)
         weights = {name: own[name] for name in _WEIGHTS if name in own}
-        for name, input_set in input_sets(case).items():
-            is_ordinary = name in _ORDINARY_SETS
-            with_own_weights = bool(weights) and is_finite and is_ordinary
-            as_drawn = (takes_weights or not weights) and (self._stresses or is_ordinary)
-            if with_own_weights or as_drawn:
-                drawn, strictness = input_set.draw(arrays, case, self._seed), input_set.strictness(case)
-                if with_own_weights:
-                    yield input_set.phrase, drawn | weights, strictness
-                if as_drawn:
-                    yield input_set.phrase, drawn, strictness
+        for drawn in input_sets(arrays, case, self._seed, most_scores):
+            is_ordinary = drawn.name in _ORDINARY_SETS
+            if weights and is_ordinary and (is_finite or not takes_weights):
+                yield _with_weights(drawn, weights)
+            if (takes_weights or not weights) and (self._stresses or is_ordinary):
+                yield drawn
 
 
-def _trained_parts(case: Case, parts: list[Part]) -> list[Part]:
-    """Returns parts that add to no common gradient. If dout is zero elsewhere, each part decides its own dk and dv."""
-    sums_over_batch = case.sinks or case.bias_gradient
-    return list({(part.kv_heads, sums_over_batch or part.batch): part for part in reversed(parts)}.values())
+def _with_weights(drawn: InputSet, weights: Tensors) -> InputSet:
+    return replace(drawn, draw=lambda: drawn.draw() | weights)
 
 
-def _only_within(parts: list[Part], dout: Any) -> Any:
-    kept = torch.zeros_like(dout)
-    for part in parts:
-        kept[part.index(DOUT)] = dout[part.index(DOUT)]
-    return kept
+class _ModelKernel:
+    def __init__(self, call: AttentionCall, attend: Attend, takes_weights: bool) -> None:
+        self._call, self._attend, self._takes_weights = call, attend, takes_weights
+
+    def call(self, inputs: Tensors, poison: float = 0) -> Tensors:
+        self._last = _outputs(self._call, self._attend, inputs, self._takes_weights)
+        return {name: x.clone() for name, x in self._last.items()}  # it may return the same buffer every time
+
+    def outputs_again(self) -> Tensors:
+        return self._last
 
 
 def _outputs(call: AttentionCall, attend: Attend, inputs: Tensors, takes_weights: bool) -> Tensors:
@@ -160,16 +147,3 @@ def _outputs(call: AttentionCall, attend: Attend, inputs: Tensors, takes_weights
 
 def _laid_out_like(x: Any) -> Any:
     return torch.empty_like(x) if 0 in x.stride() else x.new_empty_strided(x.shape, x.stride())
-
-
-def _judge(expectation: Expectation, outputs: Tensors, part: Part | None, phrase: str) -> float:
-    """Returns the mean row error of `out`, or raises `WrongResult`."""
-    tensors = expectation.outputs
-    found = {name: x[part.index(tensors[name])] if part else x for name, x in outputs.items() if name in tensors}
-    verdicts = {name: expectation.judge(name, x) for name, x in found.items()}
-    for name, (error, limit, _) in verdicts.items():
-        if error > limit:
-            right = {one: expectation.values[one] for one in tensors}
-            why = [f"{name} is wrong in a sample of its rows"] if part else diagnose(expectation, right | found)
-            raise WrongResult(f"{': '.join(filter(None, why))}; row error {error:.2g}, limit {limit:.2g}, on {phrase}")
-    return float(verdicts[OUT.name].row_errors.mean())

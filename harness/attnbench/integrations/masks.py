@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from attnbench.errors import InputError
-from attnbench.problem.masks import parse_mask
+from attnbench.operators.softmax.masks import parse_mask
 
 HIDDEN = -30000.0  # its weight is nothing, and float16 holds it
 

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 from attnbench.kit.masks import band, offsets
 from attnbench.kit.requests import key_places
 from attnbench.kit.torch_masks import int32
-from attnbench.problem.case import Case
-from attnbench.problem.definitions import changed
-from attnbench.problem.masks import Mask
+from attnbench.operators.softmax.masks import Mask
+from attnbench.problem.case import Case, changed
 from attnbench.runtime.authoring import note
 
 Function = Callable[..., Any]

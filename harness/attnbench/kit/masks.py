@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from attnbench.errors import Unsupported
+from attnbench.kit.dense import alibi_bias
 from attnbench.problem.case import Case
-from attnbench.runtime.authoring import alibi_bias, note
+from attnbench.runtime.authoring import note
 
 NO_SUCH_MASK = "library limit: it has no flag for this mask at these lengths, and takes no dense one"
 

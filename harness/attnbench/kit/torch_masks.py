@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from attnbench.kit.dense import alibi_bias, dense_mask
 from attnbench.kit.masks import band, key_ranges, segments
 from attnbench.problem.case import Case
-from attnbench.runtime.authoring import alibi_bias, dense_mask, device, note
+from attnbench.runtime.authoring import device, note
 
 _MOST_UNCOMPILED = 2**26  # elements of a mask
 

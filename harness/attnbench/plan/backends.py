@@ -12,6 +12,7 @@ from attnbench.errors import InputError, unknown
 from attnbench.plan.discovery import PluginFile, discover
 from attnbench.plan.environments.environment import Environment
 from attnbench.plan.plugin_source import PluginSource
+from attnbench.problem.properties import OPERATOR
 from attnbench.results.columns import stored_name
 
 
@@ -48,6 +49,9 @@ class Backend:
 
     def runs_on(self, device_kind: str) -> bool:
         return not self.devices or device_kind in self.devices
+
+    def computes(self, operator: str) -> bool:
+        return operator in (self._names("OPERATORS") or [OPERATOR.default])
 
     def joins(self, features: set[str]) -> bool:
         """Whether it runs without being chosen, given what the cases need."""

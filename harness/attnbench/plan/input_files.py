@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.errors import InputError, located
+from attnbench.operators.grid import expand, flag, parse_axis
+from attnbench.operators.softmax.input_files import SUFFIXES, path_of
+from attnbench.problem.definitions import Grid
 from attnbench.problem.dtypes import LARGEST
-from attnbench.problem.grid import Grid, expand, flag, parse_axis
-from attnbench.problem.input_files import SUFFIXES, path_of
 from attnbench.problem.tensors import inputs_of
 
 
@@ -30,7 +31,7 @@ def _files(spelling: str) -> list[str]:
 
 
 def _filled(grid: Grid, spelling: str) -> Grid:
-    from attnbench.reference.input_file import read_input_file
+    from attnbench.operators.softmax.inputs.file import read_input_file
 
     file = read_input_file(spelling)
     with located(spelling):
@@ -47,7 +48,9 @@ def _filled(grid: Grid, spelling: str) -> Grid:
         largest = {name: float(abs(array).max()) for name, array in file.arrays.items()}
         for case in expand([filled], ""):
             for tensor in inputs_of(case):
-                if (size := largest.get(tensor.name, 0)) > LARGEST[dtype := tensor.stored_dtype(case)] * tensor.scale:
+                if (size := largest.get(tensor.name, 0)) > LARGEST[
+                    dtype := tensor.stored_dtype(case)
+                ] * tensor.encoding.scale:
                     raise InputError(f"{tensor.name} reaches {size:.3g}, past what {dtype} holds. Use a wider dtype.")
     return filled
 

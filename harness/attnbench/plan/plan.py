@@ -12,6 +12,7 @@ from attnbench.plan.tuning import given_variants, tuned_variants
 from attnbench.plan.variants import Variant, variants_of
 from attnbench.plan.workload import Workload
 from attnbench.problem.case import Case, features_needed
+from attnbench.problem.properties import OPERATOR
 from attnbench.results.columns import stored_name
 from attnbench.results.wording import label
 from attnbench.runtime.devices.base import Device
@@ -93,7 +94,9 @@ def _digest(cases: list[Case]) -> str:
 
 def default_backends(device: Device, cases: list[Case], tolerance: float | None = None) -> list[Backend]:
     needed = {feature for case in cases for feature in features_needed(case)} | ({"tolerance"} if tolerance else set())
-    return [backend for backend in select_backends(["*"]) if backend.runs_on(device.kind) and backend.joins(needed)]
+    operators = {case.operator for case in cases} or {OPERATOR.default}
+    here = (backend for backend in select_backends(["*"]) if backend.runs_on(device.kind))
+    return [backend for backend in here if backend.joins(needed) and any(map(backend.computes, operators))]
 
 
 def _validate_variants(scenario: Scenario, known: dict[str, Backend], running: list[Backend] | None) -> None:

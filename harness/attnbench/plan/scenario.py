@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.errors import InputError, located, unknown
+from attnbench.operators.grid import parse_axis
+from attnbench.operators.registry import PROPERTIES
+from attnbench.operators.softmax.input_files import path_of
 from attnbench.plan.backends import is_file
 from attnbench.plan.builtin import builtin_scenarios
 from attnbench.plan.gates import METRICS, RULES, Gate
 from attnbench.plan.variants import Presets, VariantGrid
-from attnbench.problem.grid import Grid, parse_axis
-from attnbench.problem.input_files import path_of
+from attnbench.problem.definitions import Grid
 from attnbench.problem.parsers import choice
-from attnbench.problem.properties import PROPERTIES
 from attnbench.text import decode, read_bytes
 
 FORMAT_VERSION = 1

@@ -1,13 +1,12 @@
 """Dividing cases between cards or shards. A case is never split, so its backends are measured on one card."""
 
-import operator
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
-from attnbench.problem.case import Case, flops
+from attnbench.problem.case import Case, operator_of
 from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row
 from attnbench.results.standing import NOT_RUN
@@ -62,4 +61,4 @@ def split_cases(rows: Iterable[Row]) -> list[list[Row]]:
 
 
 def _cost(case: Case) -> float:
-    return _OVERHEAD_FLOPS + flops(case, case.heads * sum(map(operator.mul, case.q_lens, case.kv_lens)))
+    return _OVERHEAD_FLOPS + operator_of(case).work(case).flops

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from attnbench.errors import InputError
+from attnbench.operators.grid import overridden
 from attnbench.plan.input_files import with_input_files
 from attnbench.plan.model_configs.reader import read_model
 from attnbench.plan.scenario import Scenario, find_scenario
 from attnbench.plan.shapes.reader import read_shapes
 from attnbench.plan.workload import Workload
-from attnbench.problem.grid import Grid, overridden
+from attnbench.problem.definitions import Grid
 
 
 @dataclass(frozen=True)

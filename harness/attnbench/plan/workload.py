@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from attnbench.operators.grid import expand
 from attnbench.problem.case import Case
-from attnbench.problem.grid import Grid, expand
+from attnbench.problem.definitions import Grid
 
 
 @dataclass(frozen=True)

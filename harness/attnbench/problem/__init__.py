@@ -1,1 +1,1 @@
-"""What is computed: the case, its properties, tensors, masks and features. It needs the standard library alone."""
+"""How an operator describes what it computes: cases, properties, tensors and their place in memory."""

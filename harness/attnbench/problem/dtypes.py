@@ -14,7 +14,8 @@ class Format:
         return 2.0**-self.mantissa_bits
 
 
-FP8 = "float8_e4m3fn"
+FP8 = "float8_e4m3fn"  # as frameworks name it
+QUANTISED = "fp8"  # as a case names it. Only some of its tensors are then stored so.
 FP8_LARGEST = 448.0
 
 DTYPES = {
@@ -29,4 +30,4 @@ TF32 = Format(4, 10, 2.0**-126)
 
 def working_dtype(dtype: str) -> str:
     """Of a case's result, and of whatever else is not quantised."""
-    return "bfloat16" if dtype == "fp8" else dtype
+    return "bfloat16" if dtype == QUANTISED else dtype

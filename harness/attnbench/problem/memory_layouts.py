@@ -16,18 +16,6 @@ _FEWEST_WIDE_TOKENS = 256  # with fewer, the stride itself would come close to 2
 
 
 def _objection(case: Case) -> str | None:
-    if case.memory_layout not in FUSED_LAYOUTS:
-        return None
-    start = f"with --memory-layout {case.memory_layout}, q, k and v are views of one projection's output"
-    if case.page_size:
-        return f"{start}, but a paged cache is an array of its own. Remove --page-size, or use --memory-layout sliced."
-    if case.latent:
-        return f"{start}, but a latent v is part of k. Remove --latent, or use --memory-layout sliced."
-    if case.kv_dtype:
-        return f"{start}, so they have one dtype. Remove --kv-dtype, or use --memory-layout sliced."
-    if case.q_lens != case.kv_lens:
-        lengths = "Give requests without cached keys, such as 2q512" if case.requests else "Make --kv-seq equal --seq"
-        return f"{start}, so there are as many keys as queries. {lengths}, or use --memory-layout sliced."
     if case.memory_layout == "wide" and (sum(case.q_lens) if case.packed else case.seq) < _FEWEST_WIDE_TOKENS:
         return (
             f"--memory-layout wide spreads the tokens over 2^31 elements. Give at least {_FEWEST_WIDE_TOKENS} tokens."

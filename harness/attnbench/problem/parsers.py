@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from attnbench.errors import InputError, unknown
-from attnbench.problem.dtypes import FP8
-from attnbench.problem.masks import KINDS
+from attnbench.problem.dtypes import FP8, QUANTISED
 
 
 def whole(most: int, **words: Any) -> Callable[[Any], Any]:
@@ -47,34 +46,19 @@ def choice(*names: str, **aliases: Any) -> Callable[[Any], Any]:
     return parse
 
 
-def mask_spelling(text: str) -> str:
-    """In lower case, without spaces, and with 4k written out. A custom mask's file and function stay as they are."""
-    kind, *arguments = (part.strip() for part in text.split(":"))
-    if kind.lower() == "custom":
-        return ":".join(["custom", *arguments])
-    return re.sub(r"\b([0-9]{1,9})k\b", lambda match: str(int(match[1]) * 1024), ":".join([kind, *arguments]).lower())
-
-
-def mask(value: Any) -> str:
-    text = str(value).strip()
-    if (kind := text.partition(":")[0].strip()).lower() not in KINDS:
-        raise unknown("mask", kind, KINDS)
-    if "," in text:
-        raise InputError(f"{text!r}: a mask has no commas. Write several masks as a list.")
-    return mask_spelling(text)
-
-
-_FP8_SPELLINGS = dict.fromkeys((FP8, "float8", "e4m3", "fp8_e4m3"), "fp8")
+_FP8_SPELLINGS = dict.fromkeys((FP8, "float8", "e4m3", "fp8_e4m3"), QUANTISED)
 
 
 def dtype(value: Any) -> str:
     short = {"bf16": "bfloat16", "fp16": "float16", "f16": "float16", "half": "float16"}
-    parse = choice("float16", "bfloat16", "float32", "fp8", **short, **_FP8_SPELLINGS, fp32="float32", f32="float32")
+    parse = choice(
+        "float16", "bfloat16", "float32", QUANTISED, **short, **_FP8_SPELLINGS, fp32="float32", f32="float32"
+    )
     return parse(_without_library(value))
 
 
 def kv_dtype(value: Any) -> str | None:
-    return choice("fp8", "none", **_FP8_SPELLINGS, none=None, auto=None)(_without_library(value))
+    return choice(QUANTISED, "none", **_FP8_SPELLINGS, none=None, auto=None)(_without_library(value))
 
 
 def _without_library(dtype: Any) -> str:

@@ -8,8 +8,9 @@ from attnbench.grouping import grouped
 from attnbench.problem.case import Case, flattened
 from attnbench.problem.definitions import Tensor
 from attnbench.problem.dtypes import DTYPES
+from attnbench.problem.encodings import Paged
 from attnbench.problem.memory_layouts import FUSED_LAYOUTS
-from attnbench.problem.tensors import DOUT, gradients_of, inputs_of, outputs_of, qkv_of
+from attnbench.problem.tensors import arguments_of, inputs_of, outputs_of
 
 LAYOUTS = ("BHSD", "BSHD")
 _ALIGNMENT = 512
@@ -37,14 +38,17 @@ class Slot:
     dtype: str
     layout: str | None  # for a tensor that follows one
     logical_shape: tuple[int, ...]
-    pool: tuple[int, int] | None  # its pages and their size, which take the place of the batch and the sequence
     margins: Margins = Margins()  # noqa: RUF009
-    is_fused: bool = False  # the stored array has one row for each token, with all heads of q, k and v side by side
+    is_fused: bool = False  # the stored array has one row for each token, with all heads of all arguments side by side
+
+    @property
+    def pool(self) -> Paged | None:
+        return self.tensor.encoding if isinstance(self.tensor.encoding, Paged) else None
 
     @property
     def array(self) -> str:
         """The name of the stored array."""
-        return "qkv" if self.is_fused else self.tensor.name
+        return "fused" if self.is_fused else self.tensor.name
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -73,9 +77,8 @@ class Slot:
 
     @property
     def own_shape(self) -> tuple[int, ...]:
-        sizes, tensor = self.logical_shape, self.tensor
-        if self.pool:
-            sizes = (self.pool[0], sizes[1], self.pool[1], sizes[3])
+        tensor = self.tensor
+        sizes = tensor.encoding.stored_shape(self.logical_shape)
         if self.layout:
             return tuple(sizes["BHSD".index(axis)] for axis in self.layout)
         return tuple(size for size, axis in zip(sizes, tensor.axes, strict=True) if axis or not tensor.squeezed)
@@ -93,7 +96,7 @@ def input_layout(case: Case, layout: str) -> str:
 
 
 def slots(case: Case, layout: str) -> dict[str, Slot]:
-    """The inputs, then the outputs, which are in the plugin's own layout. A latent v has no slot."""
+    """The inputs, then the outputs, which are in the plugin's own layout. A view of another input has no slot."""
     case = flattened(case)
     found = _fused_slots(case) if case.memory_layout in FUSED_LAYOUTS else {}
     offset = max(map(_after, found.values()), default=0)
@@ -101,24 +104,23 @@ def slots(case: Case, layout: str) -> dict[str, Slot]:
     groups = (inputs_of(case), input_layout(case, layout), margins), (outputs_of(case), layout, Margins())
     for tensors, order, around in groups:
         for tensor in (tensor for tensor in tensors if not (tensor.view_of or tensor.name in found)):
-            pool = (case.page_count, case.page_size) if tensor.paged and case.page_size else None
-            slot = Slot(tensor, offset, tensor.stored_dtype(case), None, tensor.shape(case), pool)
+            slot = Slot(tensor, offset, tensor.stored_dtype(case), None, tensor.shape(case))
             if tensor.follows_layout:
-                slot = replace(slot, layout=order, margins=around._replace(tokens=0) if pool else around)
+                slot = replace(slot, layout=order, margins=around._replace(tokens=0) if slot.pool else around)
             found[tensor.name], offset = slot, _after(slot)
     return found
 
 
 def _fused_slots(case: Case) -> dict[str, Slot]:
-    """As `qkv.split(...)` gives them: in each token's row, all heads of q, then those of k, then those of v."""
-    widths = [(tensor, tensor.shape(case)[1] * tensor.shape(case)[3]) for tensor in qkv_of(case)]
+    """As `qkv.split(...)` gives them: in each token's row, all heads of the first argument, then those of the next."""
+    widths = [(tensor, tensor.shape(case)[1] * tensor.shape(case)[3]) for tensor in arguments_of(case)]
     row = sum(width for _, width in widths)
     if case.memory_layout == "wide":
         row = -(-max(row, _WIDE_ELEMENTS // case.seq) // _ALIGNMENT) * _ALIGNMENT
     found, left = {}, 0
     for tensor, width in widths:
         margins = Margins(left=left, right=row - left - width)
-        found[tensor.name] = Slot(tensor, 0, tensor.stored_dtype(case), "BSHD", tensor.shape(case), None, margins, True)
+        found[tensor.name] = Slot(tensor, 0, tensor.stored_dtype(case), "BSHD", tensor.shape(case), margins, True)
         left += width
     return found
 
@@ -129,7 +131,7 @@ def allowance_slots(case: Case, layout: str) -> dict[str, Slot]:
     offset = max(map(_after, others.values()))
     for name in (tensor.name for tensor in outputs_of(case)):
         shape, tensor = (*others[name].logical_shape[:3], 1), Tensor(name, (None,) * 4)
-        found[name] = Slot(tensor, offset, "float32", others[name].layout, shape, None)
+        found[name] = Slot(tensor, offset, "float32", others[name].layout, shape)
         offset = _after(found[name])
     return found
 
@@ -154,20 +156,3 @@ def shared_bytes(case: Case) -> int:
 
 def input_bytes(case: Case) -> int:
     return sum(first.nbytes for first, *_ in input_arrays(case, "BHSD").values())
-
-
-def least_traffic(case: Case, visible_keys: int, visible_pairs: int) -> int:
-    """What any kernel must move: each output written once, and each input read once but for what is hidden."""
-    of_backward = {DOUT.name, *(tensor.name for tensor in gradients_of(case))}
-    forward, backward, case = 0, 0, flattened(case)
-    for name, slot in slots(case, "BHSD").items():
-        nbytes = math.prod(slot.logical_shape) * DTYPES[slot.dtype].itemsize
-        if name in of_backward:
-            backward += nbytes
-        elif "kv_seq" not in slot.tensor.axes:
-            forward += nbytes
-        elif "seq" in slot.tensor.axes:
-            forward += nbytes * visible_pairs // (case.batch * case.heads * case.seq * case.kv_seq)
-        else:
-            forward += nbytes * visible_keys // (case.batch * case.kv_heads * case.kv_seq)
-    return {"fwd": forward, "bwd": forward + backward, "fwdbwd": 2 * forward + backward}[case.phase]

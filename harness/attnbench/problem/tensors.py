@@ -1,49 +1,25 @@
-"""The tensors of a case."""
+"""The tensors of a case, as its operator lists them."""
 
-from attnbench.problem.case import Case
+from attnbench.problem.case import Case, operator_of
 from attnbench.problem.definitions import Tensor
-from attnbench.problem.features import features_of
-from attnbench.problem.properties import default_scale
-
-_QUERIES, _KEYS = ("batch", "heads", "seq"), ("batch", "kv_heads", "kv_seq")
-
-OUT = Tensor("out", (*_QUERIES, "value_dim"))
-LSE = Tensor("lse", _QUERIES, dtype="float32", follows_layout=False, logarithmic=True)
-DOUT = Tensor("dout", OUT.axes)
-
-
-def qkv_of(case: Case) -> tuple[Tensor, Tensor, Tensor]:
-    unscaled = {"the scale is left out": 1 / case.scale}
-    averaged = {"a group's heads are averaged, not summed": 1 / case.group} if case.group > 1 else {}
-    dq = Tensor("dq", (*_QUERIES, "head_dim"), usual_factors=unscaled)
-    dk = Tensor("dk", (*_KEYS, "head_dim"), usual_factors=unscaled | averaged)
-    dv = Tensor("dv", (*_KEYS, "value_dim"), usual_factors=averaged)
-    unit = default_scale(case.head_dim)  # q is sized so that the scores have their deviation at any scale
-    q = Tensor(
-        "q",
-        dq.axes,
-        gradient=dq,
-        scale=case.q_scale,
-        draw=lambda noise, deviation: noise * (deviation * unit / case.scale),
-    )
-    k = Tensor("k", dk.axes, gradient=dk, scale=case.k_scale, paged=True)
-    v = Tensor("v", dv.axes, gradient=dv, scale=case.v_scale, paged=True, view_of="k" if case.latent else None)
-    return q, k, v
-
-
-def keywords_of(case: Case) -> list[Tensor]:
-    """What a plugin gets beside q, k and v."""
-    return [tensor for feature in features_of(case) for tensor in feature.tensors(case)]
 
 
 def inputs_of(case: Case) -> list[Tensor]:
-    """In the order in which they are drawn, so that a feature leaves the others' values as they are."""
-    return [*qkv_of(case), *([DOUT] if case.needs_gradients else []), *keywords_of(case)]
+    return operator_of(case).inputs(case)
+
+
+def arguments_of(case: Case) -> list[Tensor]:
+    """What a plugin gets by position."""
+    return [tensor for tensor in inputs_of(case) if tensor.passed_as == "argument"]
+
+
+def keywords_of(case: Case) -> list[Tensor]:
+    return [tensor for tensor in inputs_of(case) if tensor.passed_as == "keyword"]
 
 
 def results_of(case: Case) -> list[Tensor]:
     """What the forward pass returns."""
-    return [OUT, LSE] if case.lse else [OUT]
+    return operator_of(case).results(case)
 
 
 def gradients_of(case: Case) -> list[Tensor]:

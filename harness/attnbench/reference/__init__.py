@@ -1,1 +1,1 @@
-"""The reference worker: it makes the inputs, computes the float64 answer, and judges."""
+"""What every operator's float64 reference is built from: arrays, input sets, and the errors of rows."""

@@ -3,11 +3,18 @@
 import functools
 import importlib
 import math
-from typing import Any
+from typing import Any, Protocol
 
 from attnbench.problem.dtypes import DTYPES, FP8, FP8_LARGEST
 from attnbench.reference.noise import NormalStream
-from attnbench.runtime.devices.base import Runtime
+
+
+class Memory(Protocol):
+    """The memory of a device, by address."""
+
+    def copy(self, target: int, source: int, nbytes: int) -> None: ...
+
+    def synchronize(self) -> None: ...
 
 
 class Arrays:
@@ -74,7 +81,7 @@ class Arrays:
             raw = raw + ((1 << dropped - 1) - 1 + ((raw >> dropped) & 1))
         return (raw & -(1 << dropped)).view(self.xp.float32)
 
-    def write(self, runtime: Runtime, address: int, x: Any, dtype: str) -> None:
+    def write(self, runtime: Memory, address: int, x: Any, dtype: str) -> None:
         """The dtype holds these values exactly."""
         x = self.xp.ascontiguousarray(x)
         if dtype == FP8:
@@ -83,7 +90,7 @@ class Arrays:
             raw = (x.view("uint32") >> 16).astype("uint16") if dtype == "bfloat16" else self.cast(x, dtype)
         runtime.copy(address, raw.ctypes.data, raw.nbytes)
 
-    def read(self, runtime: Runtime, address: int, shape: tuple[int, ...], dtype: str) -> Any:
+    def read(self, runtime: Memory, address: int, shape: tuple[int, ...], dtype: str) -> Any:
         raw = self.xp.empty(shape, {"bfloat16": "uint16", FP8: "uint8"}.get(dtype, dtype))
         runtime.copy(raw.ctypes.data, address, raw.nbytes)
         if dtype == FP8:
@@ -138,12 +145,12 @@ class TorchArrays(Arrays):
     def held(self, x: Any, dtype: str) -> Any:
         return self.cast(x, dtype)
 
-    def write(self, runtime: Runtime, address: int, x: Any, dtype: str) -> None:
+    def write(self, runtime: Memory, address: int, x: Any, dtype: str) -> None:
         raw = self.cast(x, dtype).contiguous()
         runtime.synchronize()
         runtime.copy(address, raw.data_ptr(), raw.nbytes)
 
-    def read(self, runtime: Runtime, address: int, shape: tuple[int, ...], dtype: str) -> Any:
+    def read(self, runtime: Memory, address: int, shape: tuple[int, ...], dtype: str) -> Any:
         raw = self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self.device)
         runtime.synchronize()
         runtime.copy(raw.data_ptr(), address, raw.nbytes)

@@ -5,16 +5,13 @@ import itertools
 import math
 from typing import Any
 
-from attnbench.problem.case import Case
-from attnbench.problem.definitions import Tensor
-from attnbench.reference.mistakes import TILE_SIZES
-
+TILE_SIZES = (16, 32, 64, 128, 256)  # that kernels use
 _MOST_SPANS = 3
 
 
-def describe_rows(case: Case, tensor: Tensor, bad: Any, values: Any) -> str:
-    """`bad` marks the rows, by batch element, head and row, in which `values` is wrong."""
-    name, count, total = tensor.name, int(bad.sum()), math.prod(bad.shape)
+def describe_rows(name: str, bad: Any, values: Any, lengths: tuple[int, ...]) -> str:
+    """`bad` marks the rows, by batch element, head and row, in which `values` is wrong. `lengths` are of requests."""
+    count, total = int(bad.sum()), math.prod(bad.shape)
     state = "NaN" if (values[bad] != values[bad]).any() else "zero" if not (values[bad] != 0).any() else "wrong"
     if count == total:
         return f"{name} is {state} in every row"
@@ -27,7 +24,7 @@ def describe_rows(case: Case, tensor: Tensor, bad: Any, values: Any) -> str:
     seq = bad.shape[2]
     if len(rows) > 1 and any(rows == list(range(seq // tile * tile or seq, seq)) for tile in TILE_SIZES):
         places[-1] += ", only the last partial tile"
-    if case.packed and (lengths := {"seq": case.q_lens, "kv_seq": case.kv_lens}.get(str(tensor.axes[2]))):
+    if lengths:
         ends = list(itertools.accumulate(lengths))
         places.append(_spans("request", sorted({bisect.bisect(ends, row) for row in rows})))
     return f"{name} is {state} in {count} of {total} rows" + (f" ({', '.join(places)})" if places else "")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from attnbench.problem.properties import PROPERTIES
+from attnbench.operators.registry import PROPERTIES
 from attnbench.results.columns import COLUMNS, Row
 
 # A spreadsheet would run a cell that starts with one of the first four. The fifth keeps the escape reversible.

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, TypedDict, cast, get_args
 
+from attnbench.operators.registry import OPERATORS, PROPERTIES
 from attnbench.problem import conditions
 from attnbench.problem.definitions import Property
-from attnbench.problem.properties import PROPERTIES
 from attnbench.runtime.status import Status
 
 SCHEMA = 1
@@ -217,6 +217,7 @@ class Row(TypedDict, total=False):
 def _column_of(described: Property) -> Column:
     # Elsewhere an empty cell means that the property is off, or at its default.
     filled = described.always_in_id or described.name in ("value_dim", "scale", "memory_layout", "logit_gain")
+    filled &= all(described.name in (one.name for one in operator.properties) for operator in OPERATORS.values())
     return Column(described.help, described.type, filled, described.values)
 
 

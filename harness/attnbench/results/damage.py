@@ -4,8 +4,8 @@ import math
 import re
 
 from attnbench.errors import InputError
-from attnbench.problem.case import build_case
-from attnbench.problem.properties import PROPERTIES, default_scale
+from attnbench.operators.registry import PROPERTIES, build_case
+from attnbench.problem.properties import default_scale
 from attnbench.results.columns import COLUMNS, SCHEMA, Row, cell
 from attnbench.results.spreadsheets.table import Table
 

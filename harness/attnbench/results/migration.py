@@ -7,7 +7,7 @@ A new column or property needs nothing here: it is optional, and reads as empty 
 from collections.abc import Callable
 from typing import Any
 
-from attnbench.problem.properties import PROPERTIES
+from attnbench.operators.registry import PROPERTIES
 from attnbench.results.columns import COLUMNS, Row, as_row, cell
 from attnbench.results.damage import has_its_id, id_needs_a_file
 

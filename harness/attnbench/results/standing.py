@@ -3,7 +3,7 @@
 import collections
 import math
 
-from attnbench.problem.properties import DEFAULTS
+from attnbench.operators.registry import DEFAULTS
 from attnbench.results.columns import LIST_SEPARATOR, Row, as_row, cell, split_list
 from attnbench.runtime.status import PASSED, Status
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from attnbench.errors import InputError, unknown
-from attnbench.problem.parsers import mask_spelling
-from attnbench.problem.properties import PROPERTIES
+from attnbench.operators.registry import PROPERTIES
+from attnbench.operators.softmax.masks import mask_spelling
 from attnbench.results.cells import from_cell
 from attnbench.results.columns import COLUMNS, LIST_SEPARATOR, plain_text
 from attnbench.results.spreadsheets.numbers import Notation

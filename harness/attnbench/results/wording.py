@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from attnbench.operators.registry import PROPERTIES, operator_in
 from attnbench.problem.definitions import Values
-from attnbench.problem.properties import LENGTHS, PROPERTIES
+from attnbench.problem.properties import LENGTHS
 from attnbench.results.columns import Row, split_list
 from attnbench.results.standing import is_timed
 
@@ -29,7 +30,7 @@ def notable(case: Values) -> dict[str, Any]:
     said = LENGTHS if case["requests"] else ()
     return dict.fromkeys(PROPERTIES) | {
         name: case[name] if (one.always_in_id and not one.follows) or case[name] != one.default_given(case) else None
-        for name, one in PROPERTIES.items()
+        for name, one in ((one.name, one) for one in operator_in(case).properties)
         if name not in said
     }
 

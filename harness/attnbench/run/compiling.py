@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from attnbench.grouping import grouped
+from attnbench.judge.server import ReferenceServer
 from attnbench.plan.backends import Backend
 from attnbench.plan.plan import Job
 from attnbench.problem.storage import shared_bytes
-from attnbench.reference.server import ReferenceServer
 from attnbench.run.pool import Pool, Worker, free_host_bytes, spec_of
 from attnbench.run.process import Failure
 from attnbench.run.scheduling import (
@@ -136,7 +136,7 @@ class ParallelCompilation:
 
     def _start_reference(self) -> None:
         with contextlib.suppress(Failure):  # it is tried again, and reported, when a case needs it
-            self._pool.ask_reference(ReferenceServer.close)
+            self._pool.reference.ask(ReferenceServer.close)
 
     def _add_worker(self, backend: Backend, is_extra: bool = False) -> None:
         idle = self._idle[backend].pop(0) if self._idle[backend] else None

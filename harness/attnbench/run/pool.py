@@ -10,20 +10,21 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any, BinaryIO, Concatenate, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import psutil
 
 from attnbench.errors import InputError
+from attnbench.judge.server import ReferenceServer
 from attnbench.plan.backends import Backend
 from attnbench.plan.environments.faults import known_fault
 from attnbench.plan.plan import Job
 from attnbench.plan.plugin_source import PluginSource
 from attnbench.problem.case import Case, properties
-from attnbench.reference.server import ReferenceServer
 from attnbench.run.forking import Forker
-from attnbench.run.process import Arguments, Failure, Interpreter, Process, Result, Server, Start
+from attnbench.run.process import Failure, Interpreter, Process, Server, Start
 from attnbench.run.profile import Profile
+from attnbench.run.reference_process import ReferenceProcess
 from attnbench.run.settings import Settings
 from attnbench.runtime.devices import cgroup
 from attnbench.runtime.fork_server import ForkServer
@@ -37,7 +38,6 @@ _HARNESS_TIMEOUT_S = 600  # for the harness's own work: importing a framework, c
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
 # The reference's products are small. BLAS threads would spin while a row is timed, and crawl on a busy machine.
 _REFERENCE_VARIABLES = {"OPENBLAS_NUM_THREADS": "1", **_KEEP_FREED_MEMORY}
-_NEED_NO_CASE: set[object] = {ReferenceServer.open, ReferenceServer.close, ReferenceServer.release_memory}
 
 Item = TypeVar("Item")
 Worker = Process[BackendServer]
@@ -62,16 +62,15 @@ class Pool:
         self._workers: dict[Backend, list[Process[Any]]] = collections.defaultdict(list)
         self._spares: dict[Backend, tuple[Worker, object]] = {}  # each with what it was started for
         self._forkers: dict[str, Forker] = {}  # by framework and interpreter
-        self._reference: Process[ReferenceServer] | None = None
-        self._reference_ready = False
-        self.reference_warning: str | None = None
-        self.reference_failures = 0
         self.compile_threads = 1
         self.profile = Profile()
         self._spawning = threading.Lock()
         self._closed = False
         self._log_names: collections.Counter[str] = collections.Counter()
         self._shared = _nameless_file()
+        self.reference = ReferenceProcess(
+            self._spawn_reference, settings.device.kind, self._shared.fileno(), self.harness_timeout_s
+        )
 
     def workers(self, backend: Backend) -> list[Worker]:
         """The backend's live workers. It has several only when compiling on one core would be slow."""
@@ -149,7 +148,7 @@ class Pool:
     def open_case(self, case: Case, save_memory: bool = False) -> CaseInfo:
         self.pause_workers()  # their idle threads spin, beside the reference
         settings = self.settings
-        return self.ask_reference(ReferenceServer.open, properties(case), settings.seed, save_memory, settings.watching)
+        return self.reference.ask(ReferenceServer.open, properties(case), settings.seed, save_memory, settings.watching)
 
     def workers_in_doubt(self, backend: Backend) -> list[Worker]:
         """Those that may have read a file either before or after it changed."""
@@ -165,28 +164,10 @@ class Pool:
             ways = filter(None, [backend.source.declared("INSTALL"), backend.environment.remedy])
             reason += f". To get it: {'; or '.join(map(str, ways)) or 'install it, or see --python and --import-path'}"
         if status not in (Status.UNSUPPORTED, Status.WRONG) and process:
-            reason += f". Log: {process.log.parent.name}/{process.log.name}"
+            reason += f". Log: {process.log_name}"
         explained = Failure(status, reason)
         explained.digest = self.code[process].source.digest if process in self.code else None
         return explained
-
-    def ask_reference(
-        self,
-        request: Callable[Concatenate[ReferenceServer, Arguments], Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Result:
-        try:
-            if not (self._reference and self._reference.alive and self._reference_ready):
-                if request not in _NEED_NO_CASE:
-                    raise Failure(Status.CRASHED, "its worker died")
-                self._start_reference()
-            assert self._reference
-            return self._reference.call(self.harness_timeout_s, request, *args, **kwargs)
-        except Failure as failure:
-            self.reference_failures += 1
-            failure = self.explained(failure, None, self._reference)
-            raise ReferenceFailure(failure.status, f"the reference failed: {failure.reason}") from None
 
     def pause_workers(self) -> None:
         for workers in self._workers.values():
@@ -234,20 +215,13 @@ class Pool:
     def _all(self) -> list[Process[Any]]:
         workers = [worker for workers in list(self._workers.values()) for worker in workers]
         workers += [spare for spare, _ in list(self._spares.values())]
-        return [*workers, self._reference] if self._reference else workers
+        return [*workers, self.reference.process] if self.reference.process else workers
 
-    def _start_reference(self) -> None:
-        if self._reference:
-            self._reference.stop()
-        self._reference_ready = False
+    def _spawn_reference(self) -> Process[ReferenceServer]:
         with self._spawning:
-            self._reference = self._spawn(
+            return self._spawn(
                 "_reference", self._interpreter(sys.executable, _REFERENCE_VARIABLES).start, ReferenceServer
             )
-        self.reference_warning = self._reference.call(
-            self.harness_timeout_s, ReferenceServer.start, self.settings.device.kind, self._shared.fileno()
-        )
-        self._reference_ready = True
 
     def _interpreter(self, python: str, variables: dict[str, str]) -> Interpreter:
         device = self.settings.device
@@ -273,10 +247,6 @@ class Pool:
         number = f".{self._log_names[name]}" if self._log_names[name] > 1 else ""
         log = self.settings.log_folder / f"{self.settings.log_prefix}{name}{number}.log"
         return Process(start, server, log, self.profile)
-
-
-class ReferenceFailure(Failure):
-    """No fault of the backend's."""
 
 
 def free_host_bytes() -> int:

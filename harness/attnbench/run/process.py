@@ -11,11 +11,11 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Concatenate, Generic, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 from attnbench import runtime
 from attnbench.run.profile import Profile
-from attnbench.runtime.messages import Call, LockWait, Raised, Returned, decode, encode
+from attnbench.runtime.messages import Call, LockWait, Raised, Returned, Wanted, decode, encode
 from attnbench.runtime.serve import BaseServer
 from attnbench.runtime.status import Status
 
@@ -99,6 +99,10 @@ class Process(Generic[Server]):
         )
 
     @property
+    def log_name(self) -> str:
+        return f"{self.log.parent.name}/{self.log.name}"
+
+    @property
     def alive(self) -> bool:
         return self._child.poll() is None
 
@@ -116,14 +120,29 @@ class Process(Generic[Server]):
         **kwargs: Arguments.kwargs,
     ) -> Result:
         """Have the process run a method of its server."""
+        return self.converse(timeout_s, None, request, args, kwargs)
+
+    def converse(
+        self,
+        timeout_s: float,
+        answer: Callable[[Wanted], bool] | None,
+        request: Callable[..., Result],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+    ) -> Result:
+        """As `call`, for a request during which the process asks for things. The timeout does not run meanwhile."""
         self._signal(signal.SIGCONT)
         began = time.monotonic()
         self._spent_s, self._since = 0.0, began
-        with contextlib.suppress(OSError):  # a dead worker is noticed below
-            self._channel.sendall(encode(Call(request.__name__, list(args), kwargs)))
-        while isinstance(reply := self._receive(timeout_s), LockWait):
-            self._spent_s, self._since = self.request_s, None if reply.is_waiting else time.monotonic()
-            self.waits_for_lock = reply.is_waiting
+        self._send(Call(request.__name__, list(args), kwargs))
+        while isinstance(reply := self._receive(timeout_s), LockWait | Wanted):
+            self._spent_s, self._since = self.request_s, None
+            if isinstance(reply, Wanted):
+                assert answer
+                self._send(Returned(answer(reply), {}))
+                began = time.monotonic() - self._spent_s  # the profile has that time under the worker's name
+            self.waits_for_lock = isinstance(reply, LockWait) and reply.is_waiting
+            self._since = None if self.waits_for_lock else time.monotonic()
         self._spent_s, self._since = self.request_s, None
         seconds = time.monotonic() - began
         stages_s = reply.stages_s if isinstance(reply, Returned) else {}
@@ -152,12 +171,16 @@ class Process(Generic[Server]):
         self._channel.close()
         self._trim_log()
 
+    def _send(self, message: Call | Returned) -> None:
+        with contextlib.suppress(OSError):  # a dead worker is noticed when its reply is awaited
+            self._channel.sendall(encode(message))
+
     def _signal(self, number: int) -> None:
         if self._guard.returncode is None:  # once stopped, the group's number may belong to someone else
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._child.pid, number)
 
-    def _receive(self, timeout_s: float) -> Returned | Raised | LockWait:
+    def _receive(self, timeout_s: float) -> Returned | Raised | LockWait | Wanted:
         while b"\n" not in self._received:
             self._trim_log()
             was_alive = self.alive  # its children may hold the channel open after it has died

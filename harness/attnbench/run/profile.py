@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from attnbench.reference.server import ReferenceServer
+from attnbench.judge.server import ReferenceServer
 from attnbench.runtime.fork_server import ForkServer
 from attnbench.runtime.worker.server import BackendServer
 
@@ -25,13 +25,12 @@ _STAGES: dict[Request, str] = {
     ReferenceServer.write_inputs: "transfer",
     BackendServer.open: "transfer",
     BackendServer.run: "check",
-    ReferenceServer.judge: "check",
-    ReferenceServer.diagnose: "check",
-    ReferenceServer.baseline_differences: "check",
+    ReferenceServer.check: "check",
+    ReferenceServer.explain: "check",
     BackendServer.time_device: "timing",
     BackendServer.time_host: "timing",
 }
-STAGES = ("import", "compile", "inputs", "reference", "transfer", "check", "timing", "waiting")
+STAGES = ("import", "compile", "reference", "transfer", "check", "timing", "waiting")
 
 
 class Profile:

@@ -5,20 +5,23 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from attnbench.errors import Limit
 from attnbench.grouping import grouped
+from attnbench.judge.server import ReferenceServer
 from attnbench.plan.backends import Backend
 from attnbench.plan.plan import Job
 from attnbench.problem.case import Case
 from attnbench.problem.storage import shared_bytes
-from attnbench.reference.server import ReferenceServer
 from attnbench.results.columns import Row
+from attnbench.run.checking import check
 from attnbench.run.compiling import Compiled, ParallelCompilation, compile_job
 from attnbench.run.findings import Findings
 from attnbench.run.observer import Observer
-from attnbench.run.pool import Pool, ReferenceFailure, free_host_bytes
+from attnbench.run.open_job import OpenJob
+from attnbench.run.pool import Pool, free_host_bytes
 from attnbench.run.process import Failure
+from attnbench.run.reference_process import ReferenceFailure
 from attnbench.run.rows import make_row
+from attnbench.run.sampling import sample
 from attnbench.run.scheduling import in_turns
-from attnbench.run.trial import Trial
 from attnbench.runtime.messages import CaseInfo
 from attnbench.runtime.status import Status
 from attnbench.runtime.worker.server import BackendServer
@@ -26,7 +29,7 @@ from attnbench.runtime.worker.server import BackendServer
 _CASES_IN_A_ROUND = 25  # bounds memory: the compiled code that workers hold, and how many it pays to start
 _TRIES_WHILE_EDITED = 3
 _MOST_NAMED = 3
-_COPIES_OF_A_CASE = 4  # the shared buffer, the reference's two input sets, and the backend's
+_COPIES_OF_A_CASE = 5  # the shared buffer, three of the reference's input sets, and the backend's
 
 
 class Run:
@@ -107,8 +110,8 @@ class Run:
 
         with self._pool.profile.in_parallel():
             postponed = ParallelCompilation(self._pool, jobs).run(on_done, on_tick)
-        if self._pool.reference_warning:
-            self._observer.warn(self._pool.reference_warning)
+        if self._pool.reference.warning:
+            self._observer.warn(self._pool.reference.warning)
         for job in out_of_memory:
             self._compile_now(job)
         return postponed
@@ -126,7 +129,7 @@ class Run:
         if self._alone:
             self._pool.stop_workers(sparing=job.backend)
             with contextlib.suppress(Failure):
-                self._pool.ask_reference(ReferenceServer.release_memory)
+                self._pool.reference.ask(ReferenceServer.release_memory)
         return compile_job(self._pool, job)
 
     def _try_case(self, case: Case, jobs: list[Job]) -> None:
@@ -141,7 +144,7 @@ class Run:
                     self._finish(unchecked, Findings(), failure, may_retry=True)
                 return
             self._observer.activity(f"{'timing' if self._settings.timed else 'checking'} {job.contender}")
-            setup_s, failures_before = self._compiled[job].setup_s, self._pool.reference_failures
+            setup_s, failures_before = self._compiled[job].setup_s, self._pool.reference.failures
             for _ in range(_TRIES_WHILE_EDITED):
                 findings = Findings(reference=reference, setup_s=setup_s)
                 outcome = self._try(job, findings, self._settings.timed)
@@ -150,10 +153,10 @@ class Run:
             else:
                 outcome = Failure(Status.ERROR, "its files keep changing, so it is unknown what ran; build elsewhere")
             self._finish(job, findings, outcome, may_retry=True)
-            if self._pool.reference_failures != failures_before:  # it has dropped the case
+            if self._pool.reference.failures != failures_before:  # it has dropped the case
                 reference = None
         with contextlib.suppress(Failure):
-            self._pool.ask_reference(ReferenceServer.close)
+            self._pool.reference.ask(ReferenceServer.close)
 
     def _retire_doubtful_workers(self, backend: Backend) -> bool:
         for worker in (doubtful := self._pool.workers_in_doubt(backend)):
@@ -175,7 +178,11 @@ class Run:
             compiled = self._compiled.pop(job, None)
             if not (compiled and compiled.worker.alive):  # another job's fault took the worker down
                 compiled = self._compile(job)
-            Trial(self._pool, job, compiled, findings).run(timed and not emulated)
+            open_job = OpenJob(self._pool, job, compiled, findings)
+            with open_job.opened():
+                check(open_job, is_timed=timed and not emulated)
+                if timed and not emulated:
+                    sample(open_job)
         except Failure as failure:
             return failure
         if emulated and timed:

@@ -2,8 +2,8 @@
 
 from attnbench.paths import short_path
 from attnbench.plan.plan import Job
-from attnbench.problem.case import Case, flops, properties
-from attnbench.problem.storage import input_bytes, least_traffic
+from attnbench.problem.case import Case, properties
+from attnbench.problem.storage import input_bytes
 from attnbench.results.columns import LIST_SEPARATOR, SCHEMA, Row, as_row, empty_row, plain_text
 from attnbench.run.findings import Findings
 from attnbench.run.process import Failure
@@ -29,7 +29,7 @@ def make_row(
     job: Job, settings: Settings, loaded: PluginInfo | None, findings: Findings, failure: Failure | None
 ) -> Row:
     row = empty_row() | identity(job, settings) | as_row(properties(job.case)) | settings.shard_columns
-    row |= _set_up_columns(job, settings, loaded) | _check_columns(job.case, settings, findings)
+    row |= _set_up_columns(job, settings, loaded) | _check_columns(settings, findings)
     warnings = list(findings.notes.get("warnings", []))
     if not failure:
         row |= _timing_columns(job.case, row, findings)
@@ -42,7 +42,7 @@ def make_row(
         plugin_digest=findings.digest or (failure and failure.digest) or job.backend.source.digest,
         setup_s=findings.setup_s,
         started_at=findings.started_at,
-        mask_path=None if job.case.mask == "none" else LIST_SEPARATOR.join(findings.notes.get("mask_path", [])),
+        mask_path=None if row["mask"] == "none" else LIST_SEPARATOR.join(findings.notes.get("mask_path", [])),
         detail=LIST_SEPARATOR.join(findings.notes.get("detail", [])),
         warnings=LIST_SEPARATOR.join(warnings),
     )
@@ -82,7 +82,7 @@ def _set_up_columns(job: Job, settings: Settings, loaded: PluginInfo | None) -> 
     )
 
 
-def _check_columns(case: Case, settings: Settings, findings: Findings) -> Row:
+def _check_columns(settings: Settings, findings: Findings) -> Row:
     row = Row()
     if not settings.timed:
         row |= Row(repeatable=findings.repeatable, ignores_hidden_nan=findings.ignores_hidden_nan, cause=findings.cause)
@@ -90,8 +90,7 @@ def _check_columns(case: Case, settings: Settings, findings: Findings) -> Row:
         worst = max(reversed(findings.verdicts), key=lambda verdict: verdict.error / verdict.error_limit)
         row |= Row(error=worst.error, error_limit=worst.error_limit, mean_error=findings.verdicts[0].mean_error)
     if reference := findings.reference:
-        row["flops"] = flops(case, reference.visible_pairs)
-        row["moved_bytes"] = least_traffic(case, reference.visible_keys, reference.visible_pairs)
+        row |= Row(flops=reference.flops, moved_bytes=reference.moved_bytes)
         if findings.differences and settings.baseline:
             row |= Row(
                 baseline=str(settings.baseline),

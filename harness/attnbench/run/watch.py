@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from attnbench.errors import InputError
+from attnbench.judge.server import ReferenceServer
 from attnbench.paths import is_builtin_backend, log_folder_of
 from attnbench.plan.backends import Backend
 from attnbench.plan.plan import Job
 from attnbench.plan.provisioning import provide
-from attnbench.reference.server import ReferenceServer
 from attnbench.results.columns import Row, key_of
 from attnbench.results.reader import read_rows
 from attnbench.results.store import Store, claim
@@ -48,7 +48,7 @@ class EditWatcher:
             with exclusive([settings.device], self._observer.warn), contextlib.suppress(Failure):
                 for case in self._plan.cases:
                     pool.open_case(case)
-                pool.ask_reference(ReferenceServer.close)
+                pool.reference.ask(ReferenceServer.close)
             while True:
                 for backend in edited:
                     pool.await_edit(backend)

@@ -6,7 +6,7 @@ results are JSON's own values, or the records here. A tuple would arrive as a li
 
 import json
 from dataclasses import dataclass, is_dataclass
-from typing import Any
+from typing import Any, Literal
 
 from attnbench.problem.conditions import Conditions
 from attnbench.runtime.status import Status
@@ -39,6 +39,14 @@ class LockWait:
     """Sent during a request, as a wait for the launch lock begins and ends. It does not count against the timeout."""
 
     is_waiting: bool
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Sent by the judge during a request, to have the kernel called. The reply says whether that gave outputs."""
+
+    what: Literal["call", "outputs again"]
+    has_nan: bool = False  # in inputs that cannot affect the result
 
 
 @dataclass(frozen=True)
@@ -105,10 +113,8 @@ class BadCall:
 @dataclass(frozen=True, kw_only=True)
 class CaseInfo:
     buffer: BufferHandle
-    visible_pairs: int
-    visible_keys: int
-    has_hidden_slots: bool
-    later_sets: dict[str, str]  # the input sets after the main one, each with a phrase for it
+    flops: int
+    moved_bytes: int
     is_weak_check: bool
     output_step: float
 
@@ -118,18 +124,11 @@ class Verdict:
     error: float
     error_limit: float
     mean_error: float  # of the result's rows
-    same_as_before: bool
-    all_zero: bool
+    by_output: dict[str, list[float]]  # the error and the limit of each. Those above are of the worst.
 
     @property
     def passes(self) -> bool:
         return self.error <= self.error_limit
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    cause: str | None  # if a known mistake reproduces the output
-    place: str
 
 
 @dataclass(frozen=True)
@@ -138,6 +137,17 @@ class Differences:
 
     output_diff: float
     gradient_diff: float | None
+
+
+@dataclass
+class CheckResult:
+    verdicts: list[Verdict]  # of each call that was judged
+    wrong: str | None = None  # the reason
+    cause: str | None = None
+    is_approximate: bool = False
+    repeatable: bool | None = None
+    ignores_hidden_nan: bool | None = None
+    differences: Differences | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,17 +180,19 @@ class StepTimes:
     mean_error: float
 
 
+Message = Call | Returned | Raised | LockWait | Wanted
+
 _TAG = "__record__"
 _RECORDS = {
     kind.__name__: kind for kind in (Conditions, *globals().values()) if isinstance(kind, type) and is_dataclass(kind)
 }
 
 
-def encode(message: Call | Returned | Raised | LockWait) -> bytes:
+def encode(message: Message) -> bytes:
     return json.dumps(message, default=_to_json).encode() + b"\n"
 
 
-def decode(line: bytes) -> Call | Returned | Raised | LockWait:
+def decode(line: bytes) -> Message:
     return json.loads(line, object_hook=_from_json)
 
 

@@ -9,10 +9,9 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 
-from attnbench.errors import Spoilt, Unsupported, shortened
-from attnbench.problem.masks.custom import MaskError
+from attnbench.errors import CaseCodeError, Spoilt, Unsupported, shortened
 from attnbench.runtime.devices.base import Runtime
-from attnbench.runtime.messages import Call, LockWait, Raised, Returned, decode, encode
+from attnbench.runtime.messages import Call, Message, Raised, Returned, Wanted, decode, encode
 from attnbench.runtime.status import Status
 
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "failed to allocate", "alloc_failed", "bad_alloc")
@@ -24,9 +23,16 @@ class BaseServer:
 
     runtime: Runtime | None = None
 
-    def __init__(self, send: Callable[[LockWait], None]) -> None:
-        self._send = send
+    def __init__(self, send: Callable[[Message], None], receive: Callable[[], Message]) -> None:
+        self._send, self._receive = send, receive
         self._stages_s: dict[str, float] = {}
+
+    def _ask(self, wanted: Wanted) -> bool:
+        """Asks the coordinator, in the middle of a request."""
+        self._send(wanted)
+        reply = self._receive()
+        assert isinstance(reply, Returned)
+        return reply.result
 
     @contextlib.contextmanager
     def _spent_on(self, stage: str) -> Iterator[None]:
@@ -39,7 +45,7 @@ class BaseServer:
         """The status and reason for a request that raised."""
         if isinstance(error, Unsupported):
             return Status.UNSUPPORTED, brief(str(error)) or "the plugin gave no reason"
-        if isinstance(error, MaskError):
+        if isinstance(error, CaseCodeError):
             return Status.ERROR, brief(str(error))
         reason = brief(f"{type(error).__name__}: {error}")
         if isinstance(error, MemoryError) or any(text in str(error).lower() for text in _OUT_OF_MEMORY):
@@ -77,12 +83,13 @@ def serve(server_class: type[BaseServer], descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     channel, sending = socket.socket(fileno=descriptor), threading.Lock()
 
-    def send(message: Returned | Raised | LockWait) -> None:
+    def send(message: Message) -> None:
         with sending:
             channel.sendall(encode(message))
 
-    server = server_class(send)
-    for line in channel.makefile("rb"):
+    lines = channel.makefile("rb")
+    server = server_class(send, lambda: decode(lines.readline()))
+    for line in lines:
         call = decode(line)
         assert isinstance(call, Call)
         send(_answer(server, call))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from attnbench.errors import InputError, Unsupported, WrongResult
-from attnbench.problem.case import build_case
+from attnbench.operators.registry import build_case
 from attnbench.runtime.devices import open_runtime
 from attnbench.runtime.frameworks import open_framework
 from attnbench.runtime.messages import ModelInfo, ModelSpec, StepTimes

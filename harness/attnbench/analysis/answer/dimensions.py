@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from attnbench.grouping import grouped
-from attnbench.problem.properties import LENGTHS, PROPERTIES
+from attnbench.operators.registry import PROPERTIES
+from attnbench.problem.properties import LENGTHS
 from attnbench.results.columns import Row, cell
 from attnbench.results.wording import describe, notable
 

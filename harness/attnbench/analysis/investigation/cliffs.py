@@ -9,7 +9,8 @@ from attnbench.analysis.investigation.pairs import conditions, unit
 from attnbench.analysis.investigation.revisions import differences
 from attnbench.analysis.investigation.selection import spelling
 from attnbench.grouping import grouped
-from attnbench.problem.properties import PROPERTIES, default_scale
+from attnbench.operators.registry import PROPERTIES
+from attnbench.problem.properties import default_scale
 from attnbench.results.columns import Row, cell
 from attnbench.results.standing import interval_of, is_timed, time_of
 from attnbench.results.wording import case_title, figure

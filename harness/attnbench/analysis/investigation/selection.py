@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.errors import InputError, unknown
-from attnbench.problem.grid import Grid, flag
-from attnbench.problem.masks import parse_mask
-from attnbench.problem.properties import PROPERTIES
+from attnbench.operators.grid import flag
+from attnbench.operators.registry import PROPERTIES
+from attnbench.operators.softmax.masks import parse_mask
+from attnbench.problem.definitions import Grid
 from attnbench.results.cells import columns_of
 from attnbench.results.columns import Row, cell
 from attnbench.results.reader import read_rows

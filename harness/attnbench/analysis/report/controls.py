@@ -5,8 +5,8 @@ from typing import Any
 from attnbench.analysis.answer.dimensions import in_order
 from attnbench.analysis.answer.summary import Summary
 from attnbench.analysis.report.records import Records
+from attnbench.operators.registry import PROPERTIES
 from attnbench.problem import conditions
-from attnbench.problem.properties import PROPERTIES
 from attnbench.results.columns import cell
 
 _FIRST = ("scenario", "device", "framework", "backend", "dtype", "mask", "phase")

@@ -9,7 +9,8 @@ from pathlib import Path
 from attnbench.imports import python_files, read_file, with_neighbours
 
 _PACKAGE = Path(__file__).parents[2]
-_PARTS = ("problem", "runtime", "reference", "kit")  # whole, since they import some of their modules by name
+# They are carried whole, since they import some of their modules by name.
+_PARTS = ("problem", "reference", "operators", "runtime", "judge", "kit")
 
 
 def harness_files() -> dict[str, bytes]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from attnbench.analysis.investigation.selection import of_backend, of_cases
 from attnbench.analysis.repro.command import backend_name
 from attnbench.errors import InputError
-from attnbench.problem.grid import Grid
+from attnbench.problem.definitions import Grid
 from attnbench.results.columns import Row
 
 _FILE = re.compile(r"([^:]*\.py)(@[\w.+-]+)?(:.*| \[.*\])?")

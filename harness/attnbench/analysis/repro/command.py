@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from attnbench.errors import InputError, located
+from attnbench.operators.grid import flag
+from attnbench.operators.registry import PROPERTIES, build_case
 from attnbench.plan.request import Request
-from attnbench.problem.case import build_case, essentials
+from attnbench.problem.case import essentials
 from attnbench.problem.conditions import Conditions
-from attnbench.problem.grid import flag
-from attnbench.problem.properties import PROPERTIES
 from attnbench.results.columns import Row, cell, plain_text
 from attnbench.runtime.devices import stand_ins
 from attnbench.runtime.devices.base import Device

@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from attnbench.problem.case import build_case
+from attnbench.errors import WrongResult
+from attnbench.judge.check import Check
+from attnbench.judge.transfer import Transfer
+from attnbench.operators.registry import build_case
+from attnbench.problem.case import flattened, operator_of
+from attnbench.problem.definitions import Tensors
+from attnbench.problem.encodings import POISON
 from attnbench.problem.storage import shared_bytes
-from attnbench.problem.tensors import outputs_of
-from attnbench.reference.arrays import open_arrays
-from attnbench.reference.diagnosis import diagnose
-from attnbench.reference.expectation import Expectation
-from attnbench.reference.input_sets import input_sets
-from attnbench.reference.lossy import why_not_lossy
-from attnbench.reference.sample import sample, sampled_verdicts
-from attnbench.reference.transfer import Transfer
+from attnbench.reference.arrays import Arrays, open_arrays
+from attnbench.reference.expectation import FullExpectation
 from attnbench.runtime import authoring
 from attnbench.runtime.devices import open_runtime
 from attnbench.runtime.frameworks import FRAMEWORKS, open_framework, worker_environment
-from attnbench.runtime.worker.bound_kernel import BoundKernel
+from attnbench.runtime.worker.bound_kernel import BoundKernel, Malformed
 from attnbench.runtime.worker.plugin import Plugin
 
 MOST_TILES = 256  # of float64 work. Beyond that a sample is checked; float("inf") checks everything.
@@ -52,53 +52,47 @@ def main(load_plugin: Callable[[], ModuleType], row: dict[str, Any]) -> None:
     print(f"{case.phase}: {milliseconds(bound):.4g} ms for each call in a loop, on the host's clock")
 
 
+class LocalKernel:
+    """Calls the kernel for the judge, through a buffer on the host."""
+
+    def __init__(self, bound: BoundKernel, layout: str, arrays: Arrays) -> None:
+        self._bound, self._arrays, self._memory = bound, arrays, np.empty(shared_bytes(bound.case), np.uint8)
+        self._transfer = Transfer(arrays, bound.runtime, flattened(bound.case), self._memory.ctypes.data, layout)
+
+    def call(self, inputs: Tensors, poison: float = POISON) -> Tensors:
+        self._transfer.write(inputs, poison)
+        self._arrays.release_memory()  # the kernel and the reference take turns with the device's memory
+        self._bound.load_inputs(self._memory.ctypes.data)
+        self._outputs = self._bound.call()
+        self._bound.require_no_stray_write()
+        return self.outputs_again()
+
+    def outputs_again(self) -> Tensors:
+        self._bound.hand_over(self._outputs, self._memory.ctypes.data)
+        self._bound.framework.release_memory()
+        self._bound.runtime.release_memory()
+        return self._transfer.read()
+
+
 def check(bound: BoundKernel, layout: str, device: str, seed: int, tolerance: float | None) -> None:
     """Exits if a result is wrong."""
-    case, runtime = bound.case, bound.runtime
     arrays, warning = open_arrays(device)
     if warning:
         print(f"warning: {warning}. The seed may give other inputs than it gave the row.")
-    memory = np.empty(shared_bytes(case), np.uint8)
-    address = memory.ctypes.data
-    transfer = Transfer(arrays, runtime, case, address)
-    parts = sample(case, MOST_TILES * arrays.tile_elements)
-    usual_error = 0.0
-
-    for number, (set_name, input_set) in enumerate(input_sets(case).items()):
-        print(f"On the input set {set_name!r}:", flush=True)
-        inputs, strictness = input_set.draw(arrays, case, seed), input_set.strictness(case)
-        transfer.write(inputs, layout)
-        arrays.release_memory()  # the kernel and the reference take turns with the device's memory
-        bound.load_inputs(address)
-        bound.hand_over(bound.call(), address)
-        if stray_write := bound.stray_write():
-            raise SystemExit(f"wrong: {stray_write}")
-        bound.framework.release_memory()
-        runtime.release_memory()
-        outputs = transfer.read(tensor.name for tensor in outputs_of(case))
-
-        if parts:
-            verdicts = sampled_verdicts(arrays, case, inputs, outputs, parts, strictness)
-        else:
-            expectation = Expectation(arrays, case, inputs, strictness)
-            verdicts = {name: expectation.verdict(name, value) for name, value in outputs.items()}
-        for name, (error, limit) in verdicts.items():
-            print(f"{name}: error {error:.1e} (limit {limit:.1e})", flush=True)
-        wrong = [name for name, (error, limit) in verdicts.items() if error > limit]
-        if tolerance and not parts:
-            mean = float(expectation.row_errors("out", outputs["out"]).mean())
-            usual_error = mean if set_name == "random" else usual_error
-            if why_not := why_not_lossy(expectation, outputs, set_name, np.inf if number else tolerance, usual_error):
-                raise SystemExit(f"wrong: {why_not}")
-            print(f"{'approximate' if wrong else 'exact'}: mean error {mean:.1e}")
-        elif wrong and not tolerance:
-            why = [f"{', '.join(wrong)} past the limit"] if parts else diagnose(expectation, outputs)
-            raise SystemExit(f"wrong: {': '.join(filter(None, why))}")
-        if parts:
-            skipped = ", ".join([*(name for name in outputs if name not in verdicts), "the other input sets"])
-            skipped += ", the tolerance" * bool(tolerance)
-            print(f"The case is large, so that was a sample. Not checked: {skipped}. Raise MOST_TILES for all.")
-            break
+    input_sets = operator_of(bound.case).input_sets(arrays, bound.case, seed, MOST_TILES * arrays.tile_elements)
+    checking = Check(input_sets, LocalKernel(bound, layout, arrays), tolerance)
+    if not isinstance(checking.first, FullExpectation):
+        print("The case is large, so a sample of its rows is checked. Raise MOST_TILES for all.")
+    try:
+        checking.run()
+    except (WrongResult, Malformed) as error:
+        raise SystemExit(f"wrong: {error}") from None
+    finally:
+        for input_set, verdict in zip(input_sets, checking.verdicts, strict=False):
+            print(f"On the input set {input_set.name!r}:")
+            for name, (error, limit) in verdict.by_output.items():
+                print(f"{name}: error {error:.1e} (limit {limit:.1e})", flush=True)
+    print(f"{'approximate' if checking.is_approximate else 'exact'}: mean error {checking.verdicts[0].mean_error:.1e}")
     arrays.release_memory()
 
 

@@ -17,10 +17,11 @@ from attnbench.analysis.repro.command import (
     setting_options,
 )
 from attnbench.errors import InputError
+from attnbench.operators.grid import expand
+from attnbench.operators.registry import PROPERTIES
 from attnbench.plan.builtin import builtin_scenarios
 from attnbench.plan.scenario import find_scenario
-from attnbench.problem.grid import expand
-from attnbench.problem.properties import LENGTHS, PROPERTIES
+from attnbench.problem.properties import LENGTHS
 from attnbench.results.columns import Row, cell
 from attnbench.runtime.status import Status
 

@@ -14,8 +14,8 @@ from attnbench.analysis.repro.launcher import FOLDER, HEADING
 from attnbench.analysis.repro.lookup import backend_of
 from attnbench.errors import InputError
 from attnbench.imports import parsed, read_file
+from attnbench.operators.grid import checked_case
 from attnbench.problem.case import essentials
-from attnbench.problem.grid import checked_case
 from attnbench.results.columns import Row, plain_text
 from attnbench.results.standing import is_timed
 from attnbench.results.wording import case_title, figure

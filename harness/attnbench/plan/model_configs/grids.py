@@ -4,9 +4,10 @@ import itertools
 import math
 
 from attnbench.errors import InputError, located
+from attnbench.operators.grid import MOST_CASES, expand, flag, parse_axis
 from attnbench.plan.model_configs.structure import Layer
 from attnbench.plan.model_configs.workloads import ModelWorkload
-from attnbench.problem.grid import MOST_CASES, Grid, expand, flag, parse_axis
+from attnbench.problem.definitions import Grid
 
 
 def grids_of(

@@ -10,7 +10,7 @@ from attnbench.plan.model_configs.remarks import remarks_on
 from attnbench.plan.model_configs.transformer import transformer_of
 from attnbench.plan.model_configs.workloads import ON_A_CPU, ON_A_GPU, workloads_of
 from attnbench.plan.workload import Workload
-from attnbench.problem.grid import Grid
+from attnbench.problem.definitions import Grid
 
 
 def read_model(spelling: str, device_kind: str, default_dtype: str, overrides: Grid, gpus: int) -> Workload:

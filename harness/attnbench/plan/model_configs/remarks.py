@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from attnbench.operators.grid import flag
+from attnbench.operators.registry import PROPERTIES
 from attnbench.plan.model_configs.config import ConfigValue
 from attnbench.plan.model_configs.structure import Model
 from attnbench.plan.model_configs.workloads import ModelWorkload, widest_window
-from attnbench.problem.grid import Grid, flag
-from attnbench.problem.properties import PROPERTIES, lengths_of
+from attnbench.problem.definitions import Grid
+from attnbench.problem.properties import lengths_of
 
 _UNKNOWN_TYPE = (
     "This model type is not known here: its keys are assumed to mean what they usually do, "

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from attnbench.operators.grid import flag
 from attnbench.plan.model_configs.structure import Layer, Model, Stack
-from attnbench.problem.grid import Grid, flag
+from attnbench.problem.definitions import Grid
 from attnbench.problem.properties import LENGTHS
 from attnbench.problem.requests import lengths
 

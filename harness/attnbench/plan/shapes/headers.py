@@ -4,7 +4,7 @@ import difflib
 import re
 
 from attnbench.errors import InputError
-from attnbench.problem.properties import PROPERTIES
+from attnbench.operators.registry import PROPERTIES
 from attnbench.results.spreadsheets.table import squash
 
 _SPELLINGS = {

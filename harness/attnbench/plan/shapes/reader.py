@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from attnbench.errors import InputError, located
+from attnbench.operators.grid import MOST_CASES, expand, overridden
+from attnbench.operators.registry import PROPERTIES
 from attnbench.plan.input_files import with_input_files
 from attnbench.plan.shapes.headers import KNOWN, properties_of
 from attnbench.plan.shapes.row import NUMERIC, grid_of
 from attnbench.plan.workload import Workload
-from attnbench.problem.grid import MOST_CASES, Grid, expand, overridden
-from attnbench.problem.properties import LENGTHS, PROPERTIES
+from attnbench.problem.definitions import Grid
+from attnbench.problem.properties import LENGTHS
 from attnbench.results.spreadsheets.reader import NoHeader, read_tables
 from attnbench.results.spreadsheets.table import Table, squash
 from attnbench.text import read_bytes

@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.errors import InputError, located
-from attnbench.problem.grid import Grid
-from attnbench.problem.input_files import path_of
-from attnbench.problem.properties import DEFAULTS, PROPERTIES, lengths_of
+from attnbench.operators.registry import DEFAULTS, PROPERTIES
+from attnbench.operators.softmax.input_files import path_of
+from attnbench.problem.definitions import Grid
+from attnbench.problem.properties import lengths_of
 from attnbench.results.spreadsheets.numbers import Notation
 from attnbench.results.spreadsheets.words import truth
 

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.errors import InputError
+from attnbench.operators.registry import build_case
 from attnbench.plan.request import Request
 from attnbench.plan.scenario import Scenario
 from attnbench.plan.sources import CaseSource
 from attnbench.plan.workload import CountedCase, Workload
-from attnbench.problem.case import build_case, properties
+from attnbench.problem.case import properties
 from attnbench.run.comparison import Comparison
 from attnbench.run.observer import Observer
 from attnbench.runtime.devices import absences

@@ -12,9 +12,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from attnbench.errors import InputError
-from attnbench.problem import features
+from attnbench.operators.grid import checked_case
+from attnbench.operators.softmax import features
 from attnbench.problem.case import Case, properties
-from attnbench.problem.grid import Grid, checked_case
+from attnbench.problem.definitions import Grid
 from attnbench.problem.memory_layouts import FUSED_LAYOUTS
 from attnbench.problem.properties import LENGTHS
 

@@ -12,7 +12,7 @@ from attnbench.plan.provisioning import assign, provide
 from attnbench.plan.request import Request
 from attnbench.plan.variants import Variant
 from attnbench.problem.case import Case
-from attnbench.problem.grid import Grid
+from attnbench.problem.definitions import Grid
 from attnbench.results.columns import Row
 from attnbench.results.wording import case_title
 from attnbench.run.conformance.crossing import Crossing

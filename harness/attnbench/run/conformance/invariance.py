@@ -6,12 +6,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from attnbench.errors import InputError
+from attnbench.judge.server import ReferenceServer
+from attnbench.operators.grid import checked_case
+from attnbench.operators.registry import build_case
 from attnbench.plan.plan import Job
-from attnbench.problem.case import Case, build_case, essentials, properties
-from attnbench.problem.grid import Grid, checked_case
+from attnbench.problem.case import Case, essentials, properties
+from attnbench.problem.definitions import Grid
 from attnbench.problem.properties import LENGTHS
 from attnbench.problem.requests import spelling_of
-from attnbench.reference.server import ReferenceServer
 from attnbench.run.pool import Pool, spec_of
 from attnbench.run.process import Failure
 from attnbench.runtime.messages import BufferHandle
@@ -67,19 +69,21 @@ def compare_bits(pool: Pool, job: Job) -> Iterator[BitComparison]:
     if case.batch == 1 and not on_gpu:
         return
     with contextlib.suppress(Failure):
-        pool.ask_reference(ReferenceServer.close)  # this starts it, if it has died
-        buffer = pool.ask_reference(
+        pool.reference.ask(ReferenceServer.close)  # this starts it, if it has died
+        buffer = pool.reference.ask(
             ReferenceServer.open_probe, properties(case), properties(alone.case), pool.settings.seed
         )
-        _call(pool, job, buffer)
-        pool.ask_reference(ReferenceServer.keep_probe)
+        layout = _call(pool, job, buffer)
+        pool.reference.ask(ReferenceServer.keep_probe, layout)
         if case.batch > 1:
             with contextlib.suppress(Failure):
                 _call(pool, alone, buffer, alone=True)
-                yield BitComparison(IN_A_BATCH, case, pool.ask_reference(ReferenceServer.probe_is_the_same, True))
+                yield BitComparison(
+                    IN_A_BATCH, case, pool.reference.ask(ReferenceServer.probe_is_the_same, layout, True)
+                )
         if on_gpu:
             _call(pool, job, buffer, launch="graph")
-            yield BitComparison(IN_A_GRAPH, case, pool.ask_reference(ReferenceServer.probe_is_the_same, False))
+            yield BitComparison(IN_A_GRAPH, case, pool.reference.ask(ReferenceServer.probe_is_the_same, layout, False))
 
 
 def _request_of(case: Case) -> Case:
@@ -87,11 +91,12 @@ def _request_of(case: Case) -> Case:
     return build_case(essentials(case) | alone)
 
 
-def _call(pool: Pool, job: Job, buffer: BufferHandle, alone: bool = False, launch: str = "eager") -> None:
-    """Leaves the outputs in the buffer."""
+def _call(pool: Pool, job: Job, buffer: BufferHandle, alone: bool = False, launch: str = "eager") -> str:
+    """Leaves the outputs in the buffer, and returns their layout."""
     worker = next(iter(pool.workers(job.backend)), None) or pool.start(job.backend)
     spec, timeout_s = spec_of(job, pool.settings), pool.settings.timeout_s
-    pool.ask_reference(ReferenceServer.write_probe, pool.code[worker].layout, alone)
+    pool.reference.ask(ReferenceServer.write_probe, pool.code[worker].layout, alone)
     worker.call(timeout_s, BackendServer.open, replace(spec, key=f"{spec.key} {launch}", launch=launch), buffer)
     worker.call(timeout_s, BackendServer.run)
     worker.call(timeout_s, BackendServer.close)
+    return pool.code[worker].layout

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
+from attnbench.operators.grid import checked_case
+from attnbench.operators.registry import PROPERTIES
 from attnbench.plan.plan import Job
 from attnbench.problem.case import Case, essentials
-from attnbench.problem.grid import checked_case
-from attnbench.problem.properties import PROPERTIES, lengths_of
+from attnbench.problem.properties import lengths_of
 from attnbench.problem.requests import lengths, spelling_of
 from attnbench.problem.storage import shared_bytes
 from attnbench.results.columns import Row

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.errors import InputError
+from attnbench.operators.grid import expand, overridden
+from attnbench.operators.softmax import features
 from attnbench.plan.input_files import with_input_files
-from attnbench.problem import features
 from attnbench.problem.case import Case
-from attnbench.problem.definitions import Topic
-from attnbench.problem.grid import Grid, expand, overridden
+from attnbench.problem.definitions import Grid, Topic
 from attnbench.problem.properties import LENGTHS
 from attnbench.runtime.devices.base import Device
 

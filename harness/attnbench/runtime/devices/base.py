@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
+from attnbench.problem.dtypes import QUANTISED
+
 
 def usable_cores() -> tuple[int, ...]:
     return tuple(sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
@@ -76,7 +78,7 @@ class Device:
 
     def ceiling_tflops(self, dtype: str, precision: str) -> float | None:
         """None for strict float32, which kernels compute on different units."""
-        if dtype == "fp8":
+        if dtype == QUANTISED:
             return self.peak_tflops and 2 * self.peak_tflops
         if dtype != "float32":
             return self.peak_tflops

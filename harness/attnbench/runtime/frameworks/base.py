@@ -8,58 +8,69 @@ from typing import Any, ClassVar
 
 from attnbench.errors import Limit, PluginError, Unsupported
 from attnbench.problem.case import Case
-from attnbench.problem.storage import Slot
+from attnbench.problem.encodings import Paged
+from attnbench.problem.storage import input_slots
+from attnbench.problem.tensors import inputs_of
+from attnbench.runtime.authoring import Kernel
 
 Inputs = Mapping[str, Any]  # arrays, by the names of the case's tensors
 Outputs = tuple[Any, Any]  # what the plugin's forward function returned, and the gradients
-_CACHE = ("k", "v")
 
 
-@dataclass(frozen=True)
 class Functions:
     """A plugin's functions for one case, and how they take its tensors."""
 
-    forward: Callable[..., Any]
-    backward: Callable[..., Any] | None
-    store: Callable[[Any, Any], Any] | None
-    plan: Callable[[], object] | None
-    value_columns: int | None  # where v is a view of that many columns of k
-    slots: Mapping[str, Slot]  # where each input lies in the stored arrays
-    keywords: tuple[str, ...]  # the inputs that it gets beside q, k and v
-    differentiated: tuple[str, ...]  # the inputs that have gradients, in the order of those
-    transposed: tuple[str, ...]  # the inputs whose head and sequence axes lie the other way round from the plugin's
+    def __init__(self, kernel: Kernel, case: Case, layout: str) -> None:
+        self._case, self._layout, self._tensors = case, layout, inputs_of(case)
+        self._arguments, self._keywords, self._cotangents = (
+            [tensor.name for tensor in self._tensors if tensor.passed_as == way]
+            for way in ("argument", "keyword", "cotangent")
+        )
+        self.differentiated = [tensor.name for tensor in self._tensors if tensor.gradient and case.needs_gradients]
+        self.cached = [tensor.name for tensor in self._tensors if isinstance(tensor.encoding, Paged)]
+        self.forward, self.backward, self.plan = kernel.run, kernel.backward, kernel.plan
+        self.store: Callable[..., Any] | None = kernel.store if self.cached else None
+
+    def cotangent(self, inputs: Inputs) -> Any:
+        return inputs[self._cotangents[0]]
 
     def run(self, inputs: Inputs) -> Any:
-        return self.forward(inputs["q"], inputs["k"], inputs["v"], **{name: inputs[name] for name in self.keywords})
+        keywords = {name: inputs[name] for name in self._keywords}
+        return self.forward(*[inputs[name] for name in self._arguments], **keywords)
 
     def run_backward(self, inputs: Inputs, result: Any) -> Any:
         assert self.backward
-        keywords = {name: inputs[name] for name in self.keywords}
-        return self.backward(inputs["q"], inputs["k"], inputs["v"], result, inputs["dout"], **keywords)
+        keywords = {name: inputs[name] for name in self._keywords}
+        return self.backward(*[inputs[name] for name in self._arguments], result, self.cotangent(inputs), **keywords)
 
     def views(self, buffers: Inputs) -> Inputs:
-        """The inputs as the plugin sees them. Under `store`, `stored` has made k and v already."""
+        """The inputs as the plugin sees them. Under `store`, `stored` has made the cache already."""
         if self.store:
-            return self._views({name: x for name, x in buffers.items() if name not in _CACHE}) | _cache_in(buffers)
+            others = {name: x for name, x in buffers.items() if name not in self.cached}
+            return self._views(others) | self._cache_in(buffers)
         return self._views(buffers)
 
     def stored(self, buffers: Inputs) -> Inputs:
-        """k and v in the library's own format."""
+        """The paged inputs in the library's own format."""
         assert self.store
-        cache = self._views(_cache_in(buffers))
-        pair = self.store(cache["k"], cache["v"])
-        if not isinstance(pair, tuple | list) or len(pair) != len(_CACHE):
-            raise PluginError(f"store must return a pair, for run's k and v, not a {type(pair).__name__}")
-        return dict(zip(_CACHE, pair, strict=True))
+        cache = self._views(self._cache_in(buffers))
+        made = self.store(*(cache[name] for name in self.cached))
+        if not isinstance(made, tuple | list) or len(made) != len(self.cached):
+            wanted = " and ".join(self.cached)
+            raise PluginError(f"store must return a pair, for run's {wanted}, not a {type(made).__name__}")
+        return dict(zip(self.cached, made, strict=True))
 
     def _views(self, buffers: Inputs) -> dict[str, Any]:
-        found = {name: slot.view(buffers[slot.array]) for name, slot in self.slots.items() if slot.array in buffers}
-        found |= {name: found[name].swapaxes(1, 2) for name in self.transposed if name in found}
-        return found | ({"v": found["k"][..., : self.value_columns]} if self.value_columns and "k" in found else {})
+        found = {}
+        for name, slot in input_slots(self._case, self._layout).items():
+            if slot.array in buffers:
+                view = slot.view(buffers[slot.array])
+                found[name] = view.swapaxes(1, 2) if slot.layout not in (None, self._layout) else view
+        views = (tensor for tensor in self._tensors if tensor.view_of in found)
+        return found | {one.name: found[str(one.view_of)][..., : one.shape(self._case)[-1]] for one in views}
 
-
-def _cache_in(buffers: Inputs) -> dict[str, Any]:
-    return {name: buffers[name] for name in _CACHE if name in buffers}
+    def _cache_in(self, buffers: Inputs) -> dict[str, Any]:
+        return {name: buffers[name] for name in self.cached if name in buffers}
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.problem.case import Case
+from attnbench.problem.tensors import results_of
 from attnbench.runtime.frameworks.base import Framework, Functions, Inputs, Program
 
 jax: Any
@@ -110,14 +111,15 @@ class Adapter(Framework):
             def run(*leaves: Any) -> Any:
                 return kernel.run({**inputs, **dict(zip(kernel.differentiated, leaves, strict=True))})
 
-            out, pullback, *lse = jax.vjp(run, *(inputs[name] for name in kernel.differentiated), has_aux=case.lse)
-            return (out, *lse) if case.lse else out, pullback
+            leaves, has_two = (inputs[name] for name in kernel.differentiated), len(results_of(case)) > 1
+            out, pullback, *second = jax.vjp(run, *leaves, has_aux=has_two)
+            return (out, *second) if has_two else out, pullback
 
         def gradients(buffers: Inputs, state: tuple[Any, Any]) -> Any:
             inputs, (result, pullback) = kernel.views(buffers), state
             if not case.needs_gradients:
                 return ()
-            return kernel.run_backward(inputs, result) if kernel.backward else pullback(inputs["dout"])
+            return kernel.run_backward(inputs, result) if kernel.backward else pullback(kernel.cotangent(inputs))
 
         def whole(inputs: Inputs) -> tuple[Any, Any]:
             state = forward(inputs)

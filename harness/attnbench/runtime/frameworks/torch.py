@@ -105,7 +105,7 @@ class Adapter(Framework):
                 raise Unsupported(f"{Limit.PLUGIN}: its result records no gradient")
             # Unlike backward(), grad() accumulates nothing between calls.
             leaves = [inputs[name] for name in kernel.differentiated]
-            return result, torch.autograd.grad(out, leaves, inputs["dout"], allow_unused=True)
+            return result, torch.autograd.grad(out, leaves, kernel.cotangent(inputs), allow_unused=True)
 
         return two_step_program(case, kernel.run, pull)
 

@@ -12,7 +12,7 @@ from typing import Any
 from attnbench.problem.case import Case
 from attnbench.problem.dtypes import FP8
 from attnbench.problem.storage import Slot, allowance_slots, input_arrays, slots
-from attnbench.problem.tensors import gradients_of
+from attnbench.problem.tensors import gradients_of, results_of
 from attnbench.runtime.devices.base import Runtime
 from attnbench.runtime.frameworks import Framework, Functions, Inputs, Outputs, Program
 from attnbench.runtime.worker import stray_writes
@@ -34,7 +34,7 @@ class BoundKernel:
         self._arrays = input_arrays(case, layout)
         self._buffers = {name: framework.allocate(one.shape, one.dtype) for name, (one, *_) in self._arrays.items()}
         self._addresses = {name: framework.address(buffer) for name, buffer in self._buffers.items()}
-        runtime.hold_pool(self._addresses[self._slots["q"].array])
+        runtime.hold_pool(next(iter(self._addresses.values())))
         self._cache: Inputs = {}  # what `store` returned
         self.variations = 0
         self._is_captured = False
@@ -130,7 +130,7 @@ class BoundKernel:
             pairs = zip(changed, after, strict=True)
             changes = [(self._arrays[name], bits != self._on_host(name)) for name, bits in pairs]
             # An input that timed calls do not vary is not written again, so only its checksum tells.
-            return stray_writes.describe(self.case, changes) or f"it changes its inputs ({', '.join(changed)})"
+            return stray_writes.describe(changes) or f"it changes its inputs ({', '.join(changed)})"
         if changed := _differing(self._stored_checksums, self._cache_checksums()):
             return f"it writes to the KV cache that its store returned ({', '.join(changed)}); run may only read it"
         return None
@@ -165,7 +165,7 @@ class BoundKernel:
 
     def _store(self) -> None:
         cache = self.finish(self.kernel.stored(self._buffers))
-        require_same_cache(self.case, self._slots["k"], cache)
+        require_same_cache(self.case, self._slots[self.kernel.cached[0]], cache)
         if self._is_captured:
             cache = self.finish({name: self.framework.renew(self.inputs[name], x) for name, x in cache.items()})
         self._cache = cache
@@ -173,12 +173,13 @@ class BoundKernel:
 
     def _named(self, outputs: Outputs) -> Iterator[tuple[str, Any]]:
         result, gradients = outputs
-        if not self.case.lse:
-            yield "out", result
-        elif isinstance(result, tuple | list) and len(result) == 2:
-            yield from zip(("out", "lse"), result, strict=True)
+        wanted = [tensor.name for tensor in results_of(self.case)]
+        if len(wanted) == 1:
+            yield wanted[0], result
+        elif isinstance(result, tuple | list) and len(result) == len(wanted):
+            yield from zip(wanted, result, strict=True)
         else:
-            raise Malformed("the case asks for the log-sum-exp: return (out, lse)")
+            raise Malformed(f"the case asks for {wanted[-1]} too: return ({', '.join(wanted)})")
         if names := [tensor.name for tensor in gradients_of(self.case)]:
             if not isinstance(gradients, tuple | list) or len(gradients) != len(names):
                 raise Malformed(f"backward must return ({', '.join(names)})")

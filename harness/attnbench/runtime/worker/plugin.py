@@ -12,11 +12,11 @@ from typing import Any
 
 from attnbench.errors import Limit, PluginError, Unsupported
 from attnbench.imports import read_file, sorted_imports, with_neighbours
+from attnbench.operators.registry import OPT_IN
 from attnbench.paths import INSTALL_FOLDERS, is_builtin_backend
-from attnbench.problem.case import Case, features_needed
-from attnbench.problem.properties import OPT_IN
-from attnbench.problem.storage import LAYOUTS, input_layout, input_slots
-from attnbench.problem.tensors import inputs_of, keywords_of
+from attnbench.problem.case import Case, features_needed, operator_of
+from attnbench.problem.properties import OPERATOR
+from attnbench.problem.storage import LAYOUTS
 from attnbench.runtime.authoring import Kernel, device
 from attnbench.runtime.frameworks import FRAMEWORKS, Functions
 
@@ -28,6 +28,7 @@ class Plugin:
         self.layout = _declared(module, "LAYOUT", LAYOUTS)
         self._devices = [name.lower() for name in _strings(module, "DEVICES")]
         self._emulated_on = [name.lower() for name in _strings(module, "EMULATED_ON")]
+        self._operators = _strings(module, "OPERATORS") or (OPERATOR.default,)
         self.features = _strings(module, "FEATURES")
         self._library_lacks = _library_lacks(module)
         self.refusals = dict.fromkeys(_strings(module, "BUILD_REFUSALS"), Limit.BUILD)
@@ -43,6 +44,8 @@ class Plugin:
         if self._devices and device() not in self._devices + self._emulated_on:
             reason = f"it does not run on {device()}; its DEVICES are {', '.join(self._devices)}"
             raise Unsupported(f"{Limit.LIBRARY}: {reason}")
+        if case.operator not in self._operators:
+            raise Unsupported(f"{Limit.PLUGIN}: its OPERATORS lack {case.operator}")
         if missing := [feature for feature in features_needed(case) if feature not in self.features]:
             if absent := [feature for feature in missing if feature in self._library_lacks]:
                 raise Unsupported(f"{Limit.LIBRARY}: it has no {', '.join(absent)}")
@@ -52,22 +55,11 @@ class Plugin:
             made = Kernel(*made) if isinstance(made, tuple) else Kernel(made, getattr(self._module, "backward", None))
         if not callable(made.run):
             raise PluginError(f"prepare must return a function of q, k and v, not {type(made.run).__name__}")
-        inputs, swapped = inputs_of(case), input_layout(case, self.layout) != self.layout
-        return Functions(
-            made.run,
-            made.backward,
-            store=made.store if case.page_size else None,
-            plan=made.plan,
-            value_columns=case.value_dim if case.latent else None,
-            slots=input_slots(case, self.layout),
-            keywords=tuple(tensor.name for tensor in keywords_of(case)),
-            differentiated=tuple(tensor.name for tensor in inputs if tensor.gradient and case.needs_gradients),
-            transposed=tuple(tensor.name for tensor in inputs if tensor.follows_layout and swapped),
-        )
+        return Functions(made, case, self.layout)
 
     def _prepared(self, case: Case, options: dict[str, Any]) -> Any:
         with contextlib.suppress(Unsupported):  # it is raised again if the plugin evaluates the mask
-            case.mask._get_ready(case.batch, case.heads, device() if self.framework == "torch" else "cpu")
+            operator_of(case).get_ready(case, device() if self.framework == "torch" else "cpu")
         return self._module.prepare(case, **options)
 
 

@@ -8,10 +8,9 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
-from attnbench.errors import Limit, PluginError, Unsupported
-from attnbench.problem.case import build_case
+from attnbench.errors import CaseCodeError, Limit, PluginError, Unsupported
+from attnbench.operators.registry import build_case
 from attnbench.problem.conditions import Conditions
-from attnbench.problem.masks.custom import MaskError
 from attnbench.problem.storage import shared_bytes
 from attnbench.runtime import authoring
 from attnbench.runtime.bytecode import cache_bytecode_for
@@ -196,7 +195,7 @@ class BackendServer(BaseServer):
                         f"{limit}: {' '.join(lines[number:]) if line.endswith(':') else line}"
                     )
         status, reason = super()._explain(error)
-        if status != Status.ERROR or isinstance(error, MaskError):
+        if status != Status.ERROR or isinstance(error, CaseCodeError):
             return status, reason
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if frame.filename == str(self._path)]

@@ -26,7 +26,7 @@ def require_same_cache(case: Case, pool: Slot, stored: Any) -> None:
         is_cache = "float" in dtype and math.prod(array.shape) >= smallest
         if is_cache and array.dtype.itemsize != DTYPES[pool.dtype].itemsize:
             raise PluginError(f"store turns {pool.dtype} into {dtype}; {_REMEDY}")
-        if case.group > 1 and sorted(array.shape) == repeated:
+        if pool.logical_shape[1] < case.heads and sorted(array.shape) == repeated:
             raise PluginError(f"store repeats the key/value heads; {_REMEDY}")
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from attnbench.problem.case import Case
 from attnbench.problem.dtypes import DTYPES
+from attnbench.problem.encodings import Paged
 from attnbench.problem.pages import slots_of
 from attnbench.problem.storage import Slot
 from attnbench.runtime.devices.base import Runtime
@@ -18,13 +18,13 @@ def on_host(runtime: Runtime, address: int, slot: Slot) -> Any:
     return bits
 
 
-def describe(case: Case, changes: list[tuple[list[Slot], Any]]) -> str:
+def describe(changes: list[tuple[list[Slot], Any]]) -> str:
     """Each change has the tensors of one stored array, and a boolean array of the elements that were written."""
     inputs, outside = [], []
     for sharing, written in changes:
         for slot in sharing:
             own = slot.view(written)
-            if slot.pool and (place := _take_unowned(case, slot, own)):
+            if slot.pool and (place := _take_unowned(slot.pool, slot, own)):
                 outside.append(place)
             if own.any():
                 inputs.append(slot.tensor.name)
@@ -37,15 +37,15 @@ def describe(case: Case, changes: list[tuple[list[Slot], Any]]) -> str:
     return "; ".join(found)
 
 
-def _take_unowned(case: Case, slot: Slot, written: Any) -> str | None:
+def _take_unowned(pool: Paged, slot: Slot, written: Any) -> str | None:
     """Names the first slot of the pool that was written and holds no request's key, and clears all those."""
     by_token = written if slot.layout == "BSHD" else written.swapaxes(1, 2)
     unowned = by_token.any((2, 3))
-    unowned.flat[slots_of(case.page_table, case.kv_lens, case.page_size)] = False
+    unowned.flat[slots_of(pool.table, pool.lengths, pool.page_size)] = False
     if not unowned.any():
         return None
-    page, token = divmod(int(unowned.argmax()), case.page_size)
+    page, token = divmod(int(unowned.argmax()), pool.page_size)
     by_token[unowned] = False
-    if any(page in pages for pages in case.page_table):
+    if any(page in pages for pages in pool.table):
         return f"slot {token} of page {page} of {slot.tensor.name}, which lies past its request's last key"
     return f"page {page} of {slot.tensor.name}, which belongs to no request"

@@ -9,9 +9,10 @@ import pandas as pd
 
 from attnbench.errors import InputError, located, unknown
 from attnbench.grouping import grouped
+from attnbench.operators.grid import parse_axis
+from attnbench.operators.registry import PROPERTIES
 from attnbench.plan.provisioning import EnvironmentOptions
-from attnbench.problem.grid import Grid, parse_axis
-from attnbench.problem.properties import PROPERTIES
+from attnbench.problem.definitions import Grid
 from attnbench.results.cells import columns_of
 from attnbench.results.columns import COLUMNS, Row
 from attnbench.ui.api.arguments import Backends, ByBackend, Function

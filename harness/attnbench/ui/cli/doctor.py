@@ -3,12 +3,12 @@
 import platform
 import sys
 
+from attnbench.operators.grid import expand
 from attnbench.paths import log_folder_of, new_run_path, short_path
 from attnbench.plan.backends import select_backends
 from attnbench.plan.plan import Contender, Job
 from attnbench.plan.provisioning import EnvironmentOptions, assign, provide
 from attnbench.plan.variants import Variant
-from attnbench.problem.grid import expand
 from attnbench.results.columns import Row
 from attnbench.run.untimed import untimed_run
 from attnbench.runtime.devices import absences, find_device

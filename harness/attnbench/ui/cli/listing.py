@@ -1,11 +1,11 @@
 """`attnbench list`."""
 
 from attnbench.grouping import grouped
+from attnbench.operators.softmax.masks import KINDS as MASK_KINDS
 from attnbench.plan.backends import all_backends
 from attnbench.plan.builtin import builtin_scenarios
 from attnbench.plan.discovery import BUILT_IN
 from attnbench.plan.scenario import description_of
-from attnbench.problem.masks import KINDS as MASK_KINDS
 from attnbench.runtime.devices import KINDS as DEVICE_KINDS
 from attnbench.ui.terminal.console import print_line, tabulate
 

@@ -10,9 +10,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from attnbench.errors import InputError, located
+from attnbench.operators.grid import flag
+from attnbench.operators.registry import PROPERTIES
 from attnbench.problem.definitions import Property
-from attnbench.problem.grid import flag
-from attnbench.problem.properties import PROPERTIES
+from attnbench.problem.dtypes import QUANTISED
 from attnbench.runtime.devices import DEVICE_METAVAR
 from attnbench.ui.cli.completion import backend_names
 
@@ -73,7 +74,7 @@ ModelDtype = Annotated[
 
 def model_dtype(given: str | None, default: str) -> str:
     with located("--dtype"):
-        if (dtype := PROPERTIES["dtype"].parse(given or default)) == "fp8":
+        if (dtype := PROPERTIES["dtype"].parse(given or default)) == QUANTISED:
             raise InputError("a model runs in float16, bfloat16 or float32. Choose one.")
     return dtype
 

@@ -13,7 +13,7 @@ from attnbench.analysis.investigation.pairs import Pair, conditions, most_tellin
 from attnbench.analysis.investigation.revisions import CAUTION, mixtures
 from attnbench.analysis.investigation.selection import spelling
 from attnbench.grouping import grouped
-from attnbench.problem.properties import PROPERTIES
+from attnbench.operators.registry import PROPERTIES
 from attnbench.results.columns import Row, cell
 from attnbench.results.standing import is_timed, time_of
 from attnbench.results.wording import case_title, count_of, figure, notable, time_or_status

@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from attnbench.errors import InputError
+from attnbench.problem.dtypes import QUANTISED
 from attnbench.runtime.devices.base import Builds, Device, Health
 from attnbench.runtime.devices.cuda import driver
 from attnbench.runtime.devices.cuda.builds import builds_for
 from attnbench.runtime.devices.cuda.peaks import flops_per_clock
 
 # The compute capability from which tensor cores take a format.
-_FIRST_WITH = {"bfloat16": (8, 0), "float32": (8, 0), "fp8": (8, 9)}
+_FIRST_WITH = {"bfloat16": (8, 0), "float32": (8, 0), QUANTISED: (8, 9)}
 _CLOSED_MODES = {2: "prohibited", 3: "exclusive-process"}
 # Bits of NVML's clock event reasons.
 _THROTTLING = {0x4: "power limit", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
@@ -63,7 +64,7 @@ class Card(Device):
     def ceiling_tflops(self, dtype: str, precision: str) -> float | None:
         if self.capability and self.capability < _FIRST_WITH.get(dtype, (0, 0)):
             return None
-        if dtype == "fp8" and "GeForce" in self.name:  # its rate differs twofold with the instruction
+        if dtype == QUANTISED and "GeForce" in self.name:  # its rate differs twofold with the instruction
             return None
         return super().ceiling_tflops(dtype, precision)
 

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from attnbench.errors import InputError, located
-from attnbench.problem.properties import PROPERTIES
+from attnbench.operators.registry import PROPERTIES
 from attnbench.ui.cli import options
 
 _MOST_TEXT_BYTES = 16 << 20

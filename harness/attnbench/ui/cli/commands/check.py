@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from attnbench.problem.grid import parse_options
+from attnbench.operators.grid import parse_options
 from attnbench.ui.cli import options
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from attnbench.problem.grid import parse_options
+from attnbench.operators.grid import parse_options
 from attnbench.runtime.devices import DEVICE_METAVAR
 from attnbench.ui.cli import options
 from attnbench.ui.cli.completion import scenario_names

@@ -7,8 +7,8 @@ import typer
 from typer import Argument, Option
 
 from attnbench.errors import InputError, located
+from attnbench.operators.registry import PROPERTIES
 from attnbench.problem.parsers import choice
-from attnbench.problem.properties import PROPERTIES
 from attnbench.ui.cli import options
 
 

@@ -1,0 +1,47 @@
+"""Causes that only further calls can show, such as a cached result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from attnbench.problem.case import operator_of
+from attnbench.problem.definitions import Tensors
+from attnbench.reference.expectation import Expectation
+
+_CACHED = "a cached result, the same for different inputs"
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    call: Callable[[Tensors], Tensors]
+    passes: Callable[[Expectation, Tensors], bool]
+    cause_of: Callable[[Expectation, Tensors], str | None]
+
+    def cause(self, failed: Expectation, other: Expectation, fitting: str | None, was_right: bool) -> str | None:
+        """What the kernel does over several calls comes before `fitting`, the mistake that fits one output."""
+        again, on_other = self.call(failed.inputs), self.call(other.inputs)
+        is_zero = _is_zero(other, on_other)
+        if same_bits(again, on_other) and not is_zero:
+            return _CACHED
+        if self.passes(failed, again):
+            return self._kept_inputs(other, failed, was_right) or "right on some calls and wrong on others"
+        if not self.passes(other, on_other):
+            if was_right:
+                return "right only on its first calls"
+            fitting = fitting or self.cause_of(other, on_other)
+        return fitting or (None if is_zero else self._kept_inputs(other, failed, was_right))
+
+    def _kept_inputs(self, one: Expectation, other: Expectation, was_right: bool) -> str | None:
+        """Names the inputs whose change leaves the result the same, bit for bit."""
+        for names in operator_of(one.case).may_be_kept(one.case, was_right):
+            before, after = self.call(one.inputs), self.call(one.inputs | {name: other.inputs[name] for name in names})
+            if same_bits(before, after) and not _is_zero(one, after):  # zeros come from no earlier input
+                return f"{'/'.join(names).upper()} kept from an earlier call"
+        return None
+
+
+def _is_zero(expectation: Expectation, outputs: Tensors) -> bool:
+    return not any(bool((x != 0).any()) for name, x in outputs.items() if not expectation.outputs[name].logarithmic)
+
+
+def same_bits(these: Tensors, those: Tensors) -> bool:
+    return all(bool((value == those[name]).all()) for name, value in these.items())

@@ -1,0 +1,118 @@
+"""The check of one kernel on one case: call it on every input set, and say what is wrong with it."""
+
+import contextlib
+import math
+import traceback
+from collections.abc import Sequence
+from typing import Protocol
+
+from attnbench.errors import WrongResult
+from attnbench.judge.behaviour import Behaviour, same_bits
+from attnbench.problem.definitions import Tensors
+from attnbench.problem.encodings import POISON
+from attnbench.reference.expectation import Diagnosis, Expectation
+from attnbench.reference.input_set import InputSet
+from attnbench.runtime.messages import Verdict
+
+
+class CallFailed(Exception):
+    """The kernel gave no outputs. Whoever called it knows why."""
+
+
+class Subject(Protocol):
+    """The kernel under test, in this process or in another."""
+
+    def call(self, inputs: Tensors, poison: float = POISON) -> Tensors:
+        """Its outputs. The poison fills whatever memory beside the inputs it must not read."""
+
+    def outputs_again(self) -> Tensors:
+        """The last call's outputs, read once more. They differ if something was still writing them."""
+
+
+def verdict_on(expectation: Expectation, outputs: Tensors) -> Verdict:
+    found = {name: expectation.judge(name, got) for name, got in outputs.items()}
+    worst, result = max(found.values(), key=lambda one: one.error / one.limit), next(iter(found.values()))
+    return Verdict(
+        error=worst.error,
+        error_limit=worst.limit,
+        mean_error=float(result.row_errors.mean()),
+        by_output={name: [one.error, one.limit] for name, one in found.items()},
+    )
+
+
+class Check:
+    """What it has found stays in its attributes, also when `run` raises."""
+
+    def __init__(self, input_sets: Sequence[InputSet], subject: Subject, tolerance: float | None = None) -> None:
+        self._input_sets, self._subject, self._tolerance = input_sets, subject, tolerance
+        self.first = input_sets[0].expectation()
+        self._mean_errors: dict[str, float] = {}
+        self.verdicts: list[Verdict] = []
+        self.is_approximate = False
+        self.repeatable: bool | None = None
+
+    def run(self) -> Tensors:
+        """Raises WrongResult. The last call is on the first input set again, and its outputs are returned."""
+        first, *later = self._input_sets
+        outputs = self._require_right(first, self.first, "")
+        for input_set in later:
+            self._require_right(input_set, input_set.expectation(), input_set.phrase)
+        again = self._require_right(first, self.first, "its second call on the same inputs")
+        self.repeatable = same_bits(outputs, again)
+        return again
+
+    def ignores_hidden_nan(self) -> bool | None:
+        """It is only reported: most kernels multiply a hidden value by zero, and no contract forbids that."""
+        if (inputs := self.first.with_hidden_nan()) is None:
+            return None
+        with contextlib.suppress(CallFailed):
+            return verdict_on(self.first, self._subject.call(inputs, math.nan)).passes
+        return False
+
+    def _require_right(self, input_set: InputSet, expectation: Expectation, when: str) -> Tensors:
+        outputs = self._subject.call(expectation.inputs)
+        self.verdicts.append(verdict := verdict_on(expectation, outputs))
+        self._mean_errors.setdefault(input_set.name, verdict.mean_error)
+        if verdict.passes:
+            return outputs
+        if self._tolerance:
+            most = self._tolerance if expectation is self.first else math.inf
+            if not (objection := expectation.why_not_lossy(outputs, most, self._mean_errors)):
+                self.is_approximate = True
+                return outputs
+            # Further calls would tell nothing, since a lossy kernel passes none.
+            raise _wrong(_diagnosis(expectation, outputs)._replace(cause=objection), verdict, when)
+        with contextlib.suppress(CallFailed):
+            if verdict_on(expectation, self._subject.outputs_again()).passes:
+                cause = "its work is still running when it returns; wait for its threads"
+                raise _wrong(_diagnosis(expectation, outputs)._replace(cause=cause), verdict, when)
+        raise self.why_wrong(outputs, when, expectation)
+
+    def why_wrong(self, outputs: Tensors, when: str, expectation: Expectation | None = None) -> WrongResult:
+        """Of outputs that do not pass, by default on the first input set. `when` is empty for a kernel's first call."""
+        expectation = expectation or self.first
+        verdict, found = verdict_on(expectation, outputs), _diagnosis(expectation, outputs)
+        if len(self._input_sets) > 1:
+            # Its outputs on random values tell the most, so the other set is the first or the one after it.
+            other = self._input_sets[1].expectation() if expectation is self.first else self.first
+            behaviour = Behaviour(
+                self._subject.call,
+                passes=lambda one, got: verdict_on(one, got).passes,
+                cause_of=lambda one, got: _diagnosis(one, got).cause,
+            )
+            with contextlib.suppress(CallFailed):  # the verdict stands without further evidence
+                found = found._replace(cause=behaviour.cause(expectation, other, found.cause, was_right=bool(when)))
+        return _wrong(found, verdict, when)
+
+
+def _diagnosis(expectation: Expectation, outputs: Tensors) -> Diagnosis:
+    try:
+        return expectation.diagnose(outputs)
+    except Exception:  # as when it runs out of memory. The verdict stands without an explanation.
+        traceback.print_exc()
+        return Diagnosis(None, "the output differs from the reference")
+
+
+def _wrong(found: Diagnosis, verdict: Verdict, when: str) -> WrongResult:
+    size = f"row error {verdict.error:.2g}, limit {verdict.error_limit:.2g}{when and ', on '}{when}"
+    return WrongResult(f"{found.cause + ': ' if found.cause else ''}{found.place}; {size}", found.cause)

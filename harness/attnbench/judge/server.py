@@ -1,0 +1,166 @@
+"""The process that judges all backends of a device. Each request says all that it is about, beyond the open case."""
+
+import math
+from typing import Any
+
+from attnbench.errors import WrongResult
+from attnbench.judge.answers import CaseAnswers
+from attnbench.judge.bit_probe import BitProbe
+from attnbench.judge.check import CallFailed, Check, verdict_on
+from attnbench.judge.transfer import Transfer
+from attnbench.operators.registry import build_case
+from attnbench.problem.case import Case, flattened, operator_of
+from attnbench.problem.definitions import Tensors
+from attnbench.problem.encodings import POISON
+from attnbench.problem.storage import shared_bytes
+from attnbench.reference.arrays import open_arrays
+from attnbench.runtime.bytecode import cache_bytecode_for
+from attnbench.runtime.devices import open_runtime
+from attnbench.runtime.devices.base import Runtime
+from attnbench.runtime.messages import BufferHandle, CaseInfo, CheckResult, Wanted
+from attnbench.runtime.serve import BaseServer
+from attnbench.runtime.shared_buffer import SharedBuffer
+
+
+class ReferenceServer(BaseServer):
+    runtime: Runtime
+    _buffer: SharedBuffer | None = None
+    _answers: CaseAnswers | None = None
+    _probe: BitProbe | None = None
+    _baseline: Tensors | None = None
+    _save_memory = False  # the backend has run out of memory before
+
+    def start(self, device: str, descriptor: int) -> str | None:
+        """Returns a warning if the reference will be slow."""
+        if device != "cpu":
+            cache_bytecode_for("torch")
+        self._arrays, warning = open_arrays(device)
+        self.runtime, self._descriptor = open_runtime(device), descriptor
+        self._kept: dict[str, CaseAnswers] = {}
+        self._free_at_start = self.runtime.free_bytes()
+        return warning
+
+    def open(self, values: dict[str, Any], seed: int, save_memory: bool, keep: bool) -> CaseInfo:
+        """With `keep`, its answers stay for the next time, as long as half of the memory does too."""
+        self._save_memory = save_memory
+        if save_memory:
+            self._kept.clear()
+        buffer = self._open_buffer(case := flattened(build_case(values)))
+        self._answers = self._kept.get(str(values)) or CaseAnswers(self._arrays, case, seed)
+        if keep and 2 * self.runtime.free_bytes() > self._free_at_start:
+            self._kept[str(values)] = self._answers
+        info = self._answers.info(buffer.handle)
+        self._make_room()
+        return info
+
+    def check(self, layout: str, tolerance: float | None, is_baseline: bool, is_timed: bool) -> CheckResult:
+        """Checks the kernel that answers each `Wanted`.
+
+        For one that will be timed, it leaves the checked outputs in the buffer, and how far a later call's may lie
+        from them. For any other, it tries hidden NaN.
+        """
+        assert self._answers
+        first, worker = self._answers.first, self._worker(layout)
+        check = Check(self._answers.input_sets, worker, tolerance)
+        result = CheckResult(check.verdicts)
+        try:
+            outputs = check.run()
+            result.is_approximate, result.repeatable = check.is_approximate, check.repeatable
+            if is_baseline:
+                self._baseline = outputs
+            if self._baseline:
+                result.differences = self._answers.differences(outputs, self._baseline)
+            if is_timed:
+                allowances = {name: first.allowance(name, first.row_errors(name, x)) for name, x in outputs.items()}
+                worker.transfer.write_allowances(allowances)
+            else:
+                result.ignores_hidden_nan = check.ignores_hidden_nan()
+        except WrongResult as error:
+            result.wrong, result.cause = str(error), error.cause
+        except CallFailed:
+            pass  # the coordinator knows why
+        self._make_room()
+        return result
+
+    def write_inputs(self, layout: str) -> None:
+        """Those of the first input set, on which a worker opens its job."""
+        assert self._answers
+        self._worker(layout).transfer.write(self._answers.first.inputs)
+        self._make_room()
+
+    def explain(self, layout: str, when: str) -> CheckResult:
+        """Why the outputs in the buffer, which are from a timed call, are wrong."""
+        assert self._answers
+        worker = self._worker(layout)
+        check = Check(self._answers.input_sets, worker)
+        error = check.why_wrong(outputs := worker.transfer.read(), when)
+        return CheckResult([verdict_on(check.first, outputs)], wrong=str(error), cause=error.cause)
+
+    def drop_baseline(self) -> None:
+        self._baseline = None
+
+    def open_probe(self, batch: dict[str, Any], alone: dict[str, Any], seed: int) -> BufferHandle:
+        """In place of `open`, for calls whose bits are only compared with each other."""
+        buffer = self._open_buffer(flattened(case := build_case(batch)))
+        self._probe = BitProbe(self._arrays, self.runtime, buffer.address, case, build_case(alone), seed)
+        return buffer.handle
+
+    def write_probe(self, layout: str, alone: bool) -> None:
+        assert self._probe
+        self._probe.write(layout, alone)
+
+    def keep_probe(self, layout: str) -> None:
+        assert self._probe
+        self._probe.keep(layout)
+
+    def probe_is_the_same(self, layout: str, alone: bool) -> bool:
+        assert self._probe
+        return self._probe.is_the_same(layout, alone)
+
+    def close(self) -> None:
+        self._answers = self._baseline = self._probe = None
+        if buffer := self._buffer:
+            self._buffer = None
+            buffer.close()
+        self.release_memory()  # a larger case cannot use these blocks, so a sweep would pile them up
+
+    def release_memory(self) -> None:
+        self._arrays.release_memory()
+
+    def _make_room(self) -> None:
+        if self._save_memory or self.runtime.is_low_on_memory():
+            self.release_memory()
+
+    def _open_buffer(self, case: Case) -> SharedBuffer:
+        self.close()
+        operator_of(case).get_ready(case, self._arrays.device)
+        self._buffer = SharedBuffer.create(self.runtime, shared_bytes(case), self._descriptor)
+        return self._buffer
+
+    def _worker(self, layout: str) -> "_RemoteKernel":
+        assert self._answers and self._buffer
+        return _RemoteKernel(
+            self, Transfer(self._arrays, self.runtime, self._answers.case, self._buffer.address, layout)
+        )
+
+
+class _RemoteKernel:
+    """A backend's worker. The coordinator passes each request on to it, and the arrays go through the buffer."""
+
+    def __init__(self, server: ReferenceServer, transfer: Transfer) -> None:
+        self._server, self.transfer = server, transfer
+
+    def call(self, inputs: Tensors, poison: float = POISON) -> Tensors:
+        """The inputs are written afresh for every call, so that no backend can spoil them for the next."""
+        with self._server._spent_on("transfer"):
+            self.transfer.write(inputs, poison)
+        return self._ask(Wanted("call", has_nan=math.isnan(poison)))
+
+    def outputs_again(self) -> Tensors:
+        return self._ask(Wanted("outputs again"))
+
+    def _ask(self, wanted: Wanted) -> Tensors:
+        self._server._make_room()  # the backend's call may need all the memory that its last one did
+        if not self._server._ask(wanted):
+            raise CallFailed
+        return self.transfer.read()

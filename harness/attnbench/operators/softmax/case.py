@@ -1,0 +1,66 @@
+"""A case of softmax attention."""
+
+from dataclasses import dataclass
+
+from attnbench.operators.softmax import serving
+from attnbench.operators.softmax.features.alibi import slopes
+from attnbench.operators.softmax.masks import Mask
+from attnbench.operators.softmax.properties import LISTED
+from attnbench.problem import pages, requests
+from attnbench.problem.case import Case, with_fields
+from attnbench.problem.dtypes import QUANTISED
+
+
+@dataclass(frozen=True, kw_only=True)
+@with_fields(LISTED)
+class SoftmaxCase(Case):
+    kv_heads: int
+    kv_seq: int
+    mask: Mask
+
+    @property
+    def group(self) -> int:
+        """Query heads for each KV head."""
+        return self.heads // self.kv_heads
+
+    @property
+    def alibi_slopes(self) -> tuple[float, ...]:
+        """One slope for each query head, as in the ALiBi paper."""
+        return slopes(self.heads)
+
+    @property
+    def packed(self) -> bool:
+        """Whether the requests' tokens lie end to end, as on ragged and paged cases."""
+        return bool(self.requests or self.page_size)
+
+    @property
+    def kv_lens(self) -> tuple[int, ...]:
+        """Each request's keys, those of its queries among them."""
+        return requests.lengths(self.requests)[1] if self.requests else (self.kv_seq,) * self.batch
+
+    @property
+    def page_table(self) -> tuple[tuple[int, ...], ...]:
+        """Each request's page numbers. Empty without pages."""
+        return pages.page_table(self.kv_lens, self.page_size) if self.page_size else ()
+
+    @property
+    def page_count(self) -> int:
+        """The pages in the pool, of which some belong to no request."""
+        return pages.page_count(self.kv_lens, self.page_size) if self.page_size else 0
+
+    @property
+    def q_scale(self) -> float:
+        """A real value is the stored one times this, which is 1 unless the tensor is FP8."""
+        return serving.Q_SCALE if self._has_fp8_queries else 1.0
+
+    @property
+    def k_scale(self) -> float:
+        return serving.K_SCALE if QUANTISED in (self.dtype, self.kv_dtype) else 1.0
+
+    @property
+    def v_scale(self) -> float:
+        return self.k_scale if self.latent or self.k_scale == 1 else serving.V_SCALE
+
+    @property
+    def _has_fp8_queries(self) -> bool:
+        return self.dtype == QUANTISED

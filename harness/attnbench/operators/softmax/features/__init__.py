@@ -1,0 +1,18 @@
+"""Changes to the mathematics, one in each module."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from attnbench.operators.softmax.features import alibi, bias, sinks, softcap
+
+if TYPE_CHECKING:
+    from attnbench.operators.softmax.case import SoftmaxCase
+    from attnbench.operators.softmax.features.base import Feature
+
+# In the order in which they change the scores, and in which a plugin's `backward` returns their gradients.
+ALL: tuple[Feature, ...] = (softcap.Softcap(), alibi.Alibi(), bias.Bias(), sinks.Sinks())
+
+
+def features_of(case: SoftmaxCase) -> list[Feature]:
+    return [feature for feature in ALL if getattr(case, feature.properties[0].name)]

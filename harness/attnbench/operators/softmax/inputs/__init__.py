@@ -1,0 +1,1 @@
+"""The input sets on which a kernel is judged."""

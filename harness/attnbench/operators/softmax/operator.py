@@ -1,0 +1,81 @@
+"""Softmax attention, as the harness sees it."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from attnbench.operators.softmax import input_files, work
+from attnbench.operators.softmax.case import SoftmaxCase
+from attnbench.operators.softmax.features import features_of
+from attnbench.operators.softmax.masks import parse_mask
+from attnbench.operators.softmax.masks.packed import Packed
+from attnbench.operators.softmax.properties import LISTED
+from attnbench.operators.softmax.tensors import DOUT, LSE, OUT, qkv_of
+from attnbench.problem.case import changed
+from attnbench.problem.definitions import Tensor, Values
+from attnbench.problem.operator import Operator, Work
+from attnbench.problem.requests import MOST_REQUESTS
+
+if TYPE_CHECKING:
+    from attnbench.reference.arrays import Arrays
+    from attnbench.reference.input_set import InputSet
+
+
+class Softmax(Operator[SoftmaxCase]):
+    name = "softmax"
+    case_type = SoftmaxCase
+    properties = LISTED
+
+    def inputs(self, case: SoftmaxCase) -> list[Tensor]:
+        """They are drawn in this order too, so that a feature leaves the others' values as they are."""
+        keywords = [tensor for feature in features_of(case) for tensor in feature.tensors(case)]
+        return [*qkv_of(case), *([DOUT] if case.needs_gradients else []), *keywords]
+
+    def results(self, case: SoftmaxCase) -> list[Tensor]:
+        return [OUT, LSE] if case.lse else [OUT]
+
+    def input_sets(self, arrays: Arrays, case: SoftmaxCase, seed: int, most_work: float = math.inf) -> list[InputSet]:
+        from attnbench.operators.softmax.inputs.sets import input_sets
+
+        return input_sets(arrays, case, seed, most_work)
+
+    def work(self, case: SoftmaxCase, expectation: Any = None) -> Work:
+        if expectation:
+            pairs, keys = expectation.visible_pairs, int(expectation.keys_seen.sum())
+        else:
+            pairs = case.heads * sum(q * kv for q, kv in zip(case.q_lens, case.kv_lens, strict=True))
+            keys = case.kv_heads * sum(case.kv_lens)
+        return Work(work.flops(case, pairs), work.least_traffic(case, keys, pairs))
+
+    def make_case(self, given: Values) -> SoftmaxCase:
+        values = self.with_defaults(given)
+        values["mask"] = parse_mask(values["mask"], values["seq"], values["kv_seq"])
+        case = SoftmaxCase(**values)
+        if not case.packed or case.batch > MOST_REQUESTS:  # such a batch is refused
+            return case
+        return changed(case, mask=Packed.of(case.mask, case.q_lens, case.kv_lens))
+
+    def identity(self, case: SoftmaxCase) -> dict[str, Any]:
+        of_file = {"inputs": input_files.digest_of(case.inputs)} if case.inputs else {}
+        return super().identity(case) | {"mask": case.mask._identity()} | of_file
+
+    def flattened(self, case: SoftmaxCase) -> SoftmaxCase:
+        """The mask keeps the requests apart."""
+        spelling = case.requests or f"{case.batch}q{case.seq}s{case.kv_seq}"
+        return changed(case, batch=1, seq=case.mask.seq, kv_seq=case.mask.kv_seq, requests=spelling)
+
+    def features_needed(self, case: SoftmaxCase) -> list[str]:
+        """`latent` implies a value dimension of its own."""
+        return [name for name in super().features_needed(case) if not (case.latent and name == "value_dim")]
+
+    def get_ready(self, case: SoftmaxCase, device: str) -> None:
+        case.mask._get_ready(case.batch, case.heads, device)
+
+    def may_be_kept(self, case: SoftmaxCase, was_right: bool) -> list[list[str]]:
+        # A kernel that was right once does depend on K, so only then does an unchanged result tell of K alone.
+        alone = [["v"], *([["k"]] if was_right and case.kv_seq > 1 else [])]
+        return [["k", "v"], *([] if case.latent else alone)]  # a latent v is part of k, and cannot change alone
+
+
+OPERATOR = Softmax()

@@ -1,0 +1,12 @@
+"""The first step for a job: have the judge check it."""
+
+from attnbench.judge.server import ReferenceServer
+from attnbench.run.open_job import OpenJob
+
+
+def check(job: OpenJob, is_timed: bool) -> None:
+    """Fills in the findings. Raises Failure unless the kernel passes."""
+    result = job.judged(ReferenceServer.check, job.pool.settings.tolerance, job.is_baseline, is_timed)
+    findings = job.findings
+    findings.is_approximate, findings.differences = result.is_approximate, result.differences
+    findings.repeatable, findings.ignores_hidden_nan = result.repeatable, result.ignores_hidden_nan
