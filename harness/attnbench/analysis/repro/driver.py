@@ -85,8 +85,8 @@ def check(bound: BoundKernel, layout: str, device: str, seed: int, tolerance: fl
         print("The case is large, so a sample of its rows is checked. Raise MOST_TILES for all.")
     try:
         checking.run()
-    except (WrongResult, Malformed) as error:
-        raise SystemExit(f"wrong: {error}") from None
+    except (WrongResult, Malformed) as wrong:
+        raise SystemExit(f"wrong: {wrong}") from None
     finally:
         for input_set, verdict in zip(input_sets, checking.verdicts, strict=False):
             print(f"On the input set {input_set.name!r}:")
