@@ -16,7 +16,8 @@ from typing import Any
 import psutil
 
 from attnbench.plan.backends import Backend
-from attnbench.plan.provisioning import EnvironmentOptions, provide
+from attnbench.plan.options import EnvironmentOptions
+from attnbench.plan.provisioning import provide
 from attnbench.plan.request import Request
 from attnbench.problem.case import properties
 from attnbench.results.columns import Row, key_of

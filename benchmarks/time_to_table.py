@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from attnbench.errors import InputError
-from attnbench.plan.provisioning import EnvironmentOptions
+from attnbench.plan.options import EnvironmentOptions
 from passes import Bench, Figures
 
 # In this order, since a pass uses the caches that its side's "empty" pass has filled.

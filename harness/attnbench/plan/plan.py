@@ -64,7 +64,7 @@ def make_plan(scenario: Scenario, workload: Workload, request: Request, device: 
     with located(scenario.source):
         listed = select_backends(scenario.backends)
     backends = select_backends(request.backends) or listed or default_backends(device, cases, request.tolerance)
-    given = given_variants(backends, request.options, scenario.presets)
+    given = given_variants(backends, dict(request.options or {}), scenario.presets)
     tuned = tuned_variants(backends, given) if request.tune else {}
 
     def contenders_of(backend: Backend) -> list[Contender]:

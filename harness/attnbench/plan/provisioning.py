@@ -2,7 +2,6 @@
 
 import fnmatch
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from attnbench.errors import InputError, located, unknown
 from attnbench.plan.backends import Backend
@@ -10,21 +9,12 @@ from attnbench.plan.discovery import discover
 from attnbench.plan.environments.cached import BuildError, CachedEnvironment
 from attnbench.plan.environments.dependencies import read_dependencies
 from attnbench.plan.environments.environment import Environment
+from attnbench.plan.options import EnvironmentOptions
 from attnbench.runtime.devices.base import Device
 from attnbench.runtime.frameworks import framework_requirements
 from attnbench.runtime.status import Status
 
 _REMEDY = "add --install to have an environment built for it, or name one with --python or --import-path"
-
-
-@dataclass(frozen=True)
-class EnvironmentOptions:
-    """`--python`, `--import-path` and `--require`, each entry as BACKEND=VALUE, and `--install`."""
-
-    python: Sequence[str] = ()
-    import_path: Sequence[str] = ()
-    require: Sequence[str] = ()
-    install: bool = False
 
 
 def assign(backends: list[Backend], options: EnvironmentOptions) -> None:

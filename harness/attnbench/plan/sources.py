@@ -1,27 +1,21 @@
 """Where a run's cases come from."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from attnbench.errors import InputError
 from attnbench.operators.grid import overridden
 from attnbench.plan.input_files import with_input_files
 from attnbench.plan.model_configs.reader import read_model
+from attnbench.plan.options import SourceOptions
 from attnbench.plan.scenario import Scenario, find_scenario
 from attnbench.plan.shapes.reader import read_shapes
 from attnbench.plan.workload import Workload
-from attnbench.problem.definitions import Grid
 
 
 @dataclass(frozen=True)
-class CaseSource:
-    scenario: str | None = None
-    model: str | None = None
-    shapes: Path | None = None
-    overrides: Grid = field(default_factory=dict)
-    tp: int | None = None  # the GPUs that share the model's heads
-
+class CaseSource(SourceOptions):
     def resolve(self, device_kind: str, default_dtype: str) -> tuple[Scenario, Workload]:
         """The scenario, which gives the run its name, backends, variants and gates, and the workload to run."""
         self._require_one_source()

@@ -6,43 +6,27 @@ import contextlib
 import os
 import warnings
 import zlib
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from attnbench.errors import InputError
-from attnbench.ui.api.arguments import Backend, Backends, ByBackend
+from attnbench.plan.options import COMMON_OPTIONS, OPTIONS
+from attnbench.ui.api.arguments import Backend, Backends, with_run_options
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 
+@with_run_options(OPTIONS)
 def compare(
     backends: Backends = (),
     *,
     scenario: str | os.PathLike[str] | None = None,
-    model: str | os.PathLike[str] | None = None,
-    tp: int | None = None,
-    shapes: str | os.PathLike[str] | None = None,
-    options: Mapping[str, Any] | None = None,
-    tune: bool = False,
-    all_variants: bool = False,
-    device: str | None = None,
-    gpu: str | None = None,
-    load: str = "rested",
-    cache: str | None = None,
-    launch: str = "eager",
-    tolerance: float | None = None,
-    timeout: float = 600,
-    seed: int = 0,
-    python: ByBackend | None = None,
-    import_path: ByBackend | None = None,
-    require: ByBackend | None = None,
-    install: bool = False,
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
     overwrite: bool = False,
-    **case: Any,
+    **given: Any,
 ) -> DataFrame:
     """Check and time backends, as `attnbench compare` does, and return its rows.
 
@@ -51,52 +35,24 @@ def compare(
     ValueError.
     """
     from attnbench.paths import new_run_path
-    from attnbench.plan.request import Request
-    from attnbench.plan.sources import CaseSource
     from attnbench.results.destination import check_output
     from attnbench.run.comparison import Comparison
-    from attnbench.ui.api.conversion import environment_options, frame, grid, selectors
+    from attnbench.ui.api.conversion import frame, request_from
     from attnbench.ui.terminal.progress import Display
 
     with _as_value_error():
-        request = Request(
-            source=CaseSource(_text(scenario), _text(model), Path(shapes) if shapes else None, grid(case), tp),
-            backends=selectors(backends),
-            environment_options=environment_options(python, import_path, require, install),
-            options=dict(options or {}),
-            tune=tune,
-            all_variants=all_variants,
-            device=device,
-            gpu=gpu,
-            load=load,
-            cache=cache,
-            launch=launch,
-            tolerance=tolerance,
-            timeout_s=timeout,
-            seed=seed,
-        )
+        request = request_from(backends, given, OPTIONS, scenario=None if scenario is None else os.fspath(scenario))
         comparison = Comparison(request, Display())
-        given = Path(out).expanduser() if out else None
-        check_output(given, resume, overwrite)
-        path = given or new_run_path(comparison.scenario.name)
+        chosen = Path(out).expanduser() if out else None
+        check_output(chosen, resume, overwrite)
+        path = chosen or new_run_path(comparison.scenario.name)
         table = frame(comparison.measure(path, resume))
     table.attrs["path"] = str(path)
     return table
 
 
-def check(
-    backends: Backends,
-    *,
-    device: str | None = None,
-    gpu: str | None = None,
-    timeout: float = 600,
-    seed: int = 0,
-    python: ByBackend | None = None,
-    import_path: ByBackend | None = None,
-    require: ByBackend | None = None,
-    install: bool = False,
-    **case: Any,
-) -> int:
+@with_run_options(COMMON_OPTIONS)
+def check(backends: Backends, **given: Any) -> int:
     """Run the conformance suite, as `attnbench check` does, and return how many cases passed.
 
     Raises AssertionError, with the reasons, if a case fails or a backend passes none. Bad input raises ValueError.
@@ -105,24 +61,13 @@ def check(
     import shutil
     import tempfile
 
-    from attnbench.plan.request import Request
-    from attnbench.plan.sources import CaseSource
     from attnbench.run.conformance.examination import Examination
-    from attnbench.ui.api.conversion import environment_options, grid, selectors
+    from attnbench.ui.api.conversion import request_from
     from attnbench.ui.terminal.conformance import complaints
     from attnbench.ui.terminal.progress import Display
 
     with _as_value_error():
-        request = Request(
-            source=CaseSource(overrides=grid(case)),
-            backends=selectors(backends),
-            environment_options=environment_options(python, import_path, require, install),
-            device=device,
-            gpu=gpu,
-            timeout_s=timeout,
-            seed=seed,
-        )
-        examination = Examination(request)
+        examination = Examination(request_from(backends, given, COMMON_OPTIONS))
     logs = Path(tempfile.mkdtemp(prefix="attnbench-", suffix=".logs"))
     examination.run(logs, Display(log_rows=False))
     if found := complaints(examination.outcomes, examination.smallest_failures):
@@ -185,10 +130,6 @@ def register(backend: Backend, *, device: str | None = None, **options: Any) -> 
     name = f"attnbench_{zlib.crc32(repr((chosen.origin, options)).encode()):08x}"
     add_implementation(name, attention_of(plugin))
     return name
-
-
-def _text(path: str | os.PathLike[str] | None) -> str | None:
-    return None if path is None else os.fspath(path)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """From Python's values to the planner's, and from rows to a DataFrame."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,12 @@ from attnbench.errors import InputError, located, unknown
 from attnbench.grouping import grouped
 from attnbench.operators.grid import parse_axis
 from attnbench.operators.registry import PROPERTIES
-from attnbench.plan.provisioning import EnvironmentOptions
+from attnbench.plan.options import OPTIONS
+from attnbench.plan.request import Request, make_request
 from attnbench.problem.definitions import Grid
 from attnbench.results.cells import columns_of
 from attnbench.results.columns import COLUMNS, Row
-from attnbench.ui.api.arguments import Backends, ByBackend, Function
+from attnbench.ui.api.arguments import Backends, Function, is_by_backend
 from attnbench.ui.api.functions import plugin_file
 
 
@@ -41,8 +42,6 @@ def selectors(backends: Backends) -> list[str]:
 def grid(case: Mapping[str, Any]) -> Grid:
     found = {}
     for name, given in case.items():
-        if name not in PROPERTIES:
-            raise unknown("argument", name, PROPERTIES)
         if given is not None:
             values = given.split(",") if isinstance(given, str) else listed(given)
             with located(name):
@@ -50,15 +49,24 @@ def grid(case: Mapping[str, Any]) -> Grid:
     return found
 
 
-def environment_options(
-    python: ByBackend | None, import_path: ByBackend | None, require: ByBackend | None, install: bool
-) -> EnvironmentOptions:
-    def settings(given: ByBackend | None) -> list[str]:
-        if not isinstance(given or {}, Mapping):
-            raise InputError(f"{given!r} names no backend. Give a dict, such as {{'jax-xla': {given!r}}}.")
-        return [f"{backend}={value}" for backend, values in (given or {}).items() for value in listed(values)]
+def request_from(backends: Backends, given: Mapping[str, Any], keywords: Collection[str], **fields: Any) -> Request:
+    """`given` holds properties of a case, and those run options that `keywords` allows."""
+    for name in given:
+        if name not in keywords and name not in PROPERTIES:
+            raise unknown("argument", name, [*keywords, *PROPERTIES])
+    values = {name: _option_value(name, value) for name, value in given.items() if name in keywords}
+    overrides = grid({name: value for name, value in given.items() if name in PROPERTIES})
+    return make_request(backends=selectors(backends), overrides=overrides, **values, **fields)
 
-    return EnvironmentOptions(settings(python), settings(import_path), settings(require), install)
+
+def _option_value(keyword: str, value: Any) -> Any:
+    if is_by_backend(keyword):
+        if not isinstance(value or {}, Mapping):
+            raise InputError(f"{value!r} names no backend. Give a dict, such as {{'jax-xla': {value!r}}}.")
+        return [f"{backend}={one}" for backend, values in (value or {}).items() for one in listed(values)]
+    if OPTIONS[keyword].type == Path | None:
+        return Path(value) if value else None
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def frame(rows: list[Row]) -> pd.DataFrame:

@@ -6,8 +6,9 @@ import sys
 from attnbench.operators.grid import expand
 from attnbench.paths import log_folder_of, new_run_path, short_path
 from attnbench.plan.backends import select_backends
+from attnbench.plan.options import EnvironmentOptions
 from attnbench.plan.plan import Contender, Job
-from attnbench.plan.provisioning import EnvironmentOptions, assign, provide
+from attnbench.plan.provisioning import assign, provide
 from attnbench.plan.variants import Variant
 from attnbench.results.columns import Row
 from attnbench.run.untimed import untimed_run

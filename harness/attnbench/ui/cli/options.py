@@ -3,19 +3,24 @@
 import inspect
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from attnbench.errors import InputError, located
-from attnbench.operators.grid import flag
+from attnbench.operators.grid import flag, parse_options
 from attnbench.operators.registry import PROPERTIES
+from attnbench.plan.options import OPTIONS
 from attnbench.problem.definitions import Property
 from attnbench.problem.dtypes import QUANTISED
-from attnbench.runtime.devices import DEVICE_METAVAR
 from attnbench.ui.cli.completion import backend_names
+
+if TYPE_CHECKING:
+    from attnbench.plan.request import Request
+
+Command = Callable[..., None]
 
 _PANEL = "Cases: each option takes a comma list, and 4k is 4096"
 _CHOICE = "A comma list of names, globs or files. NAME@LABEL is a copy for another environment. Default: all."
@@ -43,6 +48,11 @@ def _is_existing_file(selector: str) -> bool:
     return os.path.isfile(os.path.expanduser(path))  # noqa: PTH111, PTH113 (Path's raise on a name that is too long)
 
 
+def _declared(keyword: str) -> Any:
+    about = OPTIONS[keyword].metadata
+    return Option(about.get("flag", flag(keyword)), metavar=about["metavar"], help=about["help"])
+
+
 Backends = Annotated[
     list[str] | None,
     Option(metavar="NAME|FILE.py", help=_CHOICE, autocompletion=backend_names, callback=_split_backends),
@@ -57,16 +67,7 @@ Where = Annotated[
     Option(metavar="COLUMN=VALUE", help="Keep only these rows. Repeatable; takes comma lists and globs."),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace --out if it exists.")]
-Device = Annotated[str | None, Option(metavar=DEVICE_METAVAR, help="Default: the best device present.")]
-Gpu = Annotated[str | None, Option(metavar="MODEL", help="Refuse any other GPU: h100, h100-sxm, h200, ...")]
-Timeout = Annotated[float, Option(metavar="SECONDS", help="For one backend on one case, compilation included.")]
-Seed = Annotated[int, Option(min=0, max=2**31, metavar="N", help="Of the inputs.")]
-Pythons = Annotated[list[str] | None, Option(metavar="BACKEND=PATH", help="Run a backend in another interpreter.")]
-ImportPaths = Annotated[list[str] | None, Option(metavar="BACKEND=PATH", help="Put a folder first on its import path.")]
-Requirements = Annotated[
-    list[str] | None, Option(metavar="BACKEND=REQUIREMENT", help="Add to or replace what a backend declares.")
-]
-Install = Annotated[bool, Option("--install", help="Download and cache environments where this one cannot serve.")]
+Device = Annotated[str | None, _declared("device")]
 ModelDtype = Annotated[
     str | None, Option("--dtype", metavar="DTYPE", help="Default: bfloat16 on a GPU, float32 on a CPU.")
 ]
@@ -85,11 +86,33 @@ def model_source(spelling: str) -> str:
     return str(Path(path).parent) if os.path.isfile(path) else path  # noqa: PTH113
 
 
-def with_case_options(command: Callable[..., None]) -> Callable[..., None]:
+def with_run_options(keywords: Iterable[str]) -> Callable[[Command], Command]:
+    """Gives a command these options of `plan/options.py`. They arrive in its `**given`, for `request_from`."""
+    added = []
+    for keyword in keywords:
+        option = OPTIONS[keyword]
+        is_repeated = "=" in (option.metadata["metavar"] or "")
+        kind, default = (list[str] | None, None) if is_repeated else (option.type, option.default)
+        added.append(_parameter(keyword, kind, _declared(keyword), default))
+    return lambda command: _with_parameters(command, added)
+
+
+def request_from(given: dict[str, Any], **fields: Any) -> "Request":
+    """`given` holds the values of the run options and case options, and `fields` what the command adds to them."""
+    from attnbench.plan.request import make_request
+    from attnbench.plan.tuning import parse_option_flags
+
+    values = {name: value for name, value in given.items() if name in OPTIONS and value is not None}
+    values["options"] = parse_option_flags(values.get("options", []))
+    overrides = parse_options({name: texts for name, texts in given.items() if name in PROPERTIES})
+    return make_request(overrides=overrides, **values, **fields)
+
+
+def with_case_options(command: Command) -> Command:
     return _with_axes(command, {name: _help(described) for name, described in PROPERTIES.items()})
 
 
-def with_case_filters(command: Callable[..., None]) -> Callable[..., None]:
+def with_case_filters(command: Command) -> Command:
     """For commands that choose among rows, where the options have no defaults to speak of."""
     return _with_axes(command, {name: f"Only rows whose {name} is in this comma list." for name in PROPERTIES})
 
@@ -101,21 +124,20 @@ def _help(described: Property) -> str:
     return f"{described.help}{listed} Default: {default or str(default).lower()}.".replace("`", "")
 
 
-def _with_axes(command: Callable[..., None], helps: dict[str, str]) -> Callable[..., None]:
-    """Give the command an option for each property of a case, in place of its `**axes`."""
+def _with_axes(command: Command, helps: dict[str, str]) -> Command:
+    """Gives the command an option for each property of a case."""
+    axes = {name: Option(flag(name), metavar="LIST", help=text, rich_help_panel=_PANEL) for name, text in helps.items()}
+    return _with_parameters(command, [_parameter(name, list[str] | None, axis) for name, axis in axes.items()])
+
+
+def _parameter(name: str, kind: Any, option: Any, default: Any = None) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
+
+
+def _with_parameters(command: Command, added: list[inspect.Parameter]) -> Command:
+    """Typer reads the signature, and passes these by keyword, so they arrive in the command's `**` parameter."""
     signature = inspect.signature(command)
-    own = list(signature.parameters.values())[:-1]
-    axes = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[
-                list[str] | None, Option(flag(name), metavar="LIST", help=text, rich_help_panel=_PANEL)
-            ],
-        )
-        for name, text in helps.items()
-    ]
-    command.__signature__ = signature.replace(parameters=own + axes)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in own + axes}
+    parameters = [one for one in signature.parameters.values() if one.kind is not one.VAR_KEYWORD] + added
+    command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command

@@ -6,35 +6,25 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from attnbench.operators.grid import parse_options
+from attnbench.plan.options import COMMON_OPTIONS
 from attnbench.ui.cli import options
 
 
 @options.with_case_options
+@options.with_run_options(COMMON_OPTIONS)
 def command(
     targets: options.Targets = None,
     backend: options.Backends = None,
-    device: options.Device = None,
-    gpu: options.Gpu = None,
     search: Annotated[
         float, Option(min=0, metavar="SECONDS", help="Then go on drawing crossed cases, from --seed, for this long.")
     ] = 0,
-    timeout: options.Timeout = 600,
-    seed: options.Seed = 0,
-    python: options.Pythons = None,
-    import_path: options.ImportPaths = None,
-    require: options.Requirements = None,
-    install: options.Install = False,
     markdown: Annotated[Path | None, Option(metavar="FILE.md", help="Also write the table there.")] = None,
-    **axes: Any,
+    **given: Any,
 ) -> None:
     """Run the conformance suite. Nothing is timed; the case options narrow it."""
     from attnbench.analysis.repro.command import rerun_command
     from attnbench.errors import InputError
     from attnbench.paths import log_folder_of, new_run_path
-    from attnbench.plan.provisioning import EnvironmentOptions
-    from attnbench.plan.request import Request
-    from attnbench.plan.sources import CaseSource
     from attnbench.results.store import save
     from attnbench.run.conformance.examination import Examination
     from attnbench.ui.cli import INTERRUPTED
@@ -42,15 +32,7 @@ def command(
     from attnbench.ui.terminal.console import console, print_line
     from attnbench.ui.terminal.progress import Display
 
-    request = Request(
-        source=CaseSource(overrides=parse_options(axes)),
-        backends=[*(targets or []), *(backend or [])],
-        environment_options=EnvironmentOptions(python or (), import_path or (), require or (), install),
-        device=device,
-        gpu=gpu,
-        timeout_s=timeout,
-        seed=seed,
-    )
+    request = options.request_from(given, backends=[*(targets or []), *(backend or [])])
     if markdown and markdown.suffix.lower() != ".md":
         raise InputError(f"--markdown {markdown}: the file would be replaced. Give a name that ends in .md.")
     examination, interrupted = Examination(request, search), False

@@ -6,32 +6,18 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from attnbench.operators.grid import parse_options
-from attnbench.runtime.devices import DEVICE_METAVAR
+from attnbench.plan.options import OPTIONS
 from attnbench.ui.cli import options
 from attnbench.ui.cli.completion import scenario_names
 
 
 @options.with_case_options
+@options.with_run_options(OPTIONS)
 def command(
     scenario: Annotated[
         str | None, Argument(help="A built-in name, or a .toml file.", autocompletion=scenario_names)
     ] = None,
     backend: options.Backends = None,
-    model: Annotated[
-        str | None, Option(metavar="CONFIG", help="Cases from a Hugging Face config.json, folder or hub name.")
-    ] = None,
-    tp: Annotated[int | None, Option(metavar="N", help="For --model: one card's heads, of N cards in all.")] = None,
-    shapes: Annotated[Path | None, Option(metavar="FILE.csv", help="Cases from a spreadsheet, one a row.")] = None,
-    option: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="For the backends that have it. A comma list is swept.")
-    ] = None,
-    tune: Annotated[bool, Option("--tune", help="Add each backend's own tuning grid, as variants.")] = False,
-    all_variants: Annotated[bool, Option("--all-variants", help="Run the scenario's optional variants too.")] = False,
-    device: Annotated[
-        str | None, Option(metavar=f"{DEVICE_METAVAR},...|all", help="Default: the best one. Several share the cases.")
-    ] = None,
-    gpu: options.Gpu = None,
     out: Annotated[Path | None, Option(metavar="FILE.csv", help="Default: a new file under results/runs/.")] = None,
     resume: Annotated[bool, Option("--resume", help="Run only what --out lacks or has as unavailable.")] = False,
     overwrite: options.Overwrite = False,
@@ -40,24 +26,6 @@ def command(
     watch: Annotated[bool, Option("--watch", help="Then measure your plugin again each time it is saved.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and run nothing.")] = False,
     require_gates: Annotated[bool, Option("--require-gates", help="Exit with 1 unless the gates pass.")] = False,
-    load: Annotated[
-        str, Option(metavar="rested|sustained", help="Rest between calls, or keep the card busy.")
-    ] = "rested",
-    cache: Annotated[
-        str | None, Option(metavar="cold|warm", help="Flush before each call. Default: cold on a GPU.")
-    ] = None,
-    launch: Annotated[
-        str, Option(metavar="eager|graph", help="Issue each call anew, or replay a captured graph, as engines do.")
-    ] = "eager",
-    tolerance: Annotated[
-        float | None, Option(metavar="ERROR", help="Time lossy kernels too, up to this mean relative error.")
-    ] = None,
-    timeout: options.Timeout = 600,
-    seed: options.Seed = 0,
-    python: options.Pythons = None,
-    import_path: options.ImportPaths = None,
-    require: options.Requirements = None,
-    install: options.Install = False,
     shard: Annotated[str | None, Option(metavar="I/N", help="Run the I-th of N parts of the cases, from 1.")] = None,
     slurm: Annotated[bool, Option("--slurm", help="Run it as a Slurm job array, wait, and merge the shards.")] = False,
     shards: Annotated[
@@ -66,38 +34,19 @@ def command(
     sbatch: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="For --slurm: partition=gpu, time=2:00:00, mem=64G, ...")
     ] = None,
-    **axes: Any,
+    **given: Any,
 ) -> None:
     """Check each backend on each case, time the right ones, and rank them."""
     from attnbench.errors import InputError
-    from attnbench.plan.provisioning import EnvironmentOptions
-    from attnbench.plan.request import Request
     from attnbench.plan.shares import parse_shard
-    from attnbench.plan.sources import CaseSource
-    from attnbench.plan.tuning import parse_option_flags
     from attnbench.run.cluster.comparison import SlurmComparison
     from attnbench.run.comparison import Comparison
     from attnbench.run.watch import EditWatcher
     from attnbench.ui.cli import compare
     from attnbench.ui.terminal.progress import Display
 
-    request = Request(
-        source=CaseSource(scenario, model, shapes, parse_options(axes), tp),
-        backends=backend or (),
-        environment_options=EnvironmentOptions(python or (), import_path or (), require or (), install),
-        options=parse_option_flags(option or []),
-        tune=tune,
-        all_variants=all_variants,
-        device=device,
-        gpu=gpu,
-        load=load,
-        cache=cache,
-        launch=launch,
-        timeout_s=timeout,
-        seed=seed,
-        tolerance=tolerance,
-        shard=None if shard is None else parse_shard(shard),
-    )
+    part = None if shard is None else parse_shard(shard)
+    request = options.request_from(given, scenario=scenario, backends=backend or (), shard=part)
     if not slurm and (shards or sbatch):
         raise InputError("--shards and --sbatch belong to --slurm. Add it, or run one part here with --shard I/N.")
     if watch and slurm:

@@ -1,17 +1,19 @@
 """`attnbench model`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from attnbench.errors import InputError, located
 from attnbench.operators.registry import PROPERTIES
+from attnbench.plan.options import COMMON_OPTIONS
 from attnbench.problem.parsers import choice
 from attnbench.ui.cli import options
 
 
+@options.with_run_options(COMMON_OPTIONS)
 def command(
     model: Annotated[str, Argument(metavar="NAME|FOLDER|config.json", help="A decoder-only transformers model.")],
     backend: options.Backends = None,
@@ -24,22 +26,13 @@ def command(
     dtype: options.ModelDtype = None,
     layers: Annotated[int | None, Option(min=1, metavar="N", help="Default: as many as fit in memory.")] = None,
     weights: Annotated[bool, Option("--weights", help="Load the trained weights, in place of random ones.")] = False,
-    device: options.Device = None,
-    gpu: options.Gpu = None,
     out: Annotated[Path | None, Option(metavar="FILE.csv", help="Default: a new file under results/runs/.")] = None,
     overwrite: options.Overwrite = False,
-    timeout: options.Timeout = 600,
-    seed: options.Seed = 0,
-    python: options.Pythons = None,
-    import_path: options.ImportPaths = None,
-    require: options.Requirements = None,
-    install: options.Install = False,
+    **given: Any,
 ) -> None:
     """Check and time a whole model under each attention setting, and say which to use."""
     from attnbench.paths import new_run_path
     from attnbench.plan.model_configs.location import load_config
-    from attnbench.plan.provisioning import EnvironmentOptions
-    from attnbench.plan.request import Request
     from attnbench.results.destination import check_output
     from attnbench.results.model_rows import WORKLOADS
     from attnbench.run.model_run import IMPLEMENTATIONS, ModelRun, require_transformers
@@ -51,7 +44,8 @@ def command(
     from attnbench.ui.terminal.progress import Display
 
     require_transformers()
-    found = find_device(device, gpu)
+    request = options.request_from(given, backends=backend or ())
+    found = find_device(request.device, request.gpu)
     workloads = _chosen("--workload", [workload], WORKLOADS)
     implementations = _chosen("--implementation", implementation or [], IMPLEMENTATIONS)
     with located("--seq"):
@@ -71,10 +65,8 @@ def command(
         batch=batch,
         seq=tokens,
         trains="train" in workloads,
-        seed=seed,
+        seed=request.seed,
     )
-    environment_options = EnvironmentOptions(python or (), import_path or (), require or (), install)
-    request = Request(backends=backend or (), environment_options=environment_options, timeout_s=timeout, seed=seed)
     run, path = ModelRun(name, spec, workloads, implementations, request, found), out or new_run_path("model")
     try:
         run.measure(path, Display())
