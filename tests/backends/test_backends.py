@@ -67,7 +67,7 @@ def test_jax_naive_survives_a_long_row_in_float16_and_its_memory_is_each_cases_o
 
 
 def test_flex_compiles_a_users_mask_and_reads_a_pool_of_pages_in_place(box):
-    mask = f"custom:{ROOT}/harness/attnbench/run/conformance/sample_mask.py:stripes"
+    mask = f"custom:{ROOT}/harness/attnbench/operators/softmax/conformance/sample_mask.py:stripes"
     scenario = f"""
         grid = {{ heads = 2, head_dim = 16 }}
         cases = [

@@ -12,8 +12,11 @@ from attnbench.problem.properties import OPERATOR
 
 _FOLDERS = ("softmax",)
 
-_LISTED = [importlib.import_module(f"{__package__}.{folder}.operator").OPERATOR for folder in _FOLDERS]
-OPERATORS: dict[str, Operator[Any]] = {operator.name: operator for operator in _LISTED}
+OPERATORS: dict[str, Operator[Any]] = {
+    operator.name: operator
+    for folder in _FOLDERS
+    for operator in importlib.import_module(f"{__package__}.{folder}.operator").OPERATORS
+}
 
 
 def _all_properties() -> dict[str, Property]:

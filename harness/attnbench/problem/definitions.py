@@ -31,6 +31,7 @@ class Property:
     default_help: str = ""  # for a default that is no plain value
     follows: str | None = None  # the property whose value it takes by default
     values: tuple[str, ...] = ()  # the only ones that a result file holds
+    parse_stored: Callable[[str], Any] | None = None  # for a result file's cell, where `parse` would open a file
     spellings: tuple[str, ...] = ()  # other names of its column in a shape list
     always_in_id: bool = False  # the others stay out of a case's id at their default, so stored ids remain valid
     opt_in: bool = False  # off its default it changes the answer, so a plugin must name it in FEATURES

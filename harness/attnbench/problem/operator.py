@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 from attnbench.problem import requests
 from attnbench.problem.case import OwnCase, changed, essentials
+from attnbench.problem.conformance import Conformance
 from attnbench.problem.definitions import Property, Tensor, Values
 from attnbench.problem.properties import default_scale, lengths_of
 
@@ -49,6 +50,10 @@ class Operator(ABC, Generic[OwnCase]):
     def work(self, case: OwnCase, expectation: Any = None) -> Work:
         """Exact if it is given the first set's expectation. Without one, an estimate will do."""
 
+    def conformance(self) -> Conformance:
+        """The cases of `attnbench check`."""
+        return Conformance()
+
     def make_case(self, given: Values) -> OwnCase:
         """From valid values. Only the dtype must be given, since its default is the device's."""
         return self.case_type(**self.with_defaults(given))
@@ -67,6 +72,18 @@ class Operator(ABC, Generic[OwnCase]):
     def identity(self, case: OwnCase) -> dict[str, Any]:
         """What stands in a case's id for the properties whose spelling does not matter."""
         return {"requests": requests.lengths(case.requests)} if case.requests else {}
+
+    def id_needs_a_file(self, values: Values) -> bool:
+        """Whether the case's id follows the content of a file, which need not be on this machine."""
+        return False
+
+    def spelling(self, name: str, value: Any, values: Values) -> Any:
+        """How a row with these properties would hold an option's value. Raises InputError if it does not fit them."""
+        return value
+
+    def avoidable_array(self, values: Values) -> tuple[str, int] | None:
+        """The name and the elements of a large array that plain code holds, and a fused kernel does not."""
+        return None
 
     def flattened(self, case: OwnCase) -> OwnCase:
         """A packed case, as one sequence."""

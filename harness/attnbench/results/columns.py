@@ -195,13 +195,11 @@ class Row(TypedDict, total=False):
     # The properties that code reads by name. The others are reached through `cell`.
     batch: int
     heads: int
-    kv_heads: int
+    operator: str
     seq: int
-    kv_seq: int
     head_dim: int
     value_dim: int
     dtype: str
-    mask: str
     phase: str
     scale: float
     precision: str | None

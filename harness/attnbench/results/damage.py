@@ -4,7 +4,7 @@ import math
 import re
 
 from attnbench.errors import InputError
-from attnbench.operators.registry import PROPERTIES, build_case
+from attnbench.operators.registry import PROPERTIES, build_case, operator_in
 from attnbench.problem.properties import default_scale
 from attnbench.results.columns import COLUMNS, SCHEMA, Row, cell
 from attnbench.results.spreadsheets.table import Table
@@ -66,7 +66,7 @@ def has_its_id(row: Row) -> bool:
 
 def id_needs_a_file(row: Row) -> bool:
     """The id of such a case follows the content of a file, which need not be on this machine."""
-    return row["mask"].startswith("custom") or bool(row.get("inputs"))
+    return operator_in(row).id_needs_a_file(row)
 
 
 def _exact_scale(row: Row) -> float:

@@ -7,7 +7,6 @@ from typing import Any
 
 from attnbench.errors import InputError, unknown
 from attnbench.operators.registry import PROPERTIES
-from attnbench.operators.softmax.masks import mask_spelling
 from attnbench.results.cells import from_cell
 from attnbench.results.columns import COLUMNS, LIST_SEPARATOR, plain_text
 from attnbench.results.spreadsheets.numbers import Notation
@@ -18,7 +17,7 @@ _UNBOUNDED = ("inf", "+inf", "infinity", "nan")
 _LONG = ("flops", "moved_bytes")  # a spreadsheet saves these as 5.49756E+11
 _LOWER_CASE = ("case_id", "plugin_digest", "plan_digest", "timer", "mask_path", "framework")
 # These name files and options, and must go on matching them.
-_VERBATIM = ("backend", "variant", "baseline", "mask", "plugin", "environment", "options")
+_VERBATIM = ("backend", "variant", "baseline", "plugin", "environment", "options")
 _ABOVE_ZERO = ("time_ms", "timeout_s", "value_dim", *(name for name, one in PROPERTIES.items() if one.always_in_id))
 
 
@@ -76,10 +75,10 @@ def _number(name: str, text: str, notation: Notation) -> float | None:
 def _text(name: str, text: str) -> str | None:
     if not (text := plain_text(text).strip()):
         return None
+    if name in PROPERTIES and (parse_stored := PROPERTIES[name].parse_stored):
+        return parse_stored(text)
     if name not in _VERBATIM:
         text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
-    if name == "mask":
-        return mask_spelling(text)
     if name in PROPERTIES:
         return PROPERTIES[name].parse(unicodedata.normalize("NFKC", text))
     allowed = COLUMNS[name].values

@@ -42,7 +42,7 @@ def make_row(
         plugin_digest=findings.digest or (failure and failure.digest) or job.backend.source.digest,
         setup_s=findings.setup_s,
         started_at=findings.started_at,
-        mask_path=None if row["mask"] == "none" else LIST_SEPARATOR.join(findings.notes.get("mask_path", [])),
+        mask_path=None if row.get("mask") == "none" else LIST_SEPARATOR.join(findings.notes.get("mask_path", [])),
         detail=LIST_SEPARATOR.join(findings.notes.get("detail", [])),
         warnings=LIST_SEPARATOR.join(warnings),
     )

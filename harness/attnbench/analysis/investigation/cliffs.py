@@ -1,6 +1,7 @@
 """Steps in a sweep at which a backend fails, or its time grows much faster than its work."""
 
 import itertools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ from attnbench.analysis.investigation.pairs import conditions, unit
 from attnbench.analysis.investigation.revisions import differences
 from attnbench.analysis.investigation.selection import spelling
 from attnbench.grouping import grouped
-from attnbench.operators.registry import PROPERTIES
+from attnbench.operators.registry import PROPERTIES, operator_in
 from attnbench.problem.properties import default_scale
 from attnbench.results.columns import Row, cell
 from attnbench.results.standing import interval_of, is_timed, time_of
@@ -22,16 +23,22 @@ def _usual_scale(row: Row) -> float | None:
     return None if row["scale"] == default_scale(row["head_dim"]) else row["scale"]
 
 
+def _followers(row: Row, axis: str, relation: Callable[[Any, Any], Any] = operator.sub) -> dict[str, Any]:
+    """The properties that take the axis's value by default, such as kv_seq, each as its relation to the axis."""
+    names = (one.name for one in operator_in(row).properties if one.follows == axis)
+    return {name: relation(cell(row, name), cell(row, axis)) for name in names}
+
+
 # The axis of a sweep, and the properties that move with it, each replaced by what stays fixed.
 _SWEEPS: list[tuple[str, Callable[[Row], dict[str, Any]]]] = [
-    ("seq", lambda row: {"kv_seq": row["kv_seq"] - row["seq"]}),
-    ("seq", lambda row: {"kv_seq": row["kv_seq"] - row["seq"], "batch": row["batch"] * row["seq"]}),
+    ("seq", lambda row: _followers(row, "seq")),
+    ("seq", lambda row: _followers(row, "seq") | {"batch": row["batch"] * row["seq"]}),
     ("seq", lambda row: {}),
-    ("kv_seq", lambda row: {}),
+    *((name, lambda row: {}) for name, one in PROPERTIES.items() if one.follows == "seq"),
     ("batch", lambda row: {}),
-    ("heads", lambda row: {"kv_heads": row["heads"] / row["kv_heads"]}),
+    ("heads", lambda row: _followers(row, "heads", operator.truediv)),
     ("heads", lambda row: {}),
-    ("head_dim", lambda row: {"value_dim": row["value_dim"] - row["head_dim"], "scale": _usual_scale(row)}),
+    ("head_dim", lambda row: _followers(row, "head_dim") | {"scale": _usual_scale(row)}),
 ]
 
 
@@ -50,7 +57,8 @@ def _sweeps(rows: list[Row], axis: str, fixed: Callable[[Row], dict[str, Any]]) 
         values = {**row, **fixed(row)}
         return conditions(row), *(values[name] for name in PROPERTIES if name != axis)
 
-    return [sorted(sweep, key=lambda row: cell(row, axis)) for sweep in grouped(rows, rest).values()]
+    with_axis = (row for row in rows if cell(row, axis) is not None)
+    return [sorted(sweep, key=lambda row: cell(row, axis)) for sweep in grouped(with_axis, rest).values()]
 
 
 def _fall(before: Row, after: Row) -> str | None:

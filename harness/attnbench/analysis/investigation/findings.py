@@ -14,6 +14,7 @@ from attnbench.analysis.investigation.launches import main_launch
 from attnbench.analysis.investigation.pairs import Pair, unit
 from attnbench.analysis.investigation.selection import spelling
 from attnbench.analysis.limits import least_times, roofline_percent
+from attnbench.operators.registry import operator_in
 from attnbench.problem.dtypes import DTYPES
 from attnbench.results.columns import Row, cell, split_list
 from attnbench.results.standing import is_timed, time_of
@@ -152,11 +153,11 @@ def _memory(pair: Pair, large: Row, small: Row) -> Iterator[str]:
     more, less = large["peak_mem_mib"], small["peak_mem_mib"]
     if more is None or less is None or large["dtype"] not in DTYPES or large.get("requests"):
         return
-    elements = large["batch"] * large["heads"] * large["seq"] * large["kv_seq"]
-    scores = elements * DTYPES[large["dtype"]].itemsize / 2**20
+    array, elements = operator_in(large).avoidable_array(large) or ("", 0)
+    size = elements * DTYPES[large["dtype"]].itemsize / 2**20
     if more > 2 * less:
-        fits = more - less >= scores > less
-        room = f" Only the first has room for the whole score matrix, of {figure(scores)} MiB." if fits else ""
+        fits = more - less >= size > less
+        room = f" Only the first has room for {array}, of {figure(size)} MiB." if fits else ""
         yield f"{pair.side(large)} peaks at {figure(more)} MiB, and {pair.side(small)} at {figure(less)} MiB.{room}"
 
 

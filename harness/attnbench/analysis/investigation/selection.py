@@ -10,8 +10,7 @@ from typing import Any
 
 from attnbench.errors import InputError, unknown
 from attnbench.operators.grid import flag
-from attnbench.operators.registry import PROPERTIES
-from attnbench.operators.softmax.masks import parse_mask
+from attnbench.operators.registry import PROPERTIES, operator_in
 from attnbench.problem.definitions import Grid
 from attnbench.results.cells import columns_of
 from attnbench.results.columns import Row, cell
@@ -88,10 +87,10 @@ def _keep(
 
 
 def _has(row: Row, column: str, value: Any) -> bool:
-    if column == "mask":
-        with contextlib.suppress(InputError):  # it does not fit this row's lengths, or its file is not here
-            value = str(parse_mask(value, row["seq"], row["kv_seq"]))
-    default = PROPERTIES[column].default_given(row) if column in PROPERTIES else None
+    operator = operator_in(row)
+    with contextlib.suppress(InputError):  # it does not fit this row's lengths, or its file is not here
+        value = operator.spelling(column, value, row)
+    default = next((one.default_given(row) for one in operator.properties if one.name == column), None)
     own, wanted = (default if given is None else given for given in (cell(row, column), value))
     return own == wanted
 

@@ -9,7 +9,7 @@ from attnbench.operators.registry import PROPERTIES
 from attnbench.problem import conditions
 from attnbench.results.columns import cell
 
-_FIRST = ("scenario", "device", "framework", "backend", "dtype", "mask", "phase")
+_FIRST = ("scenario", "device", "framework", "backend", "operator", "dtype", "mask", "phase")
 _HEADINGS = {"device": "card"}
 
 

@@ -18,6 +18,7 @@ from attnbench.problem.operator import Operator, Work
 from attnbench.problem.requests import MOST_REQUESTS
 
 if TYPE_CHECKING:
+    from attnbench.problem.conformance import Conformance
     from attnbench.reference.arrays import Arrays
     from attnbench.reference.input_set import InputSet
 
@@ -48,6 +49,11 @@ class Softmax(Operator[SoftmaxCase]):
             keys = case.kv_heads * sum(case.kv_lens)
         return Work(work.flops(case, pairs), work.least_traffic(case, keys, pairs))
 
+    def conformance(self) -> Conformance:
+        from attnbench.operators.softmax.conformance import SoftmaxConformance
+
+        return SoftmaxConformance()
+
     def make_case(self, given: Values) -> SoftmaxCase:
         values = self.with_defaults(given)
         values["mask"] = parse_mask(values["mask"], values["seq"], values["kv_seq"])
@@ -65,6 +71,15 @@ class Softmax(Operator[SoftmaxCase]):
         spelling = case.requests or f"{case.batch}q{case.seq}s{case.kv_seq}"
         return changed(case, batch=1, seq=case.mask.seq, kv_seq=case.mask.kv_seq, requests=spelling)
 
+    def spelling(self, name: str, value: Any, values: Values) -> Any:
+        return str(parse_mask(value, values["seq"], values["kv_seq"])) if name == "mask" else value
+
+    def id_needs_a_file(self, values: Values) -> bool:
+        return values["mask"].startswith("custom") or bool(values.get("inputs"))
+
+    def avoidable_array(self, values: Values) -> tuple[str, int] | None:
+        return "the whole score matrix", math.prod(values[name] for name in ("batch", "heads", "seq", "kv_seq"))
+
     def features_needed(self, case: SoftmaxCase) -> list[str]:
         """`latent` implies a value dimension of its own."""
         return [name for name in super().features_needed(case) if not (case.latent and name == "value_dim")]
@@ -79,3 +94,4 @@ class Softmax(Operator[SoftmaxCase]):
 
 
 OPERATOR = Softmax()
+OPERATORS = (OPERATOR,)

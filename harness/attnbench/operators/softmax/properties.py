@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from attnbench.operators.softmax import features, input_files, serving
-from attnbench.operators.softmax.masks import mask_option
+from attnbench.operators.softmax.masks import mask_option, mask_spelling
 from attnbench.problem import parsers
 from attnbench.problem import properties as common
 from attnbench.problem.definitions import Property
@@ -62,6 +62,7 @@ LISTED = (
         lambda values: "causal" if values["requests"] or values["page_size"] else "none",
         "Such as `causal` or `window:1024`; `attnbench list` shows all.",
         default_help="none, or causal with requests or pages",
+        parse_stored=mask_spelling,
     ),
     common.PHASE,
     common.SCALE,

@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 
 from attnbench.errors import InputError
+from attnbench.grouping import grouped
+from attnbench.operators.registry import build_case
 from attnbench.plan.backends import is_glob, select_backends
 from attnbench.plan.plan import Contender, Job, default_backends
 from attnbench.plan.provisioning import assign, provide
@@ -18,7 +20,7 @@ from attnbench.results.wording import case_title
 from attnbench.run.conformance.crossing import Crossing
 from attnbench.run.conformance.invariance import compare_bits, probe_cases
 from attnbench.run.conformance.shrink import shrunk
-from attnbench.run.conformance.suite import suite
+from attnbench.run.conformance.suite import narrowed_suites, suite, topic_name
 from attnbench.run.conformance.table import Invariance, Outcomes, has_failed
 from attnbench.run.observer import Observer
 from attnbench.run.pool import Pool
@@ -31,28 +33,36 @@ _CROSSED, _SEARCHED = "combinations", "search"
 MOST_CROSSED = 180
 _MOST_RETRIED = 30  # for the combinations that were only in cases that the backend refused
 _DRAWN_AT_ONCE = 6  # their compilations overlap, and the time is looked at in between
+_Entry = tuple[Contender, str]  # a backend, and one operator on which it is checked
+
+
+def _entry_of(job: Job) -> _Entry:
+    return job.contender, job.case.operator
 
 
 class Examination:
     def __init__(self, request: Request, search_s: float = 0) -> None:
         self._request, self._search_s = request, search_s
         self.device = find_device(request.device, request.gpu)
-        self._backends = select_backends(request.backends) or default_backends(self.device, [])
+        operators = request.source.overrides.get("operator", ())
+        asked = [build_case({"operator": name, "dtype": self.device.default_dtype}) for name in operators]
+        self._backends = select_backends(request.backends) or default_backends(self.device, asked)
         self._named = select_backends(selector for selector in request.backends if not is_glob(selector))
         assign(self._backends, request.environment_options)
         self._has_files = any(request.source.overrides.get("inputs", ()))
         if self._has_files and search_s:
             raise InputError("--search draws shapes, and --inputs fixes them. Choose one.")
-        self._overrides: dict[Contender, Grid] = {
-            Contender(backend, Variant()): (
-                {} if backend.source.defines("prepare") or self._has_files else {"mask": ["none"]}
-            )
-            | request.source.overrides
-            for backend in self._backends
+        self._overrides: dict[_Entry, Grid] = {
+            (who, operator): overrides
+            for who in (Contender(backend, Variant()) for backend in self._backends)
+            for operator, overrides in narrowed_suites(who.backend, request.source.overrides).items()
         }
-        suites = {str(overrides): overrides for overrides in self._overrides.values()}
-        topics = {key: suite(overrides, self.device) for key, overrides in suites.items()}
-        self._topics = {who: dict(topics[str(overrides)]) for who, overrides in self._overrides.items()}
+        self._topics: dict[Contender, dict[str, list[Case]]] = {}
+        suites: dict[str, dict[str, list[Case]]] = {}
+        for (who, operator), overrides in self._overrides.items():
+            if (key := f"{operator} {overrides}") not in suites:
+                suites[key] = suite(overrides, self.device, operator)
+            self._topics.setdefault(who, {}).update(suites[key])
         self._rows: dict[Job, Row] = {}
         self._is_shrinking = False
         self.smallest_failures: list[Row] = []
@@ -74,7 +84,8 @@ class Examination:
             if self._has_files:
                 self.smallest_failures = [self._rows[job] for job in self.failures[:1]]
                 return
-            passed = {who: [job.case for job in self._with(Status.OK) if job.contender is who] for who in self._topics}
+            by_entry = grouped(self._with(Status.OK), _entry_of)
+            passed = {who: [job.case for job in by_entry.get(who, ())] for who in self._overrides}
             crossings = {who: Crossing(cases, self._overrides[who]) for who, cases in passed.items() if cases}
             self._cross(run, crossings)
             self._probe(pool, passed, observer)
@@ -84,22 +95,23 @@ class Examination:
             jobs = shrunk(failures, run, self._rows)
             self.smallest_failures = [self._rows[job] for job in jobs]
 
-    def _cross(self, run: Run, crossings: dict[Contender, Crossing]) -> None:
+    def _cross(self, run: Run, crossings: dict[_Entry, Crossing]) -> None:
         """Backends that take the same values get the same cases, and so share their references."""
         for attempt, most in enumerate((MOST_CROSSED, _MOST_RETRIED)):
             cases = {who: crossing.covering(random.Random(attempt), most) for who, crossing in crossings.items()}
             for job in self._add(run, _CROSSED, cases):
                 if self._rows[job]["status"] != Status.UNSUPPORTED:
-                    crossings[job.contender].has_run(job.case)
+                    crossings[_entry_of(job)].has_run(job.case)
 
-    def _probe(self, pool: Pool, passed: dict[Contender, list[Case]], observer: Observer) -> None:
+    def _probe(self, pool: Pool, passed: dict[_Entry, list[Case]], observer: Observer) -> None:
         on_gpu = self.device.kind != "cpu"
-        for who, cases in passed.items():
+        for (who, operator), cases in passed.items():
             observer.activity(f"probing the batch invariance of {who}")
-            jobs = (Job(case, who) for case in probe_cases(cases, self._overrides[who], on_gpu))
-            self.invariance[who.backend.name] = [found for job in jobs for found in compare_bits(pool, job)]
+            jobs = (Job(case, who) for case in probe_cases(cases, self._overrides[who, operator], on_gpu))
+            found = [one for job in jobs for one in compare_bits(pool, job)]
+            self.invariance.setdefault(who.backend.name, []).extend(found)
 
-    def _search(self, run: Run, crossings: dict[Contender, Crossing]) -> None:
+    def _search(self, run: Run, crossings: dict[_Entry, Crossing]) -> None:
         deadline = time.monotonic() + self._search_s
         draws = {who: crossing.drawn(random.Random(self._request.seed)) for who, crossing in crossings.items()}
         while time.monotonic() < deadline:
@@ -107,11 +119,12 @@ class Examination:
             if not self._add(run, _SEARCHED, cases):
                 return
 
-    def _add(self, run: Run, topic: str, cases: dict[Contender, list[Case]]) -> list[Job]:
-        jobs = [Job(case, who) for who, own in cases.items() for case in dict.fromkeys(own)]
-        for who, own in cases.items():
+    def _add(self, run: Run, topic: str, cases: dict[_Entry, list[Case]]) -> list[Job]:
+        jobs = [Job(case, who) for (who, _), own in cases.items() for case in dict.fromkeys(own)]
+        for (who, operator), own in cases.items():
             if own:
-                self._topics[who][topic] = list(dict.fromkeys([*self._topics[who].get(topic, []), *own]))
+                title = topic_name(operator, topic)
+                self._topics[who][title] = list(dict.fromkeys([*self._topics[who].get(title, []), *own]))
         run.run([job for job in jobs if job not in self._rows])
         return jobs
 

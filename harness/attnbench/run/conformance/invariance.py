@@ -3,17 +3,17 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from attnbench.errors import InputError
 from attnbench.judge.server import ReferenceServer
 from attnbench.operators.grid import checked_case
 from attnbench.operators.registry import build_case
 from attnbench.plan.plan import Job
-from attnbench.problem.case import Case, essentials, properties
+from attnbench.problem.case import Case, essentials, operator_of, properties
 from attnbench.problem.definitions import Grid
 from attnbench.problem.properties import LENGTHS
-from attnbench.problem.requests import spelling_of
+from attnbench.problem.requests import lengths, spelling_of
 from attnbench.run.pool import Pool, spec_of
 from attnbench.run.process import Failure
 from attnbench.runtime.messages import BufferHandle
@@ -32,29 +32,18 @@ class BitComparison(NamedTuple):
 def probe_cases(passed: list[Case], overrides: Grid, on_gpu: bool) -> list[Case]:
     """The plainest case of each kind that the backend passed, grown into a batch.
 
-    Kernels split the keys among thread blocks when there are too few rows to fill the GPU. So each batch fills it, and
-    its request alone has few rows and many keys. Lengths that the user gave stay as they are.
+    All cases are of one operator. Lengths that the user gave stay as they are.
     """
     if not passed:
         return []
     times = 4 if on_gpu else 1
     batch, keys, prompt = max(8, _ROWS * times // passed[0].heads), 2048 * times, 256 * times
-    decoding = f"{batch - 1}q1s100-{keys}_q1s{keys - 30}"
-    kinds: list[tuple[tuple[str, bool, bool], dict[str, Any]]] = [  # by phase, requests and pages
-        (("fwd", False, False), {"batch": batch, "seq": 1, "kv_seq": keys}),
-        (("fwd", False, False), {"batch": batch // 4, "seq": 128, "kv_seq": keys // 2}),
-        (("fwdbwd", False, False), {"batch": batch // 4, "seq": prompt, "kv_seq": prompt}),
-        (("fwd", True, False), {"requests": f"q71_{decoding}"}),
-        (("fwdbwd", True, False), {"requests": f"q71_{batch // 8}q{prompt - 9}"}),
-        (("fwd", True, True), {"requests": decoding}),
-        (("fwd", True, True), {"requests": f"q71_{decoding}"}),
-    ]
+    rules = operator_of(passed[0]).conformance()
     has_own_lengths = bool(overrides.keys() & {*LENGTHS, "requests"} - {"batch"})
     cases = []
-    for kind, sizes in kinds:
-        alike = (case for case in passed if (case.phase, bool(case.requests), bool(case.page_size)) == kind)
-        if plain := min(alike, key=lambda case: case.page_size == 1, default=None):  # engines use larger pages
-            affordable = batch * keys * prompt // (4 * plain.kv_seq * max(plain.seq, prompt // 4))
+    for alike, sizes in rules.batch_probes(batch, keys, prompt):
+        if plain := min(filter(alike, passed), key=rules.is_unusual, default=None):
+            affordable = batch * keys * prompt // (4 * rules.context_length(plain) * max(plain.seq, prompt // 4))
             grown = {"batch": max(plain.batch, min(batch, affordable))} if has_own_lengths else sizes
             free = {name: size for name, size in grown.items() if name not in overrides}
             with contextlib.suppress(InputError):
@@ -87,8 +76,10 @@ def compare_bits(pool: Pool, job: Job) -> Iterator[BitComparison]:
 
 
 def _request_of(case: Case) -> Case:
-    alone = {"requests": spelling_of(case.q_lens[-1:], case.kv_lens[-1:])} if case.requests else {"batch": 1}
-    return build_case(essentials(case) | alone)
+    if not case.requests:
+        return build_case(essentials(case) | {"batch": 1})
+    q_lens, kv_lens = lengths(case.requests)
+    return build_case(essentials(case) | {"requests": spelling_of(q_lens[-1:], kv_lens[-1:])})
 
 
 def _call(pool: Pool, job: Job, buffer: BufferHandle, alone: bool = False, launch: str = "eager") -> str:

@@ -9,78 +9,61 @@ from typing import Any, NamedTuple
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
 from attnbench.operators.grid import checked_case
-from attnbench.operators.registry import PROPERTIES
+from attnbench.operators.registry import operator_in
 from attnbench.plan.plan import Job
-from attnbench.problem.case import Case, essentials
+from attnbench.problem.case import Case, essentials, operator_of
+from attnbench.problem.conformance import Point, ShrinkStep, half
 from attnbench.problem.properties import lengths_of
 from attnbench.problem.requests import lengths, spelling_of
 from attnbench.problem.storage import shared_bytes
+from attnbench.problem.tensors import gradients_of
 from attnbench.results.columns import Row
 from attnbench.run.rounds import Run
 from attnbench.runtime.status import Status
 
-Values = dict[str, Any]
 _SHRINKING_S = 60
 _MOST_FAULTS = 4  # of one backend
-_LARGE_TILE = 128
-_OPTIONAL = [name for name, described in PROPERTIES.items() if not described.always_in_id and name != "requests"]
+_NEVER_DROPPED = ("operator", "requests")
 
 
-def _half(*names: str, least: int = 1) -> Callable[[Values], Values]:
-    # Rounded up, so that one past a tile's edge stays one past a smaller tile's edge.
-    return lambda values: (
-        values | {name: max(min(least, values[name]), -(-values[name] // 2)) for name in names if name in values}
-    )
-
-
-def _less_a_tile(*names: str) -> Callable[[Values], Values]:
-    """It keeps the size of the last, partial tile, which halving changes."""
-    return lambda values: (
-        values
-        | {name: values[name] - _LARGE_TILE for name in names if _LARGE_TILE < values.get(name, 0) <= 3 * _LARGE_TILE}
-    )
-
-
-def _requests(change: Callable[[tuple[int, ...]], tuple[int, ...]]) -> Callable[[Values], Values]:
-    def step(values: Values) -> Values:
+def _requests(change: Callable[[tuple[int, ...]], tuple[int, ...]]) -> ShrinkStep:
+    def step(values: Point) -> Point:
         spelling = values.get("requests")
         return values | {"requests": spelling_of(*map(change, lengths(spelling)))} if spelling else values
 
     return step
 
 
-def _dense(values: Values) -> Values:
-    return values | lengths_of(values.get("requests")) | {"requests": None}
+def _dense(values: Point) -> Point:
+    own = {one.name for one in operator_in(values).properties}
+    longest = {name: length for name, length in lengths_of(values.get("requests")).items() if name in own}
+    return values | longest | {"requests": None}
 
 
-def _without(name: str) -> Callable[[Values], Values]:
+def _without(name: str) -> ShrinkStep:
     return lambda values: {key: value for key, value in values.items() if key != name}
 
 
-_STEPS: tuple[Callable[[Values], Values], ...] = (
-    lambda values: values | {"phase": "fwd"},
-    _dense,
-    lambda values: values | {"batch": 1},
-    _half("batch"),
-    _requests(lambda lens: lens[len(lens) // 2 :]),
-    _requests(lambda lens: lens[1:] or lens),
-    _requests(lambda lens: lens[:-1] or lens),
-    lambda values: values | {"heads": 1, "kv_heads": 1},
-    _half("heads", "kv_heads"),
-    *map(_without, reversed(_OPTIONAL)),
-    lambda values: values | {"mask": "none"},
-    _half("seq", "kv_seq"),
-    _half("seq"),
-    _half("kv_seq"),
-    _less_a_tile("seq", "kv_seq"),
-    _requests(lambda lens: tuple(-(-length // 2) for length in lens)),
-    _half("head_dim", least=16),
-)
+def _steps(case: Case) -> list[ShrinkStep]:
+    operator = operator_of(case)
+    optional = [one.name for one in operator.properties if not (one.always_in_id or one.name in _NEVER_DROPPED)]
+    return [
+        lambda values: values | {"phase": "fwd"},
+        _dense,
+        lambda values: values | {"batch": 1},
+        half("batch"),
+        _requests(lambda lens: lens[len(lens) // 2 :]),
+        _requests(lambda lens: lens[1:] or lens),
+        _requests(lambda lens: lens[:-1] or lens),
+        *operator.conformance().shrink_steps([_without(name) for name in reversed(optional)]),
+        _requests(lambda lens: tuple(-(-length // 2) for length in lens)),
+        half("head_dim", least=16),
+    ]
 
 
 def shrink(case: Case) -> Generator[Case, bool, None]:
     """Yields smaller cases. Send whether each still fails; the last that did is the smallest."""
-    for step in _STEPS * 2:  # a later step may have freed an earlier one, such as halving once a layout is gone
+    for step in _steps(case) * 2:  # a later step may have freed an earlier one, such as halving once a layout is gone
         while True:
             try:
                 smaller = checked_case(step(essentials(case)))
@@ -94,8 +77,8 @@ def shrink(case: Case) -> Generator[Case, bool, None]:
 def shrunk(failures: list[Job], run: Run, rows: dict[Job, Row]) -> list[Job]:
     """A small case for each backend's commonest faults. They shrink in step, so that compilations overlap."""
     smallest: list[Job] = []
-    for own in grouped(failures, lambda job: job.contender).values():
-        alike = grouped(own, lambda job: _fault(rows[job])).items()
+    for own in grouped(failures, lambda job: (job.contender, job.case.operator)).values():
+        alike = grouped(own, lambda job: _fault(job, rows)).items()
         ranked = sorted(alike, key=lambda group: (group[0].status != Status.WRONG, not group[0].cause, -len(group[1])))
         smallest += [min(jobs, key=lambda job: shared_bytes(job.case)) for _, jobs in ranked[:_MOST_FAULTS]]
     shrinkers = {n: shrink(job.case) for n, job in enumerate(smallest) if rows[job]["status"] != Status.TIMEOUT}
@@ -107,9 +90,9 @@ def shrunk(failures: list[Job], run: Run, rows: dict[Job, Row]) -> list[Job]:
             with contextlib.suppress(StopIteration):
                 trying[n] = Job(shrinkers[n].send(still_fails), smallest[n].contender)
         run.run([job for job in dict.fromkeys(trying.values()) if job not in rows])
-        answers = {n: _is_the_same(_fault(rows[job]), _fault(rows[smallest[n]])) for n, job in trying.items()}
+        answers = {n: _is_the_same(_fault(job, rows), _fault(smallest[n], rows)) for n, job in trying.items()}
         smallest = [trying[n] if answers.get(n) else job for n, job in enumerate(smallest)]
-    distinct = grouped(smallest, lambda job: (job.contender, _fault(rows[job])))
+    distinct = grouped(smallest, lambda job: (job.contender, job.case.operator, _fault(job, rows)))
     return [first for first, *_ in distinct.values()]
 
 
@@ -121,10 +104,12 @@ class _Fault(NamedTuple):
     symptom: tuple[bool, bool] | None  # without a cause: whether only gradients are wrong, and whether one is NaN
 
 
-def _fault(row: Row) -> _Fault:
+def _fault(job: Job, rows: dict[Job, Row]) -> _Fault:
+    row = rows[job]
     cause = re.sub(r"[0-9][0-9.]*", "", row["cause"] or "")
     place = None if cause else re.match(r"(\w+) is (NaN|zero|wrong) in", row["reason"] or "")
-    return _Fault(row["status"], cause, place and (place[1] not in ("out", "lse"), place[2] == "NaN"))
+    gradients = [tensor.name for tensor in gradients_of(job.case)]
+    return _Fault(row["status"], cause, place and (place[1] in gradients, place[2] == "NaN"))
 
 
 def _is_the_same(fault: _Fault, before: _Fault) -> bool:

@@ -3,139 +3,58 @@
 import contextlib
 import functools
 import itertools
-import os
-from pathlib import Path
-from typing import Any
 
 from attnbench.errors import InputError
 from attnbench.operators.grid import expand, overridden
-from attnbench.operators.softmax import features
+from attnbench.operators.registry import OPERATORS
+from attnbench.plan.backends import Backend
 from attnbench.plan.input_files import with_input_files
 from attnbench.problem.case import Case
-from attnbench.problem.definitions import Grid, Topic
-from attnbench.problem.properties import LENGTHS
+from attnbench.problem.definitions import Grid
+from attnbench.problem.properties import LENGTHS, OPERATOR
 from attnbench.runtime.devices.base import Device
 
-_BASE: Grid = {"batch": [2], "heads": [4], "seq": [256], "head_dim": [64], "mask": ["none"], "phase": ["fwd", "fwdbwd"]}
-_BOTH_MASKS: Grid = {"mask": ["none", "causal"]}
 
-_FEW_HEADS: Grid = {"heads": [2]}  # for a topic that treats all heads alike
-_SMALL: Grid = {"seq": [128], **_FEW_HEADS}
-_INFERENCE: Grid = {"mask": ["causal"], "phase": ["fwd"], "kv_heads": [2]}
-_DECODING = "q1s257_q1_q1s64_q1s130"  # a request of one token, and one whose pages are exactly full
-_MIXED = "q70_q1s129_q33s128_q1_q4s65"  # a prompt, decoding, a chunk, one token, and speculation
-_PAGED: Grid = {**_INFERENCE, "requests": [_DECODING], "page_size": [64]}
-_SERVING = (
-    Topic("ragged batches", {"requests": ["q130_q1_q64"]}, _BOTH_MASKS),
-    Topic("ragged batches", {"requests": [_MIXED]}, {"mask": ["causal"], "kv_heads": [2]}),
-    Topic("ragged batches", {"requests": [_DECODING]}, _INFERENCE),
-    Topic("paged cache", {"page_size": [1, 16, 64, 256]}, _PAGED),
-    Topic("paged cache", {"page_size": [64]}, {**_INFERENCE, "seq": [4], "kv_seq": [128]}),
-    Topic("paged cache", {"page_size": [64], "requests": [_MIXED]}, {**_INFERENCE, "mask": ["causal", "window:40"]}),
-    Topic("paged cache with features", {"page_size": [64], "softcap": [5.0]}, _PAGED),
-    Topic("paged cache with features", {"page_size": [64], "sinks": [True]}, _PAGED),
-    Topic("paged cache with features", {"page_size": [64], "lse": [True]}, _PAGED),
-    Topic("FP8 K/V", {"kv_dtype": ["fp8"]}, _INFERENCE),
-    Topic("FP8 K/V", {"kv_dtype": ["fp8"]}, _PAGED),
-    Topic("FP8 K/V", {"kv_dtype": ["fp8"]}, {**_INFERENCE, "requests": [_MIXED]}),
-    Topic("FP8", {"dtype": ["fp8"]}, {**_INFERENCE, "head_dim": [128]}),
-    Topic("FP8", {"dtype": ["fp8"]}, {**_PAGED, "head_dim": [128], "requests": [_MIXED]}),
-    Topic(
-        "latent attention",
-        {"latent": [True]},
-        {**_PAGED, "heads": [16], "kv_heads": [1], "head_dim": [576], "value_dim": [512], "scale": [192**-0.5]},
-    ),
-)
+def narrowed_suites(backend: Backend, options: Grid) -> dict[str, Grid]:
+    """The operators on which a backend is checked, each with the values that narrow its suite.
+
+    They are those of `--operator`, or else those in its OPERATORS that have the properties in the options.
+    """
+    given = {name: values for name, values in options.items() if name != "operator"}
+    own = [name for name in OPERATORS if backend.computes(name)] or [OPERATOR.default]
+    fitting = [name for name in own if given.keys() <= {one.name for one in OPERATORS[name].properties}]
+    sees_its_case = backend.source.defines("prepare") or any(given.get("inputs", ()))
+    return {
+        name: ({} if sees_its_case else OPERATORS[name].conformance().without_prepare) | given
+        for name in options.get("operator") or fitting or own
+    }
 
 
-def _large(name: str, gpu_only: bool = False, **values: Any) -> Topic:
-    """It is about all of its sizes, so an option that changes one leaves it out, and cannot make it huge."""
-    about = {key: [value] for key, value in ({"batch": 1, "heads": 1} | values).items()}
-    return Topic(name, about, gpu_only=gpu_only)
+def topic_name(operator: str, topic: str) -> str:
+    return topic if operator == OPERATOR.default else f"{operator}: {topic}"
 
 
-# One axis is large at a time, so these stay cheap. A GPU also gets whole tiles, which some kernels need.
-_LARGE = (
-    _large("many thread blocks", batch=1030, heads=2, seq=2, kv_seq=3),
-    _large("many thread blocks", batch=8, heads=136, seq=2, kv_seq=3),
-    _large("many thread blocks", gpu_only=True, batch=33, heads=32, seq=256, kv_seq=256),
-    _large("a batch past 65,535", gpu_only=True, batch=65540, seq=2, kv_seq=16, phase="fwd"),
-    _large("many queries", seq=8300, kv_seq=16),
-    _large("many queries", gpu_only=True, seq=132096, kv_seq=128),
-    _large("many queries", gpu_only=True, seq=16640, kv_seq=16640, mask="causal"),
-    # With nearly equal weights, their sum passes the largest float16, and so does the sum of the values.
-    _large("long rows", seq=2, kv_seq=70000, dtype="float16", logit_gain=0.01, value_outlier=4.0, phase="fwd"),
-    _large("long rows", gpu_only=True, seq=128, kv_seq=132096, dtype="float16", logit_gain=0.01, value_outlier=4.0),
-    _large("long rows", gpu_only=True, seq=128, kv_seq=132096),
-    _large("past 2^31 elements", gpu_only=True, batch=17, heads=8, seq=128, kv_seq=131072, head_dim=128, phase="fwd"),
-    _large("past 2^31 by token stride", gpu_only=True, heads=4, seq=2048, kv_seq=2048, memory_layout="wide"),
-)
-
-
-def _mask(spelling: str, name: str | None = None, **setting: list[Any]) -> Topic:
-    return Topic(name or f"mask {spelling.partition(':')[0]}", {"mask": [spelling]}, _FEW_HEADS | setting)
-
-
-def _topics() -> tuple[Topic, ...]:
-    """Made for each use, because the custom mask's path starts from the current folder."""
-    return (
-        Topic("basic", {}, _BOTH_MASKS),
-        *(Topic(dtype, {"dtype": [dtype]}, _FEW_HEADS) for dtype in ("float16", "bfloat16", "float32")),
-        Topic("TF32", {"dtype": ["float32"], "precision": ["tf32"]}, gpu_only=True),
-        Topic("tile edges", {"seq": [1, 64, 65, 127, 129, 192]}, _BOTH_MASKS | _FEW_HEADS),
-        Topic("head dims", {"head_dim": [40, 128, 256]}, _FEW_HEADS),
-        Topic("fewer queries than keys", {"seq": [128], "kv_seq": [384]}, _BOTH_MASKS | _FEW_HEADS),
-        Topic("one query", {"seq": [1], "kv_seq": [257]}, _BOTH_MASKS),
-        Topic("more queries than keys", {"seq": [256], "kv_seq": [128]}, _FEW_HEADS),
-        Topic("grouped heads", {"kv_heads": [2, 1]}),
-        Topic("strided inputs", {"memory_layout": ["bshd", "bhsd", "sliced"]}, _FEW_HEADS),
-        Topic("fused QKV", {"memory_layout": ["fused"]}, _SMALL | {"kv_heads": [2, 1]}),
-        Topic("strided last axis", {"memory_layout": ["strided"]}, _SMALL),
-        Topic("unaligned inputs", {"memory_layout": ["unaligned"]}, _FEW_HEADS),
-        Topic("large logits", {"logit_gain": [8.0, 32.0]}, _FEW_HEADS),
-        Topic("logits far from zero", {"logit_shift": [-120.0, -30000.0, 20000.0]}, _SMALL),
-        Topic("logits far from zero", {"logit_shift": [20000.0], "dtype": ["float16"]}, _SMALL),
-        Topic("an outlier in v", {"value_outlier": [1000.0]}, {"phase": ["fwd"]}),
-        Topic("one key among many", {"kv_seq": [16384]}, {"batch": [1], "heads": [1], "seq": [32]} | _BOTH_MASKS),
-        _mask("causal-top-left", seq=[128], kv_seq=[256]),
-        _mask("window:65"),
-        _mask("band:40:24"),
-        _mask("prefix-lm:70"),
-        _mask("documents:100:30"),
-        _mask("padding:256:100"),
-        _mask("prefix-action:196:3:20"),
-        _mask(f"custom:{os.path.relpath(Path(__file__).with_name('sample_mask.py'))}:stripes", heads=[4]),
-        Topic("empty rows", {"seq": [256], "kv_seq": [128], "mask": ["causal"]}, _FEW_HEADS),
-        _mask("gap:64", "empty rows"),
-        _mask("padding:256:0", "empty rows"),
-        Topic("custom scale", {"scale": [0.3]}, _FEW_HEADS),
-        Topic("value dimension", {"value_dim": [32]}, _FEW_HEADS),
-        *(topic for feature in features.ALL for topic in feature.topics),
-        Topic("log-sum-exp", {"lse": [True]}),
-        Topic("stop-gradient", {"stop_gradient": [True], "mask": ["prefix-lm:70"]}),
-        *_SERVING,
-        *_LARGE,
-    )
-
-
-def suite(overrides: Grid, device: Device) -> dict[str, list[Case]]:
+def suite(overrides: Grid, device: Device, operator: str = OPERATOR.default) -> dict[str, list[Case]]:
     """The cases of each topic."""
+    rules = OPERATORS[operator].conformance()
+    base = rules.base | {"operator": [operator]}
     if any(overrides.get("inputs", ())):  # a file fixes what the topics would vary
-        grids = with_input_files({"phase": _BASE["phase"]} | overrides)
+        grids = with_input_files({"operator": [operator], "phase": base["phase"]} | overrides)
         return {grid["inputs"][0] or "basic": expand([grid], device.default_dtype) for grid in grids}
     topics: dict[str, list[Case]] = {}
-    for topic in _topics():
+    for topic in rules.topics():
         about = {name: [v for v in values if v in overrides.get(name, values)] for name, values in topic.about.items()}
         if topic.gpu_only and device.kind == "cpu":
             continue
-        grid = functools.reduce(overridden, (topic.setting, overrides, about), _BASE)
+        grid = functools.reduce(overridden, (topic.setting, overrides, about), base)
         grid |= {name: overrides[name] for name in LENGTHS if name in overrides.keys() - grid}  # to be refused
+        title = topic_name(operator, topic.name)
         if not topic.about:
-            topics[topic.name] = expand([grid], device.default_dtype)  # what is wrong here is the user's input
+            topics[title] = expand([grid], device.default_dtype)  # what is wrong here is the user's input
             continue
         for values in itertools.product(*grid.values()):
             with contextlib.suppress(InputError):  # as when --heads 3 meets two key/value heads
                 point = {name: [value] for name, value in zip(grid, values, strict=True)}
                 cases = expand([point], device.default_dtype)
-                topics.setdefault(topic.name, []).extend(cases)
+                topics.setdefault(title, []).extend(cases)
     return topics

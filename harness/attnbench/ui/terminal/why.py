@@ -77,7 +77,7 @@ def _sweep_order(pair: Pair) -> tuple[object, ...]:
         for name, value in notable(pair.a).items()
         if name not in _SIZES and not PROPERTIES[name].follows
     ]
-    return pair.a["phase"], pair.a["mask"], *others, *(cell(pair.a, name) for name in _SIZES)
+    return pair.a["phase"], *others, *(cell(pair.a, name) for name in _SIZES)
 
 
 def _cliffs(pairs: list[Pair]) -> None:
