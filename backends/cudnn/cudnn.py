@@ -68,7 +68,7 @@ def _flags(case: attnbench.Case) -> tuple[dict[str, Any], Segments | None] | Non
         return {"diagonal_band_right_bound": 0}, None
     if mask.kind == "padding":
         return _lengths([case.seq] * case.batch, key_counts(case)), None
-    if case.seq <= case.kv_seq and not case.bias and (cut := segments(case)):  # a segment without keys is not written
+    if not case.bias and (cut := segments(case)) and all(cut.kv_lens):  # a segment without keys is not written
         causal = {"diagonal_alignment": alignment, "diagonal_band_right_bound": 0} if cut.causal else {}
         return _lengths(cut.q_lens, cut.kv_lens) | causal, cut
     return None

@@ -73,7 +73,8 @@ def _usable_flags(case: attnbench.Case, families: list[str]) -> list[Any]:
     taken = [flag for flag in flags if any(takes(family, flag) for family in families)]
     usable = taken if "cutlass" in families else taken or flags
     if not usable and "cutlass" not in families:
-        raise attnbench.Unsupported(NO_SUCH_MASK)
+        is_ours = case.mask.kind == "left-padding" and not (case.alibi or case.bias)
+        raise attnbench.Unsupported("plugin limit: it passes on no padded queries" if is_ours else NO_SUCH_MASK)
     attnbench.note(mask_path="native" if usable else None)
     return usable
 
@@ -114,7 +115,7 @@ def _flags(case: attnbench.Case) -> Iterator[Any]:
             counts = [end - start for start, end in zip(starts, ends, strict=True)]
             yield kinds.BlockDiagonalGappyKeysMask.from_seqlens([1] * case.batch, places, counts)
         blocks = kinds.BlockDiagonalMask.from_seqlens(cut.q_lens, cut.kv_lens)
-        if not cut.causal or case.seq <= case.kv_seq:
+        if not cut.causal or all(cut.kv_lens):
             yield blocks.make_causal_from_bottomright() if cut.causal else blocks
 
 

@@ -24,7 +24,7 @@ def spelt(kind, smallest, *endings):
     return st.builds(lambda ns, end: ":".join([kind, *map(str, ns)]) + end, numbers, st.sampled_from(["", *endings]))
 
 
-@given(SHAPES, spelt("documents", 1, ":bidirectional") | spelt("padding", 0))
+@given(SHAPES, spelt("documents", 1, ":bidirectional") | spelt("padding", 0) | spelt("left-padding", 0))
 def test_segments_and_key_ranges_see_what_the_mask_sees(shape, mask):
     case = make_case(**shape, mask=mask)
     cut = kit.segments(case)

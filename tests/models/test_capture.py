@@ -72,7 +72,8 @@ LEFT_PADDED = torch.stack([KEY <= ROW, (KEY <= ROW) & (KEY > 1)])[:, None]
         ((KEY <= ROW) & ((ROW < 4) | (KEY >= 4)), "documents:4:2", False),
         (torch.where(KEY <= ROW, -0.5 * (ROW - KEY), -torch.inf), "causal", True),
         ((ROW + KEY) % 2 == 0, "none", True),
-        (LEFT_PADDED, "causal", True),
+        (LEFT_PADDED, "left-padding:6:4", False),
+        (LEFT_PADDED & (KEY > ROW - 3), "causal", True),
     ],
 )
 def test_a_masked_call_is_saved_so_that_its_answer_is_sdpas(tmp_path, mask, spelling, has_bias):

@@ -86,7 +86,7 @@ def test_a_plugin_that_drops_the_mask_raises_every_time():
         (lambda case: case.seq == 1, "v", lambda model: model.generate(IDS, max_new_tokens=2)),
         (lambda case: case.kv_seq > 16, "v", lambda model: model.generate(IDS, min_new_tokens=7, max_new_tokens=7)),
         (lambda case: case.seq % 8, "v", lambda model: model(IDS.repeat(1, 2)[:, :15])),
-        (lambda case: True, "bias", lambda model: model(IDS, attention_mask=LEFT_PADDED)),
+        (lambda case: case.mask.kind == "left-padding", "v", lambda model: model(IDS, attention_mask=LEFT_PADDED)),
     ],
     ids=["decoding", "longer", "part of a tile", "padding"],
 )

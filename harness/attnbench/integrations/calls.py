@@ -30,7 +30,7 @@ class AttentionCall:
     case: SoftmaxCase
     tensors: dict[str, Any]
     dropout: float  # the case leaves it out, so whoever uses the call must refuse it or report it
-    bias_holds_mask: bool  # part of the bias came from the call's mask, as it does for a batch with left padding
+    bias_holds_mask: bool  # part of the bias came from the call's mask, which no named mask equals
 
 
 def describe(

@@ -72,4 +72,5 @@ def _candidates(seen: Any) -> Iterator[str]:
     yield f"window:{left + 1}"
     yield f"band:{left}:{right}"
     yield ":".join(map(str, ["padding", *seen[:, 0, 0].sum(-1).tolist()]))
+    yield ":".join(map(str, ["left-padding", *seen[:, 0, -1].sum(-1).tolist()]))
     yield ":".join(map(str, ["documents", *first.unique_consecutive(return_counts=True)[1].tolist()]))

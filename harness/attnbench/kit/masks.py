@@ -48,19 +48,24 @@ def require_band(case: Case) -> tuple[int | None, int | None]:
 
 
 def key_counts(case: Case) -> list[int]:
-    """Returns the number of real keys in each batch element of a case with a `padding` mask."""
+    """Returns the number of real keys in each batch element of a case with a `padding` or `left-padding` mask."""
     return [min(count, case.kv_seq) for count in itertools.islice(itertools.cycle(case.mask.lengths), case.batch)]
 
 
 def segments(case: Case) -> Segments | None:
-    """Returns a `documents` or `padding` mask as segments for a variable-length kernel, or None for another mask.
+    """Returns a `documents`, `padding` or `left-padding` mask as segments for a variable-length kernel, or else None.
 
     The segments cover all batch × seq queries and batch × kv_seq keys, so nothing need be gathered. Keys that no query
-    sees form a segment without queries, and so get a zero gradient.
+    sees form a segment without queries, and so get a zero gradient. Queries that see no key form one without keys.
     """
     mask = case.mask
     if mask.kind == "padding":
         sizes = [size for count in key_counts(case) for size in ((case.seq, count), (0, case.kv_seq - count))]
+    elif mask.kind == "left-padding":
+        sizes = []
+        for count in key_counts(case):
+            real = min(case.seq, count)
+            sizes += [(case.seq - real, 0), (0, case.kv_seq - count), (real, count)]
     elif mask.kind == "documents":
         first_query, start, lengths = mask.position(0), 0, itertools.cycle(mask.lengths)
         sizes = [(max(0, -first_query), 0)]
@@ -72,7 +77,8 @@ def segments(case: Case) -> Segments | None:
     else:
         return None
     sizes = [size for size in sizes if any(size)]
-    return Segments([q for q, _ in sizes], [kv for _, kv in sizes], mask.kind == "documents" and not mask.bidirectional)
+    causal = mask.kind == "left-padding" or (mask.kind == "documents" and not mask.bidirectional)
+    return Segments([q for q, _ in sizes], [kv for _, kv in sizes], causal)
 
 
 def key_ranges(case: Case, cut: Segments) -> tuple[list[int], list[int]]:

@@ -26,7 +26,7 @@ def objection_to_packing(case: SoftmaxCase) -> str | None:
         return None
     if case.batch > requests.MOST_REQUESTS or sum(case.kv_lens) > _MOST_TOKENS:
         return f"a ragged or paged batch may have {requests.MOST_REQUESTS:,} requests and 2^30 keys. Use a smaller one."
-    if case.mask.kind in ("padding", "documents"):
+    if case.mask.kind in ("padding", "left-padding", "documents"):
         return f"mask {case.mask} gives lengths, which a ragged or paged case has already. Put them in --requests."
     for what, is_set in (("--bias", case.bias), ("--stop-gradient", case.stop_gradient)):
         if is_set:

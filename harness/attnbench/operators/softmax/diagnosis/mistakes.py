@@ -14,6 +14,7 @@ from attnbench.operators.softmax.masks.causal import Band, Causal, CausalTopLeft
 from attnbench.operators.softmax.masks.custom import Custom
 from attnbench.operators.softmax.masks.documents import Documents
 from attnbench.operators.softmax.masks.none import NoMask
+from attnbench.operators.softmax.masks.padding import Padding
 from attnbench.problem.case import changed
 from attnbench.problem.definitions import Tensors
 from attnbench.problem.properties import default_scale
@@ -70,6 +71,10 @@ def mask_mistakes(case: SoftmaxCase) -> Iterator[Mistake]:
         yield instead(f"a causal mask in place of {mask.kind}", Causal(*lengths))
         yield instead(f"a top-left causal mask in place of {mask.kind}", CausalTopLeft(*lengths))
         yield shifted("the other causal alignment: top-left, not bottom-right", case.seq - case.kv_seq)
+    if mask.kind == "left-padding":
+        on_the_right, causal = Padding(*lengths, mask.lengths).visible, Causal(*lengths).visible
+        yield masked("the padding taken to be on the right", lambda *where: on_the_right(*where) & causal(*where))
+        yield masked("the padding hidden, but no causal mask", lambda b, h, i, j: right(b, h, i * 0 + case.seq - 1, j))
     for n, is_decoy in _offsets(_WIDTH_OFFSETS):
         for cause, family, other in _other_widths(mask, n):
             yield replace(instead(cause, other), families=(family,), is_decoy=is_decoy)

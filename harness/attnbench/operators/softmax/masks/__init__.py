@@ -9,13 +9,13 @@ from attnbench.operators.softmax.masks.causal import Band, Causal, CausalTopLeft
 from attnbench.operators.softmax.masks.custom import Custom
 from attnbench.operators.softmax.masks.documents import Documents
 from attnbench.operators.softmax.masks.none import NoMask
-from attnbench.operators.softmax.masks.padding import Padding
+from attnbench.operators.softmax.masks.padding import LeftPadding, Padding
 from attnbench.operators.softmax.masks.prefix import PrefixAction, PrefixLM
 
 __all__ = ["KINDS", "Mask", "mask_option", "mask_spelling", "parse_mask"]
 
 _CLASSES: tuple[type[Mask], ...] = (
-    NoMask, Causal, CausalTopLeft, Window, Band, Gap, PrefixLM, PrefixAction, Documents, Padding, Custom,
+    NoMask, Causal, CausalTopLeft, Window, Band, Gap, PrefixLM, PrefixAction, Documents, Padding, LeftPadding, Custom,
 )  # fmt: skip
 KINDS = {cls.kind: cls for cls in _CLASSES}
 
