@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import attnbench
-from attnbench.kit import int32, key_places, key_spans, make_block_mask, query_positions
+from attnbench.kit import int32, key_places, key_spans, make_block_mask, offsets, query_positions
 
 _SMALLEST_TILE = 64  # of keys
 
@@ -22,10 +22,12 @@ class Requests:
         self._positions = int32(query_positions(case))
         self._spans = [int32(keys) for keys in key_spans(case) or ()]
         self._mask_mod = lambda b, h, i, j: self._visible(b, h, i, j)  # Flex takes no method
+        self._first_keys = int32(np.repeat(offsets(case.kv_lens)[:-1], case.q_lens))  # of each query's request
         self._keys = None
         if case.page_size:
             (page, place), keys = key_places(case), np.full(self._slots, -1)
-            keys[page * case.page_size + place] = np.arange(len(page))
+            slots, first_owners = np.unique(page * case.page_size + place, return_index=True)
+            keys[slots] = first_owners
             self._keys = int32(keys)
 
     def store(self, k: Any, v: Any) -> tuple[Any, Any]:
@@ -38,7 +40,7 @@ class Requests:
         return make_block_mask(self._mask_mod, (self.batch, heads, self.seq, self._slots), self.block)
 
     def distance(self, b: Any, i: Any, j: Any) -> Any:
-        return self._positions[b * self.seq + i] - self._key(j)
+        return self._positions[b * self.seq + i] - self._key(b * self.seq + i, j)
 
     def batched(self, q: Any) -> Any:
         return q[0].unflatten(1, (self.batch, self.seq)).transpose(0, 1)
@@ -47,11 +49,15 @@ class Requests:
         return x.transpose(0, 1).flatten(1, 2)[None]
 
     def _visible(self, b: Any, h: Any, i: Any, j: Any) -> Any:
-        row, key = b * self.seq + i, self._key(j)
+        row = b * self.seq + i
+        key = self._key(row, j)
         if not self._spans:
             return self._case.mask.visible(b * 0, h, row, key)
         return (key >= self._spans[0][row]) & (key < self._spans[1][row])
 
-    def _key(self, slot: Any) -> Any:
-        """Its packed index, or -1 for a spare slot."""
-        return slot if self._keys is None else self._keys[slot]
+    def _key(self, row: Any, slot: Any) -> Any:
+        """Returns the slot's packed index, or -1 for a spare one. A shared slot counts as in the row's own request."""
+        key = slot if self._keys is None else self._keys[slot]
+        if prefix := self._case.shared_prefix:
+            return key + ((key >= 0) & (key < prefix)) * self._first_keys[row]
+        return key

@@ -147,7 +147,7 @@ def _gathering(
 
 
 def _dense(case: Case) -> Case:
-    plain: dict[str, Any] = {"requests": None, "page_size": None, "kv_dtype": None, "latent": False}
+    plain: dict[str, Any] = dict.fromkeys(("requests", "page_size", "shared_prefix", "kv_dtype")) | {"latent": False}
     return replace(case, dtype="bfloat16" if case.dtype == "fp8" else case.dtype, **plain)
 
 

@@ -68,6 +68,7 @@ class Paged(Encoding):
     elements: Encoding
     lengths: Lengths  # of the requests
     page_size: int
+    shared: int = 0  # the first tokens of all requests are stored once, so their real values must be equal
 
     @property
     def scale(self) -> float:
@@ -75,11 +76,11 @@ class Paged(Encoding):
 
     @property
     def table(self) -> pages.PageTable:
-        return pages.page_table(self.lengths, self.page_size)
+        return pages.page_table(self.lengths, self.page_size, self.shared)
 
     @property
     def page_count(self) -> int:
-        return pages.page_count(self.lengths, self.page_size)
+        return pages.page_count(self.lengths, self.page_size, self.shared)
 
     def stored_dtype(self, real_dtype: str) -> str:
         return self.elements.stored_dtype(real_dtype)
@@ -101,10 +102,10 @@ class Paged(Encoding):
         """
         pool = x[:, :, arrays.arange(0, self.page_count * self.page_size) * 0]
         pool[:, :, 0::2], pool[:, :, 1::2] = poison * self.scale, -poison * self.scale
-        pool[:, :, _owned_slots(arrays, self.lengths, self.page_size)] = x
+        pool[:, :, _owned_slots(arrays, self)] = x
         return pool
 
 
-@functools.lru_cache(2)
-def _owned_slots(arrays: Any, lengths: Lengths, page_size: int) -> Any:
-    return arrays.indices(pages.slots_of(pages.page_table(lengths, page_size), lengths, page_size))
+@functools.lru_cache(4)
+def _owned_slots(arrays: Any, pool: Paged) -> Any:
+    return arrays.indices(pages.slots_of(pool.table, pool.lengths, pool.page_size))

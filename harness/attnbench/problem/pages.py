@@ -13,16 +13,18 @@ _SPARE_PAGES = 2
 PageTable = tuple[tuple[int, ...], ...]
 
 
-def page_count(kv_lens: Lengths, page_size: int) -> int:
-    return sum(-(-length // page_size) for length in kv_lens) + _SPARE_PAGES
+def page_count(kv_lens: Lengths, page_size: int, shared: int = 0) -> int:
+    """All requests hold their first `shared` keys in the same pages."""
+    return shared // page_size + sum(-(-(length - shared) // page_size) for length in kv_lens) + _SPARE_PAGES
 
 
 @functools.lru_cache(8)
-def page_table(kv_lens: Lengths, page_size: int) -> PageTable:
+def page_table(kv_lens: Lengths, page_size: int, shared: int = 0) -> PageTable:
     """The same in every process: of `random`, only `random()` is promised not to change between Pythons."""
-    draw, owned = random.Random(0).random, range(1, page_count(kv_lens, page_size) - 1)
+    draw, owned = random.Random(0).random, range(1, page_count(kv_lens, page_size, shared) - 1)
     pages = iter(sorted(owned, key=lambda _: draw()))
-    return tuple(tuple(itertools.islice(pages, -(-length // page_size))) for length in kv_lens)
+    prefix = tuple(itertools.islice(pages, shared // page_size))
+    return tuple((*prefix, *itertools.islice(pages, -(-(length - shared) // page_size))) for length in kv_lens)
 
 
 def slots_of(table: PageTable, lengths: Lengths, page_size: int) -> list[int]:

@@ -41,12 +41,12 @@ class SoftmaxCase(Case):
     @property
     def page_table(self) -> tuple[tuple[int, ...], ...]:
         """Each request's page numbers. Empty without pages."""
-        return pages.page_table(self.kv_lens, self.page_size) if self.page_size else ()
+        return pages.page_table(self.kv_lens, self.page_size, self.shared_prefix or 0) if self.page_size else ()
 
     @property
     def page_count(self) -> int:
         """The pages in the pool, of which some belong to no request."""
-        return pages.page_count(self.kv_lens, self.page_size) if self.page_size else 0
+        return pages.page_count(self.kv_lens, self.page_size, self.shared_prefix or 0) if self.page_size else 0
 
     @property
     def q_scale(self) -> float:

@@ -11,6 +11,7 @@ from attnbench.operators.softmax.features import features_of
 from attnbench.operators.softmax.masks import parse_mask
 from attnbench.operators.softmax.masks.packed import Packed
 from attnbench.operators.softmax.properties import LISTED
+from attnbench.operators.softmax.shared_prefix import stored_keys
 from attnbench.operators.softmax.tensors import DOUT, LSE, OUT, qkv_of
 from attnbench.problem.case import changed
 from attnbench.problem.definitions import Tensor, Values
@@ -43,10 +44,10 @@ class Softmax(Operator[SoftmaxCase]):
 
     def work(self, case: SoftmaxCase, expectation: Any = None) -> Work:
         if expectation:
-            pairs, keys = expectation.visible_pairs, int(expectation.keys_seen.sum())
+            pairs, keys = expectation.visible_pairs, stored_keys(case, expectation.keys_seen)
         else:
             pairs = case.heads * sum(q * kv for q, kv in zip(case.q_lens, case.kv_lens, strict=True))
-            keys = case.kv_heads * sum(case.kv_lens)
+            keys = case.kv_heads * (sum(case.kv_lens) - (len(case.kv_lens) - 1) * (case.shared_prefix or 0))
         return Work(work.flops(case, pairs), work.least_traffic(case, keys, pairs))
 
     def conformance(self) -> Conformance:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from attnbench.operators.softmax import features, input_files, serving
 from attnbench.operators.softmax.masks import mask_option, mask_spelling
+from attnbench.operators.softmax.shared_prefix import SHARED_PREFIX
 from attnbench.problem import parsers
 from attnbench.problem import properties as common
 from attnbench.problem.definitions import Property
@@ -50,6 +51,7 @@ LISTED = (
     basic("kv_seq", int, parsers.whole(LONGEST_SEQUENCE), None, "Key length.", follows="seq"),
     replace(common.REQUESTS, objection=serving.objection_to_packing),
     serving.PAGE_SIZE,
+    SHARED_PREFIX,
     common.HEAD_DIM,
     common.VALUE_DIM,
     serving.LATENT,

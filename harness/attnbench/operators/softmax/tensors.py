@@ -36,4 +36,6 @@ def _scaled(scale: float) -> Encoding:
 
 
 def _cached(case: SoftmaxCase, scale: float) -> Encoding:
-    return Paged(_scaled(scale), case.kv_lens, case.page_size) if case.page_size else _scaled(scale)
+    if not case.page_size:
+        return _scaled(scale)
+    return Paged(_scaled(scale), case.kv_lens, case.page_size, case.shared_prefix or 0)

@@ -29,6 +29,7 @@ def request_mistakes(arrays: Arrays, case: SoftmaxCase) -> Iterator[Mistake]:
         reader = _Reader(arrays, case)
         yield from reader.wrong_lengths()
         yield from reader.wrong_pages() if case.page_size else reader.wrong_starts()
+        yield from reader.wrong_prefixes() if case.shared_prefix else ()
 
 
 def scale_mistakes(case: SoftmaxCase) -> Iterator[Mistake]:
@@ -112,6 +113,16 @@ class _Reader:
             yield self._paged(f"{cause}: {n:+} on each page", tuple(tuple(page + n for page in row) for row in table))
             yield self._paged(f"{cause} request", table[n:] + table[:n])
         yield self._paged("the page table off by one entry", tuple(row[1:] for row in table))
+
+    def wrong_prefixes(self) -> Iterator[Mistake]:
+        """These are mistakes of a cascade, which attends to the prefix apart from the rest."""
+        table, keys = self._case.page_table, self._case.shared_prefix
+        prefix = table[0][: keys // self._case.page_size]
+        twice = tuple(prefix + row for row in table)
+        yield self._paged("the shared prefix counted twice", twice, [length + keys for length in self._lens])
+        if keys < min(self._lens):
+            rest = tuple(row[len(prefix) :] for row in table)
+            yield self._paged("the shared prefix left out", rest, [length - keys for length in self._lens])
 
     def wrong_starts(self) -> Iterator[Mistake]:
         earlier = [max(0, start - 1) for start in self._starts]

@@ -15,6 +15,7 @@ from attnbench.operators.softmax.case import SoftmaxCase
 from attnbench.operators.softmax.features.base import RivalLogit
 from attnbench.operators.softmax.inputs.drawing import far_below, representable
 from attnbench.operators.softmax.reference.expectation import SoftmaxExpectation
+from attnbench.operators.softmax.shared_prefix import share_prefix
 from attnbench.operators.softmax.tensors import DOUT, qkv_of
 from attnbench.problem.case import flattened
 from attnbench.problem.definitions import Tensors
@@ -46,6 +47,7 @@ def cancelling_inputs(arrays: Arrays, case: SoftmaxCase, seed: int) -> Tensors:
         walks = (_steps(arrays, pairs)[:, :, pair] for _ in range(2))
         values["k"] = arrays.xp.where(values["v"][..., :1] > 0, *walks)
     values["q"][..., 0::2], values["k"][..., 1::2] = 0, 0  # with no shared column, no rounding can move a score
+    share_prefix(case, values["k"], values["v"])
     for tensor in keywords_of(case):  # a bias or a sink must leave the weights equal
         values[tensor.name] = arrays.zeros((1, 1, 1, 1), "float32") + isinstance(tensor, RivalLogit) * far_below(
             case, 0

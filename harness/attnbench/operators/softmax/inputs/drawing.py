@@ -10,6 +10,7 @@ from attnbench.operators.softmax.features import features_of
 from attnbench.operators.softmax.features.base import Feature, RivalLogit
 from attnbench.operators.softmax.reference.attention import attend
 from attnbench.operators.softmax.reference.tiles import Part, Tile, tiles
+from attnbench.operators.softmax.shared_prefix import share_prefix
 from attnbench.operators.softmax.tensors import LSE, qkv_of
 from attnbench.problem.case import changed, flattened
 from attnbench.problem.definitions import Tensor, Tensors
@@ -121,6 +122,7 @@ def draw(arrays: Arrays, case: SoftmaxCase, deviation: float) -> Tensors:
             noise = arrays.cast(drawn, "float32")
             drawn = representable(arrays, case, tensor, tensor.draw(noise, deviation) if tensor.draw else noise)
         inputs[tensor.name] = drawn
+    share_prefix(case, inputs["k"], inputs["v"])
     return inputs
 
 

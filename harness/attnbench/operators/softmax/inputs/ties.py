@@ -18,6 +18,7 @@ from attnbench.operators.softmax.inputs.drawing import (
     shift_scores,
     with_rivals_at,
 )
+from attnbench.operators.softmax.shared_prefix import share_prefix
 from attnbench.operators.softmax.tensors import qkv_of
 from attnbench.problem.case import flattened
 from attnbench.problem.definitions import Tensors
@@ -65,6 +66,7 @@ def _on_levels(arrays: Arrays, case: SoftmaxCase, seed: int, gap: float) -> tupl
     # from the first rows. A penalty on distance could make up for a level, so there it is only the first key.
     early = 1 if score_features(case) else -(-case.kv_seq // 3)
     level[..., :early] = level[..., :early].clip(None, -1)
+    share_prefix(case, level)
     inputs["q"][..., 0::2], inputs["k"][..., 1::2] = 0, 0  # the noise gives gradients, and adds nothing to a score
     step = key_factor(case, gap) / 2
     set_channel(arrays, case, inputs, "k", 0, level * step)

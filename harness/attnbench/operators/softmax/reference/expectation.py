@@ -10,6 +10,7 @@ from attnbench.operators.softmax.case import SoftmaxCase
 from attnbench.operators.softmax.features.base import Feature
 from attnbench.operators.softmax.reference.attention import attend
 from attnbench.operators.softmax.reference.tiles import Part
+from attnbench.operators.softmax.shared_prefix import seen_by_any_request
 from attnbench.operators.softmax.tensors import OUT
 from attnbench.problem.case import flattened
 from attnbench.problem.definitions import Tensor, Tensors
@@ -91,7 +92,7 @@ class SoftmaxExpectation(FullExpectation):
     def with_hidden_nan(self) -> Tensors | None:
         if not self.case.page_size and self.keys_seen.all():
             return None
-        seen = self.keys_seen[..., None]
+        seen = seen_by_any_request(self.case, self.keys_seen)[..., None]
         return self.inputs | {name: self.arrays.xp.where(seen, self.inputs[name], math.nan) for name in "kv"}
 
     def limit(self, name: str) -> float:
