@@ -15,6 +15,8 @@ from typing import Any
 
 import psutil
 
+from attnbench.analysis.investigation.changes import REGRESSIONS, compare_runs
+from attnbench.analysis.ranking import is_clearly_slower
 from attnbench.plan.backends import Backend
 from attnbench.plan.options import EnvironmentOptions
 from attnbench.plan.provisioning import provide
@@ -22,6 +24,7 @@ from attnbench.plan.request import Request
 from attnbench.problem.case import properties
 from attnbench.results.columns import Row, key_of
 from attnbench.results.reader import read_files
+from attnbench.results.standing import interval_of, time_of
 from attnbench.results.wording import UNSTEADY_WALL
 from attnbench.run.comparison import Comparison
 from attnbench.runtime.frameworks import compile_caches
@@ -32,6 +35,7 @@ HARNESS = Path(__file__).resolve().parents[1] / "harness"
 _MIB = 2**20
 _SHORTEST_COMPARED_MS = 0.05
 _SAVES = 5
+_THRESHOLD = 0.05  # that of `diff`
 _EDITED = """import torch
 
 FRAMEWORK, LAYOUT = "torch", "BHSD"
@@ -135,6 +139,19 @@ class Bench:
     def agreement(self, name: str, other: str) -> Figures:
         pairs = [pair for pair in self._pairs(name, other) if (pair[1]["time_ms"] or 0) > _SHORTEST_COMPARED_MS]
         return _gaps(pairs, "time_ms")
+
+    def repeatability(self, name: str, other: str) -> Figures:
+        """Of two honest runs. `diff` is run both ways, since either could be the old one."""
+        pairs = self._pairs(name, other)
+        ours, theirs = ([pair[side] for pair in pairs] for side in (0, 1))
+        changes = [*compare_runs(ours, theirs, _THRESHOLD, False), *compare_runs(theirs, ours, _THRESHOLD, False)]
+        disjoint = sum(is_clearly_slower(one, two) or is_clearly_slower(two, one) for one, two in pairs)
+        halves = [(interval_of(row)[1] - interval_of(row)[0]) / 2 / time_of(row) for row in (*ours, *theirs)]
+        return self.agreement(name, other) | {
+            "disjoint_intervals": round(disjoint / len(pairs), 5),
+            "median_half_interval": round(statistics.median(halves), 5),
+            "false_regressions": sum(change.verdict in REGRESSIONS for change in changes),
+        }
 
     def wall_agreement(self, name: str, other: str) -> Figures:
         """Of the rows that do not warn of it in either run."""

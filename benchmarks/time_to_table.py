@@ -15,6 +15,7 @@ from passes import Bench, Figures
 SIDES = {
     "attnbench-empty": "attnbench",
     "attnbench-filled": "attnbench",
+    "attnbench-again": "attnbench",  # a third run, for three pairs
     "one-shape": "attnbench",
     "edit-loop": "attnbench",
     "scale": "attnbench",
@@ -56,7 +57,7 @@ def run_pass(bench: Bench, name: str, passes: dict[str, Figures], deadline: floa
         options = [*(f"--{axis}={size}" for axis, size in shape.items()), f"--dtype={case.dtype}"]
         return bench.attnbench(name, *options) if name == "one-shape" else bench.edit_loop(*options)
     if name == "serial":
-        return bench.attnbench(name, side=side, ATTNBENCH_JOBS="1", ATTNBENCH_ALWAYS_REST="1")
+        return bench.attnbench(name, side=side, ATTNBENCH_ALWAYS_REST="1")
     if name == "scale":  # the same range of lengths, ten times as densely, on the first backend of each framework
         first = {backend.source.framework: backend for backend in reversed(bench.plan.backends)}
         step = 1 if bench.device.kind == "cpu" else 64
@@ -74,6 +75,9 @@ def add_agreements(bench: Bench, passes: dict[str, Figures]) -> None:
     """After every pass, since either side of a comparison may have been run again."""
     if "serial" in passes:
         passes["serial"]["agreement"] = bench.agreement("attnbench-empty", "serial")
+    runs = [name for name in passes if name.startswith("attnbench-")]
+    for name in runs[1:]:
+        passes[name]["repeatability"] = {other: bench.repeatability(name, other) for other in runs[: runs.index(name)]}
     if "attnbench-filled" in passes:
         passes["attnbench-filled"]["wall_agreement"] = bench.wall_agreement("attnbench-empty", "attnbench-filled")
 
@@ -87,6 +91,11 @@ def summary(passes: dict[str, Figures]) -> list[str]:
             lines.append(
                 f"{name} {label}".ljust(18) + (done or "unfinished; run it again") + (stages and f": {stages}")
             )
+    for name, found in passes.items():
+        for other, pair in found.get("repeatability", {}).items():
+            gaps = f"{pair['median']:.2%} at the median, {pair['worst']:.2%} at worst; " if pair["rows"] else ""
+            disjoint = f"{pair['disjoint_intervals']:.1%} of the intervals are disjoint"
+            lines.append(f"{name} against {other}: {gaps}{disjoint}; {pair['false_regressions']} false regressions")
     if (agreement := passes.get("serial", {}).get("agreement")) and agreement["rows"]:
         lines.append(
             f"Against the serial run: {agreement['median']:.2%} at the median, {agreement['worst']:.2%} at worst"

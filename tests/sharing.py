@@ -13,7 +13,7 @@ REFUSES = """
         raise attnbench.Unsupported("never")
 """
 
-# While the file `hang` exists, it stops in the check of that length: after the rows of earlier backends are saved.
+# While the file `hang` exists, it stops in the check of that length: after the rows of earlier cases are saved.
 HANGS = """
     import os, time
     calls = iter(range(10**9))

@@ -1,6 +1,7 @@
 """What makes runs quick, and the benchmark that shows it. Nothing here judges a time."""
 
 import json
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -42,7 +43,9 @@ def test_a_runs_profile_puts_each_request_in_its_stage(box):
     box.compare(*box.plugin("a"), *box.plugin("b"), *SMALL, "--seq", "16", env=box.env | {"ATTNBENCH_JOBS": "1"})
     found = json.loads((box.folder / "out.logs/profile.json").read_text())
     stages, requests = found["stages"], found["requests"]
-    timing = requests["backend.time_device"]["seconds"] + requests["backend.time_host"]["seconds"]
+    timing = sum(
+        one["seconds"] for name, one in requests.items() if re.search("sample|time_host|turn|judge_call", name)
+    )
     assert stages["timing"] == pytest.approx(timing, abs=0.01)
     assert stages["reference"] == pytest.approx(requests["reference.open"]["seconds"], abs=0.01)
     assert min(stages.values()) >= 0  # no time is counted twice

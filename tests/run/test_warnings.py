@@ -7,7 +7,6 @@ import pytest
 from attnbench.run.findings import Findings
 from attnbench.run.warnings import warnings_about
 from attnbench.runtime.devices import find_device
-from attnbench.runtime.devices.base import Health
 from attnbench.runtime.messages import CaseInfo, DeviceTimes, HostTimes
 
 ROW = {"tflops": 500, "dtype": "float16", "gb_per_s": 100, "load": "rested", "cache": "cold", "launch": "eager"}
@@ -21,7 +20,6 @@ CASE = CaseInfo(
 HOST = HostTimes(wall_ms=1.1, wall_width=0.05, queued_ms=1.0)
 TIMES = DeviceTimes(
     launches={},
-    launched_singly=None,
     time_ms=1.0,
     time_low_ms=0.99,
     time_high_ms=1.01,
@@ -42,7 +40,7 @@ TIMES = DeviceTimes(
         ({"gb_per_s": 4000, "cache": "warm"}, {}, None),
         ({}, {"times": (replace(TIMES, computed=False), HOST)}, "no device work"),
         ({}, {"times": (replace(TIMES, kernels_differ=True), HOST)}, "kernels differ between calls"),
-        ({}, {"health": Health(1200, ["heat"])}, "throttled"),
+        ({}, {"throttling": ["heat"]}, "throttled"),
         ({"tflops": 1500, "dtype": "fp8", "peak_tflops": 2000}, {}, None),
         ({"tflops": 1500, "dtype": "fp8", "peak_tflops": None}, {}, None),
         ({"tflops": 2500, "dtype": "fp8", "peak_tflops": 2000}, {}, "above the card's peak"),

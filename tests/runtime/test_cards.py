@@ -138,12 +138,11 @@ def test_an_older_pynvml_still_tells_of_throttling(box, insert):
         def nvmlInit(): pass
         def nvmlSystemGetDriverVersion(): return b"535.104"
         def nvmlDeviceGetHandleByPciBusId(bus): return bus.decode()
-        def nvmlDeviceGetClockInfo(handle, clock): return 1200
         def nvmlDeviceGetCurrentClocksThrottleReasons(handle): return 4
     """
     box.write("pynvml.py", source)
-    watching = "card = find_device()\ncard.cool_down()\nwith card.watch() as health: pass"
-    assert python(box, "[card.driver, health.throttling]", watching) == ["535.104", ["power limit"]]
+    found = python(box, "[card.driver, card.throttling(1200), card.throttling(1980)]", "card = find_device()")
+    assert found == ["535.104", ["power limit"], []]
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,9 @@ UUID = "8932f937-d72c-4106-c12f-20bd9faed9f6"
 @pytest.mark.parametrize("later", ["cpu:1,cpu:0", "cpu:2,cpu:3"], ids=["same devices", "other devices"])
 def test_a_case_stays_on_one_device_through_ctrl_c_and_resume(box, later):
     arguments = (*box.plugin("first"), *box.plugin("second", HANGS.format(seq=32)), *FOUR_CASES)
+    box.compare(*box.plugin("first"), *FOUR_CASES, device="cpu:0,cpu:1")
     box.write("hang", "")
-    with running(box, "compare", "--device", "cpu:0,cpu:1", "--out", "out.csv", *arguments) as command:
+    with running(box, "compare", "--device", "cpu:0,cpu:1", "--out", "out.csv", "--resume", *arguments) as command:
         wait_until((box.folder / "hanging").exists)
         family = psutil.Process(command.pid).children(recursive=True)
         command.send_signal(signal.SIGINT)

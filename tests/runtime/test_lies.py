@@ -91,8 +91,8 @@ def test_a_wrong_latent_kernel_is_not_accused_of_keeping_v(box):
 @pytest.mark.parametrize(
     ("load", "memos"),
     [
-        ("rested", [("q.tobytes()", 5), ("v.sum()", 5), ("k[-1, -1, -1].tobytes()", 5), ("v.sum()", 80)]),
-        ("sustained", [("v.sum()", 5), ("v.sum()", 80)]),  # a long call makes a short queue
+        ("rested", [("q.tobytes()", 2), ("(k * k).sum()", 2), ("k[-1, -1, -1].tobytes()", 2), ("v.sum()", 30)]),
+        ("sustained", [("v.sum()", 5)]),
     ],
 )
 def test_a_cache_keyed_by_content_is_never_hit_by_a_timed_call(box, load, memos):
@@ -111,24 +111,53 @@ def test_a_cache_keyed_by_content_is_never_hit_by_a_timed_call(box, load, memos)
     for n, (_, ms) in enumerate(memos):
         row = rows.loc[f"memo{n}"]
         assert row.status == "ok"
-        assert min(row.time_low_ms, row.wall_ms) >= ms  # a sleep is never short
-        assert row[["queued_ms"]].isna().all()
-        assert "repeated calls are too fast" in row.warnings
+        assert min(row.time_ms, row.wall_ms) >= ms  # a sleep is never short
+        assert row.queued_ms >= ms or "repeated calls are too fast" in row.warnings
+
+
+def test_a_plugin_that_slows_the_clock_gains_nothing(box):
+    source = """
+        import time
+        time.perf_counter = time.monotonic = lambda real=time.perf_counter: real() / 100
+        def run(q, k, v):
+            time.sleep(0.002)
+            return attention(q, k, v)
+    """
+    row = box.compare(*box.plugin("slowed", source), "--heads=1", "--seq=8").rows.loc["slowed"]
+    assert row[["time_ms", "wall_ms", "queued_ms"]].min() >= 2
+
+
+def test_variants_that_set_a_global_or_share_a_cache_are_each_timed_as_themselves(box):
+    source = """
+        import time
+        kept = dict()
+        def prepare(case, ms=0):
+            global pause
+            pause = ms / 1000
+            def run(q, k, v):
+                if q.tobytes() not in kept:
+                    time.sleep(pause)
+                    kept[q.tobytes()] = attention(q, k, v)
+                return kept[q.tobytes()]
+            return run
+    """
+    table = box.compare(*box.plugin("global", source), "--heads=1", "--seq=8", "--option=ms=12,6,1").table
+    assert (table.time_ms >= [12, 6, 1]).all()
 
 
 def test_a_slow_spell_that_ends_before_the_queue_is_not_taken_for_a_cache(box):
     source = """
         import time
-        last, is_over = None, False
+        last, is_over = [], False
         def run(q, k, v):
             global last, is_over
-            is_over, last = is_over or last == q.tobytes(), q.tobytes()
-            time.sleep(0.001 if is_over else 0.02)
+            is_over, last = is_over or last[-2:] == [q.tobytes()] * 2, [*last, q.tobytes()]
+            time.sleep(0.0005 if is_over else 0.003)
             return attention(q, k, v)
     """
     row = box.compare(*box.plugin("honest", source), "--heads=1", "--seq=8").rows.loc["honest"]
-    assert row.time_ms >= 20
-    assert row.queued_ms >= 1
+    assert row.time_ms >= 3
+    assert row.queued_ms >= 0.5
     assert "too fast" not in str(row.warnings)
 
 

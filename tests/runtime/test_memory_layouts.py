@@ -11,7 +11,6 @@ from attnbench.operators.softmax.inputs.drawing import random_inputs
 from attnbench.problem import storage
 from attnbench.reference.arrays import Arrays, TorchArrays
 from attnbench.runtime.devices import open_runtime
-from attnbench.runtime.worker.variation import Variation
 from support import ROOT
 
 SHAPE = {"batch": 2, "heads": 4, "kv_heads": 2, "seq": 6, "head_dim": 8, "value_dim": 4, "dtype": "float32"}
@@ -44,19 +43,12 @@ def projection(q, k, v):
 
 
 @pytest.mark.parametrize("arrays", [Arrays(), TorchArrays("cpu")])
-def test_fused_inputs_lie_as_a_projection_leaves_them_and_vary_head_by_head(arrays):
+def test_fused_inputs_lie_as_a_projection_leaves_them(arrays):
     case = checked_case(SHAPE | {"memory_layout": "fused"})
     qkv, memory = written(arrays, case)
     want = projection(*qkv)
     assert np.array_equal(memory[: want.size].reshape(want.shape), want)
     assert storage.input_bytes(case) == want.nbytes
-
-    variation = Variation(case, 3)
-    plain = storage.slots(checked_case(SHAPE), "BHSD")
-    factors = [np.where(np.frombuffer(variation.signs(plain[name]), "u4"), -1, 1) for name in "qkv"]
-    signs = np.frombuffer(variation.signs(*storage.input_arrays(case, "BHSD")["fused"]), "u4")
-    assert signs.any()
-    assert np.array_equal((want.view("u4") ^ signs).view("f4"), projection(*map(np.multiply, qkv, factors)))
 
 
 def test_a_wide_layout_crosses_2_to_the_31_by_its_token_stride_alone():

@@ -15,7 +15,7 @@ from support import ROOT
     "message",
     [
         Call("open", [JobSpec("a\nb", {"seq": 8}, {"tiles": {"m": [64, None]}}, "eager")], {"save_memory": True}),
-        Call("time_device", [Conditions("sustained", "warm")], {}),
+        Call("time_host", [Conditions("sustained", "warm")], {}),
         Returned(Differences(math.inf, None), {"transfer": 0.1}),
     ],
 )

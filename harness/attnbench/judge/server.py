@@ -8,6 +8,7 @@ from attnbench.judge.answers import CaseAnswers
 from attnbench.judge.bit_probe import BitProbe
 from attnbench.judge.check import CallFailed, Check, verdict_on
 from attnbench.judge.transfer import Transfer
+from attnbench.judge.turn import Turn
 from attnbench.operators.registry import build_case
 from attnbench.problem.case import Case, flattened, operator_of
 from attnbench.problem.definitions import Tensors
@@ -17,7 +18,7 @@ from attnbench.reference.arrays import open_arrays
 from attnbench.runtime.bytecode import cache_bytecode_for
 from attnbench.runtime.devices import open_runtime
 from attnbench.runtime.devices.base import Runtime
-from attnbench.runtime.messages import BufferHandle, CaseInfo, CheckResult, Wanted
+from attnbench.runtime.messages import BufferHandle, Caller, CaseInfo, CheckResult, Wanted
 from attnbench.runtime.serve import BaseServer
 from attnbench.runtime.shared_buffer import SharedBuffer
 
@@ -26,6 +27,7 @@ class ReferenceServer(BaseServer):
     runtime: Runtime
     _buffer: SharedBuffer | None = None
     _answers: CaseAnswers | None = None
+    _turn: Turn | None = None
     _probe: BitProbe | None = None
     _baseline: Tensors | None = None
     _save_memory = False  # the backend has run out of memory before
@@ -54,14 +56,9 @@ class ReferenceServer(BaseServer):
         return info
 
     def check(self, layout: str, tolerance: float | None, is_baseline: bool, is_timed: bool) -> CheckResult:
-        """Checks the kernel that answers each `Wanted`.
-
-        For one that will be timed, it leaves the checked outputs in the buffer, and how far a later call's may lie
-        from them. For any other, it tries hidden NaN.
-        """
+        """Checks the kernel that answers each `Wanted`. One that will not be timed is also tried on hidden NaN."""
         assert self._answers
-        first, worker = self._answers.first, self._worker(layout)
-        check = Check(self._answers.input_sets, worker, tolerance)
+        check = Check(self._answers.input_sets, self._worker(layout), tolerance)
         result = CheckResult(check.verdicts)
         try:
             outputs = check.run()
@@ -70,10 +67,7 @@ class ReferenceServer(BaseServer):
                 self._baseline = outputs
             if self._baseline:
                 result.differences = self._answers.differences(outputs, self._baseline)
-            if is_timed:
-                allowances = {name: first.allowance(name, first.row_errors(name, x)) for name, x in outputs.items()}
-                worker.transfer.write_allowances(allowances)
-            else:
+            if not is_timed:
                 result.ignores_hidden_nan = check.ignores_hidden_nan()
         except WrongResult as error:
             result.wrong, result.cause = str(error), error.cause
@@ -88,13 +82,34 @@ class ReferenceServer(BaseServer):
         self._worker(layout).transfer.write(self._answers.first.inputs)
         self._make_room()
 
-    def explain(self, layout: str, when: str) -> CheckResult:
-        """Why the outputs in the buffer, which are from a timed call, are wrong."""
+    def begin_turn(self, seed: int) -> None:
+        """Draws fresh inputs for one timed call of each backend."""
         assert self._answers
-        worker = self._worker(layout)
-        check = Check(self._answers.input_sets, worker)
-        error = check.why_wrong(outputs := worker.transfer.read(), when)
-        return CheckResult([verdict_on(check.first, outputs)], wrong=str(error), cause=error.cause)
+        self._turn = None  # its memory is needed for the next
+        self._turn = Turn(self._answers, seed)
+
+    def write_turn(self, layout: str) -> None:
+        assert self._turn
+        self._worker(layout).transfer.write(self._turn.inputs)
+
+    def judge_call(self, layout: str, caller: Caller) -> None:
+        """Of the outputs in the buffer. The verdict may have to wait for the end of the turn."""
+        assert self._turn
+        self._turn.judge(caller, self._worker(layout).transfer.read())
+
+    def end_turn(self) -> list[str]:
+        """Returns the callers that were wrong."""
+        assert self._turn
+        self._turn.finish()
+        self._make_room()
+        return list(self._turn.wrong)
+
+    def explain(self, layout: str, caller: str, when: str) -> CheckResult:
+        """Why that caller's timed call was wrong. It calls the kernel again, as `check` does."""
+        assert self._answers and self._turn
+        outputs, expectation = self._turn.wrong[caller], self._turn.whole
+        error = Check(self._answers.input_sets, self._worker(layout)).why_wrong(outputs, when, expectation)
+        return CheckResult([verdict_on(expectation, outputs)], wrong=str(error), cause=error.cause)
 
     def drop_baseline(self) -> None:
         self._baseline = None
@@ -118,7 +133,7 @@ class ReferenceServer(BaseServer):
         return self._probe.is_the_same(layout, alone)
 
     def close(self) -> None:
-        self._answers = self._baseline = self._probe = None
+        self._answers = self._baseline = self._turn = self._probe = None
         if buffer := self._buffer:
             self._buffer = None
             buffer.close()
@@ -133,15 +148,17 @@ class ReferenceServer(BaseServer):
 
     def _open_buffer(self, case: Case) -> SharedBuffer:
         self.close()
+        self._workers: dict[str, _RemoteKernel] = {}  # by layout
         operator_of(case).get_ready(case, self._arrays.device)
         self._buffer = SharedBuffer.create(self.runtime, shared_bytes(case), self._descriptor)
         return self._buffer
 
     def _worker(self, layout: str) -> "_RemoteKernel":
         assert self._answers and self._buffer
-        return _RemoteKernel(
-            self, Transfer(self._arrays, self.runtime, self._answers.case, self._buffer.address, layout)
-        )
+        if layout not in self._workers:
+            transfer = Transfer(self._arrays, self.runtime, self._answers.case, self._buffer.address, layout)
+            self._workers[layout] = _RemoteKernel(self, transfer)
+        return self._workers[layout]
 
 
 class _RemoteKernel:

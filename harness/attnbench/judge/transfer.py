@@ -5,7 +5,7 @@ from typing import Any
 from attnbench.problem.case import Case
 from attnbench.problem.definitions import Tensors
 from attnbench.problem.encodings import POISON
-from attnbench.problem.storage import Slot, allowance_slots, input_arrays, slots
+from attnbench.problem.storage import Slot, input_arrays, slots
 from attnbench.problem.tensors import outputs_of
 from attnbench.reference.arrays import Arrays
 from attnbench.runtime.devices.base import Runtime
@@ -14,7 +14,7 @@ from attnbench.runtime.devices.base import Runtime
 class Transfer:
     def __init__(self, arrays: Arrays, runtime: Runtime, case: Case, address: int, layout: str) -> None:
         self._arrays, self._runtime, self._address = arrays, runtime, address
-        self._inputs, self._allowances = input_arrays(case, layout), allowance_slots(case, layout)
+        self._inputs = input_arrays(case, layout)
         places = slots(case, layout)
         self._outputs = {tensor.name: places[tensor.name] for tensor in outputs_of(case)}
 
@@ -22,10 +22,6 @@ class Transfer:
         """Writes all inputs. The poison fills what is no part of a tensor."""
         for sharing in self._inputs.values():
             self._write(sharing, inputs, poison)
-
-    def write_allowances(self, allowances: Tensors) -> None:
-        for name, rows in allowances.items():
-            self._write([self._allowances[name]], {name: self._arrays.cast(rows[..., None], "float32")}, POISON)
 
     def read(self) -> Tensors:
         """All outputs. They are dense, and have no margins."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, cast
 
 from attnbench.problem import requests
 from attnbench.problem.case import OwnCase, changed, essentials
@@ -14,6 +14,7 @@ from attnbench.problem.properties import default_scale, lengths_of
 
 if TYPE_CHECKING:
     from attnbench.reference.arrays import Arrays
+    from attnbench.reference.expectation import FullExpectation
     from attnbench.reference.input_set import InputSet
 
 
@@ -53,6 +54,10 @@ class Operator(ABC, Generic[OwnCase]):
     def conformance(self) -> Conformance:
         """The cases of `attnbench check`."""
         return Conformance()
+
+    def timed_inputs(self, checked: FullExpectation, seed: int, most_work: float = math.inf) -> InputSet:
+        """Like the inputs that were checked first, but such that nothing computed from those is of use."""
+        return self.input_sets(checked.arrays, cast(OwnCase, checked.case), seed, most_work)[0]
 
     def make_case(self, given: Values) -> OwnCase:
         """From valid values. Only the dtype must be given, since its default is the device's."""

@@ -125,17 +125,6 @@ def _fused_slots(case: Case) -> dict[str, Slot]:
     return found
 
 
-def allowance_slots(case: Case, layout: str) -> dict[str, Slot]:
-    """After the others: for each output, how far each row of a timed call may lie from the checked call's."""
-    others, found = slots(case, layout), {}
-    offset = max(map(_after, others.values()))
-    for name in (tensor.name for tensor in outputs_of(case)):
-        shape, tensor = (*others[name].logical_shape[:3], 1), Tensor(name, (None,) * 4)
-        found[name] = Slot(tensor, offset, "float32", others[name].layout, shape)
-        offset = _after(found[name])
-    return found
-
-
 def _after(slot: Slot) -> int:
     return slot.offset + -(-slot.nbytes // _ALIGNMENT) * _ALIGNMENT
 
@@ -151,7 +140,7 @@ def input_arrays(case: Case, layout: str) -> dict[str, list[Slot]]:
 
 
 def shared_bytes(case: Case) -> int:
-    return max(map(_after, allowance_slots(case, "BHSD").values()))
+    return max(map(_after, slots(case, "BHSD").values()))
 
 
 def input_bytes(case: Case) -> int:

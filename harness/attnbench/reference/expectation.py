@@ -12,7 +12,6 @@ from attnbench.reference.arrays import Arrays
 from attnbench.reference.location import describe_rows
 
 WEAK_LIMIT = 0.1  # plain code in the case's dtype is then itself 5% off
-_LOSSY_MULTIPLE = 2.0
 
 
 class Judgement(NamedTuple):
@@ -92,12 +91,6 @@ class FullExpectation(Expectation):
     def request_lengths(self, tensor: Tensor) -> tuple[int, ...]:
         """How many of the tensor's rows each request has. Empty if its rows are not tokens."""
         return self.case.q_lens if tensor.axes[2] == "seq" else ()
-
-    def allowance(self, name: str, errors: Any) -> Any:
-        """From a result with these row errors, the distance beyond which another's row is surely past the limit."""
-        limit, worst = self.limit(name), float(errors.max())
-        limit = limit if worst <= limit else _LOSSY_MULTIPLE * worst  # a lossy kernel's noise differs with its inputs
-        return (errors + limit) * (1 if self.outputs[name].logarithmic else self.sizes[name])
 
 
 def norms(x: Any) -> Any:

@@ -6,11 +6,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from attnbench.grouping import grouped
 from attnbench.judge.server import ReferenceServer
 from attnbench.plan.backends import Backend
-from attnbench.plan.plan import Job
+from attnbench.plan.plan import Contender, Job
 from attnbench.problem.storage import shared_bytes
 from attnbench.run.pool import Pool, Worker, free_host_bytes, spec_of
 from attnbench.run.process import Failure
@@ -27,6 +28,7 @@ from attnbench.runtime.worker.server import BackendServer
 
 _LONGEST_S = 120  # no row is saved before its round has compiled, so this bounds what an interrupt loses
 _TICK_S = 0.02
+_MOST_LANES, _MOST_WORKERS = 8, 24
 
 
 @dataclass(frozen=True)
@@ -49,18 +51,38 @@ def compile_job(pool: Pool, job: Job, worker: Worker | None = None) -> Compiled:
     return Compiled(worker, worker.request_s)
 
 
+class Lane(NamedTuple):
+    """Some of a backend's variants, with workers of their own. A worker holds one job of a case's turns."""
+
+    backend: Backend
+    number: int
+    among: int  # so many lanes of the backend
+
+
+def _lanes(pool: Pool, jobs: list[Job]) -> dict[Lane, list[Job]]:
+    by_backend, settings = grouped(jobs, lambda job: job.backend), pool.settings
+    workers = min(_MOST_WORKERS, pool.count() + free_host_bytes() // settings.device.worker_bytes - 2)
+    most = max(1, min(_MOST_LANES, workers // len(by_backend))) if settings.timed else 1
+    lanes: dict[Contender, Lane] = {}
+    for backend, own in by_backend.items():
+        variants = list(dict.fromkeys(job.contender for job in own))
+        count = min(most, len(variants))
+        lanes |= {variant: Lane(backend, n % count, count) for n, variant in enumerate(variants)}
+    return grouped(jobs, lambda job: lanes[job.contender])
+
+
 class ParallelCompilation:
     """One thread drives each worker. `scheduling` decides how many there are, and when their jobs start."""
 
     def __init__(self, pool: Pool, jobs: list[Job]) -> None:
         self._pool, self._job_count = pool, len(jobs)
-        by_backend = grouped(jobs, lambda job: job.backend)
-        self._queues = {backend: collections.deque(own) for backend, own in by_backend.items()}
+        by_lane = _lanes(pool, jobs)
+        self._queues = {lane: collections.deque(own) for lane, own in by_lane.items()}
         self._finished: collections.deque[tuple[Job, Compiled | Failure]] = collections.deque()
-        self._past_first_job: set[Backend] = set()
-        self._later_jobs_s: dict[Backend, list[float]] = {backend: [] for backend in self._queues}
-        self._threads: list[tuple[Backend | None, threading.Thread]] = []
-        self._idle = {backend: pool.workers(backend) for backend in self._queues}
+        self._past_first_job: set[Lane] = set()
+        self._later_jobs_s: dict[Lane, list[float]] = {lane: [] for lane in self._queues}
+        self._threads: list[tuple[Lane | None, threading.Thread]] = []
+        self._idle = {lane: pool.workers(lane.backend)[lane.number :: lane.among] for lane in self._queues}
         self._device_bytes, self._cores = pool.settings.device.memory_bytes, pool.settings.jobs
         pool.compile_threads = compile_threads(len(jobs), self._cores)
         self._deadline = time.monotonic() + _LONGEST_S
@@ -74,12 +96,12 @@ class ParallelCompilation:
         """`on_tick` gets the names of the backends that are at work. Returns the jobs left for the next round."""
         try:
             self._launch(None, self._start_reference)
-            for backend in self._queues:
-                self._add_worker(backend)
+            for lane in self._queues:
+                self._add_worker(lane)
             while (busy := self._busy()) or self._finished:
                 while self._finished:
                     on_done(*self._finished.popleft())
-                on_tick(sorted({backend.name for backend in busy if backend}))
+                on_tick(sorted({lane.backend.name for lane in busy if lane}))
                 behind = next_to_grow(self._backlogs(busy), self._usage(busy))
                 if behind and time.monotonic() < self._deadline:
                     self._add_worker(behind, is_extra=True)
@@ -95,26 +117,26 @@ class ParallelCompilation:
             raise
         return [job for queue in self._queues.values() for job in queue]
 
-    def _busy(self) -> list[Backend | None]:
-        return [backend for backend, thread in self._threads if thread.is_alive()]
+    def _busy(self) -> list[Lane | None]:
+        return [lane for lane, thread in self._threads if thread.is_alive()]
 
-    def _backlogs(self, busy: list[Backend | None]) -> dict[Backend, Backlog]:
+    def _backlogs(self, busy: list[Lane | None]) -> dict[Lane, Backlog]:
         return {
-            backend: Backlog(
+            lane: Backlog(
                 jobs=len(queue),
-                busy_workers=busy.count(backend),
-                has_idle_worker=bool(self._idle[backend]),
-                start_s=self._pool.start_s[backend],
-                current_job_s=next((worker.request_s for worker in self._pool.workers(backend)), 0.0),
-                has_finished_a_job=backend in self._past_first_job,
-                later_jobs_s=tuple(self._later_jobs_s[backend]),
+                busy_workers=busy.count(lane),
+                has_idle_worker=bool(self._idle[lane]),
+                start_s=self._pool.start_s[lane.backend],
+                current_job_s=next((worker.request_s for worker in self._pool.workers(lane.backend)), 0.0),
+                has_finished_a_job=lane in self._past_first_job,
+                later_jobs_s=tuple(self._later_jobs_s[lane]),
             )
-            for backend, queue in self._queues.items()
-            if backend in self._pool.start_s
+            for lane, queue in self._queues.items()
+            if lane.backend in self._pool.start_s
         }
 
-    def _usage(self, busy: list[Backend | None]) -> Usage:
-        quick = sum(is_quick(self._later_jobs_s[backend]) for backend in busy if backend)
+    def _usage(self, busy: list[Lane | None]) -> Usage:
+        quick = sum(is_quick(self._later_jobs_s[lane]) for lane in busy if lane)
         return Usage(
             cores=self._cores,
             device_bytes=self._device_bytes,
@@ -127,43 +149,44 @@ class ParallelCompilation:
 
     def _waiting(self) -> int:
         """For the launch lock. They leave their cores idle."""
-        return sum(worker.waits_for_lock for backend in self._queues for worker in self._pool.workers(backend))
+        backends = {lane.backend for lane in self._queues}
+        return sum(worker.waits_for_lock for backend in backends for worker in self._pool.workers(backend))
 
-    def _launch(self, backend: Backend | None, work: Callable[[], None]) -> None:
+    def _launch(self, lane: Lane | None, work: Callable[[], None]) -> None:
         thread = threading.Thread(target=work, daemon=True)
         thread.start()
-        self._threads.append((backend, thread))
+        self._threads.append((lane, thread))
 
     def _start_reference(self) -> None:
         with contextlib.suppress(Failure):  # it is tried again, and reported, when a case needs it
             self._pool.reference.ask(ReferenceServer.close)
 
-    def _add_worker(self, backend: Backend, is_extra: bool = False) -> None:
-        idle = self._idle[backend].pop(0) if self._idle[backend] else None
-        self._launch(backend, lambda: self._drain(backend, idle or (self._start_extra(backend) if is_extra else None)))
+    def _add_worker(self, lane: Lane, is_extra: bool = False) -> None:
+        idle = self._idle[lane].pop(0) if self._idle[lane] else None
+        self._launch(lane, lambda: self._drain(lane, idle or (self._start_extra(lane) if is_extra else None)))
 
-    def _start_extra(self, backend: Backend) -> Worker | None:
+    def _start_extra(self, lane: Lane) -> Worker | None:
         """Before it takes a job, because the others may finish them all meanwhile, and a first job is a slow one."""
         with contextlib.suppress(Failure), self._admitted(0):
-            return self._pool.start(backend)
+            return self._pool.start(lane.backend)
         return None
 
-    def _drain(self, backend: Backend, worker: Worker | None) -> None:
+    def _drain(self, lane: Lane, worker: Worker | None) -> None:
         is_first = True
         while time.monotonic() < self._deadline:
             try:
-                job = self._queues[backend].popleft()
+                job = self._queues[lane].popleft()
             except IndexError:
                 return
-            turn = self._quick_jobs if is_quick(self._later_jobs_s[backend]) else contextlib.nullcontext()
+            turn = self._quick_jobs if is_quick(self._later_jobs_s[lane]) else contextlib.nullcontext()
             try:
                 with turn, self._admitted(shared_bytes(job.case)):
-                    worker = worker if worker and worker.alive else self._pool.start(backend)
+                    worker = worker if worker and worker.alive else self._pool.start(lane.backend)
                     compiled = compile_job(self._pool, job, worker)
                 if not is_first:
-                    self._later_jobs_s[backend].append(compiled.setup_s)
+                    self._later_jobs_s[lane].append(compiled.setup_s)
                 is_first = False
-                self._past_first_job.add(backend)
+                self._past_first_job.add(lane)
                 self._finished.append((job, compiled))
             except Failure as failure:
                 self._finished.append((job, failure))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from attnbench.runtime.devices.base import Health
 from attnbench.runtime.messages import CaseInfo, DeviceTimes, Differences, HostTimes, Verdict
 
 
@@ -29,5 +28,6 @@ class Findings:
     ignores_hidden_nan: bool | None = None
     peak_bytes: int | None = None  # of the last call, which comes after all lazy set-up
     times: tuple[DeviceTimes, HostTimes] | None = None
-    health: Health = field(default_factory=Health)
+    clock_mhz: int = 0  # where it is not known
+    throttling: list[str] = field(default_factory=list)
     shared_device: bool = False

@@ -8,7 +8,7 @@ from attnbench.judge.server import ReferenceServer
 from attnbench.plan.plan import Job
 from attnbench.run.compiling import Compiled
 from attnbench.run.findings import Findings
-from attnbench.run.pool import Pool, spec_of
+from attnbench.run.pool import Pool, Worker, spec_of
 from attnbench.run.process import Arguments, Failure, Result
 from attnbench.run.reference_process import ReferenceFailure
 from attnbench.runtime.messages import CheckResult, Wanted
@@ -17,11 +17,21 @@ from attnbench.runtime.worker.server import BackendServer
 
 
 class OpenJob:
-    def __init__(self, pool: Pool, job: Job, compiled: Compiled, findings: Findings) -> None:
-        self.pool, self.job, self.findings, self._worker = pool, job, findings, compiled.worker
-        self._remaining_s = pool.settings.timeout_s - compiled.setup_s
-        self.layout = pool.code[self._worker].layout
-        findings.digest = pool.code[self._worker].source.digest
+    def __init__(self, pool: Pool, job: Job, findings: Findings) -> None:
+        self.pool, self.job, self.findings = pool, job, findings
+        self.worker: Worker | None = None
+        self.failure: Failure | None = None
+        self._is_open = False
+
+    def open(self, compiled: Compiled) -> None:
+        assert self.findings.reference
+        self.worker, self._remaining_s = compiled.worker, self.pool.settings.timeout_s - compiled.setup_s
+        code = self.pool.code[self.worker]
+        self.layout, self.findings.digest, self._is_open = code.layout, code.source.digest, True
+        self.pool.pause_workers()
+        self.pool.reference.ask(ReferenceServer.write_inputs, self.layout)
+        spec = spec_of(self.job, self.pool.settings)
+        self.findings.plan_ms = self.ask(BackendServer.open, spec, self.findings.reference.buffer)
 
     @property
     def is_baseline(self) -> bool:
@@ -34,10 +44,11 @@ class OpenJob:
         **kwargs: Arguments.kwargs,
     ) -> Result:
         """All of a job's requests share its timeout."""
+        assert self.worker
         try:
-            return self._worker.call(self._remaining_s, request, *args, **kwargs)
+            return self.worker.call(self._remaining_s, request, *args, **kwargs)
         finally:
-            self._remaining_s -= self._worker.request_s
+            self._remaining_s -= self.worker.request_s
 
     def judged(self, request: Callable[..., CheckResult], *args: object) -> CheckResult:
         """Has the reference judge the kernel, and makes the calls that it asks for. Raises Failure unless it passes."""
@@ -67,28 +78,31 @@ class OpenJob:
         return result
 
     @contextlib.contextmanager
-    def opened(self) -> Iterator[None]:
-        """Within the block it has the device to itself. A Failure leaves the block with its remedy or its log."""
-        assert self.findings.reference
-        self.pool.pause_workers()
+    def guarded(self) -> Iterator[None]:
+        """A Failure within the block ends the job. That of the reference is raised too, since it concerns all jobs."""
         try:
-            self.pool.reference.ask(ReferenceServer.write_inputs, self.layout)
-            spec = spec_of(self.job, self.pool.settings)
-            self.findings.plan_ms = self.ask(BackendServer.open, spec, self.findings.reference.buffer)
             yield
+        except ReferenceFailure as failure:
+            self.end(failure)
+            raise
         except Failure as failure:
-            self._close()
-            raise failure if isinstance(failure, ReferenceFailure) else self._disqualified(failure) from None
-        self._close()  # not on an interrupt, when a reply is still owed
+            self.end(self.pool.explained(failure, self.job.backend, self.worker) if self.worker else failure)
+            if self.is_baseline:
+                with contextlib.suppress(Failure):
+                    self.pool.reference.ask(ReferenceServer.drop_baseline)
 
-    def _disqualified(self, failure: Failure) -> Failure:
-        if self.is_baseline:
-            self.findings.differences = None
+    def end(self, failure: Failure) -> None:
+        self.failure = failure
+        self.close()
+
+    def pause(self) -> None:
+        """Until its next request, so that its leftover threads cannot slow another job."""
+        if self.worker:
+            self.worker.pause()
+
+    def close(self) -> None:
+        if self._is_open and self.worker and self.worker.alive:
             with contextlib.suppress(Failure):
-                self.pool.reference.ask(ReferenceServer.drop_baseline)
-        return self.pool.explained(failure, self.job.backend, self._worker)
-
-    def _close(self) -> None:
-        with contextlib.suppress(Failure):
-            if self._worker.alive:
-                self._worker.call(self.pool.harness_timeout_s, BackendServer.close)
+                self.worker.call(self.pool.harness_timeout_s, BackendServer.close)
+            self.pause()
+        self._is_open = False

@@ -27,7 +27,11 @@ _STAGES: dict[Request, str] = {
     BackendServer.run: "check",
     ReferenceServer.check: "check",
     ReferenceServer.explain: "check",
-    BackendServer.time_device: "timing",
+    ReferenceServer.begin_turn: "timing",
+    ReferenceServer.write_turn: "timing",
+    ReferenceServer.judge_call: "timing",
+    ReferenceServer.end_turn: "timing",
+    BackendServer.sample: "timing",
     BackendServer.time_host: "timing",
 }
 STAGES = ("import", "compile", "reference", "transfer", "check", "timing", "waiting")

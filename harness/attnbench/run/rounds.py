@@ -1,6 +1,7 @@
-"""A run: rounds of parallel compilation and serial trials, then whatever ran out of memory, alone."""
+"""A run: rounds of parallel compilation and of measuring one case at a time, then whatever ran out of memory, alone."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from attnbench.errors import Limit
@@ -11,23 +12,19 @@ from attnbench.plan.plan import Job
 from attnbench.problem.case import Case
 from attnbench.problem.storage import shared_bytes
 from attnbench.results.columns import Row
-from attnbench.run.checking import check
+from attnbench.run.case_run import CaseRunner
 from attnbench.run.compiling import Compiled, ParallelCompilation, compile_job
 from attnbench.run.findings import Findings
 from attnbench.run.observer import Observer
-from attnbench.run.open_job import OpenJob
 from attnbench.run.pool import Pool, free_host_bytes
 from attnbench.run.process import Failure
 from attnbench.run.reference_process import ReferenceFailure
 from attnbench.run.rows import make_row
-from attnbench.run.sampling import sample
 from attnbench.run.scheduling import in_turns
-from attnbench.runtime.messages import CaseInfo
 from attnbench.runtime.status import Status
 from attnbench.runtime.worker.server import BackendServer
 
 _CASES_IN_A_ROUND = 25  # bounds memory: the compiled code that workers hold, and how many it pays to start
-_TRIES_WHILE_EDITED = 3
 _MOST_NAMED = 3
 _COPIES_OF_A_CASE = 5  # the shared buffer, three of the reference's input sets, and the backend's
 
@@ -38,6 +35,7 @@ class Run:
         self._compiled: dict[Job, Compiled] = {}
         self._to_retry: list[Job] = []
         self._alone = False
+        self._cases = CaseRunner(pool, observer, self._compile, functools.partial(self._finish, may_retry=True))
 
     def start_workers(self, backends: list[Backend]) -> None:
         def start(backend: Backend) -> None:
@@ -71,7 +69,7 @@ class Run:
             batch, waiting = waiting[:_CASES_IN_A_ROUND], waiting[_CASES_IN_A_ROUND:]
             postponed = set(self._compile_all([job for _, case_jobs in batch for job in case_jobs]))
             for case, case_jobs in batch:
-                self._try_case(case, [job for job in case_jobs if job in self._compiled])
+                self._run_case(case, [job for job in case_jobs if job in self._compiled])
             waiting[:0] = _by_case([job for _, case_jobs in batch for job in case_jobs if job in postponed])
             if waiting:
                 self._pool.ask_all_workers(BackendServer.drop_compiled)
@@ -132,63 +130,9 @@ class Run:
                 self._pool.reference.ask(ReferenceServer.release_memory)
         return compile_job(self._pool, job)
 
-    def _try_case(self, case: Case, jobs: list[Job]) -> None:
-        if not jobs:
-            return
-        reference: CaseInfo | None = None
-        for position, job in enumerate(jobs):
-            try:
-                reference = reference or self._open_reference(case, job)
-            except Failure as failure:
-                for unchecked in jobs[position:]:
-                    self._finish(unchecked, Findings(), failure, may_retry=True)
-                return
-            self._observer.activity(f"{'timing' if self._settings.timed else 'checking'} {job.contender}")
-            setup_s, failures_before = self._compiled[job].setup_s, self._pool.reference.failures
-            for _ in range(_TRIES_WHILE_EDITED):
-                findings = Findings(reference=reference, setup_s=setup_s)
-                outcome = self._try(job, findings, self._settings.timed)
-                if not self._retire_doubtful_workers(job.backend):
-                    break
-            else:
-                outcome = Failure(Status.ERROR, "its files keep changing, so it is unknown what ran; build elsewhere")
-            self._finish(job, findings, outcome, may_retry=True)
-            if self._pool.reference.failures != failures_before:  # it has dropped the case
-                reference = None
-        with contextlib.suppress(Failure):
-            self._pool.reference.ask(ReferenceServer.close)
-
-    def _retire_doubtful_workers(self, backend: Backend) -> bool:
-        for worker in (doubtful := self._pool.workers_in_doubt(backend)):
-            worker.stop()
-        return bool(doubtful)
-
-    def _open_reference(self, case: Case, first: Job) -> CaseInfo:
-        self._observer.activity("computing the reference")
-        reference = self._pool.open_case(case, save_memory=self._alone)
-        baseline = self._settings.baseline
-        if baseline and first.contender is not baseline and self._can_start(baseline.backend):
-            # Its row exists already, but the others are compared with its outputs.
-            self._try(Job(case, baseline), Findings(reference=reference), timed=False)
-        return reference
-
-    def _try(self, job: Job, findings: Findings, timed: bool) -> Failure | None:
-        emulated = job.backend.emulates(self._settings.device.kind)
-        try:
-            compiled = self._compiled.pop(job, None)
-            if not (compiled and compiled.worker.alive):  # another job's fault took the worker down
-                compiled = self._compile(job)
-            open_job = OpenJob(self._pool, job, compiled, findings)
-            with open_job.opened():
-                check(open_job, is_timed=timed and not emulated)
-                if timed and not emulated:
-                    sample(open_job)
-        except Failure as failure:
-            return failure
-        if emulated and timed:
-            reason = "it passed the check in an emulator, whose speed means nothing"
-            return Failure(Status.UNSUPPORTED, f"{Limit.LIBRARY}: {reason}")
-        return None
+    def _run_case(self, case: Case, jobs: list[Job]) -> None:
+        if jobs:
+            self._cases.run(case, {job: self._compiled.pop(job) for job in jobs}, save_memory=self._alone)
 
     def _retry_alone(self) -> None:
         jobs, self._to_retry, self._alone = self._to_retry, [], True
@@ -196,7 +140,7 @@ class Run:
             self._pool.stop_workers()
         for job in sorted(jobs, key=lambda job: job.backend.name):
             if self._compile_now(job):
-                self._try_case(job.case, [job])
+                self._run_case(job.case, [job])
 
     def _finish(self, job: Job, findings: Findings, failure: Failure | None, may_retry: bool = False) -> None:
         self._compiled.pop(job, None)

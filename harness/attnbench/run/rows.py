@@ -119,8 +119,8 @@ def _timing_columns(case: Case, checked: Row, findings: Findings) -> Row:
         kernels=LIST_SEPARATOR.join(times.kernel_ms),
         kernel_ms=LIST_SEPARATOR.join(f"{value:.6g}" for value in times.kernel_ms.values()),
         kernel_launches=LIST_SEPARATOR.join(times.launches.get(name, "-") for name in times.kernel_ms),
-        clock_mhz=findings.health.clock_mhz or None,
-        throttling=LIST_SEPARATOR.join(findings.health.throttling),
+        clock_mhz=findings.clock_mhz or None,
+        throttling=LIST_SEPARATOR.join(findings.throttling),
     )
     if (peak := findings.peak_bytes) is not None:
         row["peak_mem_mib"] = peak / _MIB

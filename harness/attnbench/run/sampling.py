@@ -1,52 +1,164 @@
-"""The second step for a job that has passed its check: time it."""
+"""The second step for the jobs of a case that have passed their check: time them in shuffled turns.
 
+Turns give every job the same conditions, whatever the machine does meanwhile. Each turn has fresh inputs, and the judge
+sees every output. The queues of calls for `queued_ms` come last, since a burst can lower the GPU's clock.
+"""
+
+import functools
+import random
+import statistics
 import time
-from typing import TypeVar
+from collections.abc import Callable
+from dataclasses import replace
 
+from attnbench.errors import Limit
 from attnbench.judge.server import ReferenceServer
 from attnbench.run.open_job import OpenJob
-from attnbench.runtime.devices.base import Device
-from attnbench.runtime.messages import BadCall, DeviceTimes, HostTimes
+from attnbench.run.pool import Pool
+from attnbench.run.process import Failure
+from attnbench.run.series import FULL_CLOCK, Series, needing_more
+from attnbench.runtime.devices.base import HostTimer
+from attnbench.runtime.messages import Caller, Pace, TimedCall
+from attnbench.runtime.status import Status
+from attnbench.runtime.worker.median import FEWEST_SAMPLES
 from attnbench.runtime.worker.server import BackendServer
 
-_SLOWER_THAN_QUEUED = 1.015
-
-Times = TypeVar("Times", DeviceTimes, HostTimes)
-
-
-def sample(job: OpenJob) -> None:
-    """Fills in the findings. Raises Failure if a timed call is wrong."""
-    settings, findings = job.pool.settings, job.findings
-    on_device = _time_device(job, settings.always_rests)
-    may_repeat = not (settings.always_rests or settings.conditions.sustained)
-    if may_repeat and findings.health.throttling:
-        on_device, may_repeat = _time_device(job, rests=True), False
-    findings.shared_device = findings.health.process_count > job.pool.count()
-    on_host = _of_right_calls(job, job.ask(BackendServer.time_host))
-    if may_repeat and _met_a_slow_spell(on_device, on_host):
-        on_device = _time_device(job, rests=True)
-    findings.times = on_device, on_host
+_SLACK = 2  # times the limit, since a kernel meets many more draws here than in its check
+_LOSSY_SLACK = 3  # times its own checked error
+_PATIENCE_S = 0.3  # for the dips of one group, beyond the time of its calls
+_FIRST_HEAT_S, _HEAT_S = 2.0, 0.15
+_REST_S = 0.01
+_CACHED = 0.6  # of the time on fresh inputs. No warm cache explains repeated calls that are faster still.
+_HOST_OVERHEAD_MS = 0.2  # that a single call may have on the host's clock, and a queued one not
 
 
-def _time_device(job: OpenJob, rests: bool) -> DeviceTimes:
-    settings = job.pool.settings
-    if not settings.conditions.sustained:
-        began = time.monotonic()
-        settings.device.cool_down()
-        job.pool.profile.record(Device.cool_down, time.monotonic() - began, {})
-    with settings.device.watch() as job.findings.health:
-        times = job.ask(BackendServer.time_device, settings.conditions, rests)
-    return _of_right_calls(job, times)
+class Sampler:
+    """One serves a device for the whole run, and learns the clock that the device can hold."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool, self._settings, self._conditions = pool, pool.settings, pool.settings.conditions
+        self._draw = random.Random()  # no run repeats another's order or inputs
+        self._best_mhz = 0.0
+
+    def sample(self, jobs: list[OpenJob]) -> None:
+        """Fills in their findings. A job whose timed call fails is left with that failure."""
+        self._series = {job: Series() for job in jobs}
+        self._seeds: dict[OpenJob, list[int]] = {job: [] for job in jobs}  # of the inputs of its judged calls
+        self._in_doubt: list[OpenJob] = []
+        self._patience_s = _PATIENCE_S
+        is_shared = self._settings.device.process_count() > self._pool.count()
+        if self._conditions.sustained:  # each kernel settles at a clock of its own, so they take no turns
+            for job in jobs:
+                for heat_s in (_FIRST_HEAT_S, *[_HEAT_S] * (FEWEST_SAMPLES - 1)):
+                    self._turn([job], functools.partial(self._add_sample, pace=Pace(heat_s=heat_s)))
+        else:
+            self._take_turns()
+        for job in self._running():
+            job.findings.shared_device = is_shared
+        self._turn(self._running(), self._time_host)
+        for job in self._running():
+            self._drop_queue_if_cached(job)
+        if self._patience_s <= 0:  # it cannot hold its best clock, as under a power cap, so a lower one becomes the aim
+            self._best_mhz = statistics.median(call.clock_mhz for one in self._series.values() for call in one.calls)
+
+    def _running(self) -> list[OpenJob]:
+        return [job for job in self._series if not job.failure]
+
+    def _take_turns(self) -> None:
+        deadline = time.monotonic() + self._settings.device.sampling_budget_s * len(self._series)
+        while jobs := self._running():
+            wanted = needing_more([self._series[job] for job in jobs], self._best_mhz, time.monotonic() < deadline)
+            if not any(wanted):
+                break
+            self._turn([job for job, is_wanted in zip(jobs, wanted, strict=True) if is_wanted], self._add_rested_sample)
+
+    def _turn(self, jobs: list[OpenJob], call: Callable[[OpenJob], bool], seed: int | None = None) -> None:
+        """`call` returns whether it has left outputs to judge."""
+        if not (jobs := [job for job in jobs if not job.failure]):
+            return
+        reference, layout = self._pool.reference, None
+        reference.ask(ReferenceServer.begin_turn, seed := seed or self._draw.getrandbits(40))
+        for job in self._draw.sample(jobs, len(jobs)):
+            if job.layout != layout:
+                reference.ask(ReferenceServer.write_turn, layout := job.layout)
+            with job.guarded():
+                has_outputs = call(job)
+                job.pause()
+                if has_outputs:
+                    self._seeds[job].append(seed)
+                    reference.ask(ReferenceServer.judge_call, job.layout, _as_caller(job))
+        wrong = reference.ask(ReferenceServer.end_turn)
+        for job in (job for job in jobs if str(job.job.contender) in wrong):
+            with job.guarded():
+                job.judged(ReferenceServer.explain, str(job.job.contender), f"timed call {len(self._seeds[job])}")
+        while self._in_doubt:
+            job = self._in_doubt.pop()
+            self._turn([job], _hand_over_warm_up, self._seeds[job][-1])
+
+    def _add_rested_sample(self, job: OpenJob) -> bool:
+        calls = self._series[job].calls
+        rest_s = _REST_S + (calls[-1].wall_ms / 1e3 if calls else 0) if self._settings.always_rests else 0
+        if not self._add_sample(job, Pace(FULL_CLOCK * self._best_mhz, self._patience_s, rest_s)):
+            return False
+        self._best_mhz = max(self._best_mhz, calls[-1].clock_mhz)
+        self._patience_s -= calls[-1].waited_s
+        if self._patience_s > 0:
+            self._patience_s += calls[-1].time_ms / 1e3
+        return True
+
+    def _add_sample(self, job: OpenJob, pace: Pace) -> bool:
+        if not (call := job.ask(BackendServer.sample, self._conditions.cold, pace, bool(job.findings.repeatable))):
+            job.findings.repeatable = False
+            self._in_doubt.append(job)
+            return False
+        if self._conditions.launch == "graph" and call.launched_singly:
+            reason = f"{Limit.LIBRARY}: not captured: {call.launched_singly} ran outside the graph"
+            raise Failure(Status.UNSUPPORTED, reason)
+        self._series[job].calls.append(call)
+        return True
+
+    def _time_host(self, job: OpenJob) -> bool:
+        series, device, findings = self._series[job], self._settings.device, job.findings
+        best_mhz = 0 if self._conditions.sustained else self._best_mhz
+        on_device, kept = series.figures(device, best_mhz), series.kept(best_mhz)
+        findings.clock_mhz = round(statistics.median(call.clock_mhz for call in kept))
+        findings.throttling = device.throttling(findings.clock_mhz)
+        walls = [call.wall_ms for call in kept]
+        on_host = job.ask(BackendServer.time_host, self._conditions, on_device.time_ms, walls)
+        findings.times = on_device, on_host
+        return on_host.has_outputs
+
+    def _drop_queue_if_cached(self, job: OpenJob) -> None:
+        """A queue repeats its inputs. A flush or a busy spell slows single calls too, so new ones must confirm it."""
+        assert job.findings.times
+        on_device, on_host = job.findings.times
+        overhead_ms = _HOST_OVERHEAD_MS if on_device.timer == HostTimer.name else 0
+        fresh: list[TimedCall] = []
+
+        def is_too_fast(single_ms: float) -> bool:
+            return (on_host.queued_ms or single_ms) < _CACHED * single_ms - overhead_ms
+
+        def call_unflushed(job: OpenJob) -> bool:
+            fresh.extend(filter(None, [job.ask(BackendServer.sample, False, Pace(), False)]))
+            return True
+
+        if not is_too_fast(on_device.time_ms):
+            return
+        for _ in range(3):
+            self._turn([job], call_unflushed)
+        if fresh and is_too_fast(
+            min((call.time_ms if call.computed else call.wall_ms) - call.delay_ms for call in fresh)
+        ):
+            wall_ms = statistics.median(call.wall_ms for call in self._series[job].calls)
+            job.findings.times = on_device, replace(on_host, queued_ms=None, wall_ms=wall_ms)
 
 
-def _of_right_calls(job: OpenJob, times: Times | BadCall) -> Times:
-    if isinstance(times, BadCall):
-        job.judged(ReferenceServer.explain, f"timed call {times.number}")
-        raise AssertionError("an explanation always raises")
-    return times
+def _hand_over_warm_up(job: OpenJob) -> bool:
+    job.ask(BackendServer.store_outputs_again)
+    return True
 
 
-def _met_a_slow_spell(on_device: DeviceTimes, on_host: HostTimes) -> bool:
-    """A clock dip can cover all six samples. Queued calls load the device more, so they should be no quicker."""
-    queued_ms = on_host.queued_ms
-    return on_device.timer != "host" and queued_ms is not None and on_device.time_ms > _SLOWER_THAN_QUEUED * queued_ms
+def _as_caller(job: OpenJob) -> Caller:
+    findings, checked = job.findings, job.findings.verdicts[0]
+    slack = max(_SLACK, _LOSSY_SLACK * checked.error / checked.error_limit) if findings.is_approximate else _SLACK
+    return Caller(str(job.job.contender), str(findings.digest), slack, findings.is_approximate)

@@ -34,9 +34,9 @@ def warnings_about(row: Row, findings: Findings, device: Device) -> Iterator[str
         yield "compiled during timing: the host figures include a compiler; compile once, in prepare"
     if times.kernels_differ:
         yield "kernels differ between calls: the median mixes different work; finish tuning on the first call"
-    if findings.health.throttling:
+    if findings.throttling:
         remedy = "compare it with other sustained rows only" if conditions.sustained else "let it cool, and rerun"
-        yield f"throttled: the card lowered its clock ({', '.join(findings.health.throttling)}); {remedy}"
+        yield f"throttled: the card lowered its clock ({', '.join(findings.throttling)}); {remedy}"
     if findings.shared_device:
         yield f"card in use: another process holds it; find that with {device.monitor}, and rerun when it has gone"
     if times.time_high_ms - times.time_low_ms > _WIDE_INTERVAL * times.time_ms:

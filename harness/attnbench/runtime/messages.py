@@ -81,6 +81,41 @@ class CallInfo:
     peak_bytes: int | None
 
 
+@dataclass(frozen=True)
+class Pace:
+    """What comes before a timed call."""
+
+    least_mhz: float = 0  # it waits for this clock,
+    most_wait_s: float = 0  # for this long at most
+    rest_s: float = 0
+    heat_s: float = 0  # of calls back to back
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimedCall:
+    timer: str
+    time_ms: float  # by that timer
+    wall_ms: float
+    computed: bool  # false when the device ran nothing but copies
+    launched_singly: str | None  # a kernel that was no part of a graph
+    kernel_ms: dict[str, float]
+    kernel_count: int
+    launches: dict[str, str]  # of those kernels, where the timer can tell
+    clock_mhz: float  # as the call began, or 0 where the device's clock cannot be measured
+    waited_s: float  # for that clock
+    delay_ms: float  # for which other processes may have held it up
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Whose timed call is being judged."""
+
+    name: str
+    plugin: str  # the digest of its code. A plugin cannot bear itself out.
+    slack: float  # times the limit
+    is_lossy: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class DeviceTimes:
     time_ms: float
@@ -89,7 +124,6 @@ class DeviceTimes:
     samples: int
     timer: str
     computed: bool  # false when the device ran nothing but copies
-    launched_singly: str | None  # a kernel that was no part of a graph
     kernel_ms: dict[str, float]
     launches: dict[str, str]  # of those kernels, where the timer can tell
     kernels_differ: bool
@@ -101,13 +135,7 @@ class HostTimes:
     wall_width: float  # of its 95% interval, relative to it
     queued_ms: float | None  # None where repeated calls seem to be answered from a cache
     compiled: bool = False  # a compiler ran during the timing
-
-
-@dataclass(frozen=True)
-class BadCall:
-    """A timed call was past the limit. Its outputs are in the shared buffer, as if for the main inputs."""
-
-    number: int  # among the calls that were judged, from 1
+    has_outputs: bool = False  # it needed further calls, and the last one's outputs are in the buffer
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -42,6 +42,11 @@ class Softmax(Operator[SoftmaxCase]):
 
         return input_sets(arrays, case, seed, most_work)
 
+    def timed_inputs(self, checked: Any, seed: int, most_work: float = math.inf) -> InputSet:
+        from attnbench.operators.softmax.inputs.timed import timed_inputs
+
+        return timed_inputs(checked, seed, most_work)
+
     def work(self, case: SoftmaxCase, expectation: Any = None) -> Work:
         if expectation:
             pairs, keys = expectation.visible_pairs, stored_keys(case, expectation.keys_seen)

@@ -2,26 +2,17 @@
 
 import contextlib
 import os
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from attnbench.problem.dtypes import QUANTISED
+from attnbench.runtime.clock import perf_counter
 
 
 def usable_cores() -> tuple[int, ...]:
     return tuple(sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
-
-
-@dataclass
-class Health:
-    """What a device's sensors showed while it was timed."""
-
-    clock_mhz: int = 0  # where it is not known
-    throttling: list[str] = field(default_factory=list)
-    process_count: int = 0
 
 
 @dataclass(frozen=True)
@@ -42,6 +33,8 @@ class Device:
     kind: ClassVar[str]
     default_dtype: ClassVar[str]
     default_cache: ClassVar[str]
+    sampling_budget_s: ClassVar[float]  # for each row. After it, a case gets only its fewest samples.
+    run_error: ClassVar[tuple[float, float]] = (0, 0)  # of its own timer, if it has one. See `HostTimer`.
     worker_bytes: ClassVar[int] = 1536 << 20  # of the host's memory, for a worker that has loaded its libraries
     sensor_package: ClassVar[str] = ""  # what reads its driver's version and its clocks
     monitor: ClassVar[str] = "top"  # the command that shows who is using it
@@ -92,12 +85,13 @@ class Device:
         """Of its own memory, by all processes; 0 where it has none, or cannot tell."""
         return 0
 
-    def cool_down(self) -> None:
-        """Wait a moment for the device to recover from earlier work."""
+    @abstractmethod
+    def has_room(self, nbytes: int) -> bool:
+        """Whether one more job may join those that hold memory, with this much left for the judge."""
 
-    @contextlib.contextmanager
-    def watch(self) -> Iterator[Health]:
-        yield Health()
+    def throttling(self, clock_mhz: float) -> list[str]:
+        """Why the clock was as low as this, if that is low."""
+        return []
 
 
 @dataclass(frozen=True)
@@ -112,6 +106,8 @@ class HostTimer:
     """Times whatever stands between `begin` and `end`. The device is idle at both."""
 
     name = "host"
+    # What all samples of one run share, as from where their arrays lie: a share of the time, and milliseconds.
+    run_error = (0.025, 0.005)
 
     def launch_of(self, kernel: str) -> str | None:
         """Its grid, block, registers and shared memory, as it was first launched in the last recording."""
@@ -124,18 +120,14 @@ class HostTimer:
         yield self._samples
 
     def begin(self) -> None:
-        self._began = time.perf_counter()
+        self._began = perf_counter()
 
-    def end(self, rest: Callable[[], None] = lambda: None) -> None:
-        self._samples.append(Sample((time.perf_counter() - self._began) * 1e3))
-        rest()
+    def end(self) -> None:
+        self._samples.append(Sample((perf_counter() - self._began) * 1e3))
 
 
 class Runtime(ABC):
     """A device as a worker drives it. Memory is named by address, so every framework takes the same path."""
-
-    sampling_budget_s: ClassVar[float]
-    needs_rests: ClassVar[bool] = False  # whether steady work can slow it
 
     @abstractmethod
     def copy(self, target: int, source: int, nbytes: int) -> None:
@@ -145,14 +137,6 @@ class Runtime(ABC):
         """In their order, with one wait. Each has the arguments of `copy`."""
         for copy in copies:
             self.copy(*copy)
-
-    @abstractmethod
-    def copy_negating(self, target: int, source: int, nbytes: int, signs: bytes) -> None:
-        """Copy rows as long as `signs`, each XORed with it, and wait."""
-
-    @abstractmethod
-    def rows_within(self, got: int, first: int, allowed: int, shape: tuple[int, int], dtype: str, signs: bytes) -> bool:
-        """Whether each row of `got`, XORed with any `signs`, is within its float32 distance of that row of `first`."""
 
     @abstractmethod
     def checksums(self, spans: list[tuple[int, int]]) -> list[int]:
@@ -171,8 +155,14 @@ class Runtime(ABC):
     def synchronize(self) -> None:  # noqa: B027
         """Wait for all work of this process, on every stream. Raises once a fault has ruined the context."""
 
-    def rest(self, busy_s: float) -> None:  # noqa: B027
-        """Idle for long enough, after this much work, to stay off the power limit."""
+    def clock_mhz(self) -> float:
+        """The device's true clock at this moment, or 0 if it cannot be measured."""
+        return 0.0
+
+    @contextlib.contextmanager
+    def interference(self) -> Iterator[list[float]]:
+        """Yields a list that, once the block has ended, holds the seconds that it may have lost to other processes."""
+        yield []
 
     def hold_pool(self, address: int) -> None:  # noqa: B027
         """If the address came from a pool of the driver's, have that pool keep its memory until `release_memory`."""

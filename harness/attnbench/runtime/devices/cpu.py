@@ -1,16 +1,18 @@
 """The host's processor."""
 
+import contextlib
 import ctypes
 import functools
 import os
 import platform
 import re
 import zlib
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from attnbench.problem.dtypes import DTYPES
+from attnbench.runtime.clock import perf_counter, process_time
 from attnbench.runtime.devices import cgroup
 from attnbench.runtime.devices.base import Device, Runtime, usable_cores
 
@@ -22,9 +24,15 @@ class Cpu(Device):
     default_dtype = "float32"
     default_cache = "warm"  # one thread's sweep cannot empty the other cores' private caches
     worker_bytes = 512 << 20
+    sampling_budget_s = 0.2
 
     def environment(self) -> dict[str, str]:
         return {"CUDA_VISIBLE_DEVICES": ""}
+
+    def has_room(self, nbytes: int) -> bool:
+        import psutil
+
+        return min(psutil.virtual_memory().available, cgroup.free_memory()) > nbytes
 
     def with_cores(self, cores: tuple[int, ...]) -> Device:
         return replace(self, cores=cores, name=f"{self.name.rpartition(', ')[0]}, {len(cores)} cores")
@@ -49,38 +57,21 @@ def why_absent() -> str | None:
 
 
 class CpuRuntime(Runtime):
-    sampling_budget_s = 0.5
-
     def copy(self, target: int, source: int, nbytes: int) -> None:
         # Through the Python API, which keeps the GIL: a plugin's thread must not finish its work during the copy.
         _memmove(target, source, nbytes)
 
-    def copy_negating(self, target: int, source: int, nbytes: int, signs: bytes) -> None:
-        import numpy as np
-
-        rows, out = (_array_at(address, nbytes).reshape(-1, len(signs)) for address in (source, target))
-        np.bitwise_xor(rows, np.frombuffer(signs, np.uint8), out=out)
-
-    def rows_within(self, got: int, first: int, allowed: int, shape: tuple[int, int], dtype: str, signs: bytes) -> bool:
-        import numpy as np
-
-        def values(raw: Any) -> Any:
-            return (
-                (raw.view("uint16").astype("uint32") << 16).view("float32") if dtype == "bfloat16" else raw.view(dtype)
-            )
-
-        rows, columns = shape
-        ours, theirs = (_array_at(at, rows * columns * DTYPES[dtype].itemsize).reshape(rows, -1) for at in (got, first))
-        ours = ours ^ np.frombuffer(signs, np.uint8) if signs else ours
-        if np.array_equal(ours, theirs):
-            return True
-        a, b = (values(raw).astype("float64") for raw in (ours, theirs))
-        with np.errstate(invalid="ignore"):
-            distances = np.linalg.norm(np.where(a == b, 0, a - b), axis=1)
-        return bool((distances <= _array_at(allowed, 4 * rows).view("float32")).all())
-
     def checksums(self, spans: list[tuple[int, int]]) -> list[int]:
         return [zlib.crc32((ctypes.c_char * nbytes).from_address(address)) for address, nbytes in spans]
+
+    @contextlib.contextmanager
+    def interference(self) -> Iterator[list[float]]:
+        """The time that this process's threads waited for a core, while its other threads did not fill the cores."""
+        delay_s: list[float] = []
+        waited_s, used_s, began = _waited_s(), process_time(), perf_counter()
+        yield delay_s
+        unused_s = (perf_counter() - began) * len(usable_cores()) - (process_time() - used_s)
+        delay_s.append(max(0.0, min(_waited_s() - waited_s, unused_s)))
 
     def flush_cache(self) -> None:
         self._sweep.find(1)
@@ -92,6 +83,15 @@ class CpuRuntime(Runtime):
     @functools.cached_property
     def _sweep(self) -> bytes:
         return b"\2" * _SWEEP_BYTES
+
+
+def _waited_s() -> float:
+    """On the scheduler's queue, by all threads so far. It is 0 where the kernel keeps no such count."""
+    nanoseconds = 0
+    for thread in os.listdir("/proc/self/task"):  # noqa: PTH208 (it runs beside each sample, and Path is slow)
+        with contextlib.suppress(OSError), open(f"/proc/self/task/{thread}/schedstat", "rb", 0) as counts:  # noqa: PTH123
+            nanoseconds += int(counts.read().split()[1])
+    return nanoseconds / 1e9
 
 
 def _array_at(address: int, nbytes: int) -> Any:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import random
 import struct
 from collections.abc import Callable, Iterator
@@ -11,13 +10,13 @@ from typing import Any
 
 from attnbench.problem.case import Case
 from attnbench.problem.dtypes import FP8
-from attnbench.problem.storage import Slot, allowance_slots, input_arrays, slots
+from attnbench.problem.storage import Slot, input_arrays, slots
 from attnbench.problem.tensors import gradients_of, results_of
+from attnbench.runtime.clock import perf_counter
 from attnbench.runtime.devices.base import Runtime
 from attnbench.runtime.frameworks import Framework, Functions, Inputs, Outputs, Program
 from attnbench.runtime.worker import stray_writes
 from attnbench.runtime.worker.store_rules import arrays_in, require_same_cache
-from attnbench.runtime.worker.variation import Variation
 
 
 class Malformed(Exception):
@@ -30,13 +29,13 @@ class BoundKernel:
 
     def __init__(self, framework: Framework, runtime: Runtime, case: Case, kernel: Functions, layout: str) -> None:
         self.framework, self.runtime, self.case, self.kernel = framework, runtime, case, kernel
-        self._slots, self._allowances = slots(case, layout), allowance_slots(case, layout)
+        self._slots = slots(case, layout)
         self._arrays = input_arrays(case, layout)
         self._buffers = {name: framework.allocate(one.shape, one.dtype) for name, (one, *_) in self._arrays.items()}
         self._addresses = {name: framework.address(buffer) for name, buffer in self._buffers.items()}
         runtime.hold_pool(next(iter(self._addresses.values())))
         self._cache: Inputs = {}  # what `store` returned
-        self.variations = 0
+        self.last_call_ms = 0.0
         self._is_captured = False
         if not kernel.store:  # or else they are made whenever the buffers are filled
             self.inputs = framework.present(self._buffers, kernel, case)
@@ -47,12 +46,13 @@ class BoundKernel:
         self.program = build(self.kernel, self.case, self.inputs)
 
     def call(self) -> Outputs:
-        """One call that is not timed. It leaves its `peak_bytes`."""
+        """One call that is no sample. It leaves its `peak_bytes`, and its rough time."""
         state = self.program.untimed(self.inputs)
         peak_since = self.framework.watch_memory(self.program)
-        outputs = self.program.timed(self.inputs, state)
-        self.peak_bytes = peak_since()
-        return self.finish(outputs)
+        started = perf_counter()
+        outputs = self.finish(self.program.timed(self.inputs, state))
+        self.last_call_ms, self.peak_bytes = (perf_counter() - started) * 1e3, peak_since()
+        return outputs
 
     def finish(self, outputs: Any) -> Any:
         self.framework.wait(outputs)
@@ -78,44 +78,16 @@ class BoundKernel:
             lambda runtime, address, sharing: runtime.copy(address, shared + sharing[0].offset, sharing[0].nbytes)
         )
 
-    def vary_inputs(self, shared: int) -> None:
-        """So that nothing cached, by content or otherwise, serves a timed call."""
-        self.variations += 1
-        self._variation = variation = Variation(self.case, self.variations)
-
-        def write(runtime: Runtime, address: int, sharing: list[Slot]) -> None:
-            if signs := variation.signs(*sharing):
-                runtime.copy_negating(address, shared + sharing[0].offset, sharing[0].nbytes, signs)
-
-        self._fill(write)
-
-    def agrees(self, outputs: Outputs, shared: int) -> bool:
-        """With the checked call, whose outputs are still in the buffer. If not, these take their place, unvaried."""
-        dense = self.finish({name: self._validated(name, array) for name, array in self._named(outputs)})
-        are_within = all(self._is_within(name, array, shared) for name, array in dense.items())
-        self.require_no_stray_write()
-        if are_within:
-            return True
-        for name, array in dense.items():
-            target, slot = shared + self._slots[name].offset, self._slots[name]
-            self.runtime.copy(target, self.framework.address(array), slot.nbytes)
-            if signs := self._variation.signs(slot):
-                self.runtime.copy_negating(target, target, slot.nbytes, signs)
-        return False
-
-    def _is_within(self, name: str, array: Any, shared: int) -> bool:
-        slot, allowance = self._slots[name], self._allowances[name]
-        rows = math.prod(allowance.shape)
-        addresses = self.framework.address(array), shared + slot.offset, shared + allowance.offset
-        shape = rows, math.prod(slot.shape) // rows
-        return self.runtime.rows_within(*addresses, shape, slot.dtype, self._variation.signs(slot))
-
     def hand_over(self, outputs: Outputs, shared: int) -> None:
         """Copy the outputs into the shared buffer, for the reference to judge."""
         for name, array in self._named(outputs):
             slot, dense = self._slots[name], self._validated(name, array)
             self.runtime.synchronize()
             self.runtime.copy(shared + slot.offset, self.framework.address(dense), slot.nbytes)
+
+    def fingerprint(self, outputs: Outputs) -> list[int]:
+        dense = self.finish([self._validated(name, array) for name, array in self._named(outputs)])
+        return self.runtime.checksums([(self.framework.address(array), array.nbytes) for array in dense])
 
     def require_no_stray_write(self) -> None:
         if stray_write := self.stray_write():
@@ -129,8 +101,7 @@ class BoundKernel:
                 self._write(self.runtime, self._addresses[name], self._arrays[name])
             pairs = zip(changed, after, strict=True)
             changes = [(self._arrays[name], bits != self._on_host(name)) for name, bits in pairs]
-            # An input that timed calls do not vary is not written again, so only its checksum tells.
-            return stray_writes.describe(changes) or f"it changes its inputs ({', '.join(changed)})"
+            return stray_writes.describe(changes)
         if changed := _differing(self._stored_checksums, self._cache_checksums()):
             return f"it writes to the KV cache that its store returned ({', '.join(changed)}); run may only read it"
         return None

@@ -19,7 +19,10 @@ class Estimate(NamedTuple):
 
 
 def estimate(samples: Sequence[float]) -> Estimate:
-    """The median with a 95% interval from order statistics, which assumes no distribution."""
+    """The median with a 95% interval from order statistics, which assumes no distribution.
+
+    With fewer than six samples, the interval is their range.
+    """
     ordered, count = sorted(samples), len(samples)
     skipped, outside = 0, 1
     while 2 * (outside := outside + math.comb(count, skipped + 1)) / 2**count <= 0.05:

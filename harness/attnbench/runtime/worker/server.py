@@ -5,7 +5,6 @@ import gc
 import threading
 import time
 import traceback
-from dataclasses import replace
 from pathlib import Path
 
 from attnbench.errors import CaseCodeError, Limit, PluginError, Unsupported
@@ -15,24 +14,24 @@ from attnbench.problem.storage import shared_bytes
 from attnbench.runtime import authoring
 from attnbench.runtime.bytecode import cache_bytecode_for
 from attnbench.runtime.devices import open_runtime
-from attnbench.runtime.devices.base import HostTimer, Runtime
+from attnbench.runtime.devices.base import Runtime
 from attnbench.runtime.frameworks import FRAMEWORKS, Outputs, Program, open_framework
 from attnbench.runtime.messages import (
-    BadCall,
     BufferHandle,
     CallInfo,
-    DeviceTimes,
     HostTimes,
     JobSpec,
     LockWait,
+    Pace,
     PluginInfo,
+    TimedCall,
 )
 from attnbench.runtime.serve import BaseServer, brief
 from attnbench.runtime.shared_buffer import SharedBuffer
 from attnbench.runtime.status import Status
 from attnbench.runtime.worker.bound_kernel import BoundKernel, Malformed
 from attnbench.runtime.worker.plugin import Plugin, library_versions
-from attnbench.runtime.worker.timing import Timing, WrongCall, plan_ms
+from attnbench.runtime.worker.timing import Timing, plan_ms
 
 _LATE_WORK_S = 0.3
 _ROOM_TO_JUDGE = 16  # times the size of the case: the reference compares in float64
@@ -117,28 +116,18 @@ class BackendServer(BaseServer):
             time.sleep(_LATE_WORK_S)
         self._bound.hand_over(self._outputs, self._buffer.address)
 
-    def time_device(self, conditions: Conditions, rests: bool) -> DeviceTimes | BadCall:
+    def sample(self, flush: bool, pace: Pace, is_repeatable: bool) -> TimedCall | None:
+        """One timed call on the inputs that the reference has written, or None if its warm-up must be judged first."""
         assert self._bound and self._buffer
         self._outputs = None
-        self._compilations = self._framework.compilations()
-        self._timing = Timing(self._bound, self._buffer.address, conditions, rests)
-        try:
-            figures = self._timing.device_figures(self._timer)
-            if not figures.computed:  # the work was done elsewhere, and only the host's clock saw it
-                figures = replace(self._timing.device_figures(HostTimer()), computed=False)
-        except WrongCall:
-            return BadCall(self._bound.variations)
-        if conditions.launch == "graph" and figures.launched_singly:
-            raise Unsupported(f"{Limit.LIBRARY}: not captured: {figures.launched_singly} ran outside the graph")
-        return figures
+        self._timing = self._timing or Timing(self._bound, self._buffer.address, self._timer)
+        call = self._timing.sample(flush, pace, is_repeatable)
+        self._outputs = self._timing.outputs
+        return call
 
-    def time_host(self) -> HostTimes | BadCall:
-        assert self._bound and self._timing
-        try:
-            figures = self._timing.host_figures()
-        except WrongCall:
-            return BadCall(self._bound.variations)
-        return replace(figures, compiled=self._framework.compilations() != self._compilations)
+    def time_host(self, conditions: Conditions, time_ms: float, walls: list[float]) -> HostTimes:
+        assert self._timing
+        return self._timing.host_times(conditions, time_ms, walls)
 
     def close(self) -> None:
         if self._bound:

@@ -4,16 +4,14 @@ import contextlib
 import ctypes
 import functools
 import os
-import threading
-import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from attnbench.errors import InputError
 from attnbench.problem.dtypes import QUANTISED
-from attnbench.runtime.devices.base import Builds, Device, Health
+from attnbench.runtime.devices.base import Builds, Device
 from attnbench.runtime.devices.cuda import driver
 from attnbench.runtime.devices.cuda.builds import builds_for
 from attnbench.runtime.devices.cuda.peaks import flops_per_clock
@@ -23,10 +21,7 @@ _FIRST_WITH = {"bfloat16": (8, 0), "float32": (8, 0), QUANTISED: (8, 9)}
 _CLOSED_MODES = {2: "prohibited", 3: "exclusive-process"}
 # Bits of NVML's clock event reasons.
 _THROTTLING = {0x4: "power limit", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
-_SM_CLOCK = 1
 _FULL_SPEED = 0.98
-_WATCH_PERIOD_S = 0.01
-_LONGEST_COOL_DOWN_S = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +29,8 @@ class Card(Device):
     kind = "cuda"
     default_dtype = "bfloat16"
     default_cache = "cold"
+    sampling_budget_s = 0.04
+    run_error = (0.005, 0.0002)
     sensor_package = "nvidia-ml-py"
     monitor = "nvidia-smi"
     troubleshooting = "nvidia-smi and CUDA_VISIBLE_DEVICES"
@@ -81,40 +78,18 @@ class Card(Device):
     def used_bytes(self) -> int:
         return getattr(self._sense("nvmlDeviceGetMemoryInfo"), "used", 0)
 
-    def cool_down(self) -> None:
-        deadline = time.monotonic() + _LONGEST_COOL_DOWN_S
-        while self._reading()[1] and time.monotonic() < deadline:
-            time.sleep(_WATCH_PERIOD_S)
+    def has_room(self, nbytes: int) -> bool:
+        """A quarter stays free, since the next job's scratch space is not known yet."""
+        return self.memory_bytes - self.used_bytes() > max(nbytes, self.memory_bytes / 4)
 
-    @contextlib.contextmanager
-    def watch(self) -> Iterator[Health]:
-        health, done = Health(), threading.Event()
-        readings = []
-
-        def poll() -> None:
-            health.process_count = self.process_count()  # here, since it is slow, and the device's clock cannot feel it
-            while not done.wait(_WATCH_PERIOD_S):
-                readings.append(self._reading())
-
-        thread = threading.Thread(target=poll, daemon=True)
-        thread.start()
-        try:
-            yield health
-        finally:
-            done.set()
-            thread.join()
-        # The median reading, as the time is a median.
-        health.clock_mhz, health.throttling = sorted(readings or [self._reading()])[(len(readings) - 1) // 2]
-
-    def _reading(self) -> tuple[int, list[str]]:
-        """The clock, and what holds it down. A reason's flag outlasts its load, so it counts only with a low clock."""
-        clock = self._sense("nvmlDeviceGetClockInfo", _SM_CLOCK) or 0
-        if clock >= _FULL_SPEED * self.top_clock_mhz:
-            return clock, []
+    def throttling(self, clock_mhz: float) -> list[str]:
+        """A reason's flag outlasts its load, so it counts only with a low clock."""
+        if not 0 < clock_mhz < _FULL_SPEED * self.top_clock_mhz:
+            return []
         reasons = self._sense("nvmlDeviceGetCurrentClocksEventReasons")
         if reasons is None:  # by its name before driver 535
             reasons = self._sense("nvmlDeviceGetCurrentClocksThrottleReasons") or 0
-        return clock, sorted({name for bit, name in _THROTTLING.items() if reasons & bit})
+        return sorted({name for bit, name in _THROTTLING.items() if reasons & bit})
 
     def _sense(self, function: str, *arguments: Any) -> Any:
         # By bus address, because NVML numbers cards differently from CUDA. A MIG slice has its card's sensors.

@@ -5,6 +5,7 @@ import functools
 from typing import Any
 
 _OUT_OF_MEMORY = 2
+PTX_HEADER = ".version 7.0\n.target sm_70\n.address_size 64\n"
 
 # CUdevice_attribute
 SM_CLOCK_KHZ = 13
@@ -60,7 +61,14 @@ def allocate(nbytes: int) -> int:
     return fetch(ctypes.c_uint64, "cuMemAlloc_v2", wide(nbytes)).value
 
 
+def launch(ptx: str, name: str, blocks: int, threads: int, *values: int) -> None:
+    """On the default stream. The harness's kernels are PTX, so that a worker needs no compiler and no framework."""
+    arguments = [wide(value) for value in values]
+    pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, arguments))
+    call("cuLaunchKernel", _kernel(ptx, name), blocks, 1, 1, threads, 1, 1, 0, None, pointers, None)
+
+
 @functools.cache
-def kernel(ptx: str, name: str) -> Any:
-    module = fetch(ctypes.c_void_p, "cuModuleLoadData", ptx.encode())
+def _kernel(ptx: str, name: str) -> Any:
+    module = fetch(ctypes.c_void_p, "cuModuleLoadData", (PTX_HEADER + ptx).encode())
     return fetch(ctypes.c_void_p, "cuModuleGetFunction", module, name.encode())

@@ -1,7 +1,5 @@
 """Emptying the L2 cache."""
 
-import ctypes
-
 from attnbench.runtime.devices.cuda import driver
 
 _THREADS = 256
@@ -9,9 +7,6 @@ _BYTES_PER_THREAD = 16
 
 # Each thread loads 16 bytes. The store never happens, since the buffer is zero, but it keeps the load alive.
 _READ_KERNEL = """
-.version 6.0
-.target sm_70
-.address_size 64
 .visible .entry attnbench_flush(.param .u64 buffer)
 {
     .reg .pred dirty;
@@ -44,9 +39,7 @@ class CacheFlush:
         driver.call("cuMemsetD8_v2", self._buffer, 0, driver.wide(nbytes))
 
     def __call__(self) -> None:
-        arguments = (ctypes.c_void_p * 1)(ctypes.addressof(self._buffer))
-        kernel = driver.kernel(_READ_KERNEL, "attnbench_flush")
-        driver.call("cuLaunchKernel", kernel, self._blocks, 1, 1, _THREADS, 1, 1, 0, None, arguments, None)
+        driver.launch(_READ_KERNEL, "attnbench_flush", self._blocks, _THREADS, self._buffer.value)
 
     def close(self) -> None:
         driver.call("cuMemFree_v2", self._buffer)

@@ -3,30 +3,26 @@
 import contextlib
 import ctypes
 import functools
-import time
 from collections.abc import Callable, Iterable, Iterator
 
 from attnbench.runtime.devices.base import HostTimer, Runtime
 from attnbench.runtime.devices.cuda import driver
+from attnbench.runtime.devices.cuda.checksum import Checksums
+from attnbench.runtime.devices.cuda.clock import ClockProbe
 from attnbench.runtime.devices.cuda.driver import call, fetch, wide
 from attnbench.runtime.devices.cuda.flush import CacheFlush
 from attnbench.runtime.devices.cuda.launch_lock import LaunchLock
-from attnbench.runtime.devices.cuda.signs import SignKernels
 from attnbench.runtime.devices.cuda.tracer import CuptiTimer
 
 _LAZY_PEER_ACCESS = 1
 _DEVICE_MAP = 2
 _POOL_OF_POINTER = 17
 _RELEASE_THRESHOLD = 4
-_LONGEST_REST_S = 0.25
 _STACK_SIZE = 0
-_KEPT_FREE = 5 / 6  # of the card: with less, pools go back
+_KEPT_FREE = 1 / 2  # of the GPU's memory: with less, pools go back
 
 
 class CudaRuntime(Runtime):
-    sampling_budget_s = 0.08
-    needs_rests = True
-
     def __init__(self) -> None:
         self._pools: set[int] = set()
         self._flush: CacheFlush | None = None
@@ -43,14 +39,8 @@ class CudaRuntime(Runtime):
             call("cuMemcpy", *map(wide, copy))
         self.synchronize()
 
-    def copy_negating(self, target: int, source: int, nbytes: int, signs: bytes) -> None:
-        self._signs.copy(target, source, nbytes, signs)
-
-    def rows_within(self, got: int, first: int, allowed: int, shape: tuple[int, int], dtype: str, signs: bytes) -> bool:
-        return self._signs.rows_within(got, first, allowed, shape, dtype, signs)
-
     def checksums(self, spans: list[tuple[int, int]]) -> list[int]:
-        return self._signs.checksums(spans)
+        return self._checksums(spans)
 
     def flush_cache(self) -> None:
         self._flush = self._flush or CacheFlush()
@@ -66,8 +56,8 @@ class CudaRuntime(Runtime):
     def synchronize(self) -> None:
         call("cuCtxSynchronize")
 
-    def rest(self, busy_s: float) -> None:
-        time.sleep(min(busy_s, _LONGEST_REST_S))
+    def clock_mhz(self) -> float:
+        return self._clock.mhz()
 
     def hold_pool(self, address: int) -> None:
         # Left alone, a pool unmaps its memory at every wait, and the next call pays milliseconds to map it again.
@@ -139,8 +129,12 @@ class CudaRuntime(Runtime):
             yield
 
     @functools.cached_property
-    def _signs(self) -> SignKernels:
-        return SignKernels()
+    def _checksums(self) -> Checksums:
+        return Checksums()
+
+    @functools.cached_property
+    def _clock(self) -> ClockProbe:
+        return ClockProbe()
 
     @functools.cached_property
     def _launch_lock(self) -> LaunchLock:

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import functools
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from attnbench.runtime.devices.base import HostTimer, Sample
@@ -65,9 +65,7 @@ class CuptiTimer(HostTimer):
     def begin(self) -> None:
         self._mark(BEGIN)
 
-    def end(self, rest: Callable[[], None] = lambda: None) -> None:
-        # Idle time costs nothing here, so the rest lies inside the fence: work that a thread sends late is charged.
-        rest()
+    def end(self) -> None:
         driver.call("cuCtxSynchronize")
         self._mark(END)
         self._calls += 1

@@ -1,0 +1,33 @@
+"""The fresh inputs of a timed call."""
+
+from dataclasses import replace
+
+from attnbench.operators.softmax.inputs.drawing import representable
+from attnbench.operators.softmax.inputs.sets import input_set
+from attnbench.operators.softmax.reference.expectation import SoftmaxExpectation
+from attnbench.operators.softmax.reference.spot import SpotExpectation, spot
+from attnbench.operators.softmax.tensors import qkv_of
+from attnbench.problem.definitions import Tensors
+from attnbench.reference.input_set import InputSet
+
+_JITTER = 1 / 8
+
+
+def timed_inputs(checked: SoftmaxExpectation, seed: int, most_scores: float) -> InputSet:
+    arrays, case = checked.arrays, checked.case
+    fresh = input_set("file" if case.inputs else "random", arrays, case, seed)
+    if case.inputs:
+        fresh = replace(fresh, draw=lambda: _jittered(checked, seed))
+    if part := spot(case, seed, most_scores):
+        return replace(fresh, expect=lambda inputs: SpotExpectation(arrays, case, inputs, checked.strictness, part))
+    return fresh
+
+
+def _jittered(checked: SoftmaxExpectation, seed: int) -> Tensors:
+    """A user's values decide the speed of some kernels, so each is only shrunk a little, at random."""
+    arrays, case, inputs = checked.arrays, checked.case, dict(checked.inputs)
+    arrays.seed(seed)
+    for tensor in qkv_of(case):
+        factors = 1 - _JITTER * abs(arrays.normal(tensor.shape(case), "float32")).clip(None, 2)
+        inputs[tensor.name] = representable(arrays, case, tensor, arrays.cast(inputs[tensor.name], "float32") * factors)
+    return inputs
