@@ -1,5 +1,7 @@
 """Made-up rows and plugins for the tests of `attnbench repro`, and running its scripts."""
 
+import contextlib
+import io
 import os
 import re
 import subprocess
@@ -10,9 +12,6 @@ from attnbench.plan.builtin import builtin_backends
 from stored_rows import invoke, make_row, write_rows
 
 SHAPE = {"batch": 2, "heads": 4, "seq": 24, "head_dim": 16}
-ROBOT = {"mask": "prefix-action:16:2:4:pad=3-0", "stop_gradient": True, "phase": "fwdbwd", "kv_heads": 1}
-ALL_FEATURES = {"scale": 0.4, "softcap": 2.0, "alibi": True, "lse": True, "value_dim": 8, "logit_gain": 2.0}
-STRIPED = "STEP = 2\ndef striped(b, h, i, j):\n    return (j <= i) & ((i - j + h) % STEP == 0)\n"
 DECLARED = 'import numpy as np\nimport attnbench\nFRAMEWORK = "numpy"\nLAYOUT = "BHSD"\n'
 MASKED = """
 def masked(q, k, v, seen):
@@ -32,7 +31,12 @@ def row_of(box, name, backend, case, cells=None):
     plugin = None if backend in builtin_backends() else str(box.folder / box.write(f"{name}.py", backend))
     digest = select_backends([plugin or backend])[0].source.digest
     usual = {"plugin": plugin, "plugin_digest": digest, "device_id": "cpu", "cache": "warm"}
-    return make_row(name if plugin else backend, 1000.0, case=SHAPE | case, **usual | (cells or {}))
+    return make_row(
+        name if plugin else backend,
+        1000.0,
+        case={n: x for n, x in (SHAPE | case).items() if x is not None},
+        **usual | (cells or {}),
+    )
 
 
 def repro(box, row, *arguments):
@@ -49,6 +53,17 @@ def run_alone(box, script, *folders, without=()):
     done = subprocess.run([sys.executable, "bug.py"], cwd=folder, env=env, capture_output=True, text=True)
     assert [path.name for path in folder.iterdir()] == ["bug.py"]
     return done
+
+
+def run_here(script):
+    """Like `run_alone`, but in this process, where the libraries are already loaded."""
+    assert not re.search(r"(import|from) attnbench", script)
+    with contextlib.redirect_stdout(printed := io.StringIO()):
+        try:
+            exec(compile(script, "bug.py", "exec"), {})
+        except SystemExit as stop:
+            return subprocess.CompletedProcess([], 1, printed.getvalue(), str(stop))
+    return subprocess.CompletedProcess([], 0, printed.getvalue(), "")
 
 
 def errors_in(printed):

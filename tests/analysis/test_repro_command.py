@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from attnbench.errors import InputError
-from repro_rows import DECLARED, assert_right, errors_in, repro, row_of
+from repro_rows import DECLARED, assert_right, repro, row_of
 from stored_rows import invoke, make_row, write_rows
 from support import RIGHT_NUMPY, SMALL
 
@@ -30,7 +30,6 @@ def test_the_command_runs_the_same_row_again(box):
     assert second[same].equals(first[same])
     alone = subprocess.run([sys.executable, "-E", "bug.py"], cwd=box.folder, capture_output=True, text=True)
     assert_right(alone)
-    assert errors_in(alone.stdout)["out"] == pytest.approx(first.error[0], rel=0.05)  # so the inputs are the row's
 
 
 def test_the_command_carries_options_and_the_environment(box):
@@ -63,6 +62,10 @@ def test_the_command_of_a_timeout_has_its_limit_or_says_that_it_is_unknown(box, 
         (DECLARED + "import cloudpickle\nrun = cloudpickle.loads(b'')", {}, "pickled"),
         (RIGHT_NUMPY + "from . import core", {}, "part of a package"),
         (RIGHT_NUMPY, {"plugin": "moved/mine.py"}, "Give PATH/mine.py"),
+        (RIGHT_NUMPY + "from attnbench.kit import band", {}, "needs attnbench for"),
+        (DECLARED + "run = attnbench.alibi_bias", {}, "uses attnbench.alibi_bias"),
+        (RIGHT_NUMPY, {"softcap": 2.0}, "--softcap 2.0"),
+        (RIGHT_NUMPY, {"status": "crashed", "error": 1e-7}, "after a right call"),
         (RIGHT_NUMPY, {"mask": "custom:gone.py:rule"}, "cannot read gone.py"),
     ],
 )

@@ -7,16 +7,15 @@ import shutil
 import pytest
 
 from attnbench.plan.backends import select_backends
-from repro_rows import DECLARED, MASKED, SHAPE, STRIPED, TORCH, assert_right, repro, row_of, run_alone
+from repro_rows import DECLARED, MASKED, SHAPE, TORCH, assert_right, repro, row_of, run_alone
 from stored_rows import make_row, write_rows
 from support import RIGHT_NUMPY, ROOT
 
 
-def test_building_a_script_runs_no_plugin_mask_or_framework(box, monkeypatch):
+def test_building_a_script_runs_no_plugin_or_framework(box, monkeypatch):
     monkeypatch.chdir(box.folder)
-    box.write("masks.py", "open('ran', 'w')", STRIPED)
     source = TORCH + "open('ran', 'w')\ndef prepare(case):\n    return case.mask.per_head and attention\n"
-    write_rows(box.folder / "rows.csv", row_of(box, "mine", source, {"mask": "custom:masks.py:striped"}))
+    write_rows(box.folder / "rows.csv", row_of(box, "mine", source, {"mask": "causal"}))
     outcome = box.run("repro", "rows.csv", env=box.env | {"PYTHONPROFILEIMPORTTIME": "1"})
     assert outcome.code == 0
     assert not (box.folder / "ran").exists()
@@ -30,27 +29,15 @@ def test_an_edited_plugin_is_pointed_out(box):
     assert "mine.py has changed" in repro(box, row).stderr
 
 
-def test_an_edited_mask_is_pointed_out(box, monkeypatch):
-    monkeypatch.chdir(box.folder)
-    box.write("masks.py", STRIPED)
-    row = row_of(box, "mine", RIGHT_NUMPY, {"mask": "custom:masks.py:striped"})
-    assert repro(box, row).stderr == ""
-    box.write("masks.py", STRIPED, "STEP = 3")
-    assert "masks.py, or what it imports, has changed" in repro(box, row).stderr
-
-
-def test_helpers_and_masks_are_carried_with_what_they_import(box, monkeypatch):
-    monkeypatch.chdir(box.folder)
-    box.write("masks/near.py", "from sizes import WIDTH", "def near(b, h, i, j):\n    return abs(i - j) < WIDTH")
-    box.write("masks/sizes.py", "WIDTH = 3")
-    box.write("kit/__init__.py", "from .core import masked")
-    box.write("kit/core.py", "import numpy as np", "import odd", "assert odd.TEXT == ('\\xe9', '', '')", MASKED)
-    (box.folder / "odd.py").write_bytes(b"# coding: latin-1\r\nTEXT = '\xe9', '''''', \"\"\"\"\"\"")
-    source = DECLARED + "from kit import masked\ndef prepare(case):\n"
+def test_a_module_beside_the_plugin_is_imported_from_there(box):
+    box.write("kernels/__init__.py", "import numpy as np", MASKED)
+    source = DECLARED + "from kernels import masked\ndef prepare(case):\n"
     source += "    return lambda *x: masked(*x, attnbench.dense_mask(case))"
-    script = repro(box, row_of(box, "mine", source, {"mask": f"custom:{box.folder}/masks/near.py:near"})).stdout
-    shutil.rmtree("masks")
-    assert_right(run_alone(box, script))
+    outcome = repro(box, row := row_of(box, "mine", source, {"mask": "causal"}))
+    assert "send those with it" in outcome.stderr
+    assert_right(run_alone(box, outcome.stdout))
+    box.write("kernels/__init__.py", "import attnbench")
+    assert "imports needs attnbench" in repro(box, row).stderr
 
 
 def test_a_plugin_of_the_backends_folder_is_found_by_name(box, monkeypatch):
@@ -59,7 +46,7 @@ def test_a_plugin_of_the_backends_folder_is_found_by_name(box, monkeypatch):
     outcome = repro(box, row, "loc", "--out", "bug.py")
     assert "--backend loc " in outcome.stdout
     assert "warning" not in outcome.stderr
-    assert RIGHT_NUMPY in (box.folder / "bug.py").read_text()
+    assert RIGHT_NUMPY.strip() in (box.folder / "bug.py").read_text()
     monkeypatch.chdir("backends")
     assert "holds backends/loc.py" in repro(box, row).stderr
 

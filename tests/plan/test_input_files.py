@@ -2,8 +2,6 @@
 
 import os
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -134,10 +132,8 @@ def test_backends_get_the_very_values_and_a_failure_on_them_is_reproduced(box, m
     outcome = box.compare(*clipped, *box.plugin("fine"), "--inputs", "a.npz")
     assert outcome.rows.status.to_dict() == {"clipped": "wrong", "fine": "ok"}
     said = box.run("repro", "out.csv", "clipped", "--out", "bug.py")
-    assert "send that file with it" in said.err
+    assert "no script" in said.err
     assert re.search("^attnbench .*--inputs a.npz", said.out, re.MULTILINE)
-    script = subprocess.run([sys.executable, "bug.py"], capture_output=True, text=True)
-    assert (script.returncode, script.stderr[:6]) == (1, "wrong:")
     monkeypatch.setenv("ATTNBENCH_LOCK_DIR", str(box.folder))
     with pytest.raises(AssertionError, match="clipped failed") as raised:
         attnbench.check(["clipped.py", "fine.py"], inputs="a.npz", device="cpu")

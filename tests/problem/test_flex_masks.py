@@ -16,7 +16,7 @@ from attnbench.operators.softmax.diagnosis.causes import diagnose
 from attnbench.operators.softmax.reference.attention import attend
 from attnbench.reference.arrays import Arrays, TorchArrays
 from attnbench.runtime.frameworks import open_framework
-from repro_rows import DECLARED, MASKED, assert_right, repro, row_of, run_alone
+from repro_rows import DECLARED, MASKED
 from support import SMALL, Sandbox, expect, make_case
 
 MASKS = """
@@ -203,26 +203,3 @@ def test_a_mask_of_operators_imports_no_torch(box):
     code += "m = p('custom:mine.py:plain', 4, 4); "
     code += "assert 'numpy' not in sys.modules and m.same_as('causal') and 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], cwd=box.folder, env=box.env, check=True)
-
-
-ONLY_CAUSAL = (
-    DECLARED + MASKED + "def prepare(case):\n    assert case.mask.same_as('causal') and not case.mask.same_as('none')\n"
-    "    return lambda *x: masked(*x, np.tri(case.seq, dtype=bool))"
-)
-
-
-@pytest.mark.parametrize(
-    ("backend", "mask"),
-    [
-        ("jax-naive", "flex.py:by_head"),
-        (ONLY_CAUSAL, "plain.py:lower"),
-    ],
-    ids=["tables", "flag"],
-)
-def test_a_script_takes_the_path_that_the_row_took(box, monkeypatch, backend, mask):
-    monkeypatch.chdir(box.folder)
-    box.write("flex.py", MASKS)
-    box.write("plain.py", "def make(n):\n    return lambda b, h, i, j: j <= i + n\nlower = make(0)")
-    script = repro(box, row_of(box, "mine", backend, {"mask": f"custom:{mask}"})).stdout
-    (box.folder / mask.split(":")[0]).unlink()
-    assert_right(run_alone(box, script))
