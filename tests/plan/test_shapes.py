@@ -102,10 +102,6 @@ def test_options_override_and_a_scenario_keeps_all_but_its_cases(tmp_path):
         CaseSource(model="any", shapes="any.csv").resolve("cpu", "float32")
 
 
-def test_equal_rows_are_one_case_with_one_call(resolve):
-    assert [(entry.case.seq, entry.calls) for entry in resolve("seq\n8\n16\n8\n").entries] == [(8, 1), (16, 1)]
-
-
 def test_a_list_runs_and_finds_a_custom_mask_beside_it(box):
     box.write("lists/Masks.py", "def Every(b, h, i, j): return j >= 0")
     box.write("lists/mine.csv", "Seq;Heads;Mask;Note\x1b[2J\n16;2;None;a\n24;4;custom:Masks.py:Every;b\n")

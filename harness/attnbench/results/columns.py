@@ -43,6 +43,17 @@ class Row(TypedDict, total=False):
     status: Annotated[Status, Column("Only `ok` and `approximate` rows have times.", values=tuple(Status))]
     reason: Annotated[str | None, Column("Why the status is not `ok`.")]
 
+    # The case's use in the user's program
+    calls: Annotated[int | None, Column("How often the workload makes this call. Empty means 1.")]
+    distinct_shapes: Annotated[
+        int | None, Column("How many of the program's shapes this case stands for, where their lengths were grouped.")
+    ]
+    called_from: Annotated[str | None, Column("The file and line from which the program made most of these calls.")]
+    program_backend: Annotated[str | None, Column("The backend that measures what the program called.")]
+    program_ms: Annotated[float | None, Column("The mean time of one such call in the program.")]
+    program_s: Annotated[float | None, Column("The program's whole time, without `startup_s`.")]
+    startup_s: Annotated[float | None, Column("The program's time before its first attention call.")]
+
     # The measurement
     load: Annotated[str, Column("Whether the device rested between calls.", values=conditions.LOADS)]
     cache: Annotated[str, Column("Whether the device's cache was flushed before each call.", values=conditions.CACHES)]

@@ -78,6 +78,7 @@ class Comparison:
             self._observer.say(self.headline + (f"; {sum(map(len, shares)):,} left to run" if store.rows else ""))
             provide(self.plan.backends, self.devices[0], self.request.environment_options.install, self._observer.say)
             self._run(store, settings, shares)
+            store.revise([_reweighted(row, settings[0]) for row in store.rows.values()])
             if not shard and any(shares):  # merged shards that have gained rows are an ordinary run from now on
                 store.revise([row | UNSHARDED for row in store.rows.values()])
         return [store.rows[key_of(identity(job, settings[0]))] for job in self.plan.jobs]
@@ -93,6 +94,7 @@ class Comparison:
             conditions=self._conditions,
             baseline=self.plan.baseline,
             shard=self.request.shard,
+            weights={entry.case.id: entry.columns for entry in self.workload.entries},
         )
         if len(self.devices) == 1:
             return [first]
@@ -151,6 +153,13 @@ class Comparison:
                 self._observer.warn(
                     f"rows from several cards in {count_of(len(split), 'case')}; --resume with all backends"
                 )
+
+
+def _reweighted(row: Row, settings: Settings) -> Row:
+    """A resumed row takes the workload's present number of calls."""
+    weights = settings.weights.get(row["case_id"], Row())
+    is_unweighted = row["calls"] is None and weights.get("calls") == 1 and not weights.get("program_backend")
+    return row if is_unweighted else row | weights
 
 
 def _backends(jobs: list[Job]) -> list[Backend]:

@@ -29,6 +29,7 @@ def make_row(
     job: Job, settings: Settings, loaded: PluginInfo | None, findings: Findings, failure: Failure | None
 ) -> Row:
     row = empty_row() | identity(job, settings) | as_row(properties(job.case)) | settings.shard_columns
+    row |= settings.weights.get(job.case.id, Row())
     row |= _set_up_columns(job, settings, loaded) | _check_columns(settings, findings)
     warnings = list(findings.notes.get("warnings", []))
     if not failure:

@@ -28,6 +28,7 @@ class Settings:
     watching: bool = False  # its cases will come again
     shard: Shard | None = None
     shard_columns: Row = field(default_factory=Row)
+    weights: dict[str, Row] = field(default_factory=dict)  # the workload's columns, by the id of the case
     log_prefix: str = ""  # where several devices share the folder
 
     def __post_init__(self) -> None:

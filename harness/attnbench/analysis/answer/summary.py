@@ -7,6 +7,7 @@ from attnbench.analysis.answer.cards import card_comparisons
 from attnbench.analysis.answer.contests import Contest, contests_of
 from attnbench.analysis.answer.repeats import settle_repeats
 from attnbench.analysis.answer.sweeps import sweeps_of
+from attnbench.analysis.answer.totals import WorkloadTotals, is_weighted, totals_of
 from attnbench.analysis.answer.winners import SweepAnswer, answer_for
 from attnbench.analysis.gate_report import GateReport
 from attnbench.analysis.investigation.revisions import CAUTION, mixtures
@@ -69,6 +70,10 @@ class Summary:
     @cached_property
     def answers(self) -> list[SweepAnswer]:
         return [answer_for(sweep, bool(self.clauses)) for sweep in self.sweeps]
+
+    @cached_property
+    def totals(self) -> list[WorkloadTotals]:
+        return [totals_of(sweep) for sweep in self.sweeps if is_weighted(sweep)]
 
     @cached_property
     def left_out(self) -> list[Remark]:

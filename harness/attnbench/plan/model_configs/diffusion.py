@@ -7,6 +7,7 @@ from attnbench.errors import InputError
 from attnbench.plan.model_configs.attention import layer_of
 from attnbench.plan.model_configs.caveats import caveats_of
 from attnbench.plan.model_configs.config import Config, ConfigValue
+from attnbench.plan.model_configs.counts import depth_of
 from attnbench.plan.model_configs.structure import Model, Stack
 
 
@@ -43,6 +44,7 @@ def diffusion_model_of(config: Config) -> Model:
     has_cross = config.find("cross_attention_dim")
     design = _DESIGNS.get(name, _Design("cross" if has_cross else "none"))
     layer = layer_of(config, "self", ConfigValue("none", "a diffusion transformer"))
+    layer.count = depth_of(config)
     usual = ConfigValue(design.text, "the default of its pipeline" if name in _DESIGNS else "assumed")
     text = config.count("text_len", "max_text_seq_length") or usual
     tokens = design.tokens or (_sample_tokens(config) if name in _DESIGNS else None)

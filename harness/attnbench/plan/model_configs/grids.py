@@ -12,9 +12,9 @@ from attnbench.problem.definitions import Grid
 
 def grids_of(
     workloads: list[ModelWorkload], overrides: Grid, left_out: list[str]
-) -> tuple[list[Grid], list[ModelWorkload]]:
-    """With the workloads that have a case left. Raises if none has."""
-    grids: list[Grid] = []
+) -> tuple[list[tuple[Grid, int]], list[ModelWorkload]]:
+    """Each grid with its number of layers, and the workloads that have a case left. Raises if none has."""
+    grids: list[tuple[Grid, int]] = []
     kept = []
     objections: list[tuple[str, str]] = []
     for workload in workloads:
@@ -25,15 +25,15 @@ def grids_of(
                 if error := _objection(part):
                     errors.append(error)
                 else:
-                    own.append(part)
+                    own.append((part, layer.count))
         grids += own
         kept += [workload] if own else []
         objections += [(f"some of {workload.name}" if own else workload.name, error) for error in errors]
     if not grids:
         has_bias = "bias" in workloads[0].layers[0].properties and "bias" not in overrides
         raise InputError(objections[0][1] + (" To remove the model's own bias, pass --bias none." if has_bias else ""))
-    grids = list({repr(grid): grid for grid in grids}.values())  # --mask makes layers alike
-    expand(grids, "float32")  # so that a case that cannot be is reported with the model
+    distinct = {repr(grid): grid for grid, _ in grids}  # --mask makes layers alike
+    expand(list(distinct.values()), "float32")  # so that a case that cannot be is reported with the model
     # An objection's first sentence is its cause. Its remedy is for a case that was asked for.
     left_out += [f"{name}, since {error.split('. ')[0].rstrip('.')}" for name, error in objections]
     return grids, kept

@@ -1,10 +1,12 @@
 """The kinds of layer in a stack, which may differ in mask and in shape."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from attnbench.errors import InputError
 from attnbench.plan.model_configs.attention import layer_of
 from attnbench.plan.model_configs.config import Config, ConfigValue
+from attnbench.plan.model_configs.counts import layers_of_kind
 from attnbench.plan.model_configs.masks import FULL, SLIDING, layer_kinds, layer_types, mask_of
 from attnbench.plan.model_configs.structure import Layer
 
@@ -16,11 +18,11 @@ _SHAPE = ("num_attention_heads", "num_key_value_heads", "head_dim", "v_head_dim"
 def layers_of(config: Config, causal: ConfigValue, caveats: list[str]) -> list[Layer]:
     layers: dict[str, Layer] = {}
     unfit = set()
-    for own, kind, reason in _each_layer(config):
+    for own, kind, reason, count in _each_layer(config):
         if mask := mask_of(own, kind, reason, causal):
             layer = layer_of(own, kind, mask)
             values = [(name, found.value) for name, found in (*layer.properties.items(), *layer.cached.items())]
-            layers.setdefault(repr(values), layer)
+            layers.setdefault(repr(values), replace(layer, count=0)).count += count
         else:
             unfit.add(kind)
     if not layers:
@@ -31,20 +33,21 @@ def layers_of(config: Config, causal: ConfigValue, caveats: list[str]) -> list[L
     return sorted(layers.values(), key=lambda layer: layer.name)
 
 
-def _each_layer(config: Config) -> Iterator[tuple[Config, str, str]]:
-    """The config as a layer sees it, the layer's kind, and the reason for that."""
+def _each_layer(config: Config) -> Iterator[tuple[Config, str, str, int]]:
+    """The config as a layer sees it, the layer's kind, the reason for that, and how many layers are like it."""
     numbered = _by_number(config)
     if layer_types(config):
         kinds, reason = layer_kinds(config)
         for number, kind in enumerate(kinds):
-            yield config.changed(_by_kind(config, kind) | numbered.get(number, {})), kind, reason
+            yield config.changed(_by_kind(config, kind) | numbered.get(number, {})), kind, reason, 1
         return
     depth = config.count("num_hidden_layers") if numbered else None
     usual: list[Changes] = [] if depth and len(numbered) >= depth.value else [{}]
     for changes in (*usual, *numbered.values()):
         kinds, reason = layer_kinds(config.changed(changes))
         for kind in kinds:
-            yield config.changed(_by_kind(config, kind) | changes), kind, reason
+            count = 1 if changes else max(1, layers_of_kind(config, kind) - len(numbered) // len(kinds))
+            yield config.changed(_by_kind(config, kind) | changes), kind, reason, count
 
 
 def _by_number(config: Config) -> dict[int, Changes]:

@@ -14,6 +14,7 @@ class Layer:
     name: str
     properties: Properties
     cached: Properties = field(default_factory=dict)  # what differs when it reads its cache
+    count: int = 1  # how many of the model's layers are of this kind
 
 
 @dataclass

@@ -42,6 +42,7 @@ def _encoder_decoder(config: Config) -> Model:
         encoder.tokens = encoder.longest  # every input is brought to this size
     own = {name: found for name, found in decoder.layers[0].properties.items() if not name.startswith("bias")}
     cross = Layer("cross", own | {"mask": ConfigValue("none", "the source is seen whole")})
+    cross.count = sum(layer.count for layer in decoder.layers)
     for name, stack in (("encoder", encoder), ("decoder", decoder)):
         stack.layers = [replace(layer, name=name) for layer in stack.layers]
     for side in (first, second):
@@ -57,6 +58,7 @@ def _side(config: Config, name: str, sequence: str) -> Config:
         dtype = config.anywhere("dtype", "torch_dtype")
         return nested.changed({"dtype": dtype}) if dtype else nested
     spellings = {"num_attention_heads": f"{name}_attention_heads", _LONGEST[0]: f"max_{sequence}_positions"}
+    spellings["num_hidden_layers"] = f"{name}_layers" if config.find(f"{name}_layers") else f"num_{name}_layers"
     return config.changed({usual: found for usual, key in spellings.items() if (found := config.count(key))})
 
 

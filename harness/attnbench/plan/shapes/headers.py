@@ -5,6 +5,7 @@ import re
 
 from attnbench.errors import InputError
 from attnbench.operators.registry import PROPERTIES
+from attnbench.plan.shapes.weights import WEIGHTS
 from attnbench.results.spreadsheets.table import squash
 
 _SPELLINGS = {
@@ -24,13 +25,14 @@ _SPELLINGS = {
     "mask": "mask_type attn_mask attention_mask",
     "phase": "pass direction",
     "scale": "softmax_scale sm_scale",
+    "calls": "count counts call_count num_calls n_calls",
     # These two are other ways to give the mask.
     "causal": "is_causal",
     "window": "window_size sliding_window",
 }
 KNOWN = {
     squash(spelling): name
-    for name in (*PROPERTIES, *_SPELLINGS)
+    for name in (*PROPERTIES, *_SPELLINGS, *WEIGHTS)
     for spelling in (name, *_SPELLINGS.get(name, "").split())
 }
 KNOWN |= {squash(spelling): name for name, described in PROPERTIES.items() for spelling in described.spellings}
@@ -53,6 +55,8 @@ _HINTS = {
 def properties_of(header: list[str], has_values: list[bool]) -> list[str | None]:
     """The property that each column gives, or None for a column of the user's own."""
     names = [KNOWN.get(squash(written)) for written in header]
+    if "program_backend" in names and "called_from" not in names and "name" in header:  # a recording
+        names[header.index("name")] = "called_from"
     for index, (written, name) in enumerate(zip(header, names, strict=True)):
         if name and name in names[:index]:
             raise InputError(f"columns {header[names.index(name)]!r} and {written!r} both give {name}. Remove one.")
@@ -69,6 +73,7 @@ def _guesses(name: str) -> list[str]:
     if name.endswith(("id", "name")):  # a label, such as request_id
         return []
     alike = [known for known in KNOWN if len(known) > 2 and known[0] == name[:1]]  # so `links` is not taken for `sinks`
+    alike = [known for known in alike if KNOWN[known] not in WEIGHTS or known == "calls"]
     near = difflib.get_close_matches(name, alike, n=1, cutoff=0.8)
     shuffled = [axis for axis in PROPERTIES if sorted(squash(axis)) == sorted(name)]
     hinted = [axis for pattern, axis in _HINTS.items() if re.search(pattern, name)]

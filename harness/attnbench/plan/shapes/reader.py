@@ -8,7 +8,8 @@ from attnbench.operators.registry import PROPERTIES
 from attnbench.plan.input_files import with_input_files
 from attnbench.plan.shapes.headers import KNOWN, properties_of
 from attnbench.plan.shapes.row import NUMERIC, grid_of
-from attnbench.plan.workload import Workload
+from attnbench.plan.shapes.weights import COUNTS, TIMES, take_weights
+from attnbench.plan.workload import CountedCase, Workload
 from attnbench.problem.definitions import Grid
 from attnbench.problem.properties import LENGTHS
 from attnbench.results.spreadsheets.reader import NoHeader, read_tables
@@ -16,6 +17,7 @@ from attnbench.results.spreadsheets.table import Table, squash
 from attnbench.text import read_bytes
 
 _MOST_BYTES = 256 << 20
+_MOST_ENTRIES = 10 * MOST_CASES  # before equal ones are added up
 _SUMMARIES = ("total", "totals", "grandtotal", "subtotal", "sum", "average", "mean", "summe", "gesamt")
 _BASIC = {name: one.default_help or one.default for name, one in PROPERTIES.items() if one.always_in_id and one.default}
 _USUAL = _BASIC | {"dtype": "as is usual on the device"}
@@ -23,7 +25,7 @@ _EXAMPLE = "Start with a header such as batch,heads,seq,head_dim, and give a cas
 
 
 def read_shapes(path: Path, default_dtype: str, overrides: Grid) -> Workload:
-    grids: list[Grid] = []
+    entries: list[CountedCase] = []
     remarks: list[str] = []
     with located(str(path)):
         try:
@@ -33,14 +35,14 @@ def read_shapes(path: Path, default_dtype: str, overrides: Grid) -> Workload:
         if (count := sum(len(table.records) for table in tables)) > MOST_CASES:
             raise InputError(f"it has {count:,} rows, and the limit is {MOST_CASES:,}. Split it into several runs.")
         for table in tables:
-            grids += _grids_of(table, path.parent, overrides, remarks)
-        if not grids:
+            entries += _entries_of(table, path.parent, default_dtype, overrides, remarks)
+        if not entries:
             raise InputError(f"it has no cases. {_EXAMPLE}")
     indented = [f"  {remark}" for remark in dict.fromkeys(remarks)]
-    return Workload.of_grids(path.stem, grids, default_dtype, [f"Read {path}:", *indented])
+    return Workload.added_up(path.stem, entries, [f"Read {path}:", *indented])
 
 
-def _grids_of(table: Table, folder: Path, overrides: Grid, remarks: list[str]) -> list[Grid]:
+def _entries_of(table: Table, folder: Path, dtype: str, overrides: Grid, remarks: list[str]) -> list[CountedCase]:
     """Adds to `remarks` what it skips or assumes."""
     has_values = [any(table.cells(index)) for index in range(len(table.header))]
     with located(f"line {table.line}"):
@@ -49,28 +51,43 @@ def _grids_of(table: Table, folder: Path, overrides: Grid, remarks: list[str]) -
         names[names.index("precision")] = "dtype"
     columns = {name: index for index, name in enumerate(names) if name}
     table.square(list(columns.values()))
-    notation = table.notation([index for name, index in columns.items() if name in NUMERIC])
+    notation = table.notation([index for name, index in columns.items() if name in (*NUMERIC, *COUNTS, *TIMES)])
     skipped = [*table.notes, *([] if table.records else [table.line])]
     defaults: dict[str, list[int]] = {}
-    found: list[Grid] = []
+    found: list[CountedCase] = []
+    uncalled: list[int] = []
     for line, record in table.records.items():
         cells = {name: text for name, index in columns.items() if (text := record[index].strip())}
-        if not cells or squash(next(filter(str.strip, record))) in _SUMMARIES:
+        if not cells.keys() - {"calls"} or squash(next(filter(str.strip, record))) in _SUMMARIES:
             skipped.append(line)
             continue
         with located(f"line {line}"):
+            weights = take_weights(cells, notation)
             grid, *_ = grids = with_input_files(overridden(grid_of(cells, notation, folder), overrides))
-            expand(grids, "float32")  # so that a case that cannot be is reported with its line
-        found += grids
+            cases = expand(grids, dtype)
+        if weights.get("calls") == 0:
+            uncalled.append(line)
+            continue
+        if overrides:  # the program's times are of other cases
+            weights = {name: weights[name] for name in COUNTS if name in weights}
+        if "calls" in columns and "case_id" not in table.header:
+            weights.setdefault("distinct_shapes", 1)
+        found += [CountedCase(case, **weights) for case in cases]
+        if len(found) > _MOST_ENTRIES:
+            raise InputError(f"its rows and the options make over {MOST_CASES:,} cases. Split it into several runs.")
         for name in _USUAL:
             if name not in grid and not (name in LENGTHS and any(grid.get("requests", ()))):
                 defaults.setdefault(name, []).append(line)
     remarks += _about_columns(table.header, names, has_values)
     if skipped:
         remarks.append(f"skipped as a title, comment or total: {_lines(sorted(skipped))}")
+    if uncalled:
+        remarks.append(f"skipped, since it has no calls: {_lines(uncalled)}")
     for name, lines in defaults.items():
         where = f"is empty on {_lines(lines)}" if name in columns else "is not given"
         remarks.append(f"{name} {where}, so it is {_USUAL[name]}")
+    if "case_id" in table.header:  # a result file repeats each case for each backend
+        return list({entry.case.id: entry for entry in found}.values())
     return found
 
 

@@ -22,15 +22,15 @@ class Resolved(CaseSource):
     """What was read before submitting. Its files may change while jobs wait, and a node may lack a hub."""
 
     found: Scenario = field(kw_only=True)
-    # Each case's properties and calls. The node builds the cases, since an id follows a custom mask's code as it runs.
-    entries: list[tuple[dict[str, Any], int]] = field(kw_only=True)
+    # Each case's properties and weights. The node builds the cases, since a custom mask's code is part of an id.
+    entries: list[tuple[dict[str, Any], Any]] = field(kw_only=True)
 
     @classmethod
     def of(cls, scenario: Scenario, workload: Workload) -> "Resolved":
-        return cls(found=scenario, entries=[(properties(entry.case), entry.calls) for entry in workload.entries])
+        return cls(found=scenario, entries=[(properties(entry.case), entry.columns) for entry in workload.entries])
 
     def resolve(self, device_kind: str, default_dtype: str) -> tuple[Scenario, Workload]:
-        entries = tuple(CountedCase(build_case(values), calls) for values, calls in self.entries)
+        entries = tuple(CountedCase(build_case(values), **weights) for values, weights in self.entries)
         return self.found, Workload(self.found.name, entries)
 
 

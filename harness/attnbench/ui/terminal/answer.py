@@ -2,6 +2,7 @@
 
 from attnbench.analysis.answer.summary import Summary, reason_of
 from attnbench.analysis.answer.sweeps import Sweep
+from attnbench.analysis.answer.totals import WorkloadTotals, is_recorded
 from attnbench.analysis.answer.winners import SweepAnswer
 from attnbench.errors import shortened
 from attnbench.grouping import grouped
@@ -20,6 +21,10 @@ _LONGEST_LIMIT = 110
 
 def print_results(summary: Summary, in_full: bool) -> bool:
     """Returns whether there is more to see `in_full`."""
+    if summary.sweeps and all(map(is_recorded, summary.sweeps)) and not in_full:  # a program's totals are its answer
+        _print_totals(summary.totals)
+        _print_failures(summary, in_full)
+        return True
     most = None if in_full else _MOST_LINES
     if is_whole := in_full or len(summary.contests) <= _MOST_TABLES:
         print_tables(summary.contests)
@@ -29,8 +34,22 @@ def print_results(summary: Summary, in_full: bool) -> bool:
         _print_lossy(answer.sweep, most)
     for comparison in summary.cards:
         print_heading(f"{comparison.sweep.scenario}: {comparison}")
+    _print_totals(summary.totals)
     _print_failures(summary, in_full)
     return not is_whole
+
+
+def _print_totals(found: list[WorkloadTotals]) -> None:
+    for totals in found:
+        print_heading(totals.headline)
+        print_line(totals.about, "dim")
+        tabulate(totals.columns, totals.lines, right=("calls", "now ms", "best ms"))
+        for sentence in totals.sentences:
+            print_line(sentence)
+        if totals.code:
+            print_line("Plain PyTorch does the same:")
+        for line in totals.code:
+            print_line(f"    {line}")
 
 
 def _print_answer(answer: SweepAnswer, most: int | None) -> None:

@@ -1,0 +1,115 @@
+"""What a program would pay for its calls of a case with each backend: their time, and compiling for new lengths."""
+
+from dataclasses import dataclass
+
+from attnbench.analysis.answer.contests import Contest
+from attnbench.analysis.answer.winners import CLEARLY_FASTER_LOOP
+from attnbench.analysis.ranking import is_clearly_slower
+from attnbench.grouping import grouped
+from attnbench.operators.families import family_of
+from attnbench.results.columns import Row
+from attnbench.results.standing import measured, time_of
+from attnbench.results.wording import row_label
+from attnbench.runtime.status import Status
+
+_FEW_LENGTHS = 4  # a program with no more than these compiles at its start, and that is not charged
+_LEAST_COMPILE_MS = 50  # a shorter set-up is allocation, and noise
+_CLEAR_GAIN = 0.03
+
+
+@dataclass(frozen=True, eq=False)
+class BackendCost:
+    row: Row
+    compile_ms: float  # for each new length. It is 0 unless the lengths keep changing.
+
+    @property
+    def label(self) -> str:
+        return row_label(self.row)
+
+    @property
+    def is_host_bound(self) -> bool:
+        """Whether the host takes longer to issue a call than the GPU takes to run it."""
+        queued = measured(self.row, "queued_ms") or 0
+        return self.row["timer"] != "host" and queued > CLEARLY_FASTER_LOOP * time_of(self.row)
+
+    @property
+    def call_ms(self) -> float:
+        return (self.is_host_bound and self.row["queued_ms"]) or time_of(self.row)
+
+    @property
+    def compiling_ms(self) -> float:
+        return self.compile_ms * (self.row["distinct_shapes"] or 1)
+
+    @property
+    def total_ms(self) -> float:
+        return self.call_ms * calls_of(self.row) + self.compiling_ms
+
+    def clearly_beats(self, other: "BackendCost") -> bool:
+        is_by_kernel_time = not (other.is_host_bound or other.compile_ms)
+        is_beyond_noise = not is_by_kernel_time or is_clearly_slower(other.row, self.row)
+        return is_beyond_noise and self.total_ms < (1 - _CLEAR_GAIN) * other.total_ms
+
+
+@dataclass(frozen=True, eq=False)
+class CaseCosts:
+    contest: Contest
+    ranked: list[BackendCost]  # cheapest first
+    current: BackendCost | None  # of the backend that the program called
+
+    @property
+    def row(self) -> Row:
+        return self.contest.case
+
+    @property
+    def best(self) -> BackendCost | None:
+        """The program keeps its backend, unless another clearly beats it."""
+        if self.current in self.ranked and self.current and not self.ranked[0].clearly_beats(self.current):
+            return self.current
+        return next(iter(self.ranked), None)
+
+    @property
+    def now_ms(self) -> float | None:
+        """The time of all calls in the program. Where it was not timed there, its backend's time stands in."""
+        if self.current:
+            return self.projected_ms(self.current)
+        own = measured(self.row, "program_ms")
+        return None if own is None else own * calls_of(self.row)
+
+    def projected_ms(self, cost: BackendCost) -> float:
+        """Scales the program's own time by the ratio of the two backends."""
+        if (own := measured(self.row, "program_ms")) is None or not self.current:
+            return cost.total_ms
+        return own * calls_of(self.row) * cost.call_ms / self.current.call_ms + cost.compiling_ms
+
+    def cost_of(self, label: str) -> BackendCost | None:
+        return next((cost for cost in self.ranked if cost.label == label), None)
+
+
+def calls_of(row: Row) -> int:
+    return row["calls"] or 1
+
+
+def costs_of(contests: list[Contest]) -> list[CaseCosts]:
+    """A backend that is wrong on any of these cases is ranked in none."""
+    wrong = {row_label(row) for contest in contests for row in contest.failed if row["status"] == Status.WRONG}
+    found = []
+    for family in grouped(contests, lambda contest: family_of(contest.case)).values():
+        compile_ms = _compile_times(family)
+        for contest in family:
+            costs = [BackendCost(row, compile_ms.get(row_label(row), 0)) for row in contest.timed]
+            ranked = sorted((cost for cost in costs if cost.label not in wrong), key=lambda cost: cost.total_ms)
+            current = next((cost for cost in costs if cost.label == contest.case["program_backend"]), None)
+            found.append(CaseCosts(contest, ranked, current))
+    return found
+
+
+def _compile_times(family: list[Contest]) -> dict[str, float]:
+    """A backend that compiles once sets up quickly at its other lengths, so its shortest set-up is what recurs."""
+    if sum(contest.case["distinct_shapes"] or 0 for contest in family) <= _FEW_LENGTHS:
+        return {}
+    times = {}
+    for label, rows in grouped((row for contest in family for row in contest.timed), row_label).items():
+        shortest = min(1000 * (measured(row, "setup_s") or 0) - 2 * time_of(row) for row in rows)
+        if shortest > _LEAST_COMPILE_MS:
+            times[label] = shortest
+    return times

@@ -1,0 +1,212 @@
+"""The totals of a weighted workload: where its time goes, which backends would serve it best, and the gain."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from attnbench.analysis.answer.costs import BackendCost, CaseCosts, calls_of, costs_of
+from attnbench.analysis.answer.dimensions import in_order, title_of, varying
+from attnbench.analysis.answer.sweeps import Sweep
+from attnbench.grouping import grouped
+from attnbench.integrations.known_backends import SDPA, SDPA_KERNELS
+from attnbench.operators.families import family_of
+from attnbench.results.columns import Row, cell
+from attnbench.results.standing import measured
+from attnbench.results.wording import count_of, few, figure
+
+_MOST_LINES = 8
+_SMALL_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class WorkloadTotals:
+    headline: str
+    about: str  # what all the cases have in common
+    columns: list[str]
+    lines: list[list[str]]  # the costliest first
+    sentences: list[str]
+    code: list[str]  # plain PyTorch that gives the gain
+
+
+def is_recorded(sweep: Sweep) -> bool:
+    return any(contest.case["program_backend"] for contest in sweep.contests)
+
+
+def is_weighted(sweep: Sweep) -> bool:
+    return is_recorded(sweep) or any(calls_of(contest.case) > 1 for contest in sweep.contests)
+
+
+def totals_of(sweep: Sweep) -> WorkloadTotals:
+    cases = sorted(costs_of(sweep.contests), key=lambda case: -(case.now_ms or _best_ms(case)))
+    single = _best_single(cases)
+    table, left_off = _table(sweep, cases)
+    sentences = [*left_off, *_advice(cases, single), *_cautions(cases)]
+    lines = [list(line) for line in zip(*table.values(), strict=True)]
+    about = "; ".join(filter(None, [sweep.title, sweep.fixed]))
+    return WorkloadTotals(_headline(cases), about, list(table), lines, sentences, _plain_pytorch(cases, single))
+
+
+def _best_ms(case: CaseCosts) -> float:
+    """A case that no backend serves stays as it is."""
+    return case.projected_ms(case.best) if case.best else case.now_ms or 0
+
+
+def _now_ms(cases: list[CaseCosts]) -> float | None:
+    """A case whose present time is unknown counts at its best time, and so promises no gain."""
+    if all(case.now_ms is None for case in cases):
+        return None
+    return sum(_best_ms(case) if case.now_ms is None else case.now_ms for case in cases)
+
+
+def _program_ms(cases: list[CaseCosts], column: str = "program_s") -> float:
+    return 1000 * max(measured(case.row, column) or 0 for case in cases)
+
+
+def _headline(cases: list[CaseCosts]) -> str:
+    calls = count_of(sum(calls_of(case.row) for case in cases), "call")
+    now, program = _now_ms(cases), _program_ms(cases)
+    if now is None or not program:
+        return f"Totals for {calls} of {count_of(len(cases), 'case')}."
+    share = min(1, now / program)
+    text = f"Attention is {_percent(share)} of the program's time: {_time(now)} of {_time(program)}, in {calls}."
+    if share < _SMALL_SHARE:
+        text += " A faster backend can gain no more than that."
+    if startup := _program_ms(cases, "startup_s"):
+        text += f" With the {_time(startup)} before the first call, it is {_percent(now / (program + startup))}."
+    return text
+
+
+def _table(sweep: Sweep, cases: list[CaseCosts]) -> tuple[dict[str, list[str]], list[str]]:
+    """Returns the columns, and a sentence about the cases that have no line."""
+    groups = list(grouped(cases, _line_key).values())
+    groups.sort(key=lambda own: -sum(case.now_ms or _best_ms(case) for case in own))
+    shown, rest = groups[:_MOST_LINES], [case for own in groups[_MOST_LINES:] for case in own]
+
+    def summed(time_of: Callable[[CaseCosts], float | None]) -> list[str]:
+        return [figure(sum(time_of(case) or 0 for case in own) or None) for own in shown]
+
+    table = {
+        "calls": [f"{sum(calls_of(case.row) for case in own):,}" for own in shown],
+        "case": [_title(sweep, own) for own in shown],
+        "where": [own[0].row["called_from"] or "" for own in shown],
+        "now ms": summed(lambda case: case.now_ms),
+        "best": [own[0].best.label if own[0].best else "no right backend" for own in shown],
+        "best ms": summed(lambda case: _best_ms(case) if case.best else None),
+    }
+    time = _time(sum(case.now_ms or _best_ms(case) for case in rest))
+    left_off = [f"The table leaves out {count_of(len(rest), 'smaller case')}, with {time} in all."] if rest else []
+    return {name: cells for name, cells in table.items() if any(cells)}, left_off
+
+
+def _line_key(case: CaseCosts) -> object:
+    """Cases that stand for a range of lengths share a line, if they have the same winner."""
+    is_range = (case.row["distinct_shapes"] or 1) > 1 or cell(case.row, "requests")
+    return (family_of(case.row), case.best and case.best.label) if is_range else case
+
+
+def _title(sweep: Sweep, cases: list[CaseCosts]) -> str:
+    shapes = [sweep.shapes[case.contest] for case in cases]
+    merged = dict(shapes[0])
+    for name in varying(shapes):
+        values = sorted((cell(case.row, name) for case in cases), key=lambda value: in_order((value,)))
+        merged[name] = f"{values[0]} to {values[-1]}" if isinstance(values[0], int) else None
+    if mask := merged.get("mask") or (cell(cases[0].row, "mask") if "mask" in sweep.moving else None):
+        merged["mask"] = mask.partition(":")[0] if mask.count(":") > 2 or "padding" in mask else mask
+    if cell(cases[0].row, "requests") and (len(cases) > 1 or len(cell(cases[0].row, "requests")) > 30):
+        counts = sorted({case.row["batch"] for case in cases})
+        span = " to ".join(dict.fromkeys(map(str, (counts[0], counts[-1]))))
+        merged["requests"] = f"{span} a step, {'decoding' if cases[0].row['seq'] == 1 else 'with prefill'}"
+    return title_of(merged, sweep.moving)
+
+
+def _best_single(cases: list[CaseCosts]) -> list[tuple[str, float]]:
+    """The backends that serve every case that any backend serves, each with its total, cheapest first."""
+    served = [case for case in cases if case.ranked]
+    unserved_ms = sum(case.now_ms or 0 for case in cases if not case.ranked)
+    totals = {}
+    for label in (cost.label for case in served[:1] for cost in case.ranked):
+        times = [case.projected_ms(cost) for case in served if (cost := case.cost_of(label))]
+        if len(times) == len(served):
+            totals[label] = sum(times) + unserved_ms
+    # Where nothing clearly beats the program's own backend, noise must not put another ahead of it.
+    kept = {case.best.label if case.best and case.best is case.current else None for case in served}
+    return sorted(totals.items(), key=lambda item: (kept != {item[0]}, item[1]))
+
+
+def _advice(cases: list[CaseCosts], single: list[tuple[str, float]]) -> list[str]:
+    if not any(case.ranked for case in cases):
+        return ["No backend is right on these cases."]
+    best, now, program = sum(map(_best_ms, cases)), _now_ms(cases), _program_ms(cases)
+
+    def outcome(total: float) -> str:
+        if now is None:
+            return _time(total)
+        text = f"{_time(total)} in place of {_time(now)}"
+        if program > now:
+            text += f", so the program would take {_time(program - now + total)}"
+            text += f" ({program / (program - now + total):.2f}× its speed)"
+        return text
+
+    if all(case.best is case.current for case in cases if case.ranked):
+        names = few(sorted({case.best.label for case in cases if case.best}))
+        return [f"Keep {names}: no other backend is clearly faster, so there is no gain to project."]
+    sentences = [f"With the best backend for each case, attention takes {outcome(best)}."]
+    if not single:
+        return [*sentences, "No single backend serves all the cases."]
+    (label, total), others = single[0], [f"{name} {_time(time)}" for name, time in single[1:]]
+    if total <= best * (1 + 1e-9):
+        sentences = []
+    sentences.append(f"The best single backend is {label}: attention takes {outcome(total)}.")
+    return sentences + ([f"The next are: {few(others, 3)}."] if others else [])
+
+
+def _cautions(cases: list[CaseCosts]) -> list[str]:
+    costs: list[BackendCost] = [cost for case in cases for cost in case.ranked]
+    cautions = []
+    if compiling := grouped((cost for cost in costs if cost.compile_ms), lambda cost: cost.label):
+        each = [f"{label} ({_time(max(cost.compile_ms for cost in own))})" for label, own in compiling.items()]
+        cautions.append(f"The lengths keep changing, so the totals include compiling for each new one: {few(each)}.")
+    if any(cost.is_host_bound for case in cases for cost in (case.best, case.current) if cost):
+        cautions.append("Where the host is the limit, a call counts at its time in a loop, and not at its GPU time.")
+    if any(case.current and case.row["program_ms"] is None for case in cases):
+        cautions.append("Some calls could not be timed in the program. They count at their backend's measured time.")
+    if absent := sorted({_called(case.row) for case in cases if case.ranked and not case.current} - {""}):
+        cautions.append(
+            f"The program calls {few(absent)}, which has no right result in some cases. There the projection "
+            "uses the other backends' measured times as they are."
+        )
+    if count := sum(calls_of(case.row) for case in cases if not case.ranked):
+        cautions.append(f"No backend is right for {count_of(count, 'call')}, so the totals change nothing there.")
+    return cautions
+
+
+def _called(row: Row) -> str:
+    return row["program_backend"] or ""
+
+
+def _plain_pytorch(cases: list[CaseCosts], single: list[tuple[str, float]]) -> list[str]:
+    """`sdpa_kernel` around the program pins every call, so the kernel must serve them all as the program makes them."""
+    label, total = next(iter(single), ("", 0))
+    costs = [case.cost_of(label) for case in cases]
+    if label not in SDPA_KERNELS or any(not cost or "repeated" in (cost.row["detail"] or "") for cost in costs):
+        return []
+    if any(
+        _called(case.row) not in (SDPA, "") or cell(case.row, "requests") or cell(case.row, "page_size")
+        for case in cases
+    ):
+        return []
+    usual = [(case, case.cost_of(SDPA), cost) for case, cost in zip(cases, costs, strict=True)]
+    wins = any(own and cost and cost.clearly_beats(own) for _, own, cost in usual)
+    if not wins or total >= sum(case.projected_ms(own) if own else total for case, own, _ in usual):
+        return []
+    return [
+        "from torch.nn.attention import SDPBackend, sdpa_kernel",
+        f"with sdpa_kernel(SDPBackend.{SDPA_KERNELS[label]}): ...",
+    ]
+
+
+def _time(ms: float) -> str:
+    return f"{figure(ms / 1000)} s" if ms >= 1000 else f"{figure(ms)} ms"
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else f"{share:.1%}" if share >= 0.001 else "under 0.1%"

@@ -1,0 +1,32 @@
+"""How many layers of each kind a model has. That number is the weight of the kind's cases."""
+
+from attnbench.plan.model_configs.config import Config
+from attnbench.plan.model_configs.masks import FULL, layer_kinds
+
+_DEPTH = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "depth")
+_PERIODS = {"gemma2": 2, "gpt_oss": 2, "cohere2": 4, "llama4_text": 4, "gemma3_text": 6}  # one layer in each is full
+
+
+def depth_of(config: Config) -> int:
+    """Returns the number of layers, or 1 if the config does not give it."""
+    return _whole(config, *_DEPTH) + _whole(config, "num_single_layers") or 1
+
+
+def layers_of_kind(config: Config, kind: str) -> int:
+    """For a config that does not list its layers. Without a known pattern, the kinds are taken to alternate."""
+    depth = depth_of(config)
+    if len(layer_kinds(config)[0]) == 1:
+        return depth
+    if period := _whole(config, "global_attn_every_n_layers"):  # the first of each period is full
+        full = -(-depth // period)
+    elif config.family.sliding == "late" and (first := _whole(config, "max_window_layers")):
+        full = first
+    else:
+        period = _whole(config, "sliding_window_pattern", "_sliding_window_pattern", "no_rope_layer_interval")
+        full = depth // (period or _PERIODS.get(config.model_type, 2))
+    return max(1, full if kind in FULL else depth - full)
+
+
+def _whole(config: Config, *keys: str) -> int:
+    found = config.find(*keys)
+    return found.value if found and type(found.value) is int and found.value > 0 else 0
