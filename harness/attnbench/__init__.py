@@ -11,7 +11,7 @@ from attnbench.kit.stop_gradient import split_at_stop_gradient
 from attnbench.operators.softmax.masks import Mask
 from attnbench.problem.case import Case
 from attnbench.runtime.authoring import Kernel, device, note
-from attnbench.ui.api import capture, check, compare, load, register
+from attnbench.ui.api import capture, check, check_tests, compare, load, register
 from attnbench.ui.api.arguments import Function
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "alibi_bias",
     "capture",
     "check",
+    "check_tests",
     "compare",
     "dense_mask",
     "device",

@@ -1,5 +1,6 @@
 """`attnbench diff`."""
 
+import json
 import re
 
 import pandas as pd
@@ -7,8 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from attnbench.analysis.gates import verdict as gate_verdict
 from attnbench.analysis.investigation.changes import REGRESSIONS, compare_runs
 from attnbench.errors import InputError
+from attnbench.plan.gates import Gate
 from attnbench.runtime.status import Status
 from report_rows import FROZEN
 from stored_rows import HOSTILE, has_control_characters, invoke, make_row, write_rows
@@ -80,7 +83,11 @@ def test_a_new_failure_counts_where_no_time_can_be_compared(diff):
         (make_row(ms=1.04), (), 0, "1 same"),
         (make_row(ms=1.04), ("--threshold", "3%"), 1, "1 slower"),
         (make_row(ms=1.1), ("--threshold", "15"), 0, "1 same"),
-        (make_row(ms=1.2, spread=0.3), (), 0, "the intervals overlap"),
+        (make_row(ms=1.2, spread=0.3), (), 0, "+20.0%  cannot tell"),
+        (make_row(ms=0.8, spread=0.3), (), 0, "-20.0%  cannot tell"),
+        (make_row(spread=0.1), (), 0, "No regression: 1 cannot tell"),
+        (make_row(spread=0.1), ("--threshold", "15"), 0, "1 same"),
+        (make_row(ms=1.08, spread=0.01), (), 1, "1 slower"),
         (make_row(ms=0.8), (), 0, "-20.0%  faster"),
         (make_row(queued_ms=3.0), (), 0, "a call in a loop went from 1.00 to 3.00 ms"),
         (make_row(status="wrong", reason="dq is off"), (), 1, "dq is off"),
@@ -167,7 +174,7 @@ def test_a_threshold_cannot_hide_everything(diff, threshold):
 def test_swapping_the_files_swaps_the_verdict(ms, spread, threshold):
     one, other = [make_row(spread=spread)], [make_row(ms=ms)]
     verdicts = {compare_runs(*sides, threshold, False)[0].verdict for sides in ((one, other), (other, one))}
-    assert verdicts in ({"same"}, {"slower", "faster"})
+    assert verdicts in ({"same"}, {"cannot tell"}, {"slower", "faster"})
 
 
 def test_text_stays_text(diff):
@@ -212,3 +219,28 @@ def test_a_kernel_that_has_become_lossy_is_a_regression(diff):
 def test_a_metric_that_cannot_gate_is_refused(diff, metric, message):
     with pytest.raises(InputError, match=message):
         diff([make_row()], [make_row()], "--metric", metric)
+
+
+def test_json_has_each_row_with_its_verdict(diff):
+    outcome = diff([make_row(), make_row("gone")], [make_row(ms=2.0)], "--json")
+    answer = json.loads(outcome.stdout)
+    assert (outcome.exit_code, answer["passed"]) == (1, False)
+    assert [(row["backend"], row["verdict"], row["ratio"], row["old"]["time_ms"]) for row in answer["rows"]] == [
+        ("mine", "slower", 2.0, 1.0),
+        ("gone", "missing", None, 1.0),
+    ]
+
+
+def test_markdown_has_the_gates_and_fits_a_comment(diff, tmp_path):
+    old = [make_row("base"), *(make_row(variant=f"{n} @someone | x") for n in range(300))]
+    new = [old[0], *(row | {"status": "wrong", "reason": "long " * 80} for row in old[1:])]
+    gates = gate_verdict([Gate("time_ms", "max_ratio", 1.0)], new, "base")
+    (tmp_path / "new.verdict.json").write_text(json.dumps(gates))
+    assert diff(old, new, "--out", tmp_path / "comment.md").exit_code == 1
+    text = (tmp_path / "comment.md").read_text()
+    assert text.startswith("### 300 regressions: 300 now fails, 1 same. The gates FAIL.")
+    assert "| `mine:0 @someone \\| x` |" in text
+    assert "against base: FAIL" in text
+    assert len(text) < 65_536
+    with pytest.raises(InputError, match=r"ends in \.md"):
+        diff(old, new, "--out", tmp_path / "old.csv")

@@ -129,7 +129,7 @@ def test_all_variants_adds_the_optional_ones_and_the_references_wait_is_shown_as
     scenario = box.write("s.toml", 'variants = [{ backend = "mine", name = "extra", optional = true }]')
     table = attnbench.compare("mine.py", scenario=scenario, all_variants=True, seq=[8, 16], **SHAPE)
     assert list(table.variant) == ["extra"] * 2
-    assert [text.split()[0] for text in shown[-4:]] == ["computing", "timing"] * 2
+    assert [text.split()[0] for text in shown[-6:]] == ["computing", "checking", "timing"] * 2
 
 
 def test_load_joins_files():

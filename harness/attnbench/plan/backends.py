@@ -16,11 +16,20 @@ from attnbench.problem.properties import OPERATOR
 from attnbench.results.columns import stored_name
 
 
+@dataclass(frozen=True)
+class Commit:
+    name: str  # the id, marked if the working tree has changes
+    date: str
+    digest: str  # of the backend's code when the commit was read
+
+
 @dataclass(eq=False)
 class Backend:
     found: PluginFile
     label: str = ""  # tells apart the environments of one plugin
     environment: Environment = field(default_factory=Environment)
+    variables: dict[str, str] = field(default_factory=dict)  # for its workers
+    commit: Commit | None = None
 
     @property
     def name(self) -> str:
@@ -96,7 +105,9 @@ def is_glob(selector: str) -> bool:
 
 
 def _split_label(selector: str) -> tuple[str, str]:
-    match = None if selector.endswith(".py") else re.fullmatch(r"(.+)@([\w.+-]+)", selector)
+    """A file's label may be any git revision, such as origin/main or HEAD~1, as `--against` makes it."""
+    match = re.fullmatch(r"(.+?\.py)@(.+)", selector) or re.fullmatch(r"(.+)@([\w.+-]+)", selector)
+    match = None if selector.endswith(".py") else match
     return (match[1], match[2]) if match else (selector, "")
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from attnbench.errors import InputError, located, unknown
 from attnbench.plan.backends import Backend, all_backends, select_backends
@@ -57,6 +57,11 @@ class Plan:
     @property
     def backends(self) -> list[Backend]:
         return list(dict.fromkeys(contender.backend for contender in self.contenders))
+
+    def with_copies(self, copies: dict[Backend, Backend]) -> "Plan":
+        """Each of these backends is joined by its copy, which gets the same variants."""
+        added = [Contender(copies[one.backend], one.variant) for one in self.contenders if one.backend in copies]
+        return replace(self, contenders=self.contenders + added)
 
 
 def make_plan(scenario: Scenario, workload: Workload, request: Request, device: Device) -> Plan:

@@ -15,6 +15,7 @@ class Request(MeasurementOptions):
     backends: Sequence[str] = ()
     environment_options: EnvironmentOptions = field(default_factory=EnvironmentOptions)
     shard: Shard | None = None
+    against: str | None = None  # a git revision
 
 
 def make_request(**given: Any) -> Request:

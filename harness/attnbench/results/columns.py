@@ -144,7 +144,8 @@ class Row(TypedDict, total=False):
         str | None,
         Column(
             "Where the backend ran, unless in attnbench's own interpreter. JSON, with any of `python`, "
-            "`import_path` (a list) and `requires` (a list of requirements)."
+            "`import_path` (a list) and `requires` (a list of requirements). Under `--against`, the "
+            "earlier code has its `revision` too."
         ),
     ]
     options: Annotated[str | None, Column("The variant's options, as JSON.")]
@@ -189,6 +190,11 @@ class Row(TypedDict, total=False):
             "A digest of the code that ran: the plugin, what it imports beside it, and the C or CUDA files it names."
         ),
     ]
+    commit: Annotated[
+        str | None,
+        Column("The commit of the git repository that holds the plugin. It ends in `-dirty` if there were changes."),
+    ]
+    committed_at: Annotated[str | None, Column("The date of that commit, in UTC, as `2026-01-31T09:30:00Z`.")]
     shard: Annotated[int | None, Column("The I of `--shard I/N`.")]
     shards: Annotated[int | None, Column("The N of `--shard I/N`.")]
     shard_rows: Annotated[

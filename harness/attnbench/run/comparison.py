@@ -9,7 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from attnbench.paths import log_folder_of
+from attnbench.plan.against import predecessors
 from attnbench.plan.backends import Backend
+from attnbench.plan.commits import record_commits
 from attnbench.plan.plan import Job, make_plan
 from attnbench.plan.provisioning import assign, provide
 from attnbench.plan.request import Request
@@ -48,6 +50,11 @@ class Comparison:
         assign(self.plan.backends, request.environment_options)
         for backend in self.plan.backends:
             backend.source.digest  # noqa: B018 (taken now, of the code that is about to run)
+        self.predecessors = []
+        if request.against is not None:
+            self.predecessors = predecessors(self.plan.backends, request.against, observer.say)
+            self.plan = self.plan.with_copies({one.current: one.earlier for one in self.predecessors})
+        record_commits(self.plan.backends)
         self.saved = 0
         for remark in self.workload.remarks:
             observer.say(remark)

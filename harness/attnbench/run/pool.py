@@ -245,7 +245,7 @@ class Pool:
             raise Failure(Status.CRASHED, "the run was stopped")
         self._log_names[name] += 1
         number = f".{self._log_names[name]}" if self._log_names[name] > 1 else ""
-        log = self.settings.log_folder / f"{self.settings.log_prefix}{name}{number}.log"
+        log = self.settings.log_folder / f"{self.settings.log_prefix}{name.replace(os.sep, '-')}{number}.log"
         return Process(start, server, log, self.profile)
 
 
@@ -271,7 +271,7 @@ def _path_for(backend: Backend) -> dict[str, str]:
     environment = backend.environment
     # A cached environment exists to differ from ours, so our own path must not shadow it.
     folders = [*environment.import_path, None if environment.cached_python else os.environ.get("PYTHONPATH")]
-    return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+    return {"PYTHONPATH": os.pathsep.join(filter(None, folders))} | backend.variables
 
 
 def _nameless_file() -> BinaryIO:

@@ -1,6 +1,7 @@
 """Turning what was found about a job into its row."""
 
 from attnbench.paths import short_path
+from attnbench.plan.git import DIRTY
 from attnbench.plan.plan import Job
 from attnbench.problem.case import Case, properties
 from attnbench.problem.storage import input_bytes
@@ -47,6 +48,9 @@ def make_row(
         detail=LIST_SEPARATOR.join(findings.notes.get("detail", [])),
         warnings=LIST_SEPARATOR.join(warnings),
     )
+    if commit := job.backend.commit:
+        was_edited = row["plugin_digest"] != commit.digest and not commit.name.endswith(DIRTY)
+        row |= Row(commit=commit.name + DIRTY * was_edited, committed_at=commit.date)
     plain = {name: plain_text(value) or None for name, value in row.items() if isinstance(value, str)}
     return row | as_row(plain) | Row(status=status)
 

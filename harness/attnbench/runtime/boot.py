@@ -27,9 +27,11 @@ def main() -> None:
     spec.loader.exec_module(package)
 
     from attnbench.runtime.bytecode import refuse_stale_bytecode
+    from attnbench.runtime.relocation import relocate_imports
     from attnbench.runtime.serve import serve
 
     refuse_stale_bytecode()
+    relocate_imports()
     serve(getattr(importlib.import_module(module), server), int(channel))
 
 

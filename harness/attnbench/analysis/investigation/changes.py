@@ -8,10 +8,10 @@ from attnbench.analysis.ranking import is_clearly_slower
 from attnbench.errors import InputError, unknown
 from attnbench.grouping import grouped
 from attnbench.results.columns import KEY, Key, Row, cell, key_of
-from attnbench.results.standing import is_exact, is_failure, is_timed, latest, measured, time_of
+from attnbench.results.standing import interval_of, is_exact, is_failure, is_timed, latest, measured, time_of
 
 REGRESSIONS = ("slower", "worse", "now fails", "new failure", "fails differently", "now approximate", "missing")
-NOTABLE = (*REGRESSIONS, "faster", "better")
+NOTABLE = (*REGRESSIONS, "cannot tell", "faster", "better")
 VERDICTS = (*NOTABLE, "same", "not measured", "now ok", "new", "never ok")
 # What can be gated on, where less is better; and for each, a difference too small to count whatever its ratio.
 METRICS = {
@@ -74,20 +74,26 @@ def without_repeats(rows: list[Row]) -> list[Row]:
 def compare_runs(
     old: list[Row], new: list[Row], threshold: float, force: bool, metric: str = "time_ms"
 ) -> list[Change]:
-    """Each side has one row for a key on a kind of card."""
-    former = _former_keys(old, new)
-    old_keys, new_keys = grouped(old, key_of), grouped(new, lambda row: former.get(key_of(row), key_of(row)))
-    if not old_keys.keys() & new_keys.keys() and not any(map(is_failure, new)):
+    """As `match_runs`, but it refuses runs of which nothing can be compared."""
+    changes = match_runs(old, new, threshold, force, metric)
+    if not any(change.old and change.new for change in changes) and not any(map(is_failure, new)):
         raise InputError(f"the files have no row in common: {_mismatch(old, new)}")
-    changes = []
-    for key in old_keys | new_keys:
-        for before, after in _matches(old_keys.get(key, []), new_keys.get(key, []), force):
-            changes.append(Change(before, after, _verdict(before, after, threshold, force, metric), metric))
     if not any(change.ratio is not None or change.verdict in REGRESSIONS for change in changes):
         if any(change.verdict == "not measured" for change in changes):
             raise InputError(f"no row has {metric} in both files. Choose another --metric, or run both again.")
         raise InputError("no row is ok in both files, so no time was compared. Give an OLD file with ok rows.")
     return changes
+
+
+def match_runs(old: list[Row], new: list[Row], threshold: float, force: bool, metric: str = "time_ms") -> list[Change]:
+    """Each side has one row for a key on a kind of GPU."""
+    former = _former_keys(old, new)
+    old_keys, new_keys = grouped(old, key_of), grouped(new, lambda row: former.get(key_of(row), key_of(row)))
+    return [
+        Change(before, after, _verdict(before, after, threshold, force, metric), metric)
+        for key in old_keys | new_keys
+        for before, after in _matches(old_keys.get(key, []), new_keys.get(key, []), force)
+    ]
 
 
 def _former_keys(old: list[Row], new: list[Row]) -> dict[Key, Key]:
@@ -130,11 +136,17 @@ def _verdict(old: Row | None, new: Row | None, threshold: float, force: bool, me
         return ("worse" if ratio > 1 else "better") if is_beyond(ratio, threshold) else "same"
     if old["timer"] != new["timer"] and not force:
         raise InputError(f"{spelling(old)} was timed by {old['timer']} in OLD, and by {new['timer']} in NEW. {_FORCE}")
-    if not is_beyond(time_of(new) / time_of(old), threshold):
-        return "same"
-    if is_clearly_slower(new, old):
-        return "slower"
-    return "faster" if is_clearly_slower(old, new) else "same"
+    return _time_verdict(old, new, threshold)
+
+
+def _time_verdict(old: Row, new: Row, threshold: float) -> str:
+    """Two times are the same only if their intervals rule out a change beyond the threshold."""
+    if is_beyond(time_of(new) / time_of(old), threshold):
+        if is_clearly_slower(new, old):
+            return "slower"
+        return "faster" if is_clearly_slower(old, new) else "cannot tell"
+    (old_low, old_high), (new_low, new_high) = interval_of(old), interval_of(new)
+    return "cannot tell" if max(new_high / old_low, old_high / new_low) > 1 + threshold else "same"
 
 
 def _verdict_without_an_old_time(old: Row | None, new: Row | None) -> str:

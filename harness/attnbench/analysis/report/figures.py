@@ -72,6 +72,7 @@ def _chart(summary: Summary, records: Records, number: int, name: str, notes: li
     drawn = [it for it in records.all if it.get("sweep") == number and None not in map(it.get, chart.needs)]
     if not drawn:
         return None
+    drawn = [it | {"series": it[chart.series]} for it in drawn]
     spec = chart.spec(sweep)
     layout = Layout(**spec["usermeta"])
     notes += [chart.note, *(str(it) for it in summary.cards if it.sweep is sweep and name == "cards")]
@@ -82,7 +83,7 @@ def _chart(summary: Summary, records: Records, number: int, name: str, notes: li
         notes.append(f"Only the {_MOST_SERIES} best placed of {len(looks):,} backends are drawn.")
     places = {look["series"]: place for place, look in enumerate(looks[:_MOST_SERIES])}
     drawn = [it for it in drawn if it[layout.panel] in shown and it["series"] in places]
-    notes += variant_notes(drawn)
+    notes += variant_notes(drawn) if name != "history" else []
     count, room = len(shown) * (layout.across or 1), _WIDTH // (layout.least + layout.margin)
     columns = layout.across or math.ceil(count / math.ceil(count / room))  # rows of equal length
     spec["spec"]["width"] = _WIDTH // columns - layout.margin

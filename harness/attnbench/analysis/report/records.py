@@ -11,12 +11,13 @@ from attnbench.analysis.answer.summary import Summary, reason_of
 from attnbench.analysis.answer.sweeps import Kind, Sweep
 from attnbench.analysis.investigation.kernels import signature, time_around_kernel
 from attnbench.analysis.limits import roofline_percent
+from attnbench.analysis.report.history import history_of
 from attnbench.analysis.report.series import Lineup
 from attnbench.grouping import grouped
 from attnbench.problem import conditions
 from attnbench.results.columns import Row, cell
 from attnbench.results.standing import is_exact, is_timed, measured, time_of
-from attnbench.results.wording import rank_warnings, row_label
+from attnbench.results.wording import label, rank_warnings, row_label
 
 Record = dict[str, Any]
 
@@ -43,6 +44,7 @@ class Records:
                 self._place(number, sweep, kind, lineup)
                 self._join(kind, lineup)
             self._pair_phases(sweep, lineup)
+            self._add_history(number, sweep, lineup, summary.rows)
         for comparison in summary.cards:
             for row, speedup in comparison.speedups:
                 self.of(row).update(speedup=round(speedup, 4), base_card=comparison.base.setup.device)
@@ -78,6 +80,19 @@ class Records:
             above.append(times)
             for count, (at, row) in enumerate(rows.items()):
                 self.of(row).update(segment=at - count, halo=halo)
+
+    def _add_history(self, number: int, sweep: Sweep, lineup: Lineup, rows: list[Row]) -> None:
+        """Rows that are superseded or failed get a place here, and in no other chart."""
+        for point in history_of(sweep, rows):
+            self.of(point.row).update(
+                sweep=number,
+                history_case=_wrapped(sweep.case_title(point.contest)),
+                history_order=self.of(point.contest.case)["contest"],
+                history_series=lineup.add(point.backend, point.row["variant"]).label,
+                history_line=label(point.backend, point.row["variant"]),
+                commit=point.commit,
+                commit_order=point.order,
+            )
 
     def _pair_phases(self, sweep: Sweep, lineup: Lineup) -> None:
         for kind in sweep.kinds(across=["phase"]):

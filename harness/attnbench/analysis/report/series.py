@@ -9,7 +9,7 @@ from attnbench.analysis.answer.sweeps import Sweep
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row
 from attnbench.results.standing import time_of
-from attnbench.results.wording import row_label
+from attnbench.results.wording import label, row_label
 
 MOST_VARIANTS = 3
 
@@ -37,6 +37,13 @@ class Lineup:
 
     def of(self, row: Row) -> Series:
         return self._series[row["backend"], row["variant"]]
+
+    def add(self, backend: str, variant: str) -> Series:
+        """Returns its series, which is new if only earlier runs have a time for it."""
+        if (backend, variant) not in self._series:
+            self._series[backend, variant] = Series(label(backend, variant), backend, 0)
+            self.series.append(self._series[backend, variant])
+        return self._series[backend, variant]
 
     def pick(self, rows: Iterable[Row], cost: Callable[[Row], float] = time_of) -> dict[Series, Row]:
         """One row for each series, from the rows of one case."""

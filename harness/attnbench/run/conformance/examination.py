@@ -1,14 +1,17 @@
 """Putting backends through the suite, then through crossed cases, and shrinking what fails."""
 
+import contextlib
 import itertools
 import random
 import time
+from collections.abc import Collection
 from pathlib import Path
 
-from attnbench.errors import InputError
+from attnbench.errors import InputError, unknown
 from attnbench.grouping import grouped
 from attnbench.operators.registry import build_case
 from attnbench.plan.backends import is_glob, select_backends
+from attnbench.plan.commits import record_commits
 from attnbench.plan.plan import Contender, Job, default_backends
 from attnbench.plan.provisioning import assign, provide
 from attnbench.plan.request import Request
@@ -40,9 +43,16 @@ def _entry_of(job: Job) -> _Entry:
     return job.contender, job.case.operator
 
 
+class _FirstFailure(Exception):
+    """Ends a run that is to stop at its first failure."""
+
+
 class Examination:
-    def __init__(self, request: Request, search_s: float = 0) -> None:
-        self._request, self._search_s = request, search_s
+    def __init__(
+        self, request: Request, search_s: float = 0, topics: Collection[str] = (), fail_fast: bool = False
+    ) -> None:
+        """`topics` narrows the suite to those."""
+        self._request, self._search_s, self.fail_fast = request, search_s, fail_fast
         self.device = find_device(request.device, request.gpu)
         operators = request.source.overrides.get("operator", ())
         asked = [build_case({"operator": name, "dtype": self.device.default_dtype}) for name in operators]
@@ -63,36 +73,51 @@ class Examination:
             if (key := f"{operator} {overrides}") not in suites:
                 suites[key] = suite(overrides, self.device, operator)
             self._topics.setdefault(who, {}).update(suites[key])
+        for topic in set(topics) - set(self.topic_names):
+            raise unknown("topic", topic, self.topic_names)
+        # Combinations are made of the values that passed by themselves, so they need all other topics.
+        self._is_whole = not self._has_files and (not topics or any(topic in topics for topic in self._crossed_topics))
+        if topics and not self._is_whole:
+            if search_s:
+                raise InputError("--search draws on all topics. Drop --topic.")
+            self._topics = {who: {t: own[t] for t in own if t in topics} for who, own in self._topics.items()}
         self._rows: dict[Job, Row] = {}
         self._is_shrinking = False
         self.smallest_failures: list[Row] = []
         self.invariance: Invariance = {}
 
-    def run(self, logs: Path, observer: Observer) -> None:
+    def run(self, logs: Path, observer: Observer, shrink: bool = True) -> None:
         def keep(job: Job, row: Row) -> None:
             self._rows[job] = row
             if has_failed(row) and not self._is_shrinking:
                 observer.say(f"{row['backend']}: {row['status']} on {case_title(row)}: {row['reason']}")
+                if self.fail_fast:
+                    self.smallest_failures = [row]
+                    raise _FirstFailure
 
         request = self._request
+        record_commits(self._backends)
         self.device.vet(observer.warn)
         provide(self._backends, self.device, request.environment_options.install, observer.say)
-        with untimed_run(
+        untimed = untimed_run(
             self.device, logs, keep, observer, total=len(self.jobs), timeout_s=request.timeout_s, seed=request.seed
-        ) as (run, pool):
-            run.run(self.jobs)
-            if self._has_files:
-                self.smallest_failures = [self._rows[job] for job in self.failures[:1]]
-                return
-            by_entry = grouped(self._with(Status.OK), _entry_of)
-            passed = {who: [job.case for job in by_entry.get(who, ())] for who in self._overrides}
-            crossings = {who: Crossing(cases, self._overrides[who]) for who, cases in passed.items() if cases}
-            self._cross(run, crossings)
-            self._probe(pool, passed, observer)
-            self._search(run, crossings)
+        )
+        with contextlib.suppress(_FirstFailure), untimed as (run, pool):
+            if self.fail_fast:  # most faults show in the first case, so it does not wait for the others to compile
+                run.run(self.jobs[:1])
+            run.run([job for job in self.jobs if job not in self._rows])
+            if self._is_whole:
+                by_entry = grouped(self._with(Status.OK), _entry_of)
+                passed = {who: [job.case for job in by_entry.get(who, ())] for who in self._overrides}
+                crossings = {who: Crossing(cases, self._overrides[who]) for who, cases in passed.items() if cases}
+                self._cross(run, crossings)
+                self._probe(pool, passed, observer)
+                self._search(run, crossings)
             self._is_shrinking = True
-            failures = [job for job in self.failures if job.backend not in pool.broken]
-            jobs = shrunk(failures, run, self._rows)
+            if self._has_files or not shrink:
+                jobs = self.failures[:1]
+            else:
+                jobs = shrunk([job for job in self.failures if job.backend not in pool.broken], run, self._rows)
             self.smallest_failures = [self._rows[job] for job in jobs]
 
     def _cross(self, run: Run, crossings: dict[_Entry, Crossing]) -> None:
@@ -132,6 +157,15 @@ class Examination:
         return [job for job in self.jobs if job in self._rows and self._rows[job]["status"] in statuses]
 
     @property
+    def topic_names(self) -> list[str]:
+        names = [topic for topics in self._topics.values() for topic, cases in topics.items() if cases]
+        return list(dict.fromkeys(names + self._crossed_topics))
+
+    @property
+    def _crossed_topics(self) -> list[str]:
+        return [] if self._has_files else [topic_name(operator, _CROSSED) for _, operator in self._overrides]
+
+    @property
     def jobs(self) -> list[Job]:
         """Those planned so far, without the steps of shrinking."""
         pairs = ((case, who) for who, topics in self._topics.items() for cases in topics.values() for case in cases)
@@ -148,6 +182,8 @@ class Examination:
     @property
     def named_without_a_pass(self) -> list[str]:
         """A glob or the default list takes in backends that cannot run here. One that was named is meant to run."""
+        if self.fail_fast and self.failures:  # the others were not reached
+            return []
         passing = {job.backend.name for job in self._with(Status.OK)}
         return [backend.name for backend in self._named if backend.name not in passing]
 

@@ -6,7 +6,7 @@ import contextlib
 import os
 import warnings
 import zlib
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,28 +52,45 @@ def compare(
 
 
 @with_run_options(COMMON_OPTIONS)
-def check(backends: Backends, **given: Any) -> int:
+def check(backends: Backends, *, topic: str | Sequence[str] = (), fail_fast: bool = False, **given: Any) -> int:
     """Run the conformance suite, as `attnbench check` does, and return how many cases passed.
 
-    Raises AssertionError, with the reasons, if a case fails or a backend passes none. Bad input raises ValueError.
+    Raises AssertionError, with the reasons, if a case fails or a backend passes none. `topic` runs only those lines of
+    the suite's table, and `fail_fast` stops at the first failure. Bad input raises ValueError.
     """
     __tracebackhide__ = True  # pytest then shows the author's line, and not ours
     import shutil
     import tempfile
 
     from attnbench.run.conformance.examination import Examination
-    from attnbench.ui.api.conversion import request_from
+    from attnbench.ui.api.conversion import listed, request_from
     from attnbench.ui.terminal.conformance import complaints
     from attnbench.ui.terminal.progress import Display
 
     with _as_value_error():
-        examination = Examination(request_from(backends, given, COMMON_OPTIONS))
+        examination = Examination(request_from(backends, given, COMMON_OPTIONS), 0, listed(topic), fail_fast)
     logs = Path(tempfile.mkdtemp(prefix="attnbench-", suffix=".logs"))
     examination.run(logs, Display(log_rows=False))
     if found := complaints(examination.outcomes, examination.smallest_failures):
         raise AssertionError("\n".join([*found, f"Logs: {logs}"]))
     shutil.rmtree(logs)
     return examination.passed
+
+
+@with_run_options(COMMON_OPTIONS)
+def check_tests(backend: Backend, *, xfail: Mapping[str, str] | None = None, **given: Any) -> Callable[..., None]:
+    """Return the conformance suite as a pytest test for each topic: `test_kernel = attnbench.check_tests("mine.py")`.
+
+    `xfail` gives the reason for each topic that is known to fail. A topic that the backend does not support is skipped.
+    Bad input raises ValueError.
+    """
+    from attnbench.ui.api.conversion import request_from
+    from attnbench.ui.api.topic_tests import topic_test
+
+    with _as_value_error():
+        if not isinstance(xfail or {}, Mapping):
+            raise InputError(f"xfail is {xfail!r}. Give a dict, such as {{'float16': 'it overflows'}}.")
+        return topic_test(request_from(backend, given, COMMON_OPTIONS), xfail or {})
 
 
 def load(*paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> DataFrame:

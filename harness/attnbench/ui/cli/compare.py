@@ -4,31 +4,44 @@ import collections
 import contextlib
 import json
 import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import typer
 
 from attnbench.analysis.answer.summary import Summary
 from attnbench.analysis.gate_report import gate_report, stored_gate_report
 from attnbench.analysis.gates import verdict
+from attnbench.analysis.investigation.against import changes_since, current_rows, has_loaded
+from attnbench.analysis.investigation.change_markdown import change_markdown
+from attnbench.analysis.investigation.change_report import ChangeReport
 from attnbench.errors import InputError
 from attnbench.paths import new_run_path, verdict_path_of
+from attnbench.plan.git import is_bisecting
 from attnbench.plan.request import Request
 from attnbench.problem.case import properties
 from attnbench.results.columns import Row
 from attnbench.results.destination import check_output
-from attnbench.results.store import SaveError, replace_file
-from attnbench.results.wording import case_title, count_of
+from attnbench.results.store import SaveError, replace_file, save
+from attnbench.results.wording import case_title, count_of, row_label
 from attnbench.run.cluster import Unfinished
 from attnbench.run.comparison import Comparison
 from attnbench.run.watch import EditWatcher
 from attnbench.runtime.devices import find_devices, stand_ins
 from attnbench.runtime.devices.base import Device
-from attnbench.runtime.status import PASSED
+from attnbench.runtime.status import PASSED, Status
 from attnbench.ui.cli import INTERRUPTED
+from attnbench.ui.cli.json_output import json_change, json_row
 from attnbench.ui.terminal.answer import print_results
 from attnbench.ui.terminal.console import print_heading, print_line, say
+from attnbench.ui.terminal.diff import print_diff
 from attnbench.ui.terminal.verdict import print_verdict
 from attnbench.ui.terminal.watch import Changes
 
+_BISECT_SKIP = 125
+_STRICT_FAILURES = (Status.WRONG, Status.ERROR, Status.CRASHED, Status.TIMEOUT)
 _GATES_NEED_ALL = "gates judge all cases, not a shard. Merge the shards, then --resume that file without --shard."
 
 
@@ -57,17 +70,30 @@ def show_plan(comparison: Comparison) -> int:
     return 0
 
 
+@dataclass(frozen=True, kw_only=True)
+class Verdicts:
+    """What decides the exit status, beyond there being a right row."""
+
+    require_gates: bool
+    strict: bool
+    threshold: float  # for --against
+    markdown: Path | None  # for --against
+
+
 def run(
     comparison: Comparison,
     out: Path | None,
+    verdicts: Verdicts,
+    answer: dict[str, Any],
     *,
     resume: bool,
     overwrite: bool,
-    require_gates: bool,
     report: bool,
     tables: bool,
     watch: EditWatcher | None,
 ) -> int:
+    """Fills `answer` for `--json`, and returns the exit status."""
+    require_gates = verdicts.require_gates
     if require_gates and not comparison.scenario.gates:
         raise InputError(f"--require-gates: scenario {comparison.scenario.name} has no [[gates]]. Add some.")
     is_part = bool(comparison.request.shard and comparison.request.shard.count > 1)
@@ -83,10 +109,12 @@ def run(
     except Unfinished as error:
         say(f"error: {error} With {count_of(comparison.saved, 'row')} saved, finish by adding: --out {path} --resume")
         return 1
+    answer |= {"rows": list(map(json_row, rows)), "results": str(path)}
     has_more = print_results(Summary(rows), tables)
     if comparison.scenario.gates and is_part:
         say(f"No verdict: {_GATES_NEED_ALL}")
-    gates_passed = bool(comparison.scenario.gates) and not is_part and _judge_gates(comparison, rows, path)
+    elif comparison.scenario.gates:
+        answer["gates"] = _judge_gates(comparison, rows, path)
     counts = ", ".join(
         f"{n} {status}" for status, n in collections.Counter(row["status"] for row in rows).most_common()
     )
@@ -98,7 +126,41 @@ def run(
         _write_report(rows, path)
     if watch:
         return _keep_watching(comparison, watch, rows, path, report)
-    return 0 if any(row["status"] in PASSED for row in rows) and (gates_passed or not require_gates) else 1
+    current = current_rows(rows, comparison.predecessors)
+    passed = any(row["status"] in PASSED for row in current) and (not require_gates or answer["gates"]["passed"])
+    if verdicts.strict and (failed := [row for row in current if row["status"] in _STRICT_FAILURES]):
+        first = f"{row_label(failed[0])} ({failed[0]['status']} on {case_title(failed[0])})"
+        print_line(f"--strict: {count_of(len(failed), 'row')} failed. The first is {first}.")
+        passed = False
+    if comparison.predecessors:
+        passed &= _judge_changes(comparison, rows, verdicts, answer)
+    return 0 if passed else 1
+
+
+def _judge_changes(comparison: Comparison, rows: list[Row], verdicts: Verdicts, answer: dict[str, Any]) -> bool:
+    revision = str(comparison.request.against)
+    report = ChangeReport(changes_since(rows, comparison.predecessors, verdicts.threshold), verdicts.threshold)
+    answer["changes"] = list(map(json_change, report.changes))
+    print_heading(f"Against {revision}")
+    print_diff(report)
+    if verdicts.markdown:
+        gates = gate_report(answer["gates"]) if "gates" in answer else None
+        save(verdicts.markdown, change_markdown(report, revision, None, gates).encode(errors="replace"))
+    if not any(has_loaded(change.row) for change in report.changes) and is_bisecting():
+        raise InputError("no plugin loads at this commit.")
+    return not report.regressions
+
+
+@contextlib.contextmanager
+def skipped_by_bisect(against: str | None) -> Iterator[None]:
+    """`git bisect run` takes our status 2 for a bad commit. One that could not be judged must be skipped instead."""
+    try:
+        yield
+    except (InputError, SaveError) as error:
+        if against is None or not is_bisecting():
+            raise
+        say(f"error: {error} Exiting with {_BISECT_SKIP}, so that git bisect skips the commit.")
+        raise typer.Exit(_BISECT_SKIP) from None
 
 
 def _keep_watching(comparison: Comparison, watch: EditWatcher, rows: list[Row], path: Path, report: bool) -> int:
@@ -125,7 +187,8 @@ def _write_report(rows: list[Row], results: Path) -> None:
     print_line(f"Report: {page}")
 
 
-def _judge_gates(comparison: Comparison, rows: list[Row], path: Path) -> bool:
+def _judge_gates(comparison: Comparison, rows: list[Row], path: Path) -> dict[str, Any]:
+    rows = current_rows(rows, comparison.predecessors)
     found = verdict(comparison.scenario.gates, rows, str(comparison.plan.baseline))
     print_verdict(gate_report(found))
     verdict_path = verdict_path_of(path)
@@ -134,4 +197,4 @@ def _judge_gates(comparison: Comparison, rows: list[Row], path: Path) -> bool:
     except OSError as error:
         raise SaveError(f"cannot write {verdict_path}: {error.strerror}. Make room, then --resume.") from None
     print_line(f"  As JSON: {verdict_path}")
-    return bool(found["passed"])
+    return found

@@ -66,11 +66,17 @@ Where = Annotated[
     list[str] | None,
     Option(metavar="COLUMN=VALUE", help="Keep only these rows. Repeatable; takes comma lists and globs."),
 ]
+Json = Annotated[bool, Option("--json", help="Print one JSON object. All other output goes to standard error.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace --out if it exists.")]
 Device = Annotated[str | None, _declared("device")]
 ModelDtype = Annotated[
     str | None, Option("--dtype", metavar="DTYPE", help="Default: bfloat16 on a GPU, float32 on a CPU.")
 ]
+
+
+def require_markdown_name(option: str, path: Path | None) -> None:
+    if path and (path.suffix.lower() != ".md" or os.path.isdir(path)):  # noqa: PTH112
+        raise InputError(f"{option} {path}: the file would be replaced. Give a name that ends in .md.")
 
 
 def model_dtype(given: str | None, default: str) -> str:

@@ -47,7 +47,7 @@ def complaints(outcomes: Outcomes, smallest_failures: list[Row]) -> list[str]:
             smallest = next((row for row in smallest_failures if row["backend"] == backend), failed[0])
             lines.append(f"{backend} failed {len(failed)} of {len(rows)} cases, on {_where(failed)}.")
             lines.append(f"  {smallest['status']} on {case_title(smallest)}: {smallest['reason']}")
-        elif not any(row["status"] == Status.OK for row in rows):
+        elif rows and not any(row["status"] == Status.OK for row in rows):
             lines.append(f"{backend} passed no case. It is {rows[0]['status']}: {rows[0]['reason']}")
     return lines
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from attnbench.analysis.answer.sweeps import Sweep
 from attnbench.analysis.report.charts import dots
+from attnbench.analysis.report.charts.history import history
 from attnbench.analysis.report.charts.metric import metric, phases
 from attnbench.analysis.report.charts.parts import Spec
 from attnbench.analysis.report.palette import Looks
@@ -24,6 +25,7 @@ class Chart:
     needs: tuple[str, ...]  # the fields of each record that it draws; `segment` marks a series' fastest exact row
     why_absent: str
     note: str = ""
+    series: str = "series"  # the field that names each record's series
 
 
 def _metric(tab: str, title: str, field: str, unit: str, power_of_time: int, why_absent: str, note: str) -> Chart:
@@ -57,7 +59,7 @@ CHARTS = {
         "100% is the least time that the card's arithmetic and memory peaks allow, both at its top clock.",
     ),
     "accuracy": Chart(
-        "Accuracy", "Speed against error (lower left is better)", dots.accuracy, ("series", "mean_error"),
+        "Accuracy", "Speed against error (lower left is better)", dots.accuracy, ("contest", "series", "mean_error"),
         "the rows have no mean_error",
         "Rings mark the best trade-offs: no faster row is within 5% of their error. Approximate rows are drawn too.",
     ),
@@ -65,6 +67,11 @@ CHARTS = {
         "Cards", "One card against another", dots.cards, ("speedup",),
         "no backend ran the same case of one scenario on two kinds of card; give the files of both",
         "Each mark is one case, against the same backend on the other card, which is the line at 1.",
+    ),
+    "history": Chart(
+        "History", "Time by commit (lower is better)", history, ("history_case",),
+        "no backend ran the same case at two commits; give the files of several runs",
+        f"{_INTERVALS} A commit shows its latest run, or the status if that was not ok.", "history_series",
     ),
 }  # fmt: skip
 

@@ -23,12 +23,12 @@ function fitted(spec, count, width) {
 function figureOf(chart, rows) {
   const sweep = data.sweeps[rows[0].sweep];
   const { panel, most } = sweep.specs[chart.name].usermeta;
-  const all = grouped(rows, (row) => row[panel]);
+  const all = grouped(rows.map((row) => ({ ...row, series: row[chart.series] })), (row) => row[panel]);
   const kept = thinned(all, most);
   const present = new Set(kept.flat().map((row) => row.series));
   const series = sweep.looks.filter((look) => present.has(look.series));
   const places = new Map(series.slice(0, MOST_SERIES).map((look, place) => [look.series, place]));
-  const values = kept.flat().filter((row) => places.has(row.series)).map((row) => ({ ...row }));
+  const values = kept.flat().filter((row) => places.has(row.series));
   values.sort((a, b) => places.get(b.series) - places.get(a.series)); // the best lies on top
   const notes = [
     chart.note,

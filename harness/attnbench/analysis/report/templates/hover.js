@@ -7,6 +7,7 @@ function describe(row) {
   return [
     row.label,
     row.case,
+    row.commit && `commit ${row.commit}`,
     row.time_ms && `${figure(row.time_ms, 4)} ms (${figure(row.time_low_ms, 4)} to ${figure(row.time_high_ms, 4)})`,
     row.rank ? `rank ${row.tied ? "=" : ""}${row.rank}, ${times(row.versus)} the best time` : row.status,
     withUnits({ tflops: "TFLOP/s", gb_per_s: "GB/s", roofline: "% of roofline" }),

@@ -1,0 +1,146 @@
+"""`--against REV`: a second backend for each of the user's plugins, which runs the code of that revision."""
+
+import functools
+import importlib.machinery
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from attnbench.errors import InputError, located
+from attnbench.imports import is_installed, python_files, read_file
+from attnbench.paths import is_builtin_backend
+from attnbench.plan.backends import Backend, Commit
+from attnbench.plan.commits import checked_out_commit, code_files
+from attnbench.plan.environments.environment import Environment
+from attnbench.plan.environments.search_path import SearchPath
+from attnbench.plan.git import Repository, root_of
+from attnbench.runtime.relocation import Relocation, package_in
+
+_QUOTED_CODE_FILE = re.compile(r"""["']([\w./+-]{1,200}\.(?:py|so|cu|cpp|cc|c|ptx|cubin))["']""")
+_GENERATED = ("_version.py", "version.py", "__version__.py")  # an install writes one, and the package imports it
+
+
+@dataclass
+class RevisionEnvironment(Environment):
+    """The same interpreter and libraries, with the repository's own code taken from an export."""
+
+    revision: str = field(kw_only=True)
+    relocation: Relocation = field(kw_only=True)
+
+    @property
+    def as_json(self) -> str:
+        """Its `import_path` leads to the export, so that the row can be run again by itself."""
+        found, export = self.search_path([]), self.relocation.export
+        editable = (str(Path(place).parent) for places in found.editable.values() for place in places[:1])
+        exported = [folder for folder in (*found.folders, *editable) if Path(folder).is_relative_to(export)]
+        folders = [*map(self.relocation.search_folder, self.import_path), *exported]
+        asked = Environment(self.python, list(dict.fromkeys(folders)), self.requires).as_json
+        return json.dumps(json.loads(asked or "{}") | {"revision": self.revision})
+
+    def search_path(self, checkouts: list[Path]) -> SearchPath:
+        found, move = super().search_path(checkouts), self.relocation.search_folder
+        editable = {name: [move(place) for place in places if place] for name, places in found.editable.items()}
+        return SearchPath(list(map(move, found.folders)), editable)
+
+
+@dataclass(frozen=True)
+class Predecessor:
+    current: Backend
+    earlier: Backend
+    export: Path
+    is_added: bool  # whether the plugin's file was added to the repository after that revision
+
+
+def predecessors(backends: list[Backend], revision: str, say: Callable[[str], None]) -> list[Predecessor]:
+    """A backend that uses no code from the user's repository has none."""
+    repository_at, found = functools.cache(Repository), []
+    with located(f"--against {revision}"):
+        for backend in backends:
+            if not backend.found.problem and (root := _root_for(backend)):
+                found.append(_predecessor(backend, repository_at(root), revision, say))
+        if not found:
+            raise InputError(
+                "no backend here uses code from a git repository of yours. "
+                "Add --backend FILE.py, or run it in the checkout of a library that a backend imports."
+            )
+        for name in {one.earlier.name for one in found} & {backend.name for backend in backends}:
+            raise InputError(f"two backends would be named {name}. Give yours another label.")
+    return found
+
+
+def _root_for(backend: Backend) -> Path | None:
+    """The current folder's repository if the backend uses its code, and else the one that holds the user's plugin."""
+    here, own = root_of(Path.cwd()), root_of(backend.path)
+    if here and (_packages_of(backend, here) or any(_is_part_of(here, file) for file in code_files(backend))):
+        return here
+    return None if is_builtin_backend(backend.path) else own
+
+
+def _is_part_of(root: Path, file: Path) -> bool:
+    """A submodule is part of a repository, and a clone that merely lies inside it is not."""
+    if not file.is_relative_to(root) or not (owner := root_of(file)):
+        return False
+    return owner == root or ((owner / ".git").is_file() and _is_submodule(owner))
+
+
+@functools.cache
+def _is_submodule(root: Path) -> bool:
+    return bool(Repository(root).git("rev-parse", "--show-superproject-working-tree"))
+
+
+def _packages_of(backend: Backend, root: Path) -> list[Path]:
+    """The repository's packages that the plugin imports, however they are installed."""
+    names = filter(None, [*backend.source.libraries, backend.found.package.partition(".")[0]])
+    return [package for name in names if (package := package_in(root, name))]
+
+
+def _predecessor(backend: Backend, repository: Repository, revision: str, say: Callable[[str], None]) -> Predecessor:
+    commit, root, plugin = repository.resolve(revision), repository.root, backend.path.resolve()
+    files = code_files(backend)
+    for package in _packages_of(backend, root):
+        _require_current_install(backend, package)
+        files += python_files(package)
+    added = [file for file in files if file.name in _GENERATED and repository.ignores(file)]
+    is_inside = _is_part_of(root, plugin)
+    if is_absent := is_inside and not repository.has_file(commit, plugin):
+        say(f"{revision} has no {plugin.relative_to(root)}, so today's file is run with the code of {revision}.")
+        added.append(plugin)
+    relocation = Relocation(root, repository.export(commit, {file: read_file(file) for file in added}))
+    asked = backend.environment
+    earlier = Backend(
+        replace(backend.found, path=relocation.export / plugin.relative_to(root) if is_inside else backend.path),
+        "@".join(filter(None, [backend.label, revision])),
+        RevisionEnvironment(asked.python, asked.import_path, asked.requires, revision=revision, relocation=relocation),
+        relocation.variables,
+    )
+    _require_own_files(earlier, relocation)
+    earlier.commit = Commit(commit, repository.date_of(commit), earlier.source.digest)
+    backend.commit = checked_out_commit(repository, backend)
+    return Predecessor(backend, earlier, relocation.export, is_absent and repository.tracks(plugin))
+
+
+def _require_own_files(earlier: Backend, relocation: Relocation) -> None:
+    """Imports are redirected, but a path that does not start from `__file__` would still lead to today's code."""
+    text = earlier.source.text
+    for file in map(Path, [] if "__file__" in text else _QUOTED_CODE_FILE.findall(text)):
+        moved = file.is_file() and relocation.moved(file)
+        if moved and not (moved.is_file() and read_file(moved) == read_file(file)):
+            raise InputError(
+                f"at that revision, {earlier.path.name} opens {file} in the working tree, so both sides would run "
+                "today's file. Start the path from Path(__file__), and compare with a revision that does so too."
+            )
+
+
+def _require_current_install(backend: Backend, package: Path) -> None:
+    """After `pip install .`, a backend runs a copy, which stands for the working tree only while the two are equal."""
+    spec = importlib.machinery.PathFinder.find_spec(package.name, backend.environment.search_path([]).folders)
+    if not (spec and spec.origin and is_installed(installed := Path(spec.origin).parent)):
+        return
+    for file in python_files(installed):
+        if (own := package / file.relative_to(installed)).is_file() and read_file(own) != read_file(file):
+            raise InputError(
+                f"{backend.name} imports {package.name} from {installed}, which differs from {own}. "
+                "Install the working tree again, or install it with `pip install -e`."
+            )

@@ -1,0 +1,198 @@
+"""`compare --against`, on a real git repository."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from attnbench.errors import InputError
+from attnbench.plan.against import predecessors
+from attnbench.plan.backends import select_backends
+from attnbench.plan.commits import record_commits
+from stored_rows import invoke
+
+CASE = ("--device", "cpu", "--batch", 1, "--heads", 1, "--seq", 4, "--kv-seq", 300, "--head-dim", 8)
+# Far above the noise of a busy machine, and far below the planted slowdown.
+COMPARE = ("compare", "--backend", "bench/tiled.py", *CASE, "--threshold", 1000)
+
+
+def earlier(revision="main", selector="bench/tiled.py"):
+    return predecessors(select_backends([selector]), revision, print)[0]
+
+
+def state_of(repo):
+    files = (file for file in repo.folder.rglob("*") if file.is_file() and "__pycache__" not in file.parts)
+    return {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in files}
+
+
+def test_a_slowdown_in_the_working_tree_is_found_and_the_repository_is_left_alone(repo, tmp_path):
+    repo.write("staged.txt", "not yet committed")
+    repo.git("add", "staged.txt")
+    repo.git("branch", "release/1")
+    repo.slow_down()
+    before = state_of(repo)
+    outcome = invoke(*COMPARE, "--against", "release/1", "--json", "--out", tmp_path / "out.csv")
+    answer = json.loads(outcome.stdout)
+    assert (outcome.exit_code, answer["passed"]) == (1, False)
+    assert [(row["backend"], row["status"], row["commit"]) for row in answer["rows"]] == [
+        ("tiled", "ok", f"{repo.first}-dirty"),
+        ("tiled@release/1", "ok", repo.first),
+    ]
+    assert len({row["plugin_digest"] for row in answer["rows"]}) == 2
+    assert [change["verdict"] for change in answer["changes"]] == ["slower"]
+    assert state_of(repo) == before
+
+
+def test_the_example_workflow_finds_a_bug(repo, tmp_path):
+    """PYTHONPATH stands in for its Install step. The suite is narrowed to three topics."""
+    job = yaml.safe_load((repo.folder / ".github/workflows/attention.yml").read_text())["jobs"]["attention"]
+    steps = {step["name"]: step["run"] for step in job["steps"] if "run" in step}
+    del steps["Install"]
+    repo.git("update-ref", "refs/remotes/origin/main", "main")
+    repo.plant_bug()
+    repo.commit()
+    env = repo.env | {
+        "BASE": job["env"]["BASE"].replace("${{ github.base_ref }}", "main"),
+        "GITHUB_STEP_SUMMARY": str(summary := tmp_path / "summary.md"),
+        "PYTEST_ADDOPTS": "-k 'basic or (one and query) or window'",
+    }
+    python = shlex.quote(sys.executable)
+    shell = f'python() {{ {python} "$@"; }}; attnbench() {{ python -m attnbench "$@"; }}; '
+    check, compare, show = (
+        subprocess.run(["bash", "-ec", shell + run], env=env, capture_output=True, text=True) for run in steps.values()
+    )
+    # The bug needs a second tile of keys, which only "one query" has.
+    assert "1 failed, 1 passed, 1 skipped" in check.stdout, check.stdout
+    assert "test_tiled[one query]" in check.stdout
+    assert (check.returncode, compare.returncode, show.returncode) == (1, 1, 0)
+    assert summary.read_text().startswith("### 2 regressions: 2 now fails.")
+
+
+def test_git_bisect_finds_the_slow_commit_and_skips_one_that_cannot_be_judged(repo):
+    repo.commit()
+    repo.slow_down()
+    culprit = repo.commit()
+    repo.commit()
+    repo.git("bisect", "start", "HEAD", repo.first)
+    said = repo.git("bisect", "run", sys.executable, "-m", "attnbench", *COMPARE, "--against", repo.first)
+    assert f"{culprit} is the first bad commit" in said
+    (repo.folder / "bench/tiled.py").unlink()
+    assert invoke(*COMPARE, "--against", repo.first).exit_code == 125
+
+
+# It maps each module to its file, ahead of sys.path, as the hook of scikit-build-core's editable installs does.
+_HOOK = """
+import importlib.util, sys
+class Finder:
+    def find_spec(self, name, path, target=None):
+        file = {{"tiled_attention": "__init__.py", "tiled_attention.added": "added.py"}}.get(name)
+        return file and importlib.util.spec_from_file_location(name, {folder!r} + "/" + file)
+sys.meta_path.insert(1, Finder())
+"""
+_WORKER = """
+from attnbench.runtime.relocation import relocate_imports
+relocate_imports()
+{set_up}
+import tiled_attention
+try:
+    import tiled_attention.added
+except ModuleNotFoundError:
+    print(tiled_attention.TILE)
+"""
+
+
+@pytest.mark.parametrize("way", ["PYTHONPATH", "sys.path", "hook", "copy"])
+def test_an_earlier_worker_imports_nothing_from_the_working_tree(repo, box, way):
+    repo.edit("TILE = 256", "TILE = 1")
+    repo.write("src/tiled_attention/added.py", "")
+    set_up = {
+        "sys.path": "import sys; sys.path.insert(0, 'src')",
+        "hook": _HOOK.format(folder=str(repo.folder / "src/tiled_attention")),
+        "copy": f"import sys; sys.path.append({str(box.folder / 'site-packages')!r})",
+    }.get(way, "")
+    box.write("site-packages/tiled_attention/__init__.py", (repo.folder / repo.KERNEL).read_text())
+    env = (repo.env if way == "PYTHONPATH" else box.env) | earlier().earlier.variables
+    assert subprocess.check_output([sys.executable, "-c", _WORKER.format(set_up=set_up)], env=env, text=True) == "256\n"
+
+
+def test_an_installed_copy_that_is_out_of_date_is_refused(repo, box, monkeypatch):
+    box.write("site-packages/tiled_attention/__init__.py", (repo.folder / repo.KERNEL).read_text())
+    monkeypatch.setenv("PYTHONPATH", str(box.folder / "site-packages"))
+    assert earlier().earlier.name == "tiled@main"
+    repo.slow_down()
+    with pytest.raises(InputError, match="Install the working tree again"):
+        earlier()
+
+
+def test_a_new_plugin_runs_on_the_earlier_library_and_a_fix_passes(repo, box, monkeypatch):
+    repo.plant_bug()
+    repo.git("mv", "bench/tiled.py", "bench/other.py")
+    broken = repo.commit()
+    repo.git("revert", "--no-edit", broken)
+    monkeypatch.setenv("PYTHONPATH", box.env["PYTHONPATH"])
+    outcome = invoke(*COMPARE, "--against", "HEAD~1", "--import-path", "tiled=src", "--strict", "--json")
+    answer = json.loads(outcome.stdout)
+    assert [row["status"] for row in answer["rows"]] == ["ok", "wrong"]
+    assert (outcome.exit_code, answer["passed"], answer["changes"][0]["verdict"]) == (0, True, "now ok")
+    assert "HEAD~1 has no bench/tiled.py" in outcome.stderr
+
+
+def test_an_earlier_plugin_that_lacks_its_build_is_no_pass(repo):
+    repo.write(".gitignore", "built.py\nresults/")
+    repo.write("src/tiled_attention/built.py", "")
+    repo.edit("TILE = ", "from . import built\nTILE = ")
+    repo.commit()
+    with pytest.raises(InputError, match=r"tiled@main does not load.*build it in"):
+        invoke(*COMPARE, "--against", "main")
+
+
+def test_an_export_has_the_pinned_submodule_and_what_an_archive_would_drop(repo, box):
+    repo.git("clone", "--quiet", ".", box.folder / "library")
+    repo.git("submodule", "add", box.folder / "library", "vendor/library")
+    repo.write(".gitattributes", "bench export-ignore")
+    repo.commit()
+    repo.edit("TILE = 256", "TILE = 1", f"vendor/library/{repo.KERNEL}")
+    repo.git("-C", "vendor/library", "commit", "--all", "--message", "A change")
+    found = earlier()
+    assert "TILE = 256" in (found.export / "vendor/library" / repo.KERNEL).read_text()
+    assert found.earlier.path.is_file()
+    assert found.current.commit.name.endswith("-dirty")
+    inner = earlier(selector="vendor/library/bench/tiled.py")
+    assert (inner.export, inner.is_added) == (found.export, False)
+
+
+def test_what_cannot_be_compared_is_refused_with_a_remedy(repo, box, monkeypatch):
+    repo.write("loader.py", "import runpy\nglobals().update(runpy.run_path('bench/tiled.py'))")
+    repo.commit()
+    repo.edit("no masks", "no mask", "bench/tiled.py")
+    repo.git("update-ref", "refs/remotes/origin/stable", "main")
+    for revision, selector, remedy in [
+        ("stable", "bench/tiled.py", "Write origin/stable"),
+        ("--output=x", "bench/tiled.py", "Give a branch"),
+        ("main", "torch-naive", "Add --backend"),
+        ("main", "loader.py", "Start the path from"),
+    ]:
+        with pytest.raises(InputError, match=remedy):
+            earlier(revision, selector)
+    repo.git("clone", "--quiet", "--depth", 1, repo.folder.as_uri(), box.folder / "shallow")
+    monkeypatch.chdir(box.folder / "shallow")
+    with pytest.raises(InputError, match="fetch-depth: 0"):
+        earlier("HEAD~1")
+
+
+def test_the_commit_is_marked_only_for_changes_to_code(repo, box):
+    def commit_of(selector="bench/tiled.py"):
+        record_commits(backends := select_backends([os.fspath(selector)]))
+        return backends[0].commit and backends[0].commit.name
+
+    repo.write("notes.csv", "")
+    assert commit_of() == repo.first
+    assert commit_of(repo.write("bench/new.py", "")) == f"{repo.first}-dirty"
+    assert commit_of(repo.write("results/ignored.py", "")) is None
+    assert commit_of(box.folder / box.write("outside.py", "")) is None
+    repo.write("src/tiled_attention/added.py", "")
+    assert commit_of() == f"{repo.first}-dirty"
