@@ -29,7 +29,7 @@ FEATURES = (
     "scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "sinks",
     "ragged", "paged", "latent", "fp8",
 )  # fmt: skip
-PLUGIN_LACKS = ("softcap",)
+PLUGIN_LACKS = ("softcap", "score_mod")
 INSTALL = "pip install nvidia-cudnn-frontend"
 
 

@@ -11,13 +11,13 @@ import jax
 import jax.numpy as jnp
 
 import attnbench
-from attnbench.kit import as_dense_batches
+from attnbench.kit import as_dense_batches, modified_scores
 
 FRAMEWORK = "jax"
 LAYOUT = "BSHD"
 FEATURES = (
     "scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "sinks",
-    "ragged", "paged", "latent", "fp8_kv", "fp8",
+    "ragged", "paged", "latent", "fp8_kv", "fp8", "score_mod",
 )  # fmt: skip
 INSTALL = "pip install jax (on a GPU, 'jax[cuda13]')"
 
@@ -26,11 +26,13 @@ INSTALL = "pip install jax (on a GPU, 'jax[cuda13]')"
 @attnbench.split_at_stop_gradient(LAYOUT)
 def prepare(case: attnbench.Case) -> Callable[..., Any]:
     masked = not case.mask.same_as("none")
-    has_empty_rows = masked and not jax.jit(lambda: attnbench.dense_mask(case).any(-1).all())()
+    has_empty_rows = case.score_mod or (masked and not jax.jit(lambda: attnbench.dense_mask(case).any(-1).all())())
 
     def run(q: Any, k: Any, v: Any, bias: Any = None, sinks: Any = None) -> Any:
         k, v = jnp.repeat(k, case.group, 2), jnp.repeat(v, case.group, 2)
         scores = jnp.einsum("bihd,bjhd->bhij", q * case.scale, k)  # unscaled, they could overflow float16
+        if case.score_mod:
+            scores = modified_scores(case, scores.astype(jnp.float32))
         if case.softcap:
             scores = jnp.tanh(scores / case.softcap) * case.softcap
         if case.alibi:
@@ -38,12 +40,12 @@ def prepare(case: attnbench.Case) -> Callable[..., Any]:
         if case.bias:
             scores += bias
         if masked:
-            seen = attnbench.dense_mask(case)
-            empty = ~seen.any(-1, keepdims=True)
-            # A softmax over nothing is NaN: let those rows see everything, and blank them afterwards.
-            scores = jnp.where(seen | empty if has_empty_rows else seen, scores, -jnp.inf)
+            scores = jnp.where(attnbench.dense_mask(case), scores, -jnp.inf)
+        if has_empty_rows:  # a softmax over nothing is NaN: let those rows see everything, and blank them afterwards
+            empty = jnp.isneginf(scores).all(-1, keepdims=True)
+            scores = jnp.where(empty, 0, scores)
         # Its derivative divides by the square of a row's sum, which overflows float16 in a long row.
-        weights = jax.nn.softmax(scores.astype(jnp.float32)).astype(scores.dtype)
+        weights = jax.nn.softmax(scores.astype(jnp.float32)).astype(v.dtype)
         out = jnp.einsum("bhij,bjhd->bihd", jnp.where(empty, 0, weights) if has_empty_rows else weights, v)
         if not (case.lse or case.sinks):
             return out

@@ -23,6 +23,7 @@ class Requests:
         self._spans = [int32(keys) for keys in key_spans(case) or ()]
         self._mask_mod = lambda b, h, i, j: self._visible(b, h, i, j)  # Flex takes no method
         self._first_keys = int32(np.repeat(offsets(case.kv_lens)[:-1], case.q_lens))  # of each query's request
+        self._first_queries = int32(np.repeat(offsets(case.q_lens)[:-1], case.q_lens))
         self._keys = None
         if case.page_size:
             (page, place), keys = key_places(case), np.full(self._slots, -1)
@@ -41,6 +42,12 @@ class Requests:
 
     def distance(self, b: Any, i: Any, j: Any) -> Any:
         return self._positions[b * self.seq + i] - self._key(b * self.seq + i, j)
+
+    def within(self, b: Any, i: Any, j: Any) -> tuple[Any, Any]:
+        """Returns the indices within the query's request. Another request's key is hidden, but must suit a table."""
+        row = b * self.seq + i
+        key = self._key(row, j) - self._first_keys[row]
+        return row - self._first_queries[row], key.clamp(0, self._case.kv_seq - 1)
 
     def batched(self, q: Any) -> Any:
         return q[0].unflatten(1, (self.batch, self.seq)).transpose(0, 1)

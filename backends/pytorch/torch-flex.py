@@ -19,7 +19,7 @@ FRAMEWORK = "torch"
 LAYOUT = "BHSD"
 FEATURES = (
     "scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "sinks",
-    "ragged", "paged", "latent",
+    "ragged", "paged", "latent", "score_mod",
 )  # fmt: skip
 PLUGIN_LACKS = ()
 REFUSALS = (
@@ -91,17 +91,19 @@ def _block_mask(case: attnbench.Case, block_q: int, block_kv: int) -> Any:
 
 def _score_mod(case: attnbench.Case, requests: Requests | None) -> Callable[[Any], Callable[..., Any] | None]:
     """From a call's bias to its score_mod."""
-    softcap, mask, per_batch = case.softcap, case.mask, case.bias == "full"
+    own, softcap, mask, per_batch = case.score_mod, case.softcap, case.mask, case.bias == "full"
     slopes = torch.tensor(case.alibi_slopes, device=attnbench.device()) if case.alibi else None
 
     def given(bias: Any) -> Callable[..., Any] | None:
         def change(score: Any, b: Any, h: Any, i: Any, j: Any) -> Any:
+            if own:
+                score = own(score, b, h, *(requests.within(b, i, j) if requests else (i, j)))
             if softcap:
                 score = torch.tanh(score / softcap) * softcap
             if slopes is not None:
                 score = score - slopes[h] * (requests.distance(b, i, j) if requests else mask.position(i) - j).abs()
             return score if bias is None else score + bias[b if per_batch else b * 0, h, i, j]
 
-        return change if softcap or slopes is not None or bias is not None else None
+        return change if own or softcap or slopes is not None or bias is not None else None
 
     return given

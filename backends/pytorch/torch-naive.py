@@ -11,13 +11,13 @@ import torch
 
 import attnbench
 from _torch_sinks import with_sinks
-from attnbench.kit import as_dense_batches
+from attnbench.kit import as_dense_batches, modified_scores
 
 FRAMEWORK = "torch"
 LAYOUT = "BHSD"
 FEATURES = (
     "scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "sinks",
-    "ragged", "paged", "latent", "fp8_kv", "fp8",
+    "ragged", "paged", "latent", "fp8_kv", "fp8", "score_mod",
 )  # fmt: skip
 INSTALL = "pip install torch"
 
@@ -40,18 +40,24 @@ def prepare(
         if group > 1:
             k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
         scores = (q * scale) @ k.transpose(2, 3)  # unscaled, they could overflow float16
+        if case.score_mod:
+            scores = modified_scores(case, scores.float())
         if softcap:
             scores = torch.tanh(scores / softcap) * softcap
         for term in (alibi, bias):
             scores = scores if term is None else scores + term
         if hidden is not None:
             scores = scores.masked_fill(hidden, -torch.inf)
-        out = scores.softmax(-1) @ v
-        out = out if empty is None else out.masked_fill(empty, 0)
+        blank = empty
+        if case.score_mod:  # it may hide whole rows too
+            blank = scores.isneginf().all(-1, keepdim=True) | (False if empty is None else empty)
+            scores = scores.masked_fill(blank, 0)
+        out = scores.softmax(-1).to(v.dtype) @ v
+        out = out if blank is None else out.masked_fill(blank, 0)
         if not with_lse and sinks is None:
             return out
         lse = scores.float().logsumexp(-1)
-        lse = lse if empty is None else lse.masked_fill(empty[..., 0], -torch.inf)
+        lse = lse if blank is None else lse.masked_fill(blank[..., 0], -torch.inf)
         if sinks is not None:
             out, lse = with_sinks(out, lse, sinks)
         return (out, lse) if with_lse else out

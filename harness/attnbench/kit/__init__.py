@@ -18,6 +18,7 @@ from attnbench.kit.masks import (
     total_bias,
 )
 from attnbench.kit.requests import key_places, key_spans, page_table, query_positions
+from attnbench.kit.scores import modified_scores
 from attnbench.kit.torch_masks import additive_mask, block_mask, int32, make_block_mask, marking_empty_rows
 from attnbench.kit.varlen import on_packed_tokens, selecting_outputs, varlen_arguments
 
@@ -35,6 +36,7 @@ __all__ = [
     "key_spans",
     "make_block_mask",
     "marking_empty_rows",
+    "modified_scores",
     "offsets",
     "on_packed_tokens",
     "page_table",

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from attnbench.errors import Unsupported
 from attnbench.kit.masks import band, offsets
 from attnbench.kit.requests import key_places
 from attnbench.kit.torch_masks import int32
@@ -74,6 +75,8 @@ class _RequestGroup:
         (batch, seq), kv_seq = self.queries.shape, self.keys.shape[1]
         mask = self._case.mask.requests[self._requests[0]]
         if not (self.real_queries.all() and self.real_keys.all()):
+            if self._case.score_mod:
+                raise Unsupported("plugin limit: padding the requests would shift the indices of a score_mod")
             note(detail="padded")
             mask = _PaddedMask(seq, kv_seq, self._rule(arrays), self._case.mask.per_head)
         return changed(_dense(self._case), batch=batch, seq=seq, kv_seq=kv_seq, mask=mask, memory_layout="contiguous")

@@ -12,7 +12,7 @@ def dense_mask(case: Case) -> Any:
 
     Requests lie end to end, so for them it is (1, heads or 1, all queries, all keys).
     """
-    b, h, i, j = _indices(case := flattened(case))
+    b, h, i, j = index_arrays(case := flattened(case))
     note(mask_path="dense")
     try:
         seen = case.mask.visible(b, h, i, j)
@@ -26,12 +26,13 @@ def dense_mask(case: Case) -> Any:
 
 def alibi_bias(case: Case) -> Any:
     """What ALiBi adds to the scores: float32, of shape (1, heads, seq, kv_seq), on the device."""
-    _, _, i, j = _indices(flattened(case))
+    _, _, i, j = index_arrays(flattened(case))
     slopes = active_framework().vector(case.alibi_slopes).reshape(1, -1, 1, 1)
     return -slopes * active_framework().single(abs(case.mask.position(i) - j))
 
 
-def _indices(case: Case) -> list[Any]:
+def index_arrays(case: Case) -> list[Any]:
+    """Returns b, h, i and j, each along its own axis."""
     sizes = (case.batch, case.heads, case.seq, case.kv_seq)
     arange = active_framework().arange
     return [arange(size).reshape([-1 if n == axis else 1 for n in range(4)]) for axis, size in enumerate(sizes)]

@@ -44,7 +44,8 @@ def parts_of(case: Case) -> tuple[Case, Case]:
 
 def _part(case: Case, start: int, end: int) -> Case:
     mask = Region(end - start, end, case.mask, start)
-    return changed(case, seq=mask.seq, kv_seq=mask.kv_seq, mask=mask, stop_gradient=False)
+    score_mod = case.score_mod and case.score_mod.from_row(start)
+    return changed(case, seq=mask.seq, kv_seq=mask.kv_seq, mask=mask, score_mod=score_mod, stop_gradient=False)
 
 
 def _joined(head: Kernel, tail: Kernel, prefix: int, axis: int, case: Case) -> Kernel:

@@ -132,8 +132,8 @@ def _grid(table: dict[str, Any], place: str, folder: Path) -> Grid:
             values = [value if value == "none" else folder / path_of(str(value)) for value in values]
         with located(f"{place}.{key}"):
             grid[key] = parse_axis(key, values)
-    if "mask" in grid:
-        grid["mask"] = [":".join(_beside(part, folder) for part in mask.split(":")) for mask in grid["mask"]]
+    for name in grid.keys() & {"mask", "score_mod"}:
+        grid[name] = [text and ":".join(_beside(part, folder) for part in text.split(":")) for text in grid[name]]
     return grid
 
 

@@ -11,6 +11,7 @@ from attnbench.operators.softmax.features import features_of
 from attnbench.operators.softmax.masks import parse_mask
 from attnbench.operators.softmax.masks.packed import Packed
 from attnbench.operators.softmax.properties import LISTED
+from attnbench.operators.softmax.score_mod import ScoreMod
 from attnbench.operators.softmax.shared_prefix import stored_keys
 from attnbench.operators.softmax.tensors import DOUT, LSE, OUT, qkv_of
 from attnbench.problem.case import changed
@@ -63,6 +64,11 @@ class Softmax(Operator[SoftmaxCase]):
     def make_case(self, given: Values) -> SoftmaxCase:
         values = self.with_defaults(given)
         values["mask"] = parse_mask(values["mask"], values["seq"], values["kv_seq"])
+        if spelling := values["score_mod"]:
+            batch = 1 if values["requests"] or values["page_size"] else values["batch"]
+            sizes = batch, values["heads"], values["seq"], values["kv_seq"]
+            file, _, name = str(spelling).rpartition(":")
+            values["score_mod"] = ScoreMod(file, name, sizes)
         case = SoftmaxCase(**values)
         if not case.packed or case.batch > MOST_REQUESTS:  # such a batch is refused
             return case
@@ -70,7 +76,9 @@ class Softmax(Operator[SoftmaxCase]):
 
     def identity(self, case: SoftmaxCase) -> dict[str, Any]:
         of_file = {"inputs": input_files.digest_of(case.inputs)} if case.inputs else {}
-        return super().identity(case) | {"mask": case.mask._identity()} | of_file
+        # An edited function makes another case, and a moved file does not.
+        of_code = {"score_mod": f"{mod.source.digest}:{mod.name}"} if (mod := case.score_mod) else {}
+        return super().identity(case) | {"mask": case.mask._identity()} | of_file | of_code
 
     def flattened(self, case: SoftmaxCase) -> SoftmaxCase:
         """The mask keeps the requests apart."""
@@ -81,7 +89,7 @@ class Softmax(Operator[SoftmaxCase]):
         return str(parse_mask(value, values["seq"], values["kv_seq"])) if name == "mask" else value
 
     def id_needs_a_file(self, values: Values) -> bool:
-        return values["mask"].startswith("custom") or bool(values.get("inputs"))
+        return values["mask"].startswith("custom") or bool(values.get("inputs") or values.get("score_mod"))
 
     def avoidable_array(self, values: Values) -> tuple[str, int] | None:
         return "the whole score matrix", math.prod(values[name] for name in ("batch", "heads", "seq", "kv_seq"))
@@ -91,6 +99,8 @@ class Softmax(Operator[SoftmaxCase]):
         return [name for name in super().features_needed(case) if not (case.latent and name == "value_dim")]
 
     def get_ready(self, case: SoftmaxCase, device: str) -> None:
+        if case.score_mod:
+            case.score_mod.get_ready(device)
         case.mask._get_ready(case.batch, case.heads, device)
 
     def may_be_kept(self, case: SoftmaxCase, was_right: bool) -> list[list[str]]:

@@ -31,6 +31,8 @@ def grid_of(cells: dict[str, str], notation: Notation, folder: Path) -> Grid:
         if kind == "custom" and arguments:  # its file is found from the list's folder
             arguments[0] = str(folder / Path(arguments[0]).expanduser())
         values["mask"] = ":".join([kind, *arguments])
+    if values.get("score_mod"):
+        values["score_mod"] = str(folder / Path(values["score_mod"]).expanduser())
     if values.get("inputs"):
         values["inputs"] = str(folder / path_of(values["inputs"]))
     implied = lengths_of(values.get("requests"))  # a result file repeats them

@@ -30,7 +30,9 @@ SHARP: list[Point] = [
 
 def dimensions() -> list[list[Point]]:
     """The edge values of each. A value has a topic of its own too, which tells whether a backend takes it."""
-    switches = [{name: about[name][-1]} for one in features.ALL for about in [one.topics[0].about] for name in about]
+    switches = [
+        {name: values[-1] for name, values in topic.about.items()} for one in features.ALL for topic in one.topics[:1]
+    ]
     storages: list[Point] = [
         {},
         {"ragged": True},

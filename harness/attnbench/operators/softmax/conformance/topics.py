@@ -1,5 +1,6 @@
 """The topics of `check`. A feature brings its own."""
 
+import importlib.util
 import os
 from pathlib import Path
 from typing import Any
@@ -62,8 +63,17 @@ def _mask(spelling: str, name: str | None = None, **setting: list[Any]) -> Topic
     return Topic(name or f"mask {spelling.partition(':')[0]}", {"mask": [spelling]}, _FEW_HEADS | setting)
 
 
+def _score_mod_topics(about: Grid) -> list[Topic]:
+    return [
+        Topic("score_mod", about, {"mask": ["causal"], "seq": [100], "kv_seq": [200], "kv_heads": [2]}),
+        Topic("score_mod on requests", about | {"requests": [_MIXED]}, _INFERENCE),
+    ]
+
+
 def topics() -> tuple[Topic, ...]:
-    """Made for each use, because the custom mask's path starts from the current folder."""
+    """Made for each use, because the path of the sample code starts from the current folder."""
+    sample = os.path.relpath(Path(__file__).with_name("sample_mask.py"))
+    score_mod = {"score_mod": [f"{os.path.relpath(Path(__file__).with_name('sample_score_mod.py'))}:wavy"]}
     return (
         Topic("basic", {}, _BOTH_MASKS),
         *(Topic(dtype, {"dtype": [dtype]}, _FEW_HEADS) for dtype in ("float16", "bfloat16", "float32")),
@@ -92,13 +102,14 @@ def topics() -> tuple[Topic, ...]:
         _mask("left-padding:256:100"),
         _mask("left-padding:257:100", seq=[1], kv_seq=[257], phase=["fwd"]),
         _mask("prefix-action:196:3:20"),
-        _mask(f"custom:{os.path.relpath(Path(__file__).with_name('sample_mask.py'))}:stripes", heads=[4]),
+        _mask(f"custom:{sample}:stripes", heads=[4]),
         Topic("empty rows", {"seq": [256], "kv_seq": [128], "mask": ["causal"]}, _FEW_HEADS),
         _mask("gap:64", "empty rows"),
         _mask("padding:256:0", "empty rows"),
         Topic("custom scale", {"scale": [0.3]}, _FEW_HEADS),
         Topic("value dimension", {"value_dim": [32]}, _FEW_HEADS),
         *(topic for feature in features.ALL for topic in feature.topics),
+        *(_score_mod_topics(score_mod) if importlib.util.find_spec("torch") else ()),  # its reference needs torch
         Topic("log-sum-exp", {"lse": [True]}),
         Topic("stop-gradient", {"stop_gradient": [True], "mask": ["prefix-lm:70"]}),
         *_SERVING,

@@ -38,6 +38,9 @@ class Rule(Mask):
     def position(self, i: Any) -> Any:
         return self.right.position(i)
 
+    def _within_request(self, i: Any, j: Any) -> tuple[Any, Any]:
+        return self.right._within_request(i, j)
+
     def _keys_for(self, rows: range) -> list[range]:
         return self.bounds(rows) if self.bounds else super()._keys_for(rows)
 

@@ -47,6 +47,9 @@ class ScoreTile(Protocol):
     def position(self, i: Any) -> Any:
         """Where query i stands among the keys."""
 
+    def within_request(self, i: Any, j: Any) -> tuple[Any, Any]:
+        """The indices of query i and key j, counted from the start of the query's own request."""
+
     def vector(self, values: tuple[float, ...]) -> Any: ...
 
     def read(self, tensor: Tensor) -> Any:
@@ -79,6 +82,10 @@ class Feature:
     def edge_logits(self, case: SoftmaxCase, level: Any) -> tuple[Any, float] | None:
         """For the edge inputs, in place of `level`: the logit of a row's edge keys, and the lead of its first key."""
         return None
+
+    def suits_large_logits(self, case: SoftmaxCase) -> bool:
+        """Whether the input sets with huge logits have an answer that rounding cannot change."""
+        return True
 
     def mistakes(self, case: SoftmaxCase) -> Iterable[Mistake]:
         return ()

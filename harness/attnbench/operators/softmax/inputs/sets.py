@@ -5,9 +5,11 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from attnbench.errors import CaseCodeError
 from attnbench.operators.softmax.case import SoftmaxCase
 from attnbench.operators.softmax.diagnosis.causes import diagnose
 from attnbench.operators.softmax.diagnosis.lossy import why_not_lossy
+from attnbench.operators.softmax.features import features_of
 from attnbench.operators.softmax.inputs.cancelling import cancelling_inputs
 from attnbench.operators.softmax.inputs.drawing import (
     edge_inputs,
@@ -56,9 +58,14 @@ def _has_large_logits(case: SoftmaxCase) -> bool:
     return _largest_logit(case) > _LARGE_LOGIT and case.head_dim > 1
 
 
+def _suits_large_logits(case: SoftmaxCase) -> bool:
+    return all(feature.suits_large_logits(case) for feature in features_of(case))
+
+
 def _random(case: SoftmaxCase) -> Strictness:
     are_large = _has_large_logits(case)
-    return Strictness(judges_bias=not case._has_fp8_queries, logits_are_large=are_large, ties_follow=are_large)
+    ties_follow = are_large and _suits_large_logits(case)
+    return Strictness(judges_bias=not case._has_fp8_queries, logits_are_large=are_large, ties_follow=ties_follow)
 
 
 # Right kernels scatter more on designed inputs, so those have more slack.
@@ -84,13 +91,13 @@ RECIPES = {
         tied_inputs,
         "large logits whose rounding does not matter",
         lambda case: _FREE_WEIGHTS if score_features(case) else Strictness(slack=2, logits_are_tied=True),
-        _has_large_logits,
+        lambda case: _has_large_logits(case) and _suits_large_logits(case),
     ),
     "extremes": Recipe(
         extreme_inputs,
         "logits far above and far below zero",
         lambda case: _FREE_WEIGHTS,
-        lambda case: case.head_dim > 1,  # the levels and the shift need a column each
+        lambda case: case.head_dim > 1 and _suits_large_logits(case),  # the levels and the shift need a column each
     ),
 }
 
@@ -109,6 +116,8 @@ def input_set(name: str, arrays: Arrays, case: SoftmaxCase, seed: int, most_scor
             return SampledExpectation(arrays, case, inputs, recipe.strictness(case), parts)
         whole = _Diagnosing(arrays, case, inputs, recipe.strictness(case))
         whole.input_set = name
+        if case.score_mod and not arrays.xp.isfinite(whole.values["out"]).all():
+            raise CaseCodeError(f"score_mod {case.score_mod} gives NaN or +inf for a visible key; clamp its argument")
         return whole
 
     return InputSet(name, recipe.phrase, functools.partial(recipe.draw, arrays, case, seed), expect)

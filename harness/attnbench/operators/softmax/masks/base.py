@@ -80,6 +80,10 @@ class Mask:
         """The d for which the mask is `j <= i + d` in every batch element and head, as each of the flags is."""
         return None
 
+    def _within_request(self, i: Any, j: Any) -> tuple[Any, Any]:
+        """The indices of query i and key j, counted from the start of the query's own request."""
+        return i, j
+
     def _get_ready(self, batch: int, heads: int, device: str) -> None:
         """Called in each process that works on the case, before anything traces the mask. `device` is torch's."""
 

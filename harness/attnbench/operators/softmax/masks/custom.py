@@ -10,7 +10,7 @@ from typing import Any
 
 from attnbench.errors import CaseCodeError, Unsupported, unknown
 from attnbench.operators.softmax.masks.base import Mask
-from attnbench.operators.softmax.masks.loading import load
+from attnbench.operators.softmax.masks.loading import blamed, load
 from attnbench.operators.softmax.masks.mask_mod import MaskMod, Rule, adapted
 from attnbench.operators.softmax.masks.source import MaskSource, how_to_define, read_source
 
@@ -94,20 +94,12 @@ class Custom(Mask):
             raise self._blamed(error) from error
 
     def _blamed(self, error: Exception) -> Exception:
-        text = str(error).partition("\n")[0]
-        if "out of memory" in text:
-            return MemoryError(text)
         if isinstance(error, ModuleNotFoundError) and str(error.name).partition(".")[0] == "torch":
             return Unsupported(f"mask {self} needs torch; install that here, or write the mask with operators alone")
-        if isinstance(error, ImportError):
-            advice = "install that for every backend, and beside attnbench"
-        elif isinstance(error, IndexError):
-            advice = f"its tables must cover the batch, the heads, {self.seq} queries and {self.kv_seq} keys"
-        elif "cuda" in text.lower() or "NVIDIA" in text:
-            advice = "make its tables on the CPU, from where they are moved to the device"
-        else:
-            advice = "write it with operators or torch's functions, & and | for `and` and `or`"
-        return CaseCodeError(f"mask {self} raised {type(error).__name__}: {text}; {advice}")
+        extent = f"the batch, the heads, {self.seq} queries and {self.kv_seq} keys"
+        return blamed(
+            f"mask {self}", error, extent, "write it with operators or torch's functions, & and | for `and` and `or`"
+        )
 
     def _arguments(self) -> list[Any]:
         return [self.file, self.function]

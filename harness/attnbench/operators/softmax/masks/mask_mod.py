@@ -1,4 +1,4 @@
-"""Flex's mask_mod on index arrays."""
+"""Flex's mask_mod and score_mod on whole arrays."""
 
 import sys
 import weakref
@@ -23,19 +23,20 @@ def adapted(function: Rule) -> Rule:
 
 
 class MaskMod:
-    """A function of four 0-dim tensors. Its tables are the other tensors that it reads."""
+    """A function of four 0-dim indices, perhaps after a score. Its tables are the other tensors that it reads."""
 
-    def __init__(self, function: Rule) -> None:
+    def __init__(self, function: Rule, takes_score: bool = False) -> None:
         import torch
 
         self.function = function
-        probes = [torch.zeros((), dtype=torch.int32) for _ in range(4)]
+        probes = [torch.zeros((), dtype=dtype) for dtype in [torch.float32] * takes_score + [torch.int32] * 4]
         read = _tensors_read(function, probes)
         self._reads = [read.pop(id(probe), None) is not None for probe in probes]
         self.tables = list(read.values())
         for table in self.tables:
             if table._base is not None:  # torch.compile would rebuild a view from its base, which does not move
-                torch.utils.swap_tensors(table, table.clone())
+                torch.utils.swap_tensors(table, table.detach().clone())
+            table.detach_()  # it is a constant, even if it is a Parameter
 
     def move_tables(self, device: Any) -> None:
         """In place, since closures hold them. Made on a card, random ones would differ from the CPU's."""
@@ -47,7 +48,7 @@ class MaskMod:
         import torch
 
         tensors = [index for index in indices if isinstance(index, torch.Tensor)]
-        if len(tensors) == 4 and all(index.ndim == 0 for index in tensors):  # Flex is calling
+        if len(tensors) == len(indices) and all(index.ndim == 0 for index in tensors):  # Flex is calling
             return self.function(*indices)
         if tensors:
             return self._on_arrays([torch.as_tensor(index, device=tensors[0].device) for index in indices])
@@ -106,6 +107,6 @@ def _tensors_read(function: Rule, arguments: Sequence[Any]) -> dict[int, Any]:
     with TableFinder():
         seen = function(*arguments)
     if not isinstance(seen, torch.Tensor):
-        raise TypeError(f"it returns a {type(seen).__name__}, not a tensor of booleans")
+        raise TypeError(f"it returns a {type(seen).__name__}, not a tensor")
     del seen
     return dict(read.popitem() for _ in range(len(read)))  # a tensor with a weak reference cannot be swapped

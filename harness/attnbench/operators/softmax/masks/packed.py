@@ -96,6 +96,10 @@ class Packed(Mask):
     def _identity(self) -> str:
         return self._runs[0].mask._identity()
 
+    def _within_request(self, i: Any, j: Any) -> tuple[Any, Any]:
+        places = [run.locate(i) for run in self._runs]
+        return sum(own_i for _, own_i, _ in places), j - sum(inside * first_key for inside, _, first_key in places)
+
     def _get_ready(self, batch: int, heads: int, device: str) -> None:
         for run in self._runs:
             run.mask._get_ready(1, heads, device)

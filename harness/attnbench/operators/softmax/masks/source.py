@@ -1,4 +1,4 @@
-"""What the coordinator can tell of a mask's file without running it."""
+"""What the coordinator can tell of the file of a mask or a score_mod, without running it."""
 
 import ast
 import functools
@@ -10,6 +10,8 @@ from pathlib import Path
 from attnbench.errors import InputError, unknown
 from attnbench.imports import imported_by, parsed, with_neighbours
 
+INDICES = ("b", "h", "i", "j")
+
 
 @dataclass(frozen=True)
 class MaskSource:
@@ -19,23 +21,24 @@ class MaskSource:
     imports_torch: bool  # whenever it is run
 
 
-def read_source(file: str, name: str) -> MaskSource:
+def read_source(file: str, name: str, parameters: tuple[str, ...] = INDICES) -> MaskSource:
     main = Path(file)
     sources = with_neighbours(main)
     try:
-        _require_function(sources[main], name)
+        _require_function(sources[main], name, parameters)
     except (SyntaxError, ValueError) as error:
         raise InputError(f"{file} is not valid Python: {error}.") from None
     each = [_examined(source) for source in sources.values()]
     return MaskSource("+".join(one.digest for one in each), any(one.imports_torch for one in each))
 
 
-def how_to_define(name: str) -> str:
-    return f"define it as {name}(b, h, i, j). If it makes masks, add `mine = {name}(...)` to the file, and name `mine`."
+def how_to_define(name: str, parameters: tuple[str, ...] = INDICES) -> str:
+    remedy = f"If it makes such functions, add `mine = {name}(...)` to the file, and name `mine`."
+    return f"define it as {name}({', '.join(parameters)}). {remedy}"
 
 
 @functools.cache
-def _require_function(source: bytes, name: str) -> None:
+def _require_function(source: bytes, name: str, parameters: tuple[str, ...]) -> None:
     syntax = ast.parse(source, "the file")
     nodes = list(ast.walk(syntax))
     symbols = symtable.symtable(ast.unparse(syntax), "the file", "exec").get_symbols()
@@ -47,8 +50,8 @@ def _require_function(source: bytes, name: str) -> None:
     match [node for node in syntax.body if isinstance(node, ast.FunctionDef) and node.name == name]:
         case [*_, ast.FunctionDef(args=ast.arguments(vararg=None) as given, decorator_list=[])]:
             count = len(given.posonlyargs + given.args)
-            if not count - len(given.defaults) <= 4 <= count:
-                raise InputError(how_to_define(name))
+            if not count - len(given.defaults) <= len(parameters) <= count:
+                raise InputError(how_to_define(name, parameters))
 
 
 @functools.cache

@@ -92,6 +92,9 @@ class _Computation:
     def position(self, i: Any) -> Any:
         return self.tile.mask.position(i)
 
+    def within_request(self, i: Any, j: Any) -> tuple[Any, Any]:
+        return self.tile.mask._within_request(i, j)
+
     def vector(self, values: tuple[float, ...]) -> Any:
         return self.arrays.vector(values)
 

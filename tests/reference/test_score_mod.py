@@ -1,0 +1,114 @@
+"""A user's FlexAttention score_mod: the reference against Flex and autograd, and the backends against the reference."""
+
+import pytest
+import torch
+from torch.nn.attention.flex_attention import flex_attention
+
+from attnbench.errors import CaseCodeError, InputError
+from attnbench.operators.softmax.inputs.drawing import random_inputs
+from attnbench.operators.softmax.reference.attention import attend
+from attnbench.problem.case import changed
+from in_process import case_of, fault_of, plugin_of
+
+MODS = """
+import torch
+
+table = torch.nn.Parameter(torch.randn(4, 2, 99))[:, 1]
+
+def learnt(score, b, h, q_idx, kv_idx):
+    return 3 * torch.tanh(score / 3) * (1 + b) + table[h, q_idx - kv_idx + 49]
+
+def hiding(score, b, h, q_idx, kv_idx):
+    return torch.where(q_idx > kv_idx, score.square() / 4, -torch.inf)
+
+def plain(score, b, h, q_idx, kv_idx):
+    return score / 2 - abs(q_idx - kv_idx) / 8
+
+def branching(score, b, h, q_idx, kv_idx):
+    return score if q_idx > kv_idx else -score
+
+def undefined(score, b, h, q_idx, kv_idx):
+    return score.log()
+
+def boolean(score, b, h, q_idx, kv_idx):
+    return q_idx > kv_idx
+
+def factory(heads): ...
+"""
+
+
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    (path := tmp_path_factory.mktemp("mods") / "mods.py").write_text(MODS)
+    return path
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_the_reference_is_flexs_answer_with_autograds_gradients(arrays, file):
+    case = case_of(score_mod=f"{file}:learnt", kv_seq=45, kv_heads=4, phase="fwdbwd")
+    inputs = random_inputs(arrays, case, 0)
+    found = attend(arrays, case, inputs).values
+    q, k, v, dout = (torch.as_tensor(inputs[name]).double().requires_grad_() for name in ("q", "k", "v", "dout"))
+    out = (
+        case.score_mod(q @ k.mT / 4, *torch.meshgrid(*map(torch.arange, (2, 4, 40, 45)), indexing="ij")).softmax(-1) @ v
+    )
+    wanted = dict(zip(("dq", "dk", "dv"), torch.autograd.grad(out, (q, k, v), dout), strict=True))
+    wanted["out"] = flex_attention(q.detach(), k.detach(), v.detach(), case.score_mod)
+    torch.testing.assert_close({name: torch.as_tensor(found[name]) for name in wanted}, wanted)
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+@pytest.mark.parametrize(
+    ("backend", "name", "values"),
+    [
+        ("torch-naive", "hiding", {"dtype": "float16", "phase": "fwdbwd", "lse": True}),
+        ("torch-naive", "learnt", {"mask": "prefix-lm:9", "stop_gradient": True, "phase": "fwdbwd", "softcap": 2.0}),
+        ("torch-naive", "learnt", {"requests": "2q9s20_q1s30", "dtype": "bfloat16"}),
+        ("torch-flex", "learnt", {"requests": "q9s20_q1s30", "page_size": 64}),
+        ("jax-naive", "learnt", {"mask": "causal", "phase": "fwdbwd"}),
+        ("jax-naive", "plain", {}),
+    ],
+    ids=str,
+)
+def test_the_built_ins_are_right(file, backend, name, values):
+    options = {"compile": "off"} if backend == "torch-flex" else {}
+    assert fault_of(backend, case_of(score_mod=f"{file}:{name}", **values), **options) is None
+
+
+@pytest.mark.parametrize(
+    ("cause", "misuse"),
+    [
+        ("score_mod ignored", lambda mod, s, *indices: s),
+        ("score_mod applied before the scale", lambda mod, s, *indices: mod(s * 4, *indices) / 4),
+        ("score_mod gets q_idx and kv_idx swapped", lambda mod, s, b, h, i, j: mod(s, b, h, j, i)),
+        ("score_mod's derivative left out", lambda mod, s, *indices: s + (mod(s, *indices) - s).detach()),
+    ],
+)
+def test_its_usual_mistakes_are_named(file, cause, misuse):
+    case = case_of(score_mod=f"{file}:learnt", kv_heads=4, phase="fwdbwd")
+    indices = torch.meshgrid(*map(torch.arange, (2, 4, 40, 40)), indexing="ij")
+    plugin = plugin_of(lambda case: lambda q, k, v: misuse(case.score_mod, q @ k.mT / 4, *indices).softmax(-1) @ v)
+    assert fault_of(plugin, case).startswith(cause)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "error", "cause"),
+    [
+        ("absent", {}, InputError, "absent"),
+        ("factory", {}, InputError, "mine = factory"),
+        ("branching", {}, CaseCodeError, "raised RuntimeError.*torch.where"),
+        ("boolean", {}, CaseCodeError, "use --mask"),
+        ("undefined", {}, CaseCodeError, "gives NaN"),
+        ("learnt", {"seq": 60}, CaseCodeError, "tables must cover"),
+    ],
+)
+def test_a_bad_one_is_blamed_and_not_the_backend(file, name, values, error, cause):
+    with pytest.raises(error, match=cause):
+        fault_of("torch-naive", case_of(score_mod=f"{file}:{name}", **values))
+
+
+def test_the_id_follows_the_code_and_not_its_path(file, tmp_path):
+    (moved := tmp_path / "moved.py").write_text("# a comment\n" + MODS)
+    (edited := tmp_path / "edited.py").write_text(MODS.replace("/ 8", "/ 9"))
+    first, same, other = (case_of(score_mod=f"{path}:plain") for path in (file, moved, edited))
+    assert first.id == same.id != other.id != changed(other, score_mod=None).id
