@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -5,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from attnbench.runtime.devices import find_device
-from support import Sandbox
+from support import QUICK_XLA, Sandbox
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -20,8 +21,15 @@ STARTING_PROCESSES = {"box", "browser", "project", "shards"}  # fixtures
 
 
 @pytest.fixture
-def box(tmp_path):
-    return Sandbox(tmp_path)
+def box(tmp_path, request):
+    box = Sandbox(tmp_path)
+    if not request.node.get_closest_marker("gpu"):
+        box.env |= QUICK_XLA
+    return box
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the collector would otherwise walk all of torch, JAX and transformers again and again
 
 
 def pytest_itemcollected(item):

@@ -1,5 +1,6 @@
 """What the tests share."""
 
+import importlib.metadata
 import os
 import subprocess
 import sys
@@ -12,12 +13,19 @@ import pandas as pd
 
 from attnbench.operators.registry import build_case
 from attnbench.operators.softmax.inputs import sets
+from preloaded import PreloadedCommand
 
 ROOT = Path(__file__).resolve().parents[1]
 H100 = ROOT / "results/h100"
 H200 = ROOT / "results/h200"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL = ("--batch", "2", "--heads", "4", "--seq", "48", "--head-dim", "16")
+# With these, XLA compiles for a CPU in a fifth of the time. It aborts on a flag that its version does not know.
+QUICK_XLA = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+if any(found.version.startswith("0.10.") for found in importlib.metadata.distributions(name="jaxlib")):
+    QUICK_XLA["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+_TIMEOUT_S = 540
+_COMMAND = PreloadedCommand()
 
 RIGHT_NUMPY = """
 import numpy as np
@@ -55,6 +63,15 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
+def _environment():
+    paths = [str(ROOT / "harness"), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
+def _python_variables(env):
+    return {name: value for name, value in env.items() if name.startswith("PYTHON")}
+
+
 @dataclass
 class Outcome:
     code: int
@@ -77,12 +94,7 @@ class Sandbox:
 
     def __init__(self, folder):
         self.folder = folder
-        paths = [str(ROOT / "harness"), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
-        self.env = os.environ | {
-            "ATTNBENCH_LOCK_DIR": str(folder),
-            "ATTNBENCH_CACHE_DIR": str(folder / "cache"),
-            "PYTHONPATH": os.pathsep.join(filter(None, paths)),
-        }
+        self.env = _environment() | {"ATTNBENCH_LOCK_DIR": str(folder), "ATTNBENCH_CACHE_DIR": str(folder / "cache")}
 
     def write(self, name, *sources):
         path = self.folder / name
@@ -98,14 +110,23 @@ class Sandbox:
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": self.env} | options
         return subprocess.Popen([sys.executable, "-m", "attnbench", *map(str, arguments)], cwd=self.folder, **options)
 
-    def run(self, *arguments, **options):
-        with self.start(*arguments, **options) as process:
-            try:
-                out, err = process.communicate(timeout=540)
-            finally:
-                process.kill()
-        assert "Traceback" not in err, err
-        return Outcome(process.returncode, out, err)
+    def run(self, *arguments, env=None, new_python=False, **options):
+        """Forks the preloaded command, unless `new_python`, a PYTHON* variable or Popen's `options` need a new one.
+
+        Forks share their hash seed, so ask for a new one to show that two runs agree on a digest or an order.
+        """
+        env = env or self.env
+        if not (new_python or options) and _python_variables(env) == _python_variables(_environment()):
+            outcome = Outcome(*_COMMAND.run(list(map(str, arguments)), self.folder, env, _TIMEOUT_S))
+        else:
+            with self.start(*arguments, env=env, **options) as process:
+                try:
+                    out, err = process.communicate(timeout=_TIMEOUT_S)
+                finally:
+                    process.kill()
+            outcome = Outcome(process.returncode, out, err)
+        assert "Traceback" not in outcome.err, outcome.err
+        return outcome
 
     def compare(self, *arguments, out="out.csv", device="cpu", **options):
         outcome = self.run("compare", "--device", device, "--out", out, *arguments, **options)

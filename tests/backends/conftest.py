@@ -6,9 +6,9 @@ from attnbench.runtime.frameworks import open_framework
 
 @pytest.fixture
 def box(box, request):
-    """The shapes here are tiny, so more threads and an optimising compiler would only cost time."""
+    """The shapes here are tiny, so more threads would only cost time."""
     if not request.node.get_closest_marker("gpu"):
-        box.env |= {"OMP_NUM_THREADS": "1", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+        box.env["OMP_NUM_THREADS"] = "1"
     return box
 
 

@@ -11,7 +11,7 @@ from attnbench.errors import InputError
 from attnbench.plan.environments.faults import known_fault
 from attnbench.runtime.frameworks import open_framework
 from stored_rows import invoke
-from support import RIGHT_NUMPY, SMALL
+from support import RIGHT_NUMPY, SMALL, Sandbox
 
 
 def needing(*requirements):
@@ -111,8 +111,10 @@ def test_a_plugins_sources_beat_the_package_of_that_name_on_pypi(box):
     assert rows.detail["mine"] == "index path", rows.reason["mine"]
 
 
+@pytest.mark.slow
 @pytest.mark.downloads
-def test_two_versions_of_jax_share_a_table(box):
+def test_two_versions_of_jax_share_a_table(tmp_path):
+    box = Sandbox(tmp_path)  # unlike the fixture, it lets XLA compile as it does for users
     backends = ("--backend", "jax-xla", "--backend", "jax-xla@old", "--require", "jax-xla@old=jax==0.9.2")
     rows = box.compare(*backends, *SMALL, "--install").rows
     assert list(rows.status) == ["ok", "ok"], rows.reason

@@ -213,7 +213,7 @@ def test_resume_compares_again_when_the_baseline_has_changed(box):
 def test_an_ascii_terminal_and_a_missing_dependency_give_no_traceback(box):
     assert box.run("compare", "--dry-run", env=box.env | {"PYTHONIOENCODING": "ascii"}).code == 0
     box.write("typer.py", "import absent_dependency")
-    outcome = box.run("compare", "--dry-run")
+    outcome = box.run("compare", "--dry-run", new_python=True)
     assert (outcome.code, "lacks absent_dependency" in outcome.err) == (2, True)
 
 

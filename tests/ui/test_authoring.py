@@ -34,7 +34,6 @@ def install(box, name, entry, files):
 @pytest.mark.parametrize("framework", ["torch", "jax", "numpy"])
 def test_a_new_plugin_passes_the_check(box, framework):
     assert box.run("new", "mine", "--framework", framework).code == 0
-    box.env["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # it compiles a program for each small case
     narrow = ("--batch=1", "--seq=72", "--kv-seq=72", "--head-dim=16", "--phase=fwdbwd", "--mask=gap:64")
     plain = ("--memory-layout=contiguous", "--logit-gain=1", "--logit-shift=0", "--value-outlier=0")
     outcome = box.run("check", "mine.py", "--device", "cpu", *narrow, *plain)

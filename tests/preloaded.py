@@ -1,0 +1,95 @@
+"""Runs the command as a fork of a process that has already imported it, which halves the cost of a small run.
+
+Only the command's own start-up is saved. It is still a process of its own, and it starts its workers as usual.
+"""
+
+import atexit
+import contextlib
+import gc
+import importlib
+import json
+import os
+import pkgutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import typer
+
+_PACKAGES = ("attnbench.ui.cli", "attnbench.ui.terminal", "attnbench.plan", "attnbench.run", "attnbench.analysis")
+# Neither Python nor a module reads these as it starts, so a fork can be given other values.
+_READ_LATER = ("ATTNBENCH_", "PYTEST_", "JAX_", "XLA_", "UV_", "COMP_", "_ATTNBENCH_COMPLETE", "OMP_NUM_THREADS")
+
+
+def _start_up_variables(env):
+    return {name: value for name, value in env.items() if not name.startswith(_READ_LATER)}
+
+
+class PreloadedCommand:
+    """The tests' handle on that process. It runs one command at a time, and starts again if the variables change."""
+
+    def __init__(self):
+        self._server, self._variables, self._busy = None, None, threading.Lock()
+        atexit.register(self._stop)
+
+    def run(self, arguments, folder, env, timeout):
+        """Returns the exit status, the standard output and the standard error."""
+        with self._busy, tempfile.TemporaryDirectory() as scratch:
+            if (variables := _start_up_variables(env)) != self._variables:
+                self._stop()
+                pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+                self._server = subprocess.Popen([sys.executable, "-P", __file__], env=variables, **pipes)
+                self._variables = variables
+            streams = [f"{scratch}/out", f"{scratch}/err"]
+            print(json.dumps([arguments, str(folder), env, streams, timeout]), file=self._server.stdin, flush=True)
+            pid = int(self._server.stdout.readline())
+            try:
+                code = int(self._server.stdout.readline())
+            except BaseException:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+                self._stop()
+                raise
+            return code, *(Path(stream).read_text() for stream in streams)
+
+    def _stop(self):
+        if self._server:
+            self._server.communicate()
+            self._server = self._variables = None
+
+
+def _serve():
+    """Returns only in a fork, with the request that it is to run."""
+    for package in map(importlib.import_module, _PACKAGES):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
+    warm_up = typer.Typer()  # typer imports its converters when it first parses an option
+    warm_up.command()(lambda number=1: None)
+    warm_up(["--number", "2"], standalone_mode=False)
+    gc.freeze()
+    for line in sys.stdin:
+        if not (pid := os.fork()):
+            return json.loads(line)
+        print(pid, flush=True)
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+    sys.exit()
+
+
+def _run_command(arguments, folder, env, streams, timeout):
+    signal.alarm(timeout)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(env)
+    for descriptor, path in enumerate([os.devnull, *streams]):
+        with Path(path).open("w" if descriptor else "r") as file:
+            os.dup2(file.fileno(), descriptor)
+    sys.path.insert(0, folder)  # as `python -m` does
+    sys.argv[1:] = arguments
+    importlib.import_module("attnbench.__main__")
+
+
+if __name__ == "__main__":
+    _run_command(*_serve())
