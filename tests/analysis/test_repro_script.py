@@ -230,7 +230,7 @@ def test_a_traceback_points_at_the_plugin_and_an_edit_there_mends_it(box):
 
 
 def test_a_large_case_is_checked_in_some_rows(box, monkeypatch):
-    monkeypatch.setattr("attnbench.analysis.repro.script._MOST_SCORES", 200)
+    monkeypatch.setattr("attnbench.operators.softmax.script.steps._MOST_SCORES", 200)
     source = TORCH + "def run(*qkv):\n    return attention(*qkv, is_causal=True)"
     assert_right(run_here(script_of(box, source, {"mask": "causal", "phase": "fwdbwd"})), ("out", "dq"))
     assert run_here(script_of(box, source, {})).returncode == 1

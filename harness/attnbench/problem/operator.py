@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, cast
 
+from attnbench.errors import InputError
 from attnbench.problem import requests
 from attnbench.problem.case import OwnCase, changed, essentials
 from attnbench.problem.conformance import Conformance
@@ -13,6 +14,7 @@ from attnbench.problem.definitions import Property, Tensor, Values
 from attnbench.problem.properties import default_scale, lengths_of
 
 if TYPE_CHECKING:
+    from attnbench.problem.script import ScriptOrder
     from attnbench.reference.arrays import Arrays
     from attnbench.reference.expectation import FullExpectation
     from attnbench.reference.input_set import InputSet
@@ -105,6 +107,14 @@ class Operator(ABC, Generic[OwnCase]):
 
     def get_ready(self, case: OwnCase, device: str) -> None:
         """Called in each process that works on the case, before anything is compiled. `device` is torch's."""
+
+    def require_script(self, case: OwnCase) -> None:
+        """Raises InputError, which says why, unless `script_steps` can write this case."""
+        raise InputError(f"there are no scripts for the operator {self.name}.")
+
+    def script_steps(self, case: OwnCase, order: ScriptOrder) -> str:
+        """Returns code for `attnbench repro` that makes the inputs, and then calls, checks and times the kernel."""
+        raise NotImplementedError
 
     def may_be_kept(self, case: OwnCase, was_right: bool) -> list[list[str]]:
         """Groups of inputs that a faulty kernel may keep from an earlier call. `was_right` if it has passed a call."""

@@ -1,21 +1,13 @@
 """How a script calls a built-in backend's library. Each library's folder has a file that writes the call."""
 
 import runpy
-from dataclasses import dataclass
 
 from attnbench.analysis.repro.command import json_cell
 from attnbench.errors import InputError, Unsupported
 from attnbench.plan.backends import Backend
 from attnbench.problem.case import Case
+from attnbench.problem.script import KernelCall
 from attnbench.results.columns import Row, split_list
-
-
-@dataclass(frozen=True)
-class KernelCall:
-    header: str  # what stands before the inputs: imports, or the user's plugin
-    code: str  # what stands after them, and makes the functions below
-    forward: str = "attention"
-    backward: str | None = None  # unless the framework derives the gradients
 
 
 def library_call(backend: Backend, case: Case, row: Row) -> KernelCall:

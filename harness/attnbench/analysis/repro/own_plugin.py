@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from attnbench.analysis.repro.calls import KernelCall
 from attnbench.errors import InputError
 from attnbench.imports import imported_by, parsed, read_file, with_neighbours
 from attnbench.plan.backends import Backend
 from attnbench.problem.case import Case
+from attnbench.problem.script import KernelCall
 
 _STAND_INS = {
     "Case": "object",

@@ -1,29 +1,21 @@
 """The standalone script of a row. It makes the inputs, calls the kernel, compares with plain attention, and times."""
 
-import ast
-import math
 import re
 import symtable
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-import jinja2
-
 from attnbench.analysis.investigation.selection import card, spelling
-from attnbench.analysis.repro.calls import KernelCall, library_call
+from attnbench.analysis.repro.calls import library_call
 from attnbench.analysis.repro.command import case_values, device_of, environment_list, json_cell
-from attnbench.analysis.repro.evidence import inputs_for, limits_for, underflow_of
 from attnbench.analysis.repro.lookup import backend_of
-from attnbench.analysis.repro.masks import rule_of
 from attnbench.analysis.repro.own_plugin import plugin_call
 from attnbench.errors import InputError
-from attnbench.kit import key_counts, offsets
-from attnbench.operators.grid import checked_case, flag
-from attnbench.operators.softmax.inputs.drawing import key_factor
+from attnbench.operators.grid import checked_case
 from attnbench.paths import is_builtin_backend
-from attnbench.problem.case import Case, essentials, flattened
-from attnbench.problem.dtypes import DTYPES
+from attnbench.problem.case import operator_of
+from attnbench.problem.script import KernelCall, ScriptOrder, WrongValues, mentions
 from attnbench.problem.storage import LAYOUTS
 from attnbench.results.columns import Row, plain_text
 from attnbench.results.standing import is_timed
@@ -31,12 +23,8 @@ from attnbench.results.wording import case_title, figure
 from attnbench.runtime.frameworks import FRAMEWORKS
 from attnbench.runtime.status import Status
 
-_ANY_VALUE = (
-    "batch", "heads", "kv_heads", "seq", "kv_seq", "requests", "head_dim", "value_dim", "mask", "phase", "scale",
-    "precision", "logit_gain", "logit_shift",
-)  # fmt: skip
-_SOME_VALUES = {"operator": ("softmax",), "dtype": tuple(DTYPES), "memory_layout": ("contiguous", "bshd", "bhsd")}
-_MOST_SCORES = 2**27  # of one KV head, which the script holds several times over in float64
+_WRONG_VALUES = re.compile(r"(.*); row error \S+, limit [^\s,]+(?:, on (.*))?")
+_ACROSS_CALLS = re.compile("cached result|an earlier call|on some calls|its first calls")
 _LOOP_MS = 50
 _IMPORTS = {
     "sys": "import sys",
@@ -54,7 +42,8 @@ class Script:
     """Raises InputError, which says why, if the row can have none."""
 
     def __init__(self, row: Row) -> None:
-        self._row, self._case, self._backend = row, _plain_case(row), backend_of(row)
+        self._row, self._case, self._backend = row, checked_case(case_values(row)), backend_of(row)
+        operator_of(self._case).require_script(self._case)
         environment, self._device = self._backend.environment, device_of(row).kind
         import_path = map(str, environment_list(row, "import_path"))
         environment.import_path = [str(Path(one).expanduser().absolute()) for one in import_path]
@@ -84,7 +73,7 @@ class Script:
             yield f"the row ran in its own environment; run the script in that too: {row['environment']}"
 
     def _steps(self) -> str:
-        row, case, source = self._row, flattened(self._case), self._backend.source
+        row, case, source = self._row, self._case, self._backend.source
         framework, layout = source.framework, source.declared("LAYOUT")
         if framework not in FRAMEWORKS or layout not in LAYOUTS:
             raise InputError(f"{self._backend.path.name} does not set FRAMEWORK and LAYOUT to plain, valid strings.")
@@ -92,40 +81,17 @@ class Script:
             raise InputError("NumPy derives no gradients, and the plugin has no `backward`.")
         if row["launch"] == "graph" and not is_timed(row):
             raise InputError("the row failed in a CUDA graph, and a script captures none.")
-        inputs = inputs_for(row, case)
-        limits = limits_for(row, case, inputs)
-        # A step that shares no factor with the length reaches other rows in each head.
-        least_step = -(-case.group * case.seq * case.kv_seq // _MOST_SCORES)
-        step = next(one for one in range(least_step, 2 * least_step + case.seq) if math.gcd(one, case.seq) == 1)
-        if step > 1 and row["status"] == Status.WRONG:
-            raise InputError(
-                "plain attention would not fit in memory. `attnbench check` finds a small case that fails."
-            )
-        templates = jinja2.Environment(
-            loader=jinja2.PackageLoader(__package__),
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            keep_trailing_newline=True,
-        )
-        templates.globals |= {one.__name__: one for one in (key_counts, key_factor, offsets)}
-        return templates.get_template("script.jinja").render(
-            vars(inputs),
-            case=case,
+        order = ScriptOrder(
             call=self.call,
             framework=framework,
-            torch=framework == "torch",
-            kind=self._device,
             layout=layout,
-            stored=layout if case.memory_layout == "contiguous" else case.memory_layout.upper(),
-            gradients=case.needs_gradients,
-            rule=rule_of(self._case),
-            needs_dense_mask=_mentions(self.call.code, "seen"),
-            limits=limits,
-            underflow=underflow_of(case, inputs.input_set),
-            step=step,
-            calls=max(1, min(100, round(_LOOP_MS / (row["queued_ms"] or row["time_ms"] or _LOOP_MS)))),
+            device=self._device,
+            seed=abs(row["seed"] or 0),
+            calls_in_a_loop=max(1, min(100, round(_LOOP_MS / (row["queued_ms"] or row["time_ms"] or _LOOP_MS)))),
+            wrong=_wrong_values(row),
+            accepted_error=(row["error"] or 0.0) if is_timed(row) else 0.0,
         )
+        return operator_of(case).script_steps(case, order)
 
     def _docstring(self) -> str:
         """Whatever the row's cells hold stays a string."""
@@ -139,12 +105,18 @@ class Script:
         return f'"""{escaped}\n"""'
 
 
-def _plain_case(row: Row) -> Case:
-    case = checked_case(case_values(row))
-    for name, value in essentials(case).items():
-        if name not in _ANY_VALUE and value not in _SOME_VALUES.get(name, ()):
-            raise InputError(f"scripts cover plain softmax attention, and this case has {flag(name)} {value}.")
-    return case
+def _wrong_values(row: Row) -> WrongValues | None:
+    """Raises InputError for a failure that one call, compared with the right answer, might not show."""
+    if row["status"] != Status.WRONG:
+        if not is_timed(row) and row["error"] is not None:
+            raise InputError("the kernel failed after a right call, and the row does not say on which inputs.")
+        return None
+    found = _WRONG_VALUES.fullmatch(row["reason"] or "")
+    if not found or row["error"] is None or not row["error_limit"] or row["tolerance"]:
+        raise InputError("a script compares values with an exact answer, and the row failed another check.")
+    if _ACROSS_CALLS.search(found[1]):
+        raise InputError("a script checks one call, and this fault shows only over several.")
+    return WrongValues(found[1], found[2], row["error"], row["error_limit"])
 
 
 def _joined(call: KernelCall, steps: str, is_built_in: bool) -> str:
@@ -153,8 +125,8 @@ def _joined(call: KernelCall, steps: str, is_built_in: bool) -> str:
     for future in futures:  # Python takes them only at the top of a file
         header = header.replace(future, "", 1)
     own = {line for line in header.splitlines() if line in _IMPORTS.values()}
-    needed = {name: line for name, line in _IMPORTS.items() if line not in own and _mentions(steps, name)}
-    early = [name for name in ("sys", "SimpleNamespace") if _mentions(header, name)]
+    needed = {name: line for name, line in _IMPORTS.items() if line not in own and mentions(steps, name)}
+    early = [name for name in ("sys", "SimpleNamespace") if mentions(header, name)]
     taken = _assigned(header) - {name for name, line in _IMPORTS.items() if line in own}
     if taken & (_assigned(steps) | needed.keys()):  # the steps must not change the plugin's globals
         body = "\n".join([*needed.values(), "", re.sub("\n\n+", "\n\n", steps)])
@@ -164,10 +136,6 @@ def _joined(call: KernelCall, steps: str, is_built_in: bool) -> str:
     if is_built_in:
         return "\n".join([*imports, *filter(None, [header]), "", steps])
     return "\n".join([*imports, "", "# The plugin.", header, "", "", steps]).lstrip()
-
-
-def _mentions(code: str, name: str) -> bool:
-    return any(isinstance(node, ast.Name) and node.id == name for node in ast.walk(ast.parse(code)))
 
 
 def _assigned(code: str) -> set[str]:

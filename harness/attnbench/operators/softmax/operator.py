@@ -21,6 +21,7 @@ from attnbench.problem.requests import MOST_REQUESTS
 
 if TYPE_CHECKING:
     from attnbench.problem.conformance import Conformance
+    from attnbench.problem.script import ScriptOrder
     from attnbench.reference.arrays import Arrays
     from attnbench.reference.input_set import InputSet
 
@@ -102,6 +103,16 @@ class Softmax(Operator[SoftmaxCase]):
         if case.score_mod:
             case.score_mod.get_ready(device)
         case.mask._get_ready(case.batch, case.heads, device)
+
+    def require_script(self, case: SoftmaxCase) -> None:
+        from attnbench.operators.softmax.script.steps import require_plain
+
+        require_plain(case)
+
+    def script_steps(self, case: SoftmaxCase, order: ScriptOrder) -> str:
+        from attnbench.operators.softmax.script.steps import steps
+
+        return steps(case, order)
 
     def may_be_kept(self, case: SoftmaxCase, was_right: bool) -> list[list[str]]:
         # A kernel that was right once does depend on K, so only then does an unchanged result tell of K alone.

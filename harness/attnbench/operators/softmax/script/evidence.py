@@ -9,13 +9,9 @@ from attnbench.operators.softmax.inputs.sets import RECIPES
 from attnbench.problem.case import Case
 from attnbench.problem.dtypes import DTYPES, TF32
 from attnbench.problem.properties import default_scale
-from attnbench.results.columns import Row
-from attnbench.results.standing import is_timed
-from attnbench.runtime.status import Status
+from attnbench.problem.script import ScriptOrder
 
-_SIZE = re.compile(r"; row error \S+, limit [^\s,]+(?:, on (.*))?$")
 _WRONG_OUTPUT = re.compile(r"\b(out|dq|dk|dv) (?:is (?:wrong|zero|NaN) in|holds NaN)")
-_ACROSS_CALLS = re.compile("cached result|an earlier call|on some calls|its first calls")
 _SETS = ("random", "ordinary", "edges", "cancelling", "ties", "extremes")
 _MARGIN = 1.5  # a script's random values may differ from the row's, so a fault must be this far past the limit
 
@@ -31,9 +27,9 @@ class ScriptInputs:
     gap: float = 0.0  # between the levels of the keys' logits, if they have levels
 
 
-def inputs_for(row: Row, case: Case) -> ScriptInputs:
+def inputs_for(case: Case, order: ScriptOrder) -> ScriptInputs:
     """Returns the inputs on which the row failed, or else those on which it was timed."""
-    name, seed = _input_set(row), 2 * abs(row["seed"] or 0)
+    name, seed = _input_set(order), 2 * order.seed
     unit = default_scale(case.head_dim) / case.scale
     if name == "random":
         return ScriptInputs(name, seed, unit * case.logit_gain, case.logit_shift)
@@ -47,21 +43,14 @@ def inputs_for(row: Row, case: Case) -> ScriptInputs:
     return ScriptInputs(name, seed + 1, unit * (0.5 if name == "edges" else 0.25))
 
 
-def _input_set(row: Row) -> str:
-    if row["status"] != Status.WRONG:
-        if not is_timed(row) and row["error"] is not None:
-            raise InputError("the kernel failed after a right call, and the row does not say on which inputs.")
-        return "random"
-    size = _SIZE.search(reason := row["reason"] or "")
-    if not size or row["error"] is None or not row["error_limit"] or row["tolerance"]:
-        raise InputError("a script compares values with an exact answer, and the row failed another check.")
-    phrases = {RECIPES[name].phrase: name for name in _SETS} | {None: "random"}
-    if size[1] not in phrases or _ACROSS_CALLS.search(reason):
-        raise InputError("a script checks one call, and this fault shows only over several.")
-    return phrases[size[1]]
+def _input_set(order: ScriptOrder) -> str:
+    names = {RECIPES[name].phrase: name for name in _SETS} | {None: "random"}
+    if (phrase := order.wrong and order.wrong.input_phrase) not in names:
+        raise InputError(f"the row failed on {phrase}, which a script does not repeat.")
+    return names[phrase]
 
 
-def limits_for(row: Row, case: Case, inputs: ScriptInputs) -> dict[str, float]:
+def limits_for(case: Case, order: ScriptOrder, inputs: ScriptInputs) -> dict[str, float]:
     """Returns the largest error that rounding leaves in a row of each output."""
     epsilon = (TF32 if case.precision == "tf32" and case.dtype == "float32" else DTYPES[case.dtype]).epsilon
     gain = case.logit_gain if inputs.input_set == "random" else 1
@@ -73,14 +62,12 @@ def limits_for(row: Row, case: Case, inputs: ScriptInputs) -> dict[str, float]:
         inputs.input_set, (rounded, rounded)
     )
     limits = {"out": out} | dict.fromkeys(("dq", "dk", "dv") * case.needs_gradients, gradient)
-    error, limit = row["error"] or 0.0, row["error_limit"] or 0.0
-    if is_timed(row):  # as for a lossy kernel
-        limits = {name: max(usual, 2 * error) for name, usual in limits.items()}
-    elif row["status"] == Status.WRONG:
-        if error < _MARGIN * limit:
+    limits = {name: max(usual, 2 * order.accepted_error) for name, usual in limits.items()}
+    if wrong := order.wrong:
+        if wrong.error < _MARGIN * wrong.limit:
             raise InputError("the row's error is so near its limit that a script might not show it.")
-        for name in limits.keys() & _WRONG_OUTPUT.findall(row["reason"] or ""):
-            limits[name] = limit if error < 2 * limits[name] else limits[name]
+        for name in limits.keys() & _WRONG_OUTPUT.findall(wrong.place):
+            limits[name] = wrong.limit if wrong.error < 2 * limits[name] else limits[name]
     return {name: float(f"{value:.2g}") for name, value in limits.items()}
 
 

@@ -1,7 +1,8 @@
 """The standard masks as Python expressions, for a script."""
 
+import itertools
+
 from attnbench.errors import InputError
-from attnbench.kit import offsets
 from attnbench.problem.case import Case
 
 _ON_REQUESTS = ("none", "causal", "window", "band", "gap")  # they depend only on the distance between query and key
@@ -41,7 +42,7 @@ def rule_of(case: Case) -> str:
 
 
 def _same_document(lengths: tuple[int, ...], query: str) -> str:
-    *starts, period = offsets(lengths)[1:]
+    *starts, period = itertools.accumulate(lengths)
     tests = [f"({query} // {period} == j // {period})"]
     tests += [f"(({query} % {period} < {start}) == (j % {period} < {start}))" for start in starts]
     return " & ".join(tests)

@@ -1,0 +1,1 @@
+"""The script of `attnbench repro` for softmax attention."""
