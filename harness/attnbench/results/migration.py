@@ -29,6 +29,7 @@ _ADDED_BY_RELEASE = {
 }
 # The value of an empty cell, for columns in which today's rows always have one.
 _FILLS: dict[str, Callable[[Row], Any]] = {
+    "operator": lambda row: "softmax",
     "launch": lambda row: "eager",
     "device_id": lambda row: {"nvidia": "cuda", None: None}.get(row["vendor"], "cpu"),
 }
