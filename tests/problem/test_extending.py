@@ -17,7 +17,7 @@ MASK = """
 """
 FRAMEWORK = """
     from attnbench.runtime.frameworks import numpy
-    class Adapter(numpy.Adapter):
+    class BeadsAdapter(numpy.NumpyAdapter):
         def __init__(self, device):
             super().__init__("cpu")
 """

@@ -15,7 +15,7 @@ MOST_VARIANTS = 3
 
 
 @dataclass(frozen=True)
-class Series:
+class ChartSeries:
     label: str
     backend: str
     variant: int  # which of its backend's series this is
@@ -26,28 +26,28 @@ class Lineup:
 
     def __init__(self, sweep: Sweep) -> None:
         by_backend = grouped(sweep.timed + sweep.lossy, lambda row: row["backend"])
-        self._series: dict[tuple[str, str], Series] = {}
+        self._series: dict[tuple[str, str], ChartSeries] = {}
         for backend in dict.fromkeys([*_best_placed(sweep), *by_backend]):
             variants = {row["variant"]: row_label(row) for row in by_backend[backend]}
-            best = Series(f"{backend} [best variant]", backend, 0)
+            best = ChartSeries(f"{backend} [best variant]", backend, 0)
             for index, variant in enumerate(sorted(variants, key=lambda name: (name != "default", name))):
-                own = best if len(variants) > MOST_VARIANTS else Series(variants[variant], backend, index)
+                own = best if len(variants) > MOST_VARIANTS else ChartSeries(variants[variant], backend, index)
                 self._series[backend, variant] = own
         self.series = list(dict.fromkeys(self._series.values()))
 
-    def of(self, row: Row) -> Series:
+    def of(self, row: Row) -> ChartSeries:
         return self._series[row["backend"], row["variant"]]
 
-    def add(self, backend: str, variant: str) -> Series:
+    def add(self, backend: str, variant: str) -> ChartSeries:
         """Returns its series, which is new if only earlier runs have a time for it."""
         if (backend, variant) not in self._series:
-            self._series[backend, variant] = Series(label(backend, variant), backend, 0)
+            self._series[backend, variant] = ChartSeries(label(backend, variant), backend, 0)
             self.series.append(self._series[backend, variant])
         return self._series[backend, variant]
 
-    def pick(self, rows: Iterable[Row], cost: Callable[[Row], float] = time_of) -> dict[Series, Row]:
+    def pick(self, rows: Iterable[Row], cost: Callable[[Row], float] = time_of) -> dict[ChartSeries, Row]:
         """One row for each series, from the rows of one case."""
-        chosen: dict[Series, Row] = {}
+        chosen: dict[ChartSeries, Row] = {}
         for row in sorted(rows, key=cost):
             chosen.setdefault(self.of(row), row)
         return chosen

@@ -1,4 +1,4 @@
-"""Array frameworks. Each is one module here, named as its library is imported, and one entry of FRAMEWORKS."""
+"""Array frameworks. Each is an entry of FRAMEWORKS, and a module here with a class such as `torch.TorchAdapter`."""
 
 import importlib
 from pathlib import Path
@@ -32,4 +32,4 @@ def worker_environment(device: str, compile_threads: int) -> dict[str, str]:
 
 
 def _adapter(name: str) -> type[Framework]:
-    return importlib.import_module(f"{__name__}.{name}").Adapter
+    return getattr(importlib.import_module(f"{__name__}.{name}"), f"{name.title()}Adapter")

@@ -15,7 +15,7 @@ jax: Any
 jnp: Any
 
 
-class Adapter(Framework):
+class JaxAdapter(Framework):
     compiles_ahead = True
 
     @staticmethod

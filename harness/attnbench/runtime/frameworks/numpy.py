@@ -11,7 +11,7 @@ from attnbench.runtime.frameworks.base import Framework, Functions, Inputs, Prog
 np: Any
 
 
-class Adapter(Framework):
+class NumpyAdapter(Framework):
     @staticmethod
     def requirements(device: str) -> list[str]:
         return ["numpy"]

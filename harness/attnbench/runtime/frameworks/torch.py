@@ -22,7 +22,7 @@ from attnbench.runtime.frameworks.base import (
 torch: Any
 
 
-class Adapter(Framework):
+class TorchAdapter(Framework):
     @staticmethod
     def requirements(device: str) -> list[str]:
         return ["numpy", "torch"]

@@ -26,14 +26,14 @@ class Screened(NamedTuple):
     worst_error: float
 
 
-class Contender(NamedTuple):
+class FittingMistake(NamedTuple):
     """A mistake that fits the whole output about as well as the best one."""
 
     mistake: Mistake
     surprise: float
     fingerprint: float
 
-    def is_the_same_as(self, other: "Contender") -> bool:
+    def is_the_same_as(self, other: "FittingMistake") -> bool:
         """Whether the two are descriptions of one computation."""
         return (
             self.mistake.case.scale == other.mistake.case.scale
@@ -95,7 +95,7 @@ class MistakeSearch:
         tied = [(surprise, mistake) for surprise, mistake in scored if surprise < least + evidence.DECISIVE]
         is_vague = evidence.is_too_little(self._wrong.right, self._wrong.errors[self._name])
         tied = [(surprise, replace(one, families=()) if is_vague else one) for surprise, one in tied]
-        cause = _shared_cause([Contender(one, surprise, self._fingerprint(one)) for surprise, one in tied])
+        cause = _shared_cause([FittingMistake(one, surprise, self._fingerprint(one)) for surprise, one in tied])
         return cause and cause + (" in the backward pass" if self._case.needs_gradients else "")
 
     def _surprise(self, mistake: Mistake) -> float:
@@ -159,9 +159,9 @@ class MistakeSearch:
         return scale
 
 
-def _shared_cause(tied: list[Contender]) -> str | None:
+def _shared_cause(tied: list[FittingMistake]) -> str | None:
     """What is true whichever of these mistakes the kernel makes."""
-    alike: list[list[Contender]] = []
+    alike: list[list[FittingMistake]] = []
     for contender in sorted(tied, key=lambda one: one.mistake.is_decoy):  # the plainest wording comes first
         if same := next((group for group in alike if contender.is_the_same_as(group[0])), None):
             same.append(contender)
