@@ -128,7 +128,7 @@ def test_an_installed_copy_that_is_out_of_date_is_refused(repo, box, monkeypatch
         earlier()
 
 
-def test_a_new_plugin_runs_on_the_earlier_library_and_a_fix_passes(repo, box, monkeypatch):
+def test_a_new_plugin_runs_on_the_earlier_library_whose_failures_do_not_count(repo, box, monkeypatch):
     repo.plant_bug()
     repo.git("mv", "bench/tiled.py", "bench/other.py")
     broken = repo.commit()
@@ -137,8 +137,14 @@ def test_a_new_plugin_runs_on_the_earlier_library_and_a_fix_passes(repo, box, mo
     outcome = invoke(*COMPARE, "--against", "HEAD~1", "--import-path", "tiled=src", "--strict", "--json")
     answer = json.loads(outcome.stdout)
     assert [row["status"] for row in answer["rows"]] == ["ok", "wrong"]
-    assert (outcome.exit_code, answer["passed"], answer["changes"][0]["verdict"]) == (0, True, "now ok")
+    assert (outcome.exit_code, answer["passed"], answer["changes"][0]["verdict"]) == (0, True, "new")
     assert "HEAD~1 has no bench/tiled.py" in outcome.stderr
+
+
+def test_a_plugin_with_no_earlier_code_runs_once(repo):
+    repo.write("bench/alone.py", "import numpy")
+    found = earlier(selector="bench/alone.py")
+    assert (found.earlier, found.is_added) == (None, True)
 
 
 def test_an_earlier_plugin_that_lacks_its_build_is_no_pass(repo):

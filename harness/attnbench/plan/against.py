@@ -48,7 +48,7 @@ class RevisionEnvironment(Environment):
 @dataclass(frozen=True)
 class Predecessor:
     current: Backend
-    earlier: Backend
+    earlier: Backend | None  # None if that revision has none of the backend's code
     export: Path
     is_added: bool  # whether the plugin's file was added to the repository after that revision
 
@@ -65,7 +65,7 @@ def predecessors(backends: list[Backend], revision: str, say: Callable[[str], No
                 "no backend here uses code from a git repository of yours. "
                 "Add --backend FILE.py, or run it in the checkout of a library that a backend imports."
             )
-        for name in {one.earlier.name for one in found} & {backend.name for backend in backends}:
+        for name in {one.earlier.name for one in found if one.earlier} & {backend.name for backend in backends}:
             raise InputError(f"two backends would be named {name}. Give yours another label.")
     return found
 
@@ -105,9 +105,15 @@ def _predecessor(backend: Backend, repository: Repository, revision: str, say: C
     added = [file for file in files if file.name in _GENERATED and repository.ignores(file)]
     is_inside = _is_part_of(root, plugin)
     if is_absent := is_inside and not repository.has_file(commit, plugin):
-        say(f"{revision} has no {plugin.relative_to(root)}, so today's file is run with the code of {revision}.")
         added.append(plugin)
     relocation = Relocation(root, repository.export(commit, {file: read_file(file) for file in added}))
+    backend.commit = checked_out_commit(repository, backend)
+    if is_absent:
+        lacks = f"{revision} has no {plugin.relative_to(root)}"
+        if not any(moved.exists() for file in files if file not in added and (moved := relocation.moved(file))):
+            say(f"{lacks}, nor any code that it imports, so its rows count as new.")
+            return Predecessor(backend, None, relocation.export, is_added=True)
+        say(f"{lacks}, so today's file is run with the code of {revision}.")
     asked = backend.environment
     earlier = Backend(
         replace(backend.found, path=relocation.export / plugin.relative_to(root) if is_inside else backend.path),
@@ -117,7 +123,6 @@ def _predecessor(backend: Backend, repository: Repository, revision: str, say: C
     )
     _require_own_files(earlier, relocation)
     earlier.commit = Commit(commit, repository.date_of(commit), earlier.source.digest)
-    backend.commit = checked_out_commit(repository, backend)
     return Predecessor(backend, earlier, relocation.export, is_absent and repository.tracks(plugin))
 
 

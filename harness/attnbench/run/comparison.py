@@ -53,7 +53,7 @@ class Comparison:
         self.predecessors = []
         if request.against is not None:
             self.predecessors = predecessors(self.plan.backends, request.against, observer.say)
-            self.plan = self.plan.with_copies({one.current: one.earlier for one in self.predecessors})
+            self.plan = self.plan.with_copies({one.current: one.earlier for one in self.predecessors if one.earlier})
         record_commits(self.plan.backends)
         self.saved = 0
         for remark in self.workload.remarks:

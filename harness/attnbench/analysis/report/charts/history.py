@@ -14,8 +14,8 @@ def history(sweep: Sweep) -> Spec:
     interval = {"stroke": look("colour"), "y": {"field": "time_low_ms"}, "y2": {"field": "time_high_ms"}}
     failure = {
         "transform": [{"filter": "!datum.exact"}, *calculate(word="split(datum.status, ' ')[0]")],
-        "mark": {"type": "text", "angle": 270, "align": "left"},
-        "encoding": {"y": {"value": 216}, "text": {"field": "word"}, "fill": look("colour")},
+        "mark": {"type": "text", "angle": 270, "align": "left", "strokeWidth": 0.4},
+        "encoding": {"y": {"value": 216}, "text": {"field": "word"}, "stroke": look("colour")},
     }
     timed = {
         "transform": [{"filter": "datum.exact"}],
