@@ -152,13 +152,14 @@ def _judge_changes(comparison: Comparison, rows: list[Row], verdicts: Verdicts, 
 
 
 @contextlib.contextmanager
-def skipped_by_bisect(against: str | None) -> Iterator[None]:
+def skipped_by_bisect(against: str | None, answer: dict[str, Any]) -> Iterator[None]:
     """`git bisect run` takes our status 2 for a bad commit. One that could not be judged must be skipped instead."""
     try:
         yield
     except (InputError, SaveError) as error:
         if against is None or not is_bisecting():
             raise
+        answer["error"] = str(error)
         say(f"error: {error} Exiting with {_BISECT_SKIP}, so that git bisect skips the commit.")
         raise typer.Exit(_BISECT_SKIP) from None
 

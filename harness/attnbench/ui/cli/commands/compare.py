@@ -61,7 +61,7 @@ def command(
     from attnbench.ui.cli.json_output import json_output
     from attnbench.ui.terminal.progress import Display
 
-    with json_output(as_json) as answer, compare.skipped_by_bisect(against):
+    with json_output(as_json) as answer, compare.skipped_by_bisect(against, answer):
         part = None if shard is None else parse_shard(shard)
         request = options.request_from(given, scenario=scenario, backends=backend or (), shard=part, against=against)
         if not slurm and (shards or sbatch):
