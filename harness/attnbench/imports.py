@@ -25,16 +25,13 @@ def reachable(starts: Iterable[Path], needs: Callable[[Path], Iterable[Path]]) -
     return list(found)
 
 
-def with_neighbours(main: Path, is_hidden: Callable[[str], bool] = lambda name: False) -> dict[Path, bytes]:
-    """Returns the source of `main`, then that of the modules and packages beside it that it or they import.
-
-    `is_hidden` names those to leave out, because `import` would find another of that name first.
-    """
+def with_neighbours(main: Path) -> dict[Path, bytes]:
+    """Returns the source of `main`, then that of the modules and packages beside it that it or they import."""
     sources: dict[Path, bytes] = {}
 
     @functools.cache
     def files_of(name: str) -> list[Path]:
-        return [] if is_hidden(name) else python_files(_neighbour(main, name))
+        return python_files(_neighbour(main, name))
 
     def needs(path: Path) -> list[Path]:
         sources[path] = read_file(path)

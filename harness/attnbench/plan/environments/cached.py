@@ -93,7 +93,11 @@ def _installed_here() -> str:
 
 
 def _uv(say: Callable[[str], None], *arguments: str | Path) -> None:
-    command = [_uv_program(), *map(str, arguments)]
+    try:
+        from uv import find_uv_bin
+    except ImportError:
+        raise BuildError("uv is not installed; pip install uv") from None
+    command = [find_uv_bin(), *map(str, arguments)]
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     lines = []
     with subprocess.Popen(
@@ -106,14 +110,3 @@ def _uv(say: Callable[[str], None], *arguments: str | Path) -> None:
                 say(f"  {line.rstrip()}")
     if process.returncode:
         raise BuildError(" ".join(lines[-6:])[-400:])
-
-
-def _uv_program() -> str:
-    try:
-        from uv import find_uv_bin
-
-        return find_uv_bin()
-    except (ImportError, FileNotFoundError):
-        if found := shutil.which("uv"):
-            return found
-        raise BuildError("uv is not installed; pip install uv") from None
