@@ -24,7 +24,7 @@ _PACKAGES = ("attnbench.ui.cli", "attnbench.ui.terminal", "attnbench.plan", "att
 _READ_LATER = ("ATTNBENCH_", "PYTEST_", "JAX_", "XLA_", "UV_", "COMP_", "_ATTNBENCH_COMPLETE", "OMP_NUM_THREADS")
 
 
-def _start_up_variables(env):
+def start_up_variables(env):
     return {name: value for name, value in env.items() if not name.startswith(_READ_LATER)}
 
 
@@ -38,7 +38,7 @@ class PreloadedCommand:
     def run(self, arguments, folder, env, timeout):
         """Returns the exit status, the standard output and the standard error."""
         with self._busy, tempfile.TemporaryDirectory() as scratch:
-            if (variables := _start_up_variables(env)) != self._variables:
+            if (variables := start_up_variables(env)) != self._variables:
                 self._stop()
                 pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
                 self._server = subprocess.Popen([sys.executable, "-P", __file__], env=variables, **pipes)

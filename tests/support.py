@@ -13,7 +13,7 @@ import pandas as pd
 
 from attnbench.operators.registry import build_case
 from attnbench.operators.softmax.inputs import sets
-from preloaded import PreloadedCommand
+from preloaded import PreloadedCommand, start_up_variables
 
 ROOT = Path(__file__).resolve().parents[1]
 H100 = ROOT / "results/h100"
@@ -64,12 +64,8 @@ def wait_until(condition):
 
 
 def _environment():
-    paths = [str(ROOT / "harness"), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
-    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
-
-
-def _python_variables(env):
-    return {name: value for name, value in env.items() if name.startswith("PYTHON")}
+    paths = [str(ROOT / "harness"), str(ROOT / "tests"), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, dict.fromkeys(paths)))}
 
 
 @dataclass
@@ -111,12 +107,12 @@ class Sandbox:
         return subprocess.Popen([sys.executable, "-m", "attnbench", *map(str, arguments)], cwd=self.folder, **options)
 
     def run(self, *arguments, env=None, new_python=False, **options):
-        """Forks the preloaded command, unless `new_python`, a PYTHON* variable or Popen's `options` need a new one.
+        """Forks the preloaded command, unless `new_python`, other variables or Popen's `options` need a new one.
 
         Forks share their hash seed, so ask for a new one to show that two runs agree on a digest or an order.
         """
         env = env or self.env
-        if not (new_python or options) and _python_variables(env) == _python_variables(_environment()):
+        if not (new_python or options) and start_up_variables(env) == start_up_variables(_environment()):
             outcome = Outcome(*_COMMAND.run(list(map(str, arguments)), self.folder, env, _TIMEOUT_S))
         else:
             with self.start(*arguments, env=env, **options) as process:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from attnbench.errors import InputError
 from attnbench.operators.registry import PROPERTIES
+from attnbench.results import migration
 from attnbench.results.columns import COLUMNS, Row
 from attnbench.results.reader import read_rows
 from attnbench.results.spreadsheets.numbers import Notation
@@ -118,7 +119,8 @@ def test_a_later_propertys_own_column_is_read_and_held_to_its_values(read):
 def test_the_properties_that_row_names_have_their_columns_types():
     for name in Row.__annotations__.keys() & PROPERTIES.keys():
         column = COLUMNS[name]
-        assert Row.__annotations__[name] == (column.kind if column.filled else column.kind | None)
+        is_filled = column.filled or name in migration._FILLS
+        assert Row.__annotations__[name] == (column.kind if is_filled else column.kind | None), name
 
 
 def test_joined_files_keep_their_own_columns_and_separators(read):

@@ -1,5 +1,6 @@
 """Several devices in one run, with shares of the CPU standing in for cards."""
 
+import shutil
 import signal
 
 import pandas as pd
@@ -18,8 +19,7 @@ UUID = "8932f937-d72c-4106-c12f-20bd9faed9f6"
 
 
 @two_cores
-@pytest.mark.parametrize("later", ["cpu:1,cpu:0", "cpu:2,cpu:3"], ids=["same devices", "other devices"])
-def test_a_case_stays_on_one_device_through_ctrl_c_and_resume(box, later):
+def test_a_case_stays_on_one_device_through_ctrl_c_and_resume(box):
     arguments = (*box.plugin("first"), *box.plugin("second", HANGS.format(seq=32)), *FOUR_CASES)
     box.compare(*box.plugin("first"), *FOUR_CASES, device="cpu:0,cpu:1")
     box.write("hang", "")
@@ -35,14 +35,16 @@ def test_a_case_stays_on_one_device_through_ctrl_c_and_resume(box, later):
     assert list(before[before.seq == 32].backend) == ["first"]
 
     (box.folder / "hang").unlink()
-    after = box.compare(*arguments, "--resume", device=later).table
-    assert list(after.status) == ["ok"] * 8
-    assert set(after.groupby("case_id").device_id.nunique()) == {1}
-    if "cpu:0" in later:
-        assert set(after.device_id) == {"cpu:0", "cpu:1"}
-    else:
-        before = before[before.duplicated("case_id", keep=False)]  # finished cases are not measured again
-    assert set(before.time_ms) <= set(after.time_ms)
+    shutil.copy(box.folder / "out.csv", box.folder / "moved.csv")
+    same = box.compare(*arguments, "--resume", device="cpu:1,cpu:0").table
+    moved = box.compare(*arguments, "--resume", device="cpu:2,cpu:3", out="moved.csv").table
+    for after in (same, moved):
+        assert list(after.status) == ["ok"] * 8
+        assert set(after.groupby("case_id").device_id.nunique()) == {1}
+    assert set(same.device_id) == {"cpu:0", "cpu:1"}
+    assert set(before.time_ms) <= set(same.time_ms)
+    finished = before[before.duplicated("case_id", keep=False)]
+    assert set(finished.time_ms) <= set(moved.time_ms)
 
 
 @two_cores
