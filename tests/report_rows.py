@@ -6,9 +6,8 @@ import itertools
 from attnbench.operators.registry import DEFAULTS
 from attnbench.results.columns import COLUMNS
 from attnbench.results.store import Store
-from support import H100, ROOT
+from support import ROOT
 
-STORED = sorted(path for path in H100.glob("*.csv") if path.stem != "model")  # that holds steps, and not calls
 FROZEN = ROOT / "tests/analysis/frozen"  # whole lines of runs on an H100, which are never renewed
 MARKUP = "</script><img src=x onerror=\"document.title='run'\">$\\nope$ `a` |*b*| [c](d) @e --> &amp; {{ 7 * 7 }}"
 _CASE = {"batch": 1, "heads": 2, "seq": 128, "head_dim": 64, "dtype": "float16", "mask": "none", "phase": "fwd"}

@@ -14,11 +14,13 @@ from attnbench.results.columns import key_of
 from attnbench.results.damage import id_needs_a_file
 from attnbench.results.reader import read_rows
 from attnbench.results.store import Store, claim
-from report_rows import STORED, written
 from report_rows import row as made_up
+from report_rows import written
 from stored_rows import invoke
-from support import H200, Sandbox, make_case
+from support import H100, H200, Sandbox, make_case
 
+# Their figures are never compared with anything. model.csv holds steps, and not calls.
+STORED = sorted(path for folder in (H100, H200) for path in folder.glob("*.csv") if path.stem != "model")
 CONTRACT = """schema scenario case_id backend variant status reason batch heads kv_heads seq kv_seq head_dim dtype mask
     phase time_ms time_low_ms time_high_ms samples timer queued_ms wall_ms setup_s flops tflops peak_mem_mib error
     error_limit kernels warnings vendor device driver framework versions seed started_at"""
@@ -81,7 +83,7 @@ def test_a_row_holds_the_contracts_columns_and_consistent_figures(first_run):
     assert row[["peak_mem_mib", "kernels", "reason", "clock_mhz"]].isna().all()
 
 
-@pytest.mark.parametrize("path", [*STORED, *sorted(H200.glob("*.csv"))], ids=lambda path: "/".join(path.parts[-2:]))
+@pytest.mark.parametrize("path", STORED, ids=lambda path: "/".join(path.parts[-2:]))
 def test_stored_results_open_whole_and_keep_their_case_ids(path):
     rows = read_rows(path)
     assert len(rows) == len(pd.read_csv(path))

@@ -10,7 +10,6 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from attnbench.runtime.clock import perf_counter, process_time
 from attnbench.runtime.devices import cgroup
@@ -92,12 +91,6 @@ def _waited_s() -> float:
         with contextlib.suppress(OSError), open(f"/proc/self/task/{thread}/schedstat", "rb", 0) as counts:  # noqa: PTH123
             nanoseconds += int(counts.read().split()[1])
     return nanoseconds / 1e9
-
-
-def _array_at(address: int, nbytes: int) -> Any:
-    import numpy as np
-
-    return np.frombuffer((ctypes.c_char * nbytes).from_address(address), np.uint8)
 
 
 _memmove = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
