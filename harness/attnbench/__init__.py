@@ -13,6 +13,7 @@ from attnbench.problem.case import Case
 from attnbench.runtime.authoring import Kernel, device, note
 from attnbench.ui.api import capture, check, check_tests, compare, load, register
 from attnbench.ui.api.arguments import Function
+from attnbench.ui.api.programs import apply, record
 
 __all__ = [
     "Case",
@@ -22,6 +23,7 @@ __all__ = [
     "Unsupported",
     "WrongResult",
     "alibi_bias",
+    "apply",
     "capture",
     "check",
     "check_tests",
@@ -31,6 +33,7 @@ __all__ = [
     "kit",
     "load",
     "note",
+    "record",
     "register",
     "split_at_stop_gradient",
 ]

@@ -4,12 +4,20 @@ import collections
 import itertools
 from collections.abc import Callable, Container
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 
 from attnbench.errors import InputError, shortened
 from attnbench.integrations.calls import AttentionCall, Inexpressible
+from attnbench.integrations.observing import MHA_FAST_PATH, CallListener, hidden_from_program
+from attnbench.integrations.sdpa_arguments import SdpaArguments
 from attnbench.operators.softmax.input_files import SUFFIXES
+
+_FAST_PATH = (
+    "the fast path of nn.MultiheadAttention (to capture it, use torch.backends.mha.set_fastpath_enabled(False))"
+)
+_DIRECT = "SDPA's kernels called directly, as they are by compiled code, vmap, jagged tensors and CausalBias on a GPU"
 
 
 class CaptureFolder:
@@ -47,8 +55,8 @@ class CaptureFolder:
         return True
 
 
-class SdpaCapture:
-    """A `CallListener` that saves the chosen calls, and keeps a record of all that it leaves out."""
+class SdpaCapture(CallListener):
+    """Saves the chosen calls, and keeps a record of all that it leaves out."""
 
     def __init__(self, folder: CaptureFolder, chosen: Container[int] | None) -> None:
         self._folder, self._chosen, self._numbers = folder, chosen, itertools.count()
@@ -56,7 +64,18 @@ class SdpaCapture:
         self._unseen: dict[str, None] = {}
         self._with_dropout = 0
 
-    def on_sdpa(self, read: Callable[[], AttentionCall]) -> None:
+    def on_sdpa(self, arguments: SdpaArguments, run: Callable[[], Any]) -> Any:
+        out = run()  # first, so that a bad call raises its own error
+        with hidden_from_program():
+            self._save(arguments.describe)
+        return out
+
+    def on_kernel(self, name: str, arguments: dict[str, Any], run: Callable[[], Any]) -> Any:
+        if not name.endswith("_backward"):
+            self.on_unseen(_FAST_PATH if name == MHA_FAST_PATH else _DIRECT)
+        return run()
+
+    def _save(self, read: Callable[[], AttentionCall]) -> None:
         number = next(self._numbers)
         try:
             if (self._chosen is None or number in self._chosen) and self._folder.save(

@@ -2,6 +2,14 @@
 
 SDPA = "torch-sdpa"
 FLEX_ATTENTION = "torch-flex"
+FLASH_ATTN = {  # by the module that defines its functions
+    "flash_attn.flash_attn_interface": "flash-attn-2",
+    "flash_attn_interface": "flash-attn-3",
+    "flash_attn.cute.interface": "flash-attn-4",
+}
+XFORMERS = "xformers"
+FLA = "fla"
+JAX = {None: "jax-xla", "xla": "jax-xla", "cudnn": "jax-cudnn"}  # by `implementation`
 SDPA_KERNELS = {  # each backend's member of `SDPBackend`
     "torch-sdpa-flash": "FLASH_ATTENTION",
     "torch-sdpa-efficient": "EFFICIENT_ATTENTION",

@@ -10,7 +10,7 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any, TypeVar
 from unittest import mock
 
 import torch
@@ -18,32 +18,36 @@ from torch._higher_order_ops.flex_attention import FlexAttentionHOP
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils._python_dispatch import _disable_current_modes
 
-from attnbench.integrations.calls import AttentionCall, describe
+from attnbench.integrations.nesting import attending
+from attnbench.integrations.sdpa_arguments import SdpaArguments
 
 FLEX = "FlexAttention, whose calls cannot be captured"
 COMPILED = 'SDPA inside compiled code (to capture it, use torch.compiler.set_stance("force_eager"))'
-_FAST_PATH = (
-    "the fast path of nn.MultiheadAttention (to capture it, use torch.backends.mha.set_fastpath_enabled(False))"
+MHA_FAST_PATH = "_native_multi_head_attention"
+SOFTMAX = "_safe_softmax"  # the math kernel's
+FUSED_KERNELS = tuple(
+    f"_scaled_dot_product_{name}"
+    for name in ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention")
 )
-_DIRECT = "SDPA's kernels called directly, as they are by compiled code, vmap, jagged tensors and CausalBias on a GPU"
-# These operators mean that attention ran. If no call of SDPA encloses one, its arguments were not seen.
-_KERNELS = {
-    "_native_multi_head_attention": _FAST_PATH,
-    "_scaled_dot_product_flash_attention_for_cpu": _DIRECT,
-    "_flash_attention_forward": _DIRECT,
-    "_efficient_attention_forward": _DIRECT,
-    "_scaled_dot_product_cudnn_attention": _DIRECT,
-    "_safe_softmax": _DIRECT,  # the math kernel's
-}
+# These operators mean that attention ran, although no call of SDPA may enclose them.
+_KERNELS = (
+    *(MHA_FAST_PATH, SOFTMAX, "_flash_attention_forward", "_efficient_attention_forward"),
+    *(name + direction for name in FUSED_KERNELS for direction in ("", "_backward")),
+)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _AUTOGRAD_KEYS = ("AutogradCPU", "AutogradCUDA", "AutogradMeta", "AutogradNestedTensor")
 _BELOW_BACKEND_SELECT = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 
 
-class CallListener(Protocol):
-    """Its methods run inside the program, so they must not raise."""
+class CallListener:
+    """Its methods run inside the program. Each gets the function `run`, and returns the result for the program."""
 
-    def on_sdpa(self, read: Callable[[], AttentionCall]) -> None:
-        """SDPA has returned. `read()` describes the call, or raises `Inexpressible`."""
+    def on_sdpa(self, arguments: SdpaArguments, run: Callable[[], Any]) -> Any:
+        return run()
+
+    def on_kernel(self, name: str, arguments: dict[str, Any], run: Callable[[], Any]) -> Any:
+        """One of SDPA's kernels is called directly, as compiled code and every backward pass do."""
+        return run()
 
     def on_unseen(self, what: str) -> None:
         """Attention ran in a way that hides its arguments."""
@@ -52,7 +56,6 @@ class CallListener(Protocol):
 _listeners: list[CallListener] = []
 _hooks = contextlib.ExitStack()  # shared, because the dispatcher holds one kernel for each operator and key
 _lock = threading.RLock()
-_thread = threading.local()
 
 
 @contextlib.contextmanager
@@ -84,9 +87,10 @@ def _installed() -> Iterator[None]:
             library.impl(sdpa, functools.partial(_sdpa, original), key, with_keyset=True)
         # Under `inference_mode`, a call skips the autograd keys. Every call that gets past them comes to this one.
         library.impl(sdpa, functools.partial(_sdpa, _next_kernel(sdpa)), "BackendSelect", with_keyset=True)
-        for name, what in _KERNELS.items():
+        for name in _KERNELS:
             operator = getattr(torch.ops.aten, name).default
-            hook = functools.partial(_kernel, _next_kernel(operator), what)
+            names = [argument.name for argument in operator._schema.arguments]
+            hook = functools.partial(_kernel, _next_kernel(operator), name, names)
             library.impl(operator, hook, "BackendSelect", with_keyset=True)
         stack.enter_context(_noticing(FlexAttentionHOP, "dispatch", lambda _: [FLEX]))
         if module := sys.modules.get("torch._inductor.output_code"):  # code that was compiled before the block
@@ -102,54 +106,49 @@ def _next_kernel(operator: Any) -> Callable[..., Any]:
     return call
 
 
-def _sdpa(original: Callable[..., Any], keys: Any, *arguments: Any, **keywords: Any) -> Any:
-    with _attending() as is_outermost:
-        out = original(keys, *arguments, **keywords)  # first, so that a bad call raises its own error
-    if is_outermost and is_fake(out):
-        _tell_unseen(COMPILED)
-    elif is_outermost:
-        with _lock, _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
-            for listener in _listeners:
-                listener.on_sdpa(lambda: _describe_sdpa(*arguments, **keywords))
-    return out
-
-
-def _describe_sdpa(
-    query: Any,
-    key: Any,
-    value: Any,
-    attn_mask: Any = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> AttentionCall:
-    tensors = map(_plain, (query, key, value, attn_mask))
-    return describe(*tensors, is_causal=is_causal, scale=scale, dropout=dropout_p)
-
-
-def _plain(x: Any) -> Any:
-    """In the dispatcher, a subclass computes as a plain tensor does, unless it defines `__torch_dispatch__`."""
-    is_plain = x is None or type(x) is torch.Tensor
-    return x if is_plain or torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Python) else x.as_subclass(torch.Tensor)
-
-
-def _kernel(original: Callable[..., Any], what: str, keys: Any, *arguments: Any, **keywords: Any) -> Any:
-    with _attending() as is_outermost:
-        if is_outermost:
-            _tell_unseen(what)
-        return original(keys, *arguments, **keywords)
+def never_compiled(function: _Function) -> _Function:
+    """Keeps torch.compile from compiling a hook that the program's code calls, and all that the hook calls."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
 
 
 @contextlib.contextmanager
-def _attending() -> Iterator[bool]:
-    """Yields whether this is the thread's outermost attention operator."""
-    was_inside, _thread.is_inside = getattr(_thread, "is_inside", False), True
-    try:
-        yield not was_inside
-    finally:
-        _thread.is_inside = was_inside
+def hidden_from_program() -> Iterator[None]:
+    """For reading a call's tensors, which the program's modes and autograd must not see."""
+    with _lock, _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
+        yield
+
+
+@never_compiled
+def _sdpa(original: Callable[..., Any], keys: Any, *arguments: Any, **keywords: Any) -> Any:
+    run = functools.partial(original, keys, *arguments, **keywords)
+    with attending() as is_outermost:
+        if is_outermost and _is_traced(arguments[0]):
+            _tell_unseen(COMPILED)
+        elif is_outermost:
+            call = SdpaArguments(*arguments, **keywords)
+            for listener in _listeners[::-1]:
+                run = functools.partial(listener.on_sdpa, call, run)
+        return run()
+
+
+@never_compiled
+def _kernel(
+    original: Callable[..., Any], name: str, names: list[str], keys: Any, *arguments: Any, **keywords: Any
+) -> Any:
+    run = functools.partial(original, keys, *arguments, **keywords)
+    with attending() as is_outermost:
+        if is_outermost and not _is_traced(arguments[0]):
+            named = dict(zip(names, arguments, strict=False)) | keywords
+            for listener in _listeners[::-1]:
+                run = functools.partial(listener.on_kernel, name, named, run)
+        return run()
+
+
+def _is_traced(tensor: Any) -> bool:
+    return type(tensor) is not torch.Tensor and is_fake(tensor)
 
 
 def _noticing(owner: type, method: str, find: Callable[[Any], list[str]]) -> Any:

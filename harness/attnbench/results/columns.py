@@ -52,7 +52,9 @@ class Row(TypedDict, total=False):
     program_backend: Annotated[str | None, Column("The backend that measures what the program called.")]
     program_ms: Annotated[float | None, Column("The mean time of one such call in the program.")]
     program_s: Annotated[float | None, Column("The program's whole time, without `startup_s`.")]
-    startup_s: Annotated[float | None, Column("The program's time before its first attention call.")]
+    startup_s: Annotated[
+        float | None, Column("The program's time before its first attention call, and in torch.compile.")
+    ]
 
     # The measurement
     load: Annotated[str, Column("Whether the device rested between calls.", values=conditions.LOADS)]

@@ -53,7 +53,8 @@ class BackendCost:
 @dataclass(frozen=True, eq=False)
 class CaseCosts:
     contest: Contest
-    ranked: list[BackendCost]  # cheapest first
+    all: list[BackendCost]
+    ranked: list[BackendCost]  # cheapest first, and without the backends that are wrong elsewhere
     current: BackendCost | None  # of the backend that the program called
 
     @property
@@ -99,7 +100,7 @@ def costs_of(contests: list[Contest]) -> list[CaseCosts]:
             costs = [BackendCost(row, compile_ms.get(row_label(row), 0)) for row in contest.timed]
             ranked = sorted((cost for cost in costs if cost.label not in wrong), key=lambda cost: cost.total_ms)
             current = next((cost for cost in costs if cost.label == contest.case["program_backend"]), None)
-            found.append(CaseCosts(contest, ranked, current))
+            found.append(CaseCosts(contest, costs, ranked, current))
     return found
 
 

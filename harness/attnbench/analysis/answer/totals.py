@@ -71,7 +71,7 @@ def _headline(cases: list[CaseCosts]) -> str:
     if share < _SMALL_SHARE:
         text += " A faster backend can gain no more than that."
     if startup := _program_ms(cases, "startup_s"):
-        text += f" With the {_time(startup)} before the first call, it is {_percent(now / (program + startup))}."
+        text += f" With the {_time(startup)} of start-up, it is {_percent(now / (program + startup))}."
     return text
 
 

@@ -39,7 +39,7 @@ def read_shapes(path: Path, default_dtype: str, overrides: Grid) -> Workload:
         if not entries:
             raise InputError(f"it has no cases. {_EXAMPLE}")
     indented = [f"  {remark}" for remark in dict.fromkeys(remarks)]
-    return Workload.added_up(path.stem, entries, [f"Read {path}:", *indented])
+    return Workload.added_up(path.stem, entries, [f"Read {path}:", *indented] if indented else [])
 
 
 def _entries_of(table: Table, folder: Path, dtype: str, overrides: Grid, remarks: list[str]) -> list[CountedCase]:
@@ -78,6 +78,8 @@ def _entries_of(table: Table, folder: Path, dtype: str, overrides: Grid, remarks
         for name in _USUAL:
             if name not in grid and not (name in LENGTHS and any(grid.get("requests", ()))):
                 defaults.setdefault(name, []).append(line)
+    if "program_backend" in columns and "case_id" not in table.header and not skipped and not uncalled:
+        return found  # a recording has nothing to explain
     remarks += _about_columns(table.header, names, has_values)
     if skipped:
         remarks.append(f"skipped as a title, comment or total: {_lines(sorted(skipped))}")

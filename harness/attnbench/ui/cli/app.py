@@ -35,4 +35,5 @@ def _program_options(
 
 
 for _module in pkgutil.iter_modules(commands.__path__):
-    app.command(_module.name)(importlib.import_module(f"{commands.__name__}.{_module.name}").command)
+    _found = importlib.import_module(f"{commands.__name__}.{_module.name}")
+    app.command(_module.name, context_settings=getattr(_found, "CONTEXT", None))(_found.command)

@@ -1,0 +1,141 @@
+"""Wraps the attention functions of flash-attn, xformers, fla and JAX, so that their calls are recorded."""
+
+import contextlib
+import functools
+import inspect
+import time
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from attnbench.errors import Unsupported
+from attnbench.integrations import known_backends
+from attnbench.integrations.nesting import attending
+from attnbench.integrations.recording import library_cases
+from attnbench.integrations.recording.descriptions import Descriptions
+from attnbench.integrations.recording.library_cases import Arguments
+from attnbench.integrations.recording.patching import replaced_everywhere
+from attnbench.integrations.recording.recorder import Description, Recorder, case_of, described
+from attnbench.problem.case import Case
+
+
+class LibraryFunctions(NamedTuple):
+    names: tuple[str, ...]
+    read: Callable[[Arguments], Arguments]
+    backend: str | None  # None for JAX, where an argument chooses it
+
+
+_FLASH_ATTN = (
+    *(f"flash_attn{ragged}{packed}_func" for ragged in ("", "_varlen") for packed in ("", "_kvpacked", "_qkvpacked")),
+    "flash_attn_with_kvcache",
+)
+LIBRARIES = {  # by module
+    **{
+        module: LibraryFunctions(_FLASH_ATTN, library_cases.flash_attn, backend)
+        for module, backend in known_backends.FLASH_ATTN.items()
+    },
+    "xformers.ops.fmha": LibraryFunctions(
+        ("memory_efficient_attention",), library_cases.xformers, known_backends.XFORMERS
+    ),
+    **{
+        f"fla.ops.{name}": LibraryFunctions(
+            (f"chunk_{name}", f"fused_recurrent_{name}"),
+            functools.partial(library_cases.fla, operator),
+            known_backends.FLA,
+        )
+        for name, operator in (("gated_delta_rule", "gdn"), ("kda", "kda"), ("simple_gla", "simple-gla"))
+    },
+    "jax.nn": LibraryFunctions(("dot_product_attention",), library_cases.jax, None),
+}
+_TRACED = (
+    "JAX's compiler hides how often a call runs. Each call under jit, scan or vmap counts once for each time that it "
+    "was traced, and a backward pass shows only where grad is inside jit. Put the true `calls` and `phase` into the "
+    "workload, and run `attnbench compare --shapes` on it."
+)
+
+
+def wrapped(
+    module: ModuleType, library: LibraryFunctions, recorder: Recorder
+) -> contextlib.AbstractContextManager[None]:
+    wrap = _wrap_torch if library.backend else _wrap_jax
+    originals = [getattr(module, name) for name in library.names if hasattr(module, name)]
+    return replaced_everywhere({one: functools.update_wrapper(wrap(one, library, recorder), one) for one in originals})
+
+
+def _wrap_torch(original: Callable[..., Any], library: LibraryFunctions, recorder: Recorder) -> Callable[..., Any]:
+    import torch
+
+    from attnbench.integrations.observing import hidden_from_program, never_compiled
+    from attnbench.integrations.recording.torch_timing import recorded
+
+    bind, descriptions = _binder(original), Descriptions()
+
+    def read(given: Arguments, on_gpu: bool) -> list[tuple[Description, str]]:
+        def describe() -> Case:
+            with hidden_from_program():
+                return _case(library, given)
+
+        # Integer tensors hold lengths, as the objects for xformers' masks do.
+        tensors = {name: x for name, x in given.items() if isinstance(x, torch.Tensor)}
+        contents = [x for x in tensors.values() if not x.is_floating_point()]
+        contents += [x for x in given.values() if type(x).__module__.startswith(("xformers.", "mslk."))]
+        signature = tuple((name, (x.shape, x.dtype) if name in tensors else _plain(x)) for name, x in given.items())
+        return [(descriptions.get(signature, contents, describe, on_gpu), library.backend or "")]
+
+    @never_compiled
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return original(*arguments, **keywords)
+        run = functools.partial(original, *arguments, **keywords)
+        first = next((x for x in (*arguments, *keywords.values()) if isinstance(x, torch.Tensor)), None)
+        with attending() as is_outermost:
+            if first is None or not is_outermost:
+                return run()
+            return recorded(recorder, first.device, run, lambda: read(bind(arguments, keywords), first.is_cuda))[0]
+
+    return wrapper
+
+
+def _wrap_jax(original: Callable[..., Any], library: LibraryFunctions, recorder: Recorder) -> Callable[..., Any]:
+    """JAX runs its calls in the background, so they are counted and not timed."""
+    bind = _binder(original)
+
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        began, out = time.perf_counter(), original(*arguments, **keywords)
+        given = bind(arguments, keywords)
+        backend = known_backends.JAX[given.get("implementation")]
+        tally = recorder.count(described(lambda: _case(library, given)), backend, began)
+        tracer = type(out[0] if isinstance(out, tuple) else out).__name__
+        tally.backward.count += tracer in ("JVPTracer", "LinearizeTracer")
+        if tracer.endswith("Tracer"):
+            recorder.notes[_TRACED] = None
+        return out
+
+    return wrapper
+
+
+def _binder(function: Callable[..., Any]) -> Callable[[tuple[Any, ...], Arguments], Arguments]:
+    """Returns a function that names a call's arguments, and drops those that are None or at their defaults."""
+    parameters = inspect.signature(function).parameters
+    defaults = {name: _plain(one.default) for name, one in parameters.items()}
+
+    def bind(arguments: tuple[Any, ...], keywords: Arguments) -> Arguments:
+        named = dict(zip(parameters, arguments, strict=False)) | keywords
+        return {name: x for name, x in named.items() if x is not None and _plain(x) != defaults.get(name)}
+
+    return bind
+
+
+def _plain(value: Any) -> Any:
+    """Returns something to hash and compare. For an object, that is its type."""
+    if isinstance(value, tuple | list):
+        return tuple(map(_plain, value))
+    return value if isinstance(value, int | float | str | None) else type(value)
+
+
+def _case(library: LibraryFunctions, arguments: Arguments) -> Case:
+    left = dict(arguments)
+    values = library.read(left)
+    if unknown := [name for name in left if name not in library_cases.HARMLESS]:
+        raise Unsupported(f"it passes {', '.join(f'`{name}`' for name in unknown)}, which no case expresses")
+    return case_of(**values)

@@ -1,0 +1,88 @@
+"""One recording: it installs the hooks, and keeps the workload's file up to date."""
+
+import contextlib
+import functools
+import os
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+from attnbench.integrations.recording.libraries import LIBRARIES, wrapped
+from attnbench.integrations.recording.patching import after_import
+from attnbench.integrations.recording.recorder import Recorder
+from attnbench.integrations.recording.workload_file import write_workload
+
+_SAVE_EVERY_S = 1.0
+_MOST_SAVING_SHARE = 0.02  # of the time, since saving holds the GIL
+
+
+def is_recording_rank() -> bool:
+    """Under torchrun and its like, the first rank records."""
+    return os.environ.get("RANK", "0") in ("0", "", "-1")
+
+
+class Recording:
+    """The file is saved at the first call and then every second or so, for a program that is killed."""
+
+    has_startup = False
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.recorder = path, Recorder(self.on_first_call)
+        self._owner = os.getpid()  # a forked child inherits all this, and must not write
+        self._finished, self._saving = threading.Event(), threading.RLock()
+
+    @contextlib.contextmanager
+    def hooked(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+
+            def wrap(name: str, module: ModuleType) -> None:
+                stack.enter_context(wrapped(module, LIBRARIES[name], self.recorder))
+
+            actions = {name: functools.partial(wrap, name) for name in LIBRARIES}
+            stack.enter_context(after_import({"torch": lambda _: self._hook_torch(stack), **actions}))
+            self.recorder.started = time.perf_counter()
+            yield
+
+    def _hook_torch(self, stack: contextlib.ExitStack) -> None:
+        from attnbench.integrations.observing import observed
+        from attnbench.integrations.recording.compiled import graphs_watched
+        from attnbench.integrations.recording.sdpa import SdpaListener
+
+        def watch_graphs(module: ModuleType) -> None:
+            stack.enter_context(graphs_watched(module, listener))
+
+        stack.enter_context(observed(listener := SdpaListener(self.recorder)))
+        stack.callback(listener.close)
+        stack.enter_context(after_import({"torch._dynamo.output_graph": watch_graphs}))
+
+    def on_first_call(self) -> None:
+        self._save_so_far()
+        threading.Thread(target=self._keep_saving, name="attnbench-record", daemon=True).start()
+
+    def save(self) -> None:
+        write_workload(self.recorder, self.path, self.has_startup)
+
+    def finish(self) -> None:
+        """Saves for the last time."""
+        if os.getpid() != self._owner:
+            return
+        with self._saving:
+            if not self._finished.is_set():
+                self._finished.set()
+                self.recorder.wait_for_the_gpu()
+                self.save()
+
+    def _keep_saving(self) -> None:
+        took = 0.0
+        while not self._finished.wait(max(_SAVE_EVERY_S, took / _MOST_SAVING_SHARE)):
+            began = time.thread_time()
+            self._save_so_far()
+            took = time.thread_time() - began
+
+    def _save_so_far(self) -> None:
+        if os.getpid() == self._owner:
+            with self._saving, contextlib.suppress(OSError):  # `finish` reports a full disk
+                if not self._finished.is_set():
+                    self.save()

@@ -1,0 +1,90 @@
+"""Records a whole program for `attnbench profile`, which starts it with `environment`.
+
+Python then imports `startup/sitecustomize.py` before the script, so the script runs exactly as it does by hand. So do
+the Python processes that it starts. The first of them all to make an attention call is the one that records.
+"""
+
+import atexit
+import contextlib
+import os
+import sys
+import threading
+from pathlib import Path
+from typing import NoReturn
+
+from attnbench.integrations.recording.session import Recording, is_recording_rank
+from attnbench.integrations.recording.workload_file import omissions
+
+# The files through which the recording process talks to the command
+CLAIMED, NOTES, DEVICE, TIME_IS_UP, OTHERS = "claimed", "notes", "device", "time-is-up", "others"
+
+
+def environment(workload: Path, messages: Path, seconds: float | None) -> dict[str, str]:
+    paths = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+        "ATTNBENCH_PROFILE_WORKLOAD": str(workload.absolute()),
+        "ATTNBENCH_PROFILE_MESSAGES": str(messages),
+        "ATTNBENCH_PROFILE_SECONDS": str(seconds or 0),
+    }
+
+
+class ProgramRecording(Recording):
+    has_startup = True
+
+    def __init__(self) -> None:
+        super().__init__(Path(os.environ["ATTNBENCH_PROFILE_WORKLOAD"]))
+        self._messages = Path(os.environ["ATTNBENCH_PROFILE_MESSAGES"])
+        self._seconds = float(os.environ["ATTNBENCH_PROFILE_SECONDS"])
+        self._owner = 0  # no process has claimed the file yet
+
+    def on_first_call(self) -> None:
+        if not is_recording_rank():  # a process from `torch.multiprocessing.spawn` may have set its rank by now
+            return
+        try:
+            (self._messages / CLAIMED).touch(exist_ok=False)
+        except OSError:
+            with contextlib.suppress(OSError):  # the command may have ended
+                (self._messages / OTHERS).touch()
+            return
+        self._owner = os.getpid()
+        super().on_first_call()
+        if self._seconds:
+            timer = threading.Timer(self._seconds, self._stop)
+            timer.daemon = True
+            timer.start()
+
+    def save(self) -> None:
+        super().save()
+        if not (device := self._messages / DEVICE).exists():
+            device.write_text(self.recorder.device_kind)
+        (self._messages / NOTES).write_text("\n".join(omissions(self.recorder)), errors="replace")
+
+    def finish(self) -> None:
+        try:
+            super().finish()
+        except OSError as error:
+            print(f"attnbench cannot write {self.path}: {error.strerror}.", file=sys.stderr)
+
+    def _stop(self) -> None:
+        self.finish()
+        (self._messages / TIME_IS_UP).touch()
+
+
+_hooks = contextlib.ExitStack()  # never closed, since other threads may be inside attention as Python exits
+
+
+def start() -> None:
+    if not is_recording_rank():
+        return
+    recording, exit_at_once = ProgramRecording(), os._exit
+
+    def save_and_exit(status: int) -> NoReturn:
+        try:
+            recording.finish()
+        finally:
+            exit_at_once(status)
+
+    _hooks.enter_context(recording.hooked())
+    atexit.register(recording.finish)
+    os._exit = save_and_exit  # multiprocessing ends its forked children so

@@ -1,0 +1,99 @@
+"""Writes what was recorded as a shape list, and words what it leaves out."""
+
+import collections
+import csv
+import time
+from pathlib import Path
+from typing import Any
+
+from attnbench.integrations.recording.recorder import CallKind, CallTally, Recorder
+from attnbench.operators.families import representatives
+from attnbench.operators.registry import PROPERTIES
+from attnbench.problem.case import Case, changed, essentials, properties
+
+_USUAL = ("batch", "heads", "kv_heads", "seq", "kv_seq", "head_dim", "dtype", "mask", "phase")
+_USE = ("distinct_shapes", "program_backend", "program_ms", "program_s", "startup_s")
+NO_CALLS = (
+    "No attention call was seen. The program may compute attention with its own matmul and softmax, as transformers "
+    'does with attn_implementation="eager", or with a library that is not recorded. It may also have ended before '
+    "its first step."
+)
+
+
+def write_workload(recorder: Recorder, path: Path, has_startup: bool) -> None:
+    """Replaces the file in one step, so that it is whole whenever the program dies."""
+    began = (has_startup and recorder.first_call) or recorder.started
+    if has_startup:  # torch.compile builds the backward pass only after the first forward pass has run
+        began += recorder.compiling_s() - recorder.compiled_before_s
+    program = {"program_s": _rounded(max(0, time.perf_counter() - began - recorder.overhead_s))}
+    program["startup_s"] = _rounded(began - recorder.started or None)
+    rows = _rows(dict(recorder.tallies))
+    given = {name for case, _ in rows for name in essentials(case)}
+    columns = ["name", "calls", *(name for name in PROPERTIES if name in _USUAL or name in given), *_USE]
+    with (partial := path.with_name(f".{path.name}.partial")).open("w", newline="", errors="replace") as file:
+        writer = csv.DictWriter(file, columns, extrasaction="ignore", lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(properties(case) | use | program for case, use in rows)
+    partial.replace(path)
+
+
+def omissions(recorder: Recorder) -> list[str]:
+    """A sentence for each thing that the file lacks."""
+    left_out: dict[tuple[str, str], list[float]] = collections.defaultdict(lambda: [0, 0])
+    for kind, tally in dict(recorder.tallies).items():
+        if isinstance(kind.description, str):
+            sums = left_out[kind.place, kind.description]
+            sums[0] += tally.forward.count
+            sums[1] += sum(times.count * (times.mean_ms or 0) for times in (tally.forward, tally.backward))
+    sentences = [
+        f"Left out {calls:,} call{'s' * (calls > 1)} at {place}{f', which took {ms:,.1f} ms' if ms else ''}: "
+        f"{reason.rstrip('.')}."
+        for (place, reason), (calls, ms) in sorted(left_out.items(), key=lambda item: item[1], reverse=True)
+    ]
+    return [*sentences, *recorder.notes] or ([] if recorder.tallies else [NO_CALLS])
+
+
+def _rows(tallies: dict[CallKind, CallTally]) -> list[tuple[Case, dict[str, Any]]]:
+    passes = [(kind, *one) for kind, tally in tallies.items() for one in _passes(kind, tally)]
+    calls: collections.Counter[Case] = collections.Counter()
+    for _, case, count, _ in passes:
+        calls[case] += count
+    chosen = representatives(calls)
+    shapes = collections.Counter(chosen.values())
+    groups = collections.defaultdict(list)
+    for kind, case, count, ms in passes:
+        groups[chosen[case], kind.backend, kind.place].append((count, ms))
+    rows = []
+    for (case, backend, place), members in groups.items():
+        timed = [(count, ms) for count, ms in members if ms is not None]
+        mean_ms = sum(count * ms for count, ms in timed) / sum(count for count, _ in timed) if timed else None
+        name = "./" + place if place.startswith(tuple("=+-@")) else place  # a spreadsheet would run it
+        use = {"name": name, "calls": sum(count for count, _ in members), "distinct_shapes": shapes[case]}
+        rows.append((case, use | {"program_backend": backend, "program_ms": _rounded(mean_ms)}))
+    return rows
+
+
+def _passes(kind: CallKind, tally: CallTally) -> list[tuple[Case, int, float | None]]:
+    """The calls without a backward pass, and those with one. Each comes with its number and its mean time."""
+    if isinstance(case := kind.description, str):
+        return []
+    forward, backward, trained = tally.forward.mean_ms, tally.backward.mean_ms, tally.backward.count
+    found = []
+    if (untrained := tally.forward.count - trained) > 0:
+        learns_bias = getattr(case, "bias_gradient", False)
+        found.append((changed(case, phase="fwd", bias_gradient=False) if learns_bias else case, untrained, forward))
+    if trained:
+        both = None if forward is None or backward is None else forward + backward
+        found.append((changed(case, phase="fwdbwd"), trained, both))
+    return found
+
+
+def _rounded(value: float | None) -> str | None:
+    return None if value is None else f"{value:.6g}"
+
+
+def is_recording(path: Path) -> bool:
+    """Returns whether the file is empty, or has the header that a recording has."""
+    with path.open(errors="replace") as file:
+        header = file.readline(4096).strip()
+    return not path.stat().st_size or (header.startswith("name,calls,") and header.endswith(",".join(_USE)))

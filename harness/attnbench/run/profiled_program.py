@@ -1,0 +1,85 @@
+"""Runs the user's program for `attnbench profile`, and collects what its recording says."""
+
+import contextlib
+import signal
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from attnbench.integrations.recording import whole_program
+from attnbench.integrations.recording.workload_file import NO_CALLS
+
+_POLL_S = 0.05
+_GRACE_S = 10
+_LEAST_STARTUP_S = 60
+
+
+@dataclass(frozen=True)
+class ProgramOutcome:
+    status: int  # as a shell reports it, and 0 if `--seconds` stopped the program
+    was_interrupted: bool
+    notes: list[str]
+    device_kind: str  # on which its attention ran, or empty if that is not known
+
+
+def run_recorded(command: list[str], workload: Path, seconds: float | None) -> ProgramOutcome:
+    """`seconds` count from the first attention call, so that a slow start does not use them up."""
+    with tempfile.TemporaryDirectory(prefix="attnbench-profile-") as name:
+        messages, was_interrupted, notes = Path(name), False, []
+        process = subprocess.Popen(command, env=whole_program.environment(workload, messages, seconds))
+        try:
+            if reason := _wait(process, messages, seconds):
+                notes.append(reason)
+                _stop(process)
+        except KeyboardInterrupt:
+            was_interrupted = True
+            _interrupt(process)
+        status = 0 if notes else process.wait()
+        said = messages / whole_program.NOTES
+        notes += said.read_text(errors="replace").splitlines() if said.exists() else [NO_CALLS]
+        if (messages / whole_program.OTHERS).exists():
+            notes.append("Several processes made attention calls, and only the first of them was recorded.")
+        device_kind = device.read_text() if (device := messages / whole_program.DEVICE).exists() else ""
+    return ProgramOutcome(128 - status if status < 0 else status, was_interrupted, notes, device_kind)
+
+
+def _wait(process: subprocess.Popen[bytes], messages: Path, seconds: float | None) -> str | None:
+    """Returns why the program must be stopped, or None once it has ended."""
+    began = time.monotonic()
+    while seconds and process.poll() is None:
+        if (messages / whole_program.TIME_IS_UP).exists():
+            return f"The program was stopped {seconds:g} s after its first attention call."
+        patience = _LEAST_STARTUP_S + 5 * seconds
+        if time.monotonic() > began + patience and not (messages / whole_program.CLAIMED).exists():
+            return (
+                f"The program was stopped after {patience:g} s without attention. If it starts slowly, raise --seconds."
+            )
+        time.sleep(_POLL_S)
+    process.wait()
+    return None
+
+
+def _interrupt(process: subprocess.Popen[bytes]) -> None:
+    """A terminal has sent Ctrl-C to the program too, but a signal from elsewhere has reached only this process."""
+    try:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(1)
+        process.send_signal(signal.SIGINT)
+        process.wait(_GRACE_S)
+    except (subprocess.TimeoutExpired, KeyboardInterrupt):
+        _stop(process)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        root = psutil.Process(process.pid)
+        left = [root, *root.children(recursive=True)]
+        for ending in (signal.SIGTERM, signal.SIGKILL):
+            for one in left:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    one.send_signal(ending)
+            _, left = psutil.wait_procs(left, _GRACE_S)

@@ -1,0 +1,88 @@
+"""`attnbench.apply`: which calls it reroutes, and that the program's results stay."""
+
+import programs
+import pytest
+import torch
+from torch.nn.functional import scaled_dot_product_attention as sdpa
+from torch.utils.checkpoint import checkpoint
+
+import attnbench
+from attnbench.plan.shapes.reader import read_shapes
+from attnbench.problem.case import properties
+from report_rows import row, written
+from support import make_case
+
+PLUGIN = 'import torch\nFRAMEWORK, LAYOUT = "torch", "BHSD"\n'
+
+
+def rows_of(case, times, **use):
+    common = properties(case) | {"case_id": case.id, "framework": "torch", "device_id": "cpu", "timer": "host"} | use
+    return [
+        row(name.rpartition("/")[2], ms, **common | {"plugin": name if "/" in name else None})
+        for name, ms in times.items()
+    ]
+
+
+@pytest.fixture
+def results(tmp_path):
+    """Made-up times for the case of `qkv`, in which SDPA takes 10 ms."""
+    return lambda times, phase="fwd": written(
+        tmp_path / "results.csv", rows_of(make_case(phase=phase), {"torch-sdpa": 10} | times)
+    )
+
+
+def qkv(seq=8, **options):
+    return [torch.randn(1, 2, seq, 8, **options) for _ in range(3)]
+
+
+@pytest.mark.parametrize("program", [programs.vit, programs.whisper, lambda: programs.gpt2(0), programs.generate])
+def test_a_models_outputs_and_gradients_match(tmp_path, program):
+    with attnbench.record(workload := tmp_path / "workload.csv"):
+        expected = program()
+    entries = read_shapes(workload, "float32", {}).entries
+    rows = [one for it in entries for one in rows_of(it.case, {"torch-sdpa": 10, "torch-naive": 1}, **it.columns)]
+    with attnbench.apply(written(tmp_path / "results.csv", rows)) as applied:
+        found = program()
+    assert applied.calls == {"torch-naive": sum(entry.calls for entry in entries)}, applied
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_only_a_clear_winners_own_case_is_rerouted_and_only_inside(results):
+    with attnbench.apply(attnbench.load(results({"torch-naive": 1}))) as applied:
+        tensors = [x.transpose(1, 2).contiguous().transpose(1, 2) for x in qkv()]
+        strides = sdpa(*tensors).stride()
+        sdpa(*qkv(9)), sdpa(*qkv(), is_causal=True), sdpa(*qkv(), dropout_p=0.5), sdpa(*qkv(dtype=torch.float64))
+    assert sdpa(*tensors).stride() == strides
+    assert applied.calls == {"torch-naive": 1}
+    with attnbench.apply(results({"torch-naive": 9.9})) as applied:
+        sdpa(*qkv())
+    assert not applied.calls
+
+
+def test_checkpointing_gets_the_same_gradients(results):
+    tensors = qkv(requires_grad=True)
+    expected = torch.autograd.grad(sdpa(*tensors).square().sum(), tensors)
+    with attnbench.apply(results({"torch-naive": 1}, "fwdbwd")) as applied:
+        found = torch.autograd.grad(checkpoint(sdpa, *tensors, use_reentrant=False).square().sum(), tensors)
+    assert applied.calls
+    torch.testing.assert_close(found, expected)
+
+
+def test_a_winner_that_does_not_import_gives_way_to_the_next(results, tmp_path):
+    (path := tmp_path / "absent.py").write_text(PLUGIN + "import no_such_library")
+    with attnbench.apply(results({str(path): 1, "torch-naive": 2})) as applied:
+        sdpa(*qkv())
+    assert applied.calls == {"torch-naive": 1}
+    assert "no_such_library" in str(applied)
+
+
+def test_a_winner_that_is_wrong_here_raises(results, tmp_path):
+    (path := tmp_path / "broken.py").write_text(PLUGIN + "def run(q, k, v): return (q @ k.mT).softmax(-1) @ v")
+    with pytest.raises(attnbench.WrongResult), attnbench.apply(results({str(path): 1})):
+        sdpa(*qkv())
+    sdpa(*qkv())
+
+
+def test_bad_results_are_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"absent\.csv"), attnbench.apply(tmp_path / "absent.csv"):
+        pass

@@ -1,0 +1,237 @@
+"""`attnbench.record`: what it sees, and that the program does not notice."""
+
+import collections
+import gc
+import sys
+import weakref
+
+import programs
+import pytest
+import torch
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+from torch.nn.functional import scaled_dot_product_attention as sdpa
+from torch.utils.checkpoint import checkpoint
+
+import attnbench
+from attnbench.integrations.recording.descriptions import Descriptions
+from attnbench.operators.families import representatives
+from attnbench.plan.shapes.reader import read_shapes
+from support import make_case
+
+
+@pytest.fixture
+def recorded(tmp_path):
+    """Runs a function, and returns the calls by the values of these properties, as `--shapes` reads them."""
+
+    def run(function, *names):
+        with attnbench.record(path := tmp_path / "workload.csv"):
+            run.result = function()
+        run.entries = read_shapes(path, "float32", {}).entries
+        calls = collections.Counter()
+        for entry in run.entries:
+            calls[" ".join(str(getattr(entry.case, name)) for name in names)] += entry.calls
+        return calls
+
+    return run
+
+
+def qkv(*shape, **options):
+    return [torch.randn(shape or (1, 2, 8, 16), **options) for _ in range(3)]
+
+
+@pytest.mark.parametrize(
+    ("program", "names", "expected"),
+    [
+        (programs.vit, "seq kv_seq mask phase", {"17 17 none fwd": 3}),
+        (
+            programs.whisper,
+            "seq kv_seq mask phase",
+            {"12 12 none fwdbwd": 2, "5 5 causal fwdbwd": 3, "5 12 none fwdbwd": 3},
+        ),
+        (lambda: programs.gpt2(0), "seq mask phase memory_layout", {"8 causal fwdbwd fused": 2}),
+        (programs.generate, "seq bias", {"6 None": 2, "1 None": 2 * 19}),
+    ],
+)
+def test_the_counts_match_the_models_layers_and_its_results_stay(recorded, program, names, expected):
+    assert recorded(program, *names.split()) == expected
+    assert all(torch.equal(*pair) for pair in zip(program(), recorded.result, strict=True))
+    assert len(recorded.entries) <= 6
+    assert all(entry.called_from.startswith("modeling_") and entry.program_ms > 0 for entry in recorded.entries)
+
+
+def test_many_lengths_become_a_few_cases_with_the_same_work():
+    calls = {make_case(seq=1, kv_seq=length): 3 for length in range(2, 2000)}
+    chosen = representatives(calls)
+    assert len(set(chosen.values())) == 5
+    assert sum(case.kv_seq for case in chosen.values()) == pytest.approx(sum(range(2, 2000)), rel=0.01)
+
+
+def test_only_a_backward_pass_that_ran_counts_and_it_counts_once(recorded):
+    def program():
+        tensors = qkv(requires_grad=True)
+        first, _ = sdpa(*tensors), sdpa(*tensors)
+        first.sum().backward(retain_graph=True)
+        first.sum().backward()
+        with torch.autocast("cpu"):
+            checkpoint(lambda *x: sdpa(*x).sin(), *tensors, use_reentrant=False).sum().backward()
+
+    expected = {"float32 fwd": 1, "float32 fwdbwd": 1, "bfloat16 fwd": 1, "bfloat16 fwdbwd": 1}
+    assert recorded(program, "dtype", "phase") == expected
+
+
+def test_no_tensor_outlives_the_programs_use(recorded):
+    def program():
+        q, k, v = (x * 2 for x in qkv(requires_grad=True))
+        sdpa(q, k, v)
+        return weakref.ref(q.untyped_storage())
+
+    gc.disable()
+    try:
+        assert recorded(program, "seq") == {"8": 1}
+        assert recorded.result() is None
+    finally:
+        gc.enable()
+
+
+def test_multi_head_attention_is_seen_on_its_fast_path_too(recorded):
+    layer, x = torch.nn.TransformerEncoderLayer(32, 2, 16, dropout=0, batch_first=True), torch.randn(2, 8, 32)
+
+    def program():
+        layer(x).sum().backward()
+        with torch.no_grad():
+            layer.eval()(x, src_key_padding_mask=torch.arange(8) >= torch.tensor([[8], [5]]))
+
+    assert recorded(program, "head_dim", "mask", "phase") == {"16 none fwdbwd": 1, "16 padding:8:5 fwd": 1}
+
+
+@pytest.mark.parametrize(("backend", "value_dim"), [("eager", 16), ("aot_eager", 16), ("aot_eager", 8)])
+def test_compiled_code_is_counted_each_time_that_it_runs(recorded, backend, value_dim):
+    """With another value_dim, SDPA has no fused kernel on a CPU, and the compiler takes it apart."""
+    torch.compiler.reset()
+    step = torch.compile(lambda q: sdpa(q, q, q[..., :value_dim] + 1, is_causal=True).sum(), backend=backend)
+
+    def program():
+        for seq in (8, 8, 12, 20):
+            step(torch.randn(1, 2, seq, 16, requires_grad=True)).backward()
+
+    expected = {"8 causal fwdbwd": 2, "12 causal fwdbwd": 1, "20 causal fwdbwd": 1}
+    assert recorded(program, "seq", "mask", "phase") == expected
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_flex_attention_is_recorded_with_its_mask(recorded):
+    document = torch.tensor([0, 0, 0, 1, 1, 1, 1, 1])
+    blocks = create_block_mask(lambda b, h, i, j: (i >= j) & (document[i] == document[j]), None, None, 8, 8, "cpu")
+
+    def program():
+        for _ in range(2):
+            flex_attention(*qkv(), block_mask=blocks)
+        flex_attention(*qkv(), score_mod=lambda score, b, h, i, j: score + i)
+
+    with pytest.warns(UserWarning, match="Left out 1 call at test_record.py:.* score_mod"):
+        assert recorded(program, "mask") == {"documents:3:5": 2}
+    assert recorded.entries[0].program_backend == "torch-flex"
+
+
+def test_a_call_without_a_case_is_listed_and_an_error_keeps_the_rest(recorded, tmp_path):
+    with pytest.warns(UserWarning, match="Left out 3 calls at .* float64"):
+        assert recorded(lambda: [sdpa(*qkv(dtype=dtype)) for dtype in [torch.float64] * 3 + [None]]) == {"": 1}
+    with pytest.raises(ZeroDivisionError):
+        recorded(lambda: [sdpa(*qkv()), sdpa(*qkv()), 1 / 0])
+    assert read_shapes(tmp_path / "workload.csv", "float32", {}).entries[0].calls == 2
+
+
+def test_another_file_is_never_replaced_and_other_ranks_write_nothing(tmp_path, monkeypatch):
+    (path := tmp_path / "mine.csv").write_text("seq\n8\n")
+    with pytest.raises(ValueError, match="is no recording"), attnbench.record(path):
+        pass
+    monkeypatch.setenv("RANK", "1")
+    with attnbench.record(path):
+        sdpa(*qkv())
+    assert path.read_text() == "seq\n8\n"
+
+
+def test_on_a_gpu_a_shared_mask_is_read_once_and_only_in_a_sample_of_the_steps():
+    descriptions, reads, found = Descriptions(), [], collections.Counter()
+    for _ in range(1000):
+        masks = {"window": torch.ones(1), "full": torch.ones(1)}
+        for kind in ["window"] * 5 + ["full"]:
+            found[descriptions.get("same", [masks[kind]], lambda kind=kind: reads.append(kind) or kind, True)] += 1
+    assert found == {"window": 5000, "full": 1000}
+    assert len(reads) == 2 * 80
+
+
+STAND_INS = {  # with the signatures of the real functions, up to the last argument that is used here
+    "flash_attn/__init__.py": "from flash_attn.flash_attn_interface import *",
+    "flash_attn/flash_attn_interface.py": """
+def flash_attn_func(q, k, v, dropout_p=0.0, softmax_scale=None, causal=False, window_size=(-1, -1), softcap=0.0):
+    return q * 2
+def flash_attn_varlen_func(q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, causal=False):
+    return q
+def flash_attn_with_kvcache(q, k_cache, v_cache, k=None, v=None, rotary_cos=None, cache_seqlens=None, block_table=None):
+    return q
+""",
+    "xformers/__init__.py": "",
+    "xformers/ops/__init__.py": "from .fmha import *",
+    "xformers/ops/fmha.py": """
+class LowerTriangularMask: pass
+def memory_efficient_attention(query, key, value, attn_bias=None, p=0.0, scale=None, *, op=None):
+    return query
+""",
+    "fla/__init__.py": "",
+    "fla/ops/__init__.py": "",
+    "fla/ops/kda.py": """
+def chunk_kda(q, k, v, g, beta, scale=None, initial_state=None, output_final_state=False, **kwargs):
+    return v * 2, None
+""",
+}
+
+
+@pytest.fixture
+def stand_ins(tmp_path, monkeypatch):
+    for name, source in STAND_INS.items():
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield
+    for name in [name for name in sys.modules if name.partition(".")[0] in ("flash_attn", "xformers", "fla")]:
+        del sys.modules[name]
+
+
+def test_flash_attn_and_xformers_are_seen_and_restored(recorded, stand_ins):
+    import flash_attn
+
+    before = flash_attn.flash_attn_func
+
+    def program():
+        import xformers.ops
+
+        q, k, v = qkv(2, 8, 4, 16, requires_grad=True)
+        flash_attn.flash_attn_func(q, k[:, :, :2], v[:, :, :2], 0.0, None, True, window_size=(3, -1)).sum().backward()
+        starts = torch.tensor([0, 3, 8])
+        flash_attn.flash_attn_varlen_func(q[0], k[0], v[0], starts, starts, 5, 5, causal=True)
+        flash_attn.flash_attn_with_kvcache(q[:, :1], k, v, k[:, :1], v[:, :1], cache_seqlens=torch.tensor([2, 4]))
+        flash_attn.flash_attn_with_kvcache(q, k, v, rotary_cos=q)
+        xformers.ops.memory_efficient_attention(q, k, v, xformers.ops.LowerTriangularMask())
+
+    with pytest.warns(UserWarning, match="Left out 1 call .* `rotary_cos`"):
+        assert list(recorded(program, "kv_heads", "requests", "mask", "phase")) == [
+            "2 None window:4 fwdbwd",
+            "4 q3_q5 causal fwd",
+            "4 q1s3_q1s5 none fwd",
+            "4 None causal fwd",
+        ]
+    assert flash_attn.flash_attn_func is before
+
+
+def test_jax_is_seen_and_the_hidden_counts_are_mentioned(recorded):
+    import jax
+
+    def program():
+        x = jax.numpy.ones((1, 8, 2, 16))
+        loss = lambda q: jax.nn.dot_product_attention(q, x, x, is_causal=True, local_window_size=(2, 0)).sum()  # noqa: E731
+        jax.eval_shape(loss, x)
+        jax.eval_shape(jax.grad(loss), x)
+
+    with pytest.warns(UserWarning, match="JAX's compiler hides how often"):
+        assert recorded(program, "heads", "mask", "phase") == {"2 window:3 fwd": 1, "2 window:3 fwdbwd": 1}
