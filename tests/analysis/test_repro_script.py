@@ -111,13 +111,13 @@ def test_a_built_in_backend_calls_its_library(backend, case, cells):
 def test_a_gpu_backend_calls_its_library(box, backend):
     box.write("cases.csv", "seq,mask,requests", "256,causal,", "256,documents:64,", ",causal,q90_q40s70")
     shape = ("--heads=4", "--kv-heads=2", "--head-dim=64", "--dtype=bfloat16", "--phase=fwdbwd")
-    box.compare(f"--backend={backend}", "--device=cuda", "--shapes=cases.csv", *shape)
+    box.compare(f"--backend={backend}", "--shapes=cases.csv", *shape, device="cuda")
     if not (rows := [row for row in numbered_rows(box.folder / "out.csv") if row["status"] == "ok"]):
         pytest.skip(f"{backend} does not run here")
-    for row in rows:
-        if row is rows[0] or (backend not in ("torch-flex", "jax-cudnn") and not row["environment"]):
+    for row in (row for row in rows if not (row["requests"] and backend in ("torch-flex", "jax-cudnn"))):
+        if "JAX's private interface" not in (row["detail"] or ""):
             done = run_alone(box, Script(row).text)
-            if "ModuleNotFoundError" in done.stderr and row["environment"]:
+            if "ModuleNotFoundError" in done.stderr:
                 pytest.skip(f"{backend} runs in an environment of its own")
             assert_right(done, GRADIENTS, 0.05)
 

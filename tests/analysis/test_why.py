@@ -4,6 +4,7 @@ import re
 
 import pandas as pd
 import pytest
+from markdown_it import MarkdownIt
 
 from attnbench.analysis.investigation.kernels import is_copy
 from attnbench.errors import InputError
@@ -244,3 +245,35 @@ def test_blocks_are_not_blamed_where_they_explain_nothing(why, slow, fast):
 def test_what_bounds_a_case(why, cells, said):
     peaks = {"peak_tflops": 100.0, "peak_gb_per_s": 1000.0}  # 1 ms is 1e11 FLOPs, or 1e9 bytes
     assert said in why([make_row("a", 2.5, **peaks, **cells), make_row("b", 1.25, **peaks, **cells)])
+
+
+def test_the_markdown_has_every_case_the_findings_and_the_versions(tmp_path):
+    rows = [
+        make_row(name, ms + seq, case={"seq": seq}, versions=version, device_id="cuda:0")
+        for name, ms, version in (("xformers-cutlass", 200.0, "xformers=0.0.35"), ("torch-sdpa", 100.0, "torch=2.11"))
+        for seq in range(1, 41)
+    ]
+    path, out = write_rows(tmp_path / "rows.csv", *rows), tmp_path / "dispute.md"
+    printed = invoke("why", path, "xformers-cutlass", "torch-sdpa", "--out", out).stdout
+    text = out.read_text()
+    assert all(f"| {200 + seq}.0 | {100 + seq}.0 |" in text for seq in range(1, 41))
+    assert next(line for line in printed.splitlines() if line.startswith("- xformers-cutlass takes")) in text
+    assert all(part in text for part in ("xformers=0.0.35", "torch=2.11", "fmha.cutlass.FwOp", "attnbench compare"))
+    with pytest.raises(InputError, match=r"ends in \.md"):
+        invoke("why", path, "xformers-cutlass", "torch-sdpa", "--out", path)
+
+
+def test_users_text_stays_text_in_the_markdown(tmp_path):
+    text = "@team #12 GH-3 <img src=x> [a](b) *c* _d_ $e$ a|b www.f.org https://g.org ``` `h :smile: \\`i` &amp;"
+    cells = dict.fromkeys(("device", "driver", "versions", "detail", "kernels"), text) | {"kernel_ms": "1"}
+    rows = make_row(text, 2.0, **cells), make_row("rival", 1.0, **cells)
+    failed = make_row(text, case={"seq": 7}, status="error", reason=text, **cells)
+    path = write_rows(tmp_path / "rows.csv", *rows, failed, make_row("rival", case={"seq": 7}, **cells))
+    invoke("why", path, text, "rival", "--out", tmp_path / "out.md")
+    tokens = MarkdownIt("commonmark").enable("table").parse((tmp_path / "out.md").read_text())
+    inline = [child for token in tokens for child in token.children or ()]
+    assert {child.type for child in inline} == {"text", "code_inline"}
+    assert not re.search(
+        r"[@#<$]|GH-|www\.|https|:smile", " ".join(one.content for one in inline if one.type == "text")
+    )
+    assert text in [child.content for child in inline]

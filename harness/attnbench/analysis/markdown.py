@@ -6,6 +6,11 @@ from attnbench.errors import shortened
 from attnbench.results.columns import plain_text
 
 _LONGEST_TEXT = 500
+# Letters and digits with inner punctuation, but no web address, issue key or commit. Or a sign that stands alone.
+_PLAIN_WORD = re.compile(
+    r"(?!.*(www\.|gh-|[0-9a-f]{7}))[(=]?(--)?[a-z0-9]+([-/.,'_][a-z0-9]+)*[×%]?\)?[.,:;]?|[/×]",
+    re.IGNORECASE | re.ASCII,
+)
 
 
 def code(text: str | None) -> str:
@@ -27,3 +32,9 @@ def block(text: str) -> str:
 
 def cell(text: str | None) -> str:
     return code(text).replace("|", "\\|")
+
+
+def prose(text: str) -> str:
+    """For a sentence that holds users' text. Each word that Markdown or a forge could act on becomes a code span."""
+    words = re.findall(r"`([^`]+)`(?!\S)|(\S+)", plain_text(text))
+    return " ".join(word if _PLAIN_WORD.fullmatch(word) else code(quoted or word) for quoted, word in words)

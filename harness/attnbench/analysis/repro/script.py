@@ -49,12 +49,12 @@ class Script:
         environment.import_path = [str(Path(one).expanduser().absolute()) for one in import_path]
         environment.requires = list(map(str, environment_list(row, "requires")))
         self._is_edited = self._backend.read_source().digest != row["plugin_digest"]
-        self._is_built_in = is_builtin_backend(self._backend.path)
-        if self._is_built_in:
+        self.is_built_in = is_builtin_backend(self._backend.path)
+        if self.is_built_in:
             self.call = library_call(self._backend, self._case, row)
         else:
             self.call = plugin_call(self._backend, self._case, json_cell(row, "options"), self._device)
-        self.text = f"{self._docstring()}\n\n{_joined(self.call, self._steps(), self._is_built_in)}"
+        self.text = f"{self._docstring()}\n\n{_joined(self.call, self._steps(), self.is_built_in)}"
 
     def warnings(self) -> Iterator[str]:
         row, package = self._row, self._backend.found.package
@@ -97,7 +97,7 @@ class Script:
         """Whatever the row's cells hold stays a string."""
         row = self._row
         machine = ", ".join(filter(None, [card(row), row["driver"] and f"driver {row['driver']}", row["versions"]]))
-        remarks = " The plugin has changed since." * (self._is_edited and not self._is_built_in)
+        remarks = " The plugin has changed since." * (self._is_edited and not self.is_built_in)
         remarks += " The row replayed a CUDA graph, and this script does not." * (row["launch"] == "graph")
         paragraphs = [f"{spelling(row)}: {case_title(row)}.", f"Seen on {machine}: {_outcome(row)}{remarks}"]
         text = "\n\n".join(textwrap.fill(plain_text(text), 116, break_on_hyphens=False) for text in paragraphs)

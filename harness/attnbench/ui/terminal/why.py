@@ -3,9 +3,10 @@
 import collections
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from attnbench.analysis.investigation.cliffs import cliffs
+from attnbench.analysis.investigation.dispute import MarkdownReport
 from attnbench.analysis.investigation.findings import HOST_GAP, findings
 from attnbench.analysis.investigation.kernels import copy_ms, is_copy, kernel_times, short
 from attnbench.analysis.investigation.launches import Launch, main_launch
@@ -19,42 +20,56 @@ from attnbench.results.standing import is_timed, time_of
 from attnbench.results.wording import case_title, count_of, figure, notable, time_or_status
 from attnbench.ui.terminal.console import print_heading, print_line, tabulate
 
-_MOST_CASES = 32
 _MOST_KERNELS = 16
 _MOST_CLIFFS = 8
 _SIZES = ("head_dim", "heads", "seq", "kv_seq", "batch")
 
 
-def print_why(a_rows: list[Row], b_rows: list[Row]) -> None:
+class TerminalReport:
+    most_cases = 32
+    line, heading, table = staticmethod(print_line), staticmethod(print_heading), staticmethod(tabulate)
+
+    def items(self, texts: Iterable[object]) -> None:
+        for text in texts:
+            print_line(f"- {text}")
+
+
+Report = TerminalReport | MarkdownReport
+
+
+def write_why(report: Report, a_rows: list[Row], b_rows: list[Row]) -> list[Pair]:
+    """Returns the rows that it compared."""
     pairs = pair_up(a_rows, b_rows)
-    print_line(f"A is {spelling(a_rows[0])}, and B is {spelling(b_rows[0])}.")
+    report.line(f"A is {spelling(a_rows[0])}, and B is {spelling(b_rows[0])}.")
     if passed_over := sum(pair.passed_over for pair in pairs):
-        print_line(
+        report.line(
             "Some rows are in the file more than once. "
             f"Only the latest result of each is used, leaving out {passed_over}."
         )
     if alone := len(a_rows) + len(b_rows) - 2 * len(pairs) - passed_over:
-        print_line(f"Left out, for lack of a partner on the same case and card: {count_of(alone, 'row')}.")
+        report.line(f"Left out, for lack of a partner on the same case and card: {count_of(alone, 'row')}.")
     for side in ([pair.a for pair in pairs], [pair.b for pair in pairs]):
         for mixture in mixtures(side):
-            print_line(f"warning: {mixture} {CAUTION} No cliff is claimed across such a step.")
+            report.line(f"warning: {mixture} {CAUTION} No cliff is claimed across such a step.")
     for title, alike in grouped(pairs, lambda pair: conditions(pair.a)).items():
-        print_heading(f"On {title}")
+        report.heading(f"On {title}")
         if len(alike) > 1:
-            _summary(alike)
-            _cliffs(alike)
-        _detail(most_telling(alike), "The most telling case: " if len(alike) > 1 else "")
+            _summary(report, alike)
+            _cliffs(report, alike)
+        _detail(report, most_telling(alike), "The most telling case: " if len(alike) > 1 else "")
+    return pairs
 
 
-def _summary(pairs: list[Pair]) -> None:
+def _summary(report: Report, pairs: list[Pair]) -> None:
     counts = collections.Counter(pair.outcome for pair in pairs).most_common()
-    print_line(f"Of {len(pairs):,} cases, A is {', '.join(f'{outcome} in {count:,}' for outcome, count in counts)}.")
+    report.line(f"Of {len(pairs):,} cases, A is {', '.join(f'{outcome} in {count:,}' for outcome, count in counts)}.")
     if ratios := [pair.ratio for pair in pairs if pair.comparable]:
         mean = statistics.geometric_mean(ratios)
-        print_line(f"A / B runs from {min(ratios):.2f}× to {max(ratios):.2f}×, with a geometric mean of {mean:.2f}×.")
+        report.line(f"A / B runs from {min(ratios):.2f}× to {max(ratios):.2f}×, with a geometric mean of {mean:.2f}×.")
     if hidden := sum(pair.outcome in ("tied", "faster") and (pair.queued_ratio or 0) > HOST_GAP for pair in pairs):
-        print_line(f"In {count_of(hidden, 'case')} A is slower only in a loop, where the host's work counts too.")
-    widest = sorted(pairs, key=lambda pair: -abs(math.log(pair.ratio)) if pair.comparable else 0)[:_MOST_CASES]
+        report.line(f"In {count_of(hidden, 'case')} A is slower only in a loop, where the host's work counts too.")
+    widest = sorted(pairs, key=lambda pair: -abs(math.log(pair.ratio)) if pair.comparable else 0)
+    widest = widest[: report.most_cases]
     lines = [
         (
             *map(time_or_status, (pair.a, pair.b)),
@@ -65,9 +80,11 @@ def _summary(pairs: list[Pair]) -> None:
         )
         for pair in sorted(widest, key=_sweep_order)
     ]
-    tabulate(("A ms", "B ms", "A / B", "in a loop", "case", ""), lines, right=("A ms", "B ms", "A / B", "in a loop"))
-    if len(pairs) > _MOST_CASES:
-        print_line(f"These are the {_MOST_CASES} widest gaps. The case options, such as --seq, choose others.")
+    report.table(
+        ("A ms", "B ms", "A / B", "in a loop", "case", ""), lines, right=("A ms", "B ms", "A / B", "in a loop")
+    )
+    if len(pairs) > len(widest):
+        report.line(f"These are the {len(widest)} widest gaps. The case options, such as --seq, choose others.")
 
 
 def _sweep_order(pair: Pair) -> tuple[object, ...]:
@@ -80,30 +97,27 @@ def _sweep_order(pair: Pair) -> tuple[object, ...]:
     return pair.a["phase"], *others, *(cell(pair.a, name) for name in _SIZES)
 
 
-def _cliffs(pairs: list[Pair]) -> None:
+def _cliffs(report: Report, pairs: list[Pair]) -> None:
     if found := [*cliffs([pair.a for pair in pairs]), *cliffs([pair.b for pair in pairs])]:
-        print_heading("Cliffs")
-        for cliff in found[:_MOST_CLIFFS]:
-            print_line(f"- {cliff}")
-        if len(found) > _MOST_CLIFFS:
-            print_line(f"- and {len(found) - _MOST_CLIFFS} more; narrow the cases to see them")
+        report.heading("Cliffs")
+        rest = len(found) - _MOST_CLIFFS
+        report.items([*found[:_MOST_CLIFFS], *[f"and {rest} more; narrow the cases to see them"] * (rest > 0)])
 
 
-def _detail(pair: Pair, lead: str) -> None:
-    print_heading(f"{lead}{case_title(pair.a)} (--case {pair.a['case_id']})")
+def _detail(report: Report, pair: Pair, lead: str) -> None:
+    report.heading(f"{lead}{case_title(pair.a)} (--case {pair.a['case_id']})")
     lines = [(name, text(pair.a) or "", text(pair.b) or "") for name, text in _FIGURES.items()]
-    tabulate(("", "A", "B"), [line for line in lines if any(line[1:])])
+    report.table(("", "A", "B"), [line for line in lines if any(line[1:])])
     for column in ("detail", "options", "versions"):
         for side, row in (("A", pair.a), ("B", pair.b)):
             if cell(row, column):
-                print_line(f"{column} of {side}: {cell(row, column)}")
-    _kernels(pair)
-    print_heading("What the rows show")
-    for finding in findings(pair):
-        print_line(f"- {finding}")
+                report.line(f"{column} of {side}: {cell(row, column)}")
+    _kernels(report, pair)
+    report.heading("What the rows show")
+    report.items(findings(pair))
 
 
-def _kernels(pair: Pair) -> None:
+def _kernels(report: Report, pair: Pair) -> None:
     sides = kernel_times(pair.a), kernel_times(pair.b)
     names = sorted(sides[0] | sides[1], key=lambda name: -max(side.get(name, 0) for side in sides))
     shown, rest = names[:_MOST_KERNELS], names[_MOST_KERNELS:]
@@ -114,8 +128,8 @@ def _kernels(pair: Pair) -> None:
         totals = (figure(sum(side.get(name, 0) for name in rest) or None) for side in sides)
         lines.append((*totals, "", f"{count_of(len(rest), 'shorter kernel')}"))
     if lines:
-        print_line()
-        tabulate(("A ms", "B ms", "", "kernel"), lines, right=("A ms", "B ms"))
+        report.line()
+        report.table(("A ms", "B ms", "", "kernel"), lines, right=("A ms", "B ms"))
 
 
 def _time(row: Row) -> str:

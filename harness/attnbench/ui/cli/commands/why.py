@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from attnbench.errors import InputError
 from attnbench.operators.grid import parse_options
 from attnbench.ui.cli.options import with_case_filters
 
@@ -15,12 +16,22 @@ def command(
     a: Annotated[str, Argument(metavar="A", help="The one that seems slow: BACKEND or BACKEND:VARIANT.")],
     b: Annotated[str, Argument(metavar="B", help="The one to compare it with.")],
     case: Annotated[str | None, Option(metavar="ID", help="Only the case with this case_id.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE.md", help="Also save it as Markdown, for an issue.")] = None,
     **axes: Any,
 ) -> None:
     """Show why backend A is slower than B, from a result file."""
+    from attnbench.analysis.investigation.dispute import MarkdownReport
     from attnbench.analysis.investigation.selection import numbered_rows, of_backend, of_cases
-    from attnbench.ui.terminal.why import print_why
+    from attnbench.results.store import save
+    from attnbench.ui.terminal.console import say
+    from attnbench.ui.terminal.why import TerminalReport, write_why
 
+    if out and (out.suffix.lower() != ".md" or out.resolve() == file.resolve()):
+        raise InputError(f"--out {out}: give a file name that ends in .md, other than the result file's.")
     rows, grid = numbered_rows(file), parse_options(axes)
     a_rows, b_rows = (of_cases(of_backend(rows, name), case, grid) for name in (a, b))
-    print_why(a_rows, b_rows)
+    write_why(TerminalReport(), a_rows, b_rows)
+    if out:
+        pairs = write_why(markdown := MarkdownReport(), a_rows, b_rows)
+        save(out, markdown.text(pairs).encode(errors="replace"))
+        say(f"Wrote {out}.")
