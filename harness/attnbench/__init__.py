@@ -5,6 +5,7 @@ standard library, because plugins do so in interpreters where attnbench is not i
 """
 
 from attnbench import kit
+from attnbench.analysis.candidate_verdict import CandidateVerdict
 from attnbench.errors import Unsupported, WrongResult
 from attnbench.kit.dense import alibi_bias, dense_mask
 from attnbench.kit.stop_gradient import split_at_stop_gradient
@@ -13,9 +14,12 @@ from attnbench.problem.case import Case
 from attnbench.runtime.authoring import Kernel, device, note
 from attnbench.ui.api import capture, check, check_tests, compare, load, register
 from attnbench.ui.api.arguments import Function
+from attnbench.ui.api.bench import Bench
 from attnbench.ui.api.programs import apply, record
 
 __all__ = [
+    "Bench",
+    "CandidateVerdict",
     "Case",
     "Function",
     "Kernel",

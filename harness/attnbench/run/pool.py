@@ -124,11 +124,17 @@ class Pool:
             self._workers[backend].append(worker)
         return worker
 
-    def await_edit(self, backend: Backend) -> None:
-        """Forget its code, and start a process that imports its framework, for `start` to load the next code into."""
-        _stop(self._workers.pop(backend, []))
+    def forget(self, backend: Backend) -> None:
+        """Stop its workers, and drop all that is known of its code."""
+        _stop(workers := self._workers.pop(backend, []))
+        for worker in workers:
+            self.code.pop(worker, None)
         for known in (self.loaded, self.start_s, self.broken):
             known.pop(backend, None)
+
+    def await_edit(self, backend: Backend) -> None:
+        """Forget its code, and start a process that imports its framework, for `start` to load the next code into."""
+        self.forget(backend)
         with contextlib.suppress(Failure):  # `start` then fails likewise, and says why
             spare = self.spawn(backend, BackendServer, framework := backend.source.framework)
             self._spares[backend] = self._workers[backend].pop(), (backend.environment.interpreter, framework)

@@ -3,25 +3,17 @@
 import contextlib
 import time
 from collections.abc import Generator
-from dataclasses import replace
 from pathlib import Path
 
 from attnbench.errors import InputError
-from attnbench.judge.server import ReferenceServer
-from attnbench.paths import is_builtin_backend, log_folder_of
+from attnbench.paths import is_builtin_backend
 from attnbench.plan.backends import Backend
 from attnbench.plan.plan import Job
 from attnbench.plan.provisioning import provide
-from attnbench.results.columns import Row, key_of
-from attnbench.results.reader import read_rows
-from attnbench.results.store import Store, claim
+from attnbench.results.columns import Row
 from attnbench.run.comparison import Comparison
-from attnbench.run.device_lock import exclusive
 from attnbench.run.observer import Observer
-from attnbench.run.pool import Pool
-from attnbench.run.process import Failure
-from attnbench.run.rounds import Run
-from attnbench.run.rows import identity
+from attnbench.run.open_comparison import OpenComparison
 
 _POLL_S = 0.05  # files are read, since a network file system sends no events
 
@@ -37,27 +29,14 @@ class EditWatcher:
 
     def saves(self, path: Path) -> Generator[tuple[list[Backend], list[Row]]]:
         """After the comparison has filled the file: for each save, who was edited, and the plan's rows. Never ends."""
-        settings = replace(self._comparison.settings(log_folder_of(path).absolute())[0], watching=True)
-        with claim(path), contextlib.closing(Pool(settings)) as pool:
-            store, edited = Store(path, read_rows(path)), self._watched
-
-            def save(job: Job, row: Row) -> None:
-                store.add(row)
-                self._observer.row(row)
-
-            with exclusive([settings.device], self._observer.warn), contextlib.suppress(Failure):
-                for case in self._plan.cases:
-                    pool.open_case(case)
-                pool.reference.ask(ReferenceServer.close)
+        with contextlib.closing(OpenComparison(self._comparison, path, self._observer)) as comparison:
+            edited = self._watched
             while True:
                 for backend in edited:
-                    pool.await_edit(backend)
+                    comparison.pool.await_edit(backend)
                 self._observer.say(f"Watching {', '.join(one.path.name for one in self._watched)}. Ctrl-C stops.")
-                jobs = self._jobs_after(edited := self._next_edit())
-                # The device is held only now, so that other runs can use it between saves.
-                with self._observer.progress(len(jobs)), exclusive([settings.device], self._observer.warn):
-                    Run(pool, self._observer, save).run(jobs)
-                yield edited, [store.rows[key_of(identity(job, settings))] for job in self._plan.jobs]
+                comparison.measure(self._jobs_after(edited := self._next_edit()))
+                yield edited, comparison.latest_rows(self._plan.jobs)
 
     def _next_edit(self) -> list[Backend]:
         """Once the files have stayed the same for a moment, since an editor may write in steps."""

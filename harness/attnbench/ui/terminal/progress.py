@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -76,3 +77,16 @@ class Display:
         self._last_line = time.monotonic()
         if not self._console.is_terminal:
             self._console.print(f"[{self._last_line - self._began:5.0f}s] {plain_text(text)}")
+
+
+class OnlyWarnings(Display):
+    """For a program that starts many short runs, and reads their results itself."""
+
+    def progress(self, total_rows: int) -> Any:
+        return contextlib.nullcontext()
+
+    def activity(self, text: str) -> None:
+        pass
+
+    def row(self, row: Row) -> None:
+        pass
