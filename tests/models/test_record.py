@@ -79,6 +79,16 @@ def test_only_a_backward_pass_that_ran_counts_and_it_counts_once(recorded):
     assert recorded(program, "dtype", "phase") == expected
 
 
+def test_a_pinned_kernel_is_the_programs_backend(recorded):
+    def program():
+        sdpa(*qkv())
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+            sdpa(*qkv(1, 2, 9, 16))
+
+    recorded(program)
+    assert [entry.program_backend for entry in recorded.entries] == ["torch-sdpa", "torch-sdpa-math"]
+
+
 def test_no_tensor_outlives_the_programs_use(recorded):
     def program():
         q, k, v = (x * 2 for x in qkv(requires_grad=True))

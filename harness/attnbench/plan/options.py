@@ -28,6 +28,8 @@ class SourceOptions:
     scenario: str | None = None
     model: str | None = _option(None, "CONFIG", "Cases from a Hugging Face config.json, folder or hub name.")
     shapes: Path | None = _option(None, "FILE.csv", "Cases from a spreadsheet, one a row.")
+    trace: Path | None = _option(None, "FILE", "Cases from a PyTorch profiler trace, or from a log of requests.")
+    token_budget: int | None = _option(None, "N", "For a log of requests: the tokens in one step. Default: 8192.")
     overrides: Grid = field(default_factory=dict)
     tp: int | None = _option(None, "N", "For --model: one GPU's heads, with tensor parallelism over N GPUs.")
 

@@ -11,18 +11,21 @@ from attnbench.plan.model_configs.reader import read_model
 from attnbench.plan.options import SourceOptions
 from attnbench.plan.scenario import Scenario, find_scenario
 from attnbench.plan.shapes.reader import read_shapes
+from attnbench.plan.traces.reader import read_trace
 from attnbench.plan.workload import Workload
 
 
 @dataclass(frozen=True)
 class CaseSource(SourceOptions):
-    def resolve(self, device_kind: str, default_dtype: str) -> tuple[Scenario, Workload]:
+    def resolve(self, device_kind: str, default_dtype: str, seed: int = 0) -> tuple[Scenario, Workload]:
         """The scenario, which gives the run its name, backends, variants and gates, and the workload to run."""
         self._require_one_source()
         named = None if self.scenario is None else find_scenario(self.scenario, device_kind)
         if self._input_files:
             name = Path(self._input_files[0]).stem
             return _within(named, Workload.of_grids(name, with_input_files(self.overrides), default_dtype))
+        if self.trace is not None:
+            return _within(named, read_trace(self.trace.expanduser(), self, device_kind, default_dtype, seed))
         if self.model is not None:
             return _within(named, read_model(self.model, device_kind, default_dtype, self.overrides, self.tp or 1))
         if self.shapes is not None:
@@ -40,6 +43,10 @@ class CaseSource(SourceOptions):
             raise InputError("--model and --shapes each give the cases. Choose one, and vary it with case options.")
         if self._input_files and (self.model is not None or self.shapes is not None):
             raise InputError("--inputs fixes the shapes, as --model and --shapes do. Choose one.")
+        if self.trace is not None and (self.shapes is not None or self._input_files):
+            raise InputError("--trace gives the cases, as --shapes and --inputs do. Choose one.")
+        if self.token_budget is not None and self.trace is None:
+            raise InputError("--token-budget is for replaying a log of requests. Add --trace, or remove it.")
         if self.tp is not None and self.model is None:
             raise InputError("--tp divides a model's heads. Add --model, or give one GPU's share with --heads.")
         if self.tp is not None and (type(self.tp) is not int or self.tp < 1):

@@ -44,7 +44,9 @@ class Comparison:
         """Everything that can be wrong with the request shows here, before anything runs."""
         self.request, self._observer = request, observer
         self.devices = devices or find_devices(request.device, request.gpu)
-        self.scenario, self.workload = request.source.resolve(self.devices[0].kind, self.devices[0].default_dtype)
+        self.scenario, self.workload = request.source.resolve(
+            self.devices[0].kind, self.devices[0].default_dtype, request.seed
+        )
         self.plan = make_plan(self.scenario, self.workload, request, self.devices[0])
         self._conditions = Conditions.parse(request.load, request.cache, request.launch, self.devices[0].default_cache)
         assign(self.plan.backends, request.environment_options)

@@ -4,7 +4,7 @@ import math
 
 from attnbench.analysis.answer.costs import BackendCost, CaseCosts, calls_of, costs_of
 from attnbench.analysis.answer.summary import Summary
-from attnbench.integrations.known_backends import SDPA
+from attnbench.integrations.known_backends import SDPA, SDPA_KERNELS
 from attnbench.integrations.routes import Route, RouteBackend
 from attnbench.operators.registry import PROPERTIES, build_case
 from attnbench.results.columns import Row, cell
@@ -22,20 +22,22 @@ def routes_of(summary: Summary) -> list[Route]:
 def _may_be_of_sdpa(row: Row) -> bool:
     is_dense = not any(cell(row, name) for name in ("requests", "page_size", "inputs"))
     has_named_mask = not (cell(row, "mask") or "custom").startswith("custom") and not row.get("score_mod")
-    return is_dense and has_named_mask and row["program_backend"] in (None, SDPA)
+    return is_dense and has_named_mask and row["program_backend"] in (None, SDPA, *SDPA_KERNELS)
 
 
 def _route(case: CaseCosts) -> Route:
-    row, baseline = case.row, next((cost for cost in case.all if cost.label == SDPA), None)
+    row, called = case.row, case.row["program_backend"] or SDPA
+    baseline = next((cost for cost in case.all if cost.label == called), None)
     shapes, winners = row["distinct_shapes"] or 1, []
-    for cost in case.ranked:
+    # Inside a program that pins a kernel, SDPA cannot choose another.
+    for cost in (cost for cost in case.ranked if called == SDPA or cost.row["backend"] != SDPA):
         saved_ms = math.inf
         if baseline:
             saved_ms = (baseline.total_ms - cost.total_ms - _PREPARING_MS * (shapes - 1)) / calls_of(row) - _ROUTING_MS
         if _runs_here(cost) and (not baseline or (cost.clearly_beats(baseline) and saved_ms > 0)):
             backend = RouteBackend(cost.label, cost.row["plugin"] or cost.row["backend"], cost.row["options"])
             winners.append((backend, saved_ms))
-    is_sdpa_wrong = any(one["backend"] == SDPA and one["status"] == Status.WRONG for one in case.contest.failed)
+    is_sdpa_wrong = any(one["backend"] == called and one["status"] == Status.WRONG for one in case.contest.failed)
     made = build_case({name: value for name in PROPERTIES if (value := cell(row, name)) is not None})
     device_kind = (row["device_id"] or "").partition(":")[0]
     return Route(device_kind, made, tuple(winners), bool(baseline) or is_sdpa_wrong, shapes > 1)

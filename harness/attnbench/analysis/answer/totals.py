@@ -190,11 +190,11 @@ def _plain_pytorch(cases: list[CaseCosts], single: list[tuple[str, float]]) -> l
     if label not in SDPA_KERNELS or any(not cost or "repeated" in (cost.row["detail"] or "") for cost in costs):
         return []
     if any(
-        _called(case.row) not in (SDPA, "") or cell(case.row, "requests") or cell(case.row, "page_size")
+        _called(case.row) not in (SDPA, "", *SDPA_KERNELS) or cell(case.row, "requests") or cell(case.row, "page_size")
         for case in cases
     ):
         return []
-    usual = [(case, case.cost_of(SDPA), cost) for case, cost in zip(cases, costs, strict=True)]
+    usual = [(case, case.cost_of(_called(case.row) or SDPA), cost) for case, cost in zip(cases, costs, strict=True)]
     wins = any(own and cost and cost.clearly_beats(own) for _, own, cost in usual)
     if not wins or total >= sum(case.projected_ms(own) if own else total for case, own, _ in usual):
         return []

@@ -9,7 +9,7 @@ import torch
 
 from attnbench.integrations import observing
 from attnbench.integrations.calls import Inexpressible
-from attnbench.integrations.known_backends import SDPA
+from attnbench.integrations.known_backends import SDPA, SDPA_KERNELS
 from attnbench.integrations.masks import MaskCache
 from attnbench.integrations.recording.descriptions import Descriptions
 from attnbench.integrations.recording.recorder import CallTally, Description, Recorder, case_of, described
@@ -22,6 +22,12 @@ _COMPILED_EARLIER = (
     "Attention ran in code that was compiled before the recording began, and those calls are not counted. "
     "Begin the recording before the first call, as `attnbench profile` does."
 )
+_IS_ENABLED = {
+    "FLASH_ATTENTION": torch.backends.cuda.flash_sdp_enabled,
+    "EFFICIENT_ATTENTION": torch.backends.cuda.mem_efficient_sdp_enabled,
+    "CUDNN_ATTENTION": torch.backends.cuda.cudnn_sdp_enabled,
+    "MATH": torch.backends.cuda.math_sdp_enabled,
+}
 _MOST_AWAITED = 4096  # forward passes in compiled code whose backward pass may still come
 
 
@@ -73,7 +79,8 @@ class SdpaListener(observing.CallListener):
             with torch._C.DisableTorchFunction():
                 contents = [] if call.attn_mask is None else [call.attn_mask]
                 describe = functools.partial(case_of_sdpa, call, self._masks, mask)
-                return [(self.descriptions.get((call.signature(), mask), contents, describe, call.query.is_cuda), SDPA)]
+                description = self.descriptions.get((call.signature(), mask), contents, describe, call.query.is_cuda)
+            return [(description, _backend_in_use(device))]
 
         if getattr(self.thread, "seen", None) is not None:
             self.thread.seen += 1
@@ -103,6 +110,17 @@ def case_of_sdpa(arguments: SdpaArguments, masks: MaskCache | None = None, mask:
         learns_bias = bool(call.case.bias) and arguments.attn_mask.requires_grad
     values = properties(call.case) | {"bias_gradient": learns_bias, "phase": "fwdbwd" if learns_bias else "fwd"}
     return case_of(**values | {"mask": mask or values["mask"], "dropout": arguments.dropout_p or None})
+
+
+def _backend_in_use(device: Any) -> str:
+    """Where the program has left SDPA only one kernel, that kernel's backend measures what it runs."""
+    on_a_cpu = ("FLASH_ATTENTION", "MATH")
+    enabled = [
+        backend
+        for backend, kernel in SDPA_KERNELS.items()
+        if _IS_ENABLED[kernel]() and (device.type != "cpu" or kernel in on_a_cpu)
+    ]
+    return enabled[0] if len(enabled) == 1 else SDPA
 
 
 def _identity(out: Any) -> object:

@@ -29,7 +29,7 @@ class Resolved(CaseSource):
     def of(cls, scenario: Scenario, workload: Workload) -> "Resolved":
         return cls(found=scenario, entries=[(properties(entry.case), entry.columns) for entry in workload.entries])
 
-    def resolve(self, device_kind: str, default_dtype: str) -> tuple[Scenario, Workload]:
+    def resolve(self, device_kind: str, default_dtype: str, seed: int = 0) -> tuple[Scenario, Workload]:
         entries = tuple(CountedCase(build_case(values), **weights) for values, weights in self.entries)
         return self.found, Workload(self.found.name, entries)
 
