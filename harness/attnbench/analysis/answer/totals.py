@@ -89,12 +89,20 @@ def _table(sweep: Sweep, cases: list[CaseCosts]) -> tuple[dict[str, list[str]], 
         "case": [_title(sweep, own) for own in shown],
         "where": [own[0].row["called_from"] or "" for own in shown],
         "now ms": summed(lambda case: case.now_ms),
-        "best": [own[0].best.label if own[0].best else "no right backend" for own in shown],
+        "best": [_best_name(own) for own in shown],
         "best ms": summed(lambda case: _best_ms(case) if case.best else None),
     }
     time = _time(sum(case.now_ms or _best_ms(case) for case in rest))
     left_off = [f"The table leaves out {count_of(len(rest), 'smaller case')}, with {time} in all."] if rest else []
     return {name: cells for name, cells in table.items() if any(cells)}, left_off
+
+
+def _best_name(cases: list[CaseCosts]) -> str:
+    """The program's own backend stays the best while it cannot be told from the cheapest."""
+    if not (best := cases[0].best):
+        return "no right backend"
+    rival = next((case.ranked[0] for case in cases if case.ranked[0] is not case.best), None)
+    return f"{best.label} (ties with {rival.label})" if rival else best.label
 
 
 def _line_key(case: CaseCosts) -> object:

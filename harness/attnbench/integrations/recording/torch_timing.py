@@ -45,7 +45,11 @@ def recorded(
     for tally in tallies:
         recorder.add_time(tally.forward, start, end)
     with torch._C.DisableTorchFunction():
-        nodes = (x.grad_fn for x in tree_leaves(out) if isinstance(x, torch.Tensor))
+        nodes = (
+            x.grad_fn
+            for x in ([out] if isinstance(out, torch.Tensor) else tree_leaves(out))
+            if isinstance(x, torch.Tensor)
+        )
         if tallies and (node := next((node for node in nodes if node and node._sequence_nr() >= first_node), None)):
             _watch_backward(recorder, tallies, node, _last_node(node, first_node) if is_timed else None, device)
     if device.type == "cpu":
