@@ -32,7 +32,9 @@ def is_recorded(sweep: Sweep) -> bool:
 
 
 def is_weighted(sweep: Sweep) -> bool:
-    return is_recorded(sweep) or any(calls_of(contest.case) > 1 for contest in sweep.contests)
+    return is_recorded(sweep) or any(
+        calls_of(contest.case) > 1 or contest.case["distinct_shapes"] for contest in sweep.contests
+    )
 
 
 def totals_of(sweep: Sweep) -> WorkloadTotals:
@@ -142,7 +144,7 @@ def _best_single(cases: list[CaseCosts]) -> list[tuple[str, float]]:
 
 def _advice(cases: list[CaseCosts], single: list[tuple[str, float]]) -> list[str]:
     if not any(case.ranked for case in cases):
-        return ["No backend is right on these cases."]
+        return ["No backend gave a right result in these cases."]
     best, now, program = sum(map(_best_ms, cases)), _now_ms(cases), _program_ms(cases)
 
     def outcome(total: float) -> str:
@@ -183,7 +185,9 @@ def _cautions(cases: list[CaseCosts]) -> list[str]:
             "uses the other backends' measured times as they are."
         )
     if count := sum(calls_of(case.row) for case in cases if not case.ranked):
-        cautions.append(f"No backend is right for {count_of(count, 'call')}, so the totals change nothing there.")
+        cautions.append(
+            f"No backend gave a right result for {count_of(count, 'call')}, so the totals change nothing there."
+        )
     return cautions
 
 
