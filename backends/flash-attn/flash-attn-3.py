@@ -72,4 +72,6 @@ def _own_dim(case: attnbench.Case) -> int:
 def _latent(case: attnbench.Case, function: Callable[..., Any]) -> Callable[..., Any]:
     if not (shared := case.head_dim - _own_dim(case)):
         return function
+    if case.needs_gradients:
+        raise attnbench.Unsupported("library limit: wide latent attention has no backward pass")
     return lambda q, k, v, **options: function(q[..., shared:], k[..., shared:], v, qv=q[..., :shared], **options)

@@ -29,7 +29,7 @@ FEATURES = (
     "scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient", "bias", "sinks",
     "ragged", "paged", "latent", "fp8",
 )  # fmt: skip
-PLUGIN_LACKS = ("score_mod",)
+PLUGIN_LACKS = ("score_mod", "top_k", "top_k_block")
 REFUSALS = (
     "not supported", "does not support", "Unsupported compute capability", "inputs must be float16", "GQA backward",
 )  # fmt: skip

@@ -7,12 +7,15 @@ import jax
 import jax.numpy as jnp
 
 import attnbench
-from attnbench.kit import band, key_counts, total_bias
+from attnbench.kit import band, key_counts, selection_mask, total_bias
 
 
 def attention(case: attnbench.Case, implementation: str) -> Callable[..., Any]:
-    def run(q: Any, k: Any, v: Any, bias: Any = None) -> Any:
+    def run(q: Any, k: Any, v: Any, bias: Any = None, indices: Any = None) -> Any:
         options = {"scale": case.scale, "implementation": implementation, **mask_arguments(case)}
+        if case.top_k:
+            attnbench.note(mask_path="dense")
+            options["mask"] = selection_mask(case, indices) & options.get("mask", True)
         if not case.lse:
             return jax.nn.dot_product_attention(q, k, v, total_bias(case, bias), **options)
         out, lse = jax.nn.dot_product_attention(q, k, v, total_bias(case, bias), return_residual=True, **options)

@@ -11,13 +11,13 @@ import jax
 import jax.numpy as jnp
 
 import attnbench
-from attnbench.kit import as_dense_batches, modified_scores
+from attnbench.kit import as_dense_batches, modified_scores, selection_mask
 
 FRAMEWORK = "jax"
 LAYOUT = "BSHD"
 FEATURES = (
     "scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "sinks",
-    "ragged", "paged", "latent", "fp8_kv", "fp8", "score_mod",
+    "ragged", "paged", "latent", "fp8_kv", "fp8", "score_mod", "top_k", "top_k_block",
 )  # fmt: skip
 INSTALL = "pip install jax (on a GPU, 'jax[cuda13]')"
 
@@ -26,9 +26,11 @@ INSTALL = "pip install jax (on a GPU, 'jax[cuda13]')"
 @attnbench.split_at_stop_gradient(LAYOUT)
 def prepare(case: attnbench.Case) -> Callable[..., Any]:
     masked = not case.mask.same_as("none")
-    has_empty_rows = case.score_mod or (masked and not jax.jit(lambda: attnbench.dense_mask(case).any(-1).all())())
+    has_empty_rows = (
+        case.score_mod or case.top_k or (masked and not jax.jit(lambda: attnbench.dense_mask(case).any(-1).all())())
+    )
 
-    def run(q: Any, k: Any, v: Any, bias: Any = None, sinks: Any = None) -> Any:
+    def run(q: Any, k: Any, v: Any, bias: Any = None, sinks: Any = None, indices: Any = None) -> Any:
         k, v = jnp.repeat(k, case.group, 2), jnp.repeat(v, case.group, 2)
         scores = jnp.einsum("bihd,bjhd->bhij", q * case.scale, k)  # unscaled, they could overflow float16
         if case.score_mod:
@@ -41,6 +43,8 @@ def prepare(case: attnbench.Case) -> Callable[..., Any]:
             scores += bias
         if masked:
             scores = jnp.where(attnbench.dense_mask(case), scores, -jnp.inf)
+        if case.top_k:
+            scores = jnp.where(selection_mask(case, indices), scores, -jnp.inf)
         if has_empty_rows:  # a softmax over nothing is NaN: let those rows see everything, and blank them afterwards
             empty = jnp.isneginf(scores).all(-1, keepdims=True)
             scores = jnp.where(empty, 0, scores)

@@ -13,7 +13,10 @@ from attnbench.kit import as_dense_batches
 
 FRAMEWORK = "jax"
 LAYOUT = "BSHD"
-FEATURES = ("scale", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "ragged", "paged", "fp8_kv")
+FEATURES = (
+    "scale", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "ragged", "paged", "fp8_kv",
+    "top_k", "top_k_block",
+)  # fmt: skip
 PLUGIN_LACKS = ()
 REFUSALS = ("is not supported by dot_general",)
 INSTALL = "pip install jax (on a GPU, 'jax[cuda13]')"

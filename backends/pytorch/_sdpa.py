@@ -12,7 +12,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import attnbench
 from _sdpa_lse import with_lse
-from attnbench.kit import additive_mask, marking_empty_rows
+from attnbench.kit import additive_mask, marking_empty_rows, selection_mask
 
 KERNELS = {
     "flash": SDPBackend.FLASH_ATTENTION,
@@ -39,12 +39,16 @@ def sdpa(case: attnbench.Case, kernel: str | None, repeat_kv: bool | None) -> Ca
     attnbench.note(detail="K/V repeated" if repeats > 1 else None)
     operator = with_lse(case, chosen, is_causal) if case.lse else None
 
-    def run(q: Any, k: Any, v: Any, bias: Any = None) -> Any:
+    def run(q: Any, k: Any, v: Any, bias: Any = None, indices: Any = None) -> Any:
         if repeats > 1:
             k, v = k.repeat_interleave(repeats, 1), v.repeat_interleave(repeats, 1)
+        if indices is not None:
+            bias = torch.where(selection_mask(case, indices), q.new_zeros(()) if bias is None else bias, -torch.inf)
         mask = mask_for(bias)
         if operator:
-            return operator(q, k, v, mask)
+            out, lse = operator(q, k, v, mask)
+            # A selected block may hold no key that some of its queries see.
+            return out, lse.masked_fill(mask.isneginf().all(-1), -torch.inf) if case.top_k_block else lse
         return attend(q, k, v, mask, is_causal=is_causal, scale=scale, enable_gqa=grouped)
 
     return marking_empty_rows(case, run)
@@ -76,7 +80,7 @@ def _pinned(kernel: str) -> Callable[..., Any]:
 
 def _plan(case: attnbench.Case, kernel: str | None, repeat_kv: bool | None) -> tuple[Any, bool, str, bool]:
     """The function from a bias to the mask, `is_causal`, the kernel that PyTorch picks for them, and `enable_gqa`."""
-    plain = not (case.alibi or case.bias)  # it takes a flag or a tensor, never both
+    plain = not (case.alibi or case.bias or case.top_k)  # it takes a flag or a tensor, never both
     unmasked = case.mask.same_as("none") and not case.alibi
     is_causal = plain and not unmasked and case.mask.same_as("causal-top-left")
     if plain and not (unmasked or is_causal) and case.mask.same_as("causal") and case.seq < case.kv_seq:
@@ -88,9 +92,10 @@ def _plan(case: attnbench.Case, kernel: str | None, repeat_kv: bool | None) -> t
             choice, flag = _best_choice(case, None, False, repeat_kv), causal_lower_right(case.seq, case.kv_seq)
             attnbench.note(mask_path="native")
             return lambda _: flag, False, *choice
-    attnbench.note(mask_path="native" if unmasked or is_causal else None)
+    attnbench.note(mask_path="dense" if case.top_k else "native" if unmasked or is_causal else None)
     mask_for = additive_mask(case, masked=not (unmasked or is_causal))
-    mask = _stand_in(case, (case.heads, case.seq, case.kv_seq), case.bias_gradient) if case.bias else mask_for(None)
+    is_given = case.bias or case.top_k
+    mask = _stand_in(case, (case.heads, case.seq, case.kv_seq), case.bias_gradient) if is_given else mask_for(None)
     return mask_for, is_causal, *_best_choice(case, mask, is_causal, repeat_kv)
 
 

@@ -12,6 +12,7 @@ from torch.nn.attention.flex_attention import AuxRequest, flex_attention
 
 import attnbench
 from _flex_requests import Requests
+from _flex_selection import selecting
 from _torch_sinks import with_sinks
 from attnbench.kit import block_mask
 
@@ -19,7 +20,7 @@ FRAMEWORK = "torch"
 LAYOUT = "BHSD"
 FEATURES = (
     "scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "sinks",
-    "ragged", "paged", "latent", "score_mod",
+    "ragged", "paged", "latent", "score_mod", "top_k", "top_k_block",
 )  # fmt: skip
 PLUGIN_LACKS = ()
 REFUSALS = (
@@ -45,12 +46,13 @@ def prepare(
     options: dict[str, Any] = {"scale": case.scale, "enable_gqa": case.group > 1}
     options["kernel_options"] = _usual_options(case, requests, block_q) if kernel_options is None else kernel_options
     score_mod, with_lse = _score_mod(case, requests), case.lse
-    blocks = [None if requests else _block_mask(case, block_q, block_kv)]
+    blocks = [None if requests or case.top_k else _block_mask(case, block_q, block_kv)]
 
-    def attend(q: Any, k: Any, v: Any, bias: Any = None, sinks: Any = None) -> Any:
+    def attend(q: Any, k: Any, v: Any, bias: Any = None, sinks: Any = None, selected: Any = None) -> Any:
+        mask = blocks[0] if selected is None else selected
         if not with_lse and sinks is None:
-            return flex_attention(q, k, v, score_mod(bias), blocks[0], **options)
-        out, extras = flex_attention(q, k, v, score_mod(bias), blocks[0], return_aux=AuxRequest(lse=True), **options)
+            return flex_attention(q, k, v, score_mod(bias), mask, **options)
+        out, extras = flex_attention(q, k, v, score_mod(bias), mask, return_aux=AuxRequest(lse=True), **options)
         out, lse = (out, extras.lse) if sinks is None else with_sinks(out, extras.lse, sinks)
         return (out, lse) if with_lse else out
 
@@ -58,7 +60,14 @@ def prepare(
         attnbench.note(
             warning="not compiled: Flex then builds the whole score matrix; use torch.compile(flex_attention)"
         )
-    call = attend if compile == "off" else torch.compile(attend, mode=compile, dynamic=False, fullgraph=True)
+
+    def compiled(function: Any) -> Any:
+        return function if compile == "off" else torch.compile(function, mode=compile, dynamic=False, fullgraph=True)
+
+    call = compiled(attend)
+    if case.top_k:
+        mask_of = selecting(case, block_q, block_kv, compiled)
+        return lambda q, k, v, indices, **keywords: call(q, k, v, selected=mask_of(indices), **keywords)
     if not requests:
         return call
 

@@ -13,7 +13,10 @@ from attnbench.kit import as_dense_batches
 
 FRAMEWORK = "torch"
 LAYOUT = "BHSD"
-FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "ragged", "paged", "latent", "fp8_kv")
+FEATURES = (
+    "scale", "value_dim", "alibi", "lse", "stop_gradient", "bias",
+    "ragged", "paged", "latent", "fp8_kv", "top_k", "top_k_block",
+)  # fmt: skip
 PLUGIN_LACKS = ()
 REFUSALS = ("multiple of 8",)
 INSTALL = "pip install torch"

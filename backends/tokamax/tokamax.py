@@ -23,7 +23,7 @@ FEATURES = (
     "scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient", "bias", "bias_gradient",
     "ragged", "latent",
 )  # fmt: skip
-PLUGIN_LACKS = ("fp8", "fp8_kv")
+PLUGIN_LACKS = ("fp8", "fp8_kv", "top_k", "top_k_block")
 REFUSALS = (
     "is not supported by dot_general",
     "exceeds available shared memory",

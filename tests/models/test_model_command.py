@@ -76,14 +76,13 @@ def test_gradients_sinks_and_windows_are_judged_and_the_lines_to_paste_run(box, 
         assert names["model"](torch.ones(1, 3).long()).logits.isfinite().all()
 
 
-def test_a_model_with_selected_keys_is_right_under_eager_and_sdpa_and_refused_elsewhere():
+def test_a_model_with_selected_keys_is_right_under_eager_sdpa_and_a_plugin():
     worker = worker_for(DEEPSEEK_SPARSE)
     worker.survey("prefill")
     for workload, implementation in (("prefill", "eager"), ("train", "sdpa"), ("decode", "sdpa")):
         assert worker.measure(workload, implementation).mean_error < 1e-5
     worker._plugin = local_plugin("torch-sdpa", {}).load()
-    with pytest.raises(attnbench.Unsupported, match="`indices`"):
-        worker.measure("prefill", PLUGIN)
+    assert worker.measure("prefill", PLUGIN).mean_error < 1e-5
 
 
 def test_an_implementation_with_a_mask_format_of_its_own_is_judged_against_sdpas_mask():

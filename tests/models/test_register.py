@@ -150,9 +150,13 @@ def test_a_plugins_own_backward_function_is_used_and_judged():
         with_backward(2)(q, q, q, is_causal=False)
 
 
-def test_selected_keys_are_refused():
-    with pytest.raises(attnbench.Unsupported, match="`indices`"):
-        model_of(DEEPSEEK_SPARSE, "torch-sdpa")(IDS)
+def test_a_model_with_selected_keys_gives_the_logits_and_gradients_of_eager():
+    def results(model):
+        logits = model(IDS, attention_mask=LEFT_PADDED).logits[:, 3:]
+        logits.square().mean().backward()
+        return logits, model.get_input_embeddings().weight.grad
+
+    torch.testing.assert_close(results(model_of(DEEPSEEK_SPARSE, "torch-sdpa")), results(model_of(DEEPSEEK_SPARSE)))
 
 
 @pytest.mark.parametrize(

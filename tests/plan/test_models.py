@@ -175,7 +175,7 @@ def test_sinks_may_be_in_some_layers_only():
         (config("novel"), {}, "not known here"),
         (GPT2 | {"attn_pdrop": 0.1}, {}, "Not in these cases: dropout of 0.1"),
         (BERT | {"attention_probs_dropout_prob": 0.2}, {}, "Not in these cases: dropout of 0.2"),
-        (DEEPSEEK | {"index_topk": 2048}, {}, "Not in these cases: index_topk is 2048"),
+        (DEEPSEEK | {"index_topk": 2048}, {}, "Not in these cases: the indexer that selects the keys"),
         (LLAMA | {"quantization_config": {"kv_cache_scheme": {"type": "int", "num_bits": 8}}}, {}, "quantised to int8"),
         (config("novel", layer_types=["linear_attention", "full_attention"]), {}, "layers of type linear_attention"),
     ],
@@ -254,6 +254,13 @@ def test_a_model_without_a_layer_of_plain_attention_is_refused(values):
 )
 def test_a_setting_that_changes_attention_is_not_passed_over(model_type, settings, said):
     assert f"Not in these cases: {said}" in remarks(resolve(config(model_type, **settings)))
+
+
+@pytest.mark.parametrize("model_type", ["deepseek_v32", "glm_moe_dsa"])
+def test_a_model_with_an_indexer_selects_latent_keys_in_every_workload(model_type):
+    found = resolve(config(model_type, layer_types=["indexed_attention"], index_topk=512))
+    assert distinct(found, "top_k latent kv_heads head_dim value_dim") == {(512, True, 1, 576, 512)}
+    assert distinct(found, "phase page_size") == {("fwd", None), ("fwdbwd", None), ("fwd", 64)}
 
 
 def test_a_key_that_only_sounds_like_attention_gets_no_remark():

@@ -24,7 +24,8 @@ class Inexpressible(Unsupported):
 class AttentionCall:
     """A case with its tensors.
 
-    q, k and v are BHSD. `bias` broadcasts to (batch, heads, seq, kv_seq), and `sinks` is (heads,).
+    q, k and v are BHSD. `bias` broadcasts to (batch, heads, seq, kv_seq), `sinks` is (heads,), and
+    `indices` is (batch, seq, top_k).
     """
 
     case: SoftmaxCase
@@ -45,13 +46,15 @@ def describe(
     softcap: float | None = None,
     bias: Any = None,
     sinks: Any = None,
+    indices: Any = None,
     recognise: Callable[[Any, int, int], tuple[str, Any]] = masks.recognise,
 ) -> AttentionCall:
     """Returns the case that a call computes, or raises `Inexpressible`.
 
-    The arguments mean what they mean to PyTorch's SDPA. `bias` is added to the scores after `softcap`.
+    The arguments mean what they mean to PyTorch's SDPA. `bias` is added to the scores after `softcap`. `indices`
+    are the keys that each query selects, as (batch, seq, K), and the mask applies on top of them.
     """
-    for tensor in (q, k, v, mask, bias, sinks):
+    for tensor in (q, k, v, mask, bias, sinks, indices):
         if tensor is not None and (reason := _why_unreadable(tensor)):
             raise Inexpressible(reason)
     if torch.is_autocast_enabled(q.device.type) and q.dtype in _DTYPES:
@@ -64,6 +67,10 @@ def describe(
         raise Inexpressible(f"q, k and v have {heads}, {k.shape[1]} and {kv_heads} heads, which is not GQA")
     if sinks is not None and sinks.shape != (heads,):
         raise Inexpressible(f"its sinks have the shape {tuple(sinks.shape)}, and a case has one for each head")
+    if indices is not None and (indices.shape[:-1] != (batch, seq) or indices.dtype not in (torch.int32, torch.int64)):
+        raise Inexpressible(
+            f"its `indices` are {indices.dtype} {tuple(indices.shape)}, not integers of (batch, seq, K)"
+        )
 
     spelling, from_mask = "none" if not is_causal else "causal" if seq == kv_seq else "causal-top-left", None
     if mask is not None:
@@ -92,10 +99,20 @@ def describe(
         bias=None if bias is None else "full" if len(bias) > 1 else "heads",
         bias_gradient=is_trained and bias is not None and bias.requires_grad,
         sinks=sinks is not None,
+        top_k=None if indices is None else indices.shape[2],
         phase="fwdbwd" if is_trained else "fwd",
         memory_layout="bhsd" if q.is_contiguous() else "bshd",
     )
+    if indices is not None:
+        tensors["indices"] = _visible_indices(case, indices)
     return AttentionCall(case, tensors, float(dropout or 0), from_mask is not None)
+
+
+def _visible_indices(case: SoftmaxCase, indices: Any) -> Any:
+    """A model pads a short row with keys that its mask hides. A plugin gets -1 in their place, at the row's end."""
+    b, i = (torch.arange(size, device=indices.device) for size in indices.shape[:2])
+    is_real = (indices >= 0) & (indices < case.kv_seq) & case.mask.visible(b[:, None, None], 0, i[:, None], indices)
+    return indices.where(is_real, -1).gather(2, (~is_real).byte().argsort(dim=2, stable=True)).int()
 
 
 def _why_unreadable(tensor: Any) -> str | None:

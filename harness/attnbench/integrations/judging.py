@@ -24,8 +24,9 @@ from attnbench.reference.input_set import InputSet
 
 Attend = Callable[[Tensors], Any]  # from tensors like those of an `AttentionCall` to the result, in BHSD
 
-_VARYING = ("batch", "seq", "kv_seq", "mask")
+_VARYING = ("batch", "seq", "kv_seq", "mask", "top_k")
 _WEIGHTS = ("bias", "sinks")
+_SQUEEZED = ("sinks", "indices")  # the reference gives them four axes
 _ORDINARY_SETS = ("random", "edges")  # they have usual logits, and suit any bias and sinks
 _SAMPLED_SCORES = {"cpu": 1 << 22, "cuda": 1 << 27}
 _LARGEST_TILE = 128  # of a kernel, in tokens
@@ -40,7 +41,7 @@ def kinds_of(call: AttentionCall) -> set[object]:
     case = call.case
     features = (
         *(value for name, value in vars(case).items() if name in PROPERTIES and name not in _VARYING),
-        *(case.batch > 1, case.seq > 1, case.kv_seq > case.seq),
+        *(case.batch > 1, case.seq > 1, case.kv_seq > case.seq, case.top_k and case.top_k < case.kv_seq),
         str(case.mask) if case.mask.kind == "window" else case.mask.kind,
         call.bias_holds_mask,
         *((x.device, x.is_contiguous()) for x in call.tensors.values()),
@@ -88,6 +89,8 @@ class CallJudge:
             own["bias"] = own["bias"].expand(-1, case.heads, -1, -1)
         if case.sinks:
             own["sinks"] = own["sinks"].float().view(1, -1, 1, 1)
+        if case.top_k:
+            own["indices"] = own["indices"][:, None]
         if case.needs_gradients:
             arrays.seed(self._seed)
             own[DOUT.name] = arrays.normal(DOUT.shape(case), case.dtype)
@@ -127,11 +130,13 @@ def _outputs(call: AttentionCall, attend: Attend, inputs: Tensors, takes_weights
     leaves = {name: _laid_out_like(call.tensors[name]).copy_(inputs[name]) for name in "qkv"}
     if takes_weights:
         leaves |= {name: inputs[name].clone() for name in _WEIGHTS if name in inputs}
+    if case.top_k:
+        leaves["indices"] = inputs["indices"].clone()
     trained = {one.name: one.gradient for one in inputs_of(case) if one.gradient and one.name in leaves}
     with torch.set_grad_enabled(case.needs_gradients):
         for name in trained if case.needs_gradients else ():
             leaves[name].requires_grad_()
-        out = attend({name: x.view(-1) if name == "sinks" else x for name, x in leaves.items()})
+        out = attend({name: x.view(call.tensors[name].shape) if name in _SQUEEZED else x for name, x in leaves.items()})
     wanted = (OUT.shape(case), leaves["q"].dtype, leaves["q"].device)
     if (found := (tuple(out.shape), out.dtype, out.device)) != wanted:
         raise WrongResult("out is {} (as BHSD) in {} on {}, and should be {} in {} on {}".format(*found, *wanted))

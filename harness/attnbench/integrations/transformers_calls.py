@@ -43,6 +43,7 @@ class TransformersCalls:
         position_bias: Any = None,
         softcap: float | None = None,
         s_aux: Any = None,
+        indices: Any = None,
         sliding_window: int | None = None,
         cu_seq_lens_q: Any = None,
         cu_seq_lens_k: Any = None,
@@ -72,6 +73,7 @@ class TransformersCalls:
             softcap=softcap,
             bias=position_bias,
             sinks=s_aux,
+            indices=indices,
             recognise=self._masks.recognise,
         )
 

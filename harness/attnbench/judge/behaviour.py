@@ -24,6 +24,9 @@ class Behaviour:
             return _CACHED
         if self.passes(failed, again):
             return self._kept_inputs(other, failed, was_right) or "right on some calls and wrong on others"
+        for cause, inputs in failed.easier_inputs():
+            if self.passes(failed, self.call(inputs)):
+                return cause
         if not self.passes(other, on_other):
             if was_right:
                 return "right only on its first calls"

@@ -119,6 +119,20 @@ def _padded(lengths: tuple[int, ...], requests: list[int]) -> tuple[Any, Any]:
     return starts + within.clip(0), within >= 0
 
 
+class _GroupCall(NamedTuple):
+    call: Function
+    rows: Any
+    keys: tuple[Any, ...]
+    padding: Any  # the keys before each request's first
+
+    def own(self, keywords: dict[str, Any]) -> dict[str, Any]:
+        """Returns the keywords for these requests alone."""
+        if "indices" not in keywords:
+            return keywords
+        indices = keywords["indices"][0][self.rows]
+        return keywords | {"indices": indices + (indices >= 0) * self.padding}
+
+
 def _gathering(
     case: Case, layout: str, arrays: _Operations, batches: list[_RequestGroup], prepare: Function
 ) -> Function:
@@ -126,7 +140,12 @@ def _gathering(
 
     places = key_places(case)
     calls = [
-        (prepare(one.dense_case(arrays)), arrays.table(one.queries), tuple(arrays.table(x[one.keys]) for x in places))
+        _GroupCall(
+            prepare(one.dense_case(arrays)),
+            arrays.table(one.queries),
+            tuple(arrays.table(x[one.keys]) for x in places),
+            arrays.table((~one.real_keys).sum(1)[:, None, None]),
+        )
         for one in batches
     ]
     rows = np.concatenate([np.where(one.real_queries, one.queries, -1).ravel() for one in batches])
@@ -142,7 +161,9 @@ def _gathering(
 
     def run(q: Any, k: Any, v: Any, **keywords: Any) -> Any:
         q, k, v = map(turned, (q, k, v))
-        results = [call(*map(turned, (q[0][rows], k[keys], v[keys])), **keywords) for call, rows, keys in calls]
+        results = [
+            one.call(*map(turned, (q[0][one.rows], k[one.keys], v[one.keys])), **one.own(keywords)) for one in calls
+        ]
         out = turned(joined([turned(result[0] if case.lse else result) for result in results]))
         return (out, joined([result[1].swapaxes(1, 2) for result in results]).swapaxes(1, 2)) if case.lse else out
 

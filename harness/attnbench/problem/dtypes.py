@@ -23,6 +23,7 @@ DTYPES = {
     "bfloat16": Format(2, 7, 2.0**-126),
     "float32": Format(4, 23, 2.0**-126),
     FP8: Format(1, 3, 2.0**-6),
+    "int32": Format(4, 0, 1.0),
 }
 LARGEST = {"float16": 65504.0, "bfloat16": 3.38e38, "float32": 3.4e38, FP8: FP8_LARGEST}
 TF32 = Format(4, 10, 2.0**-126)

@@ -1,6 +1,7 @@
 """How a tensor's real values are stored for a plugin. A reference sees only the real values."""
 
 import functools
+import struct
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +38,10 @@ class Encoding:
     def encode(self, arrays: Any, x: Any, poison: float) -> Any:
         return x
 
+    def stand_in(self) -> bytes | None:
+        """What a worker repeats to fill the tensor while it compiles, if noise would not be valid."""
+        return None
+
 
 DENSE = Encoding()
 
@@ -59,6 +64,17 @@ class ScaledFp8(Encoding):
 
     def encode(self, arrays: Any, x: Any, poison: float) -> Any:
         return x / self.factor
+
+
+@dataclass(frozen=True)
+class Indices(Encoding):
+    """Rows of `width` distinct int32 indices, which may end in -1. Those below `valid` are in range in every row."""
+
+    width: int
+    valid: int
+
+    def stand_in(self) -> bytes:
+        return struct.pack(f"<{self.width}i", *(n if n < self.valid else -1 for n in range(self.width)))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from attnbench.problem.case import Case, flattened
@@ -43,6 +43,10 @@ class Expectation(ABC):
     def why_not_lossy(self, outputs: Tensors, tolerance: float, mean_errors: Mapping[str, float]) -> str | None:
         """None if the outputs are off by noise alone. `mean_errors` are the kernel's on the input sets so far."""
         return f"{self.case.operator} cannot tell noise from a mistake, so it admits no tolerance"
+
+    def easier_inputs(self) -> Iterable[tuple[str, Tensors]]:
+        """Other inputs with the same answer, each after the fault of a kernel that is right only on those."""
+        return ()
 
     def with_hidden_nan(self) -> Tensors | None:
         """The inputs with NaN in whatever cannot affect the result. None if all of their memory can."""

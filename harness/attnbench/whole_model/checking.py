@@ -43,7 +43,8 @@ class StepChecker:
 
         def judging(attention: Attention, module: Any, q: Any, k: Any, v: Any, *rest: Any, **keywords: Any) -> Any:
             def attend(tensors: dict[str, Any]) -> Any:
-                return attention(module, *(tensors[name] for name in "qkv"), *rest, **keywords)[0].transpose(1, 2)
+                own = keywords | ({"indices": tensors["indices"]} if "indices" in tensors else {})
+                return attention(module, *(tensors[name] for name in "qkv"), *rest, **own)[0].transpose(1, 2)
 
             if (number := next(numbers)) == len(self._described) - 1:
                 judge.forget()

@@ -1,5 +1,6 @@
 """A case of softmax attention."""
 
+import math
 from dataclasses import dataclass
 
 from attnbench.operators.softmax import serving
@@ -22,6 +23,16 @@ class SoftmaxCase(Case):
     def group(self) -> int:
         """Query heads for each KV head."""
         return self.heads // self.kv_heads
+
+    @property
+    def query_blocks(self) -> int:
+        """How many blocks of queries select their keys, with `top_k_block`."""
+        return -(-self.seq // (self.top_k_block or 1))
+
+    @property
+    def selected_keys(self) -> float:
+        """The most keys that a query selects, which is infinite without `top_k`."""
+        return self.top_k * (self.top_k_block or 1) if self.top_k else math.inf
 
     @property
     def alibi_slopes(self) -> tuple[float, ...]:

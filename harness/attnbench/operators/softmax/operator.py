@@ -53,7 +53,9 @@ class Softmax(Operator[SoftmaxCase]):
         if expectation:
             pairs, keys = expectation.visible_pairs, stored_keys(case, expectation.keys_seen)
         else:
-            pairs = case.heads * sum(q * kv for q, kv in zip(case.q_lens, case.kv_lens, strict=True))
+            pairs = case.heads * sum(
+                q * min(kv, case.selected_keys) for q, kv in zip(case.q_lens, case.kv_lens, strict=True)
+            )
             keys = case.kv_heads * (sum(case.kv_lens) - (len(case.kv_lens) - 1) * (case.shared_prefix or 0))
         return Work(work.flops(case, pairs), work.least_traffic(case, keys, pairs))
 
@@ -96,8 +98,9 @@ class Softmax(Operator[SoftmaxCase]):
         return "the whole score matrix", math.prod(values[name] for name in ("batch", "heads", "seq", "kv_seq"))
 
     def features_needed(self, case: SoftmaxCase) -> list[str]:
-        """`latent` implies a value dimension of its own."""
-        return [name for name in super().features_needed(case) if not (case.latent and name == "value_dim")]
+        """`latent` implies a value dimension of its own, and `top_k_block` implies `top_k`."""
+        implied = {"value_dim": case.latent, "top_k": case.top_k_block}
+        return [name for name in super().features_needed(case) if not implied.get(name)]
 
     def get_ready(self, case: SoftmaxCase, device: str) -> None:
         if case.score_mod:
@@ -117,7 +120,8 @@ class Softmax(Operator[SoftmaxCase]):
     def may_be_kept(self, case: SoftmaxCase, was_right: bool) -> list[list[str]]:
         # A kernel that was right once does depend on K, so only then does an unchanged result tell of K alone.
         alone = [["v"], *([["k"]] if was_right and case.kv_seq > 1 else [])]
-        return [["k", "v"], *([] if case.latent else alone)]  # a latent v is part of k, and cannot change alone
+        of_keys = [["k", "v"], *([] if case.latent else alone)]  # a latent v is part of k, and cannot change alone
+        return of_keys + ([["indices"]] if case.top_k and case.selected_keys < max(case.kv_lens) else [])
 
 
 OPERATOR = Softmax()

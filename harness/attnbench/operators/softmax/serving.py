@@ -47,7 +47,7 @@ def _objection_to_pages(case: SoftmaxCase) -> str | None:
 def _objection_to_latent(case: SoftmaxCase) -> str | None:
     if case.latent and case.value_dim > case.head_dim:
         return f"latent attention takes v from the first columns of k. Make --value-dim at most {case.head_dim}."
-    return _forward_only(case, "latent attention, as it decodes,") if case.latent else None
+    return None
 
 
 def objection_to_fp8(case: SoftmaxCase) -> str | None:

@@ -1,5 +1,7 @@
 """The tensors of softmax attention. A feature may add its own."""
 
+from dataclasses import replace
+
 from attnbench.operators.softmax.case import SoftmaxCase
 from attnbench.problem.definitions import Tensor
 from attnbench.problem.encodings import DENSE, Encoding, Paged, ScaledFp8
@@ -27,8 +29,8 @@ def qkv_of(case: SoftmaxCase) -> tuple[Tensor, Tensor, Tensor]:
         draw=lambda noise, deviation: noise * (deviation * unit / case.scale),
     )
     k = Tensor("k", dk.axes, gradient=dk, encoding=_cached(case, case.k_scale))
-    v = Tensor("v", dv.axes, gradient=dv, encoding=_cached(case, case.v_scale), view_of="k" if case.latent else None)
-    return q, k, v
+    v = Tensor("v", dv.axes, gradient=dv, encoding=_cached(case, case.v_scale))
+    return q, k, replace(v, gradient=None, view_of="k") if case.latent else v  # dk then holds both gradients
 
 
 def _scaled(scale: float) -> Encoding:

@@ -5,6 +5,7 @@ from attnbench.plan.model_configs.cache import cache_dtype
 from attnbench.plan.model_configs.config import Config, ConfigValue
 from attnbench.plan.model_configs.latent import latent_shapes
 from attnbench.plan.model_configs.masks import SLIDING
+from attnbench.plan.model_configs.sparse import top_k_of
 from attnbench.plan.model_configs.structure import Layer
 
 _HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "decoder_attention_heads")
@@ -26,6 +27,8 @@ def layer_of(config: Config, name: str, mask: ConfigValue) -> Layer:
         optional = {"value_dim": config.count("v_head_dim"), "scale": _scale(config)}
         shape = {"kv_heads": _kv_heads(config, heads), "head_dim": config.count(*_HEAD_DIM) or _divided(config, heads)}
         shape, cached = shape | {key: found for key, found in optional.items() if found}, {}
+    if top_k := top_k_of(config, name):  # sparse kernels take the latent form in training and prefill too
+        shape, cached = shape | cached | {"top_k": top_k}, {}
     others = {
         "dtype": config.anywhere("dtype", "torch_dtype"),
         "softcap": config.number("attn_logit_softcapping"),

@@ -16,7 +16,7 @@ _CHANGES_ATTENTION = re.compile(
             "attention_context|look_ahead|look_backward|prefix_lm|uses_sequence_id|^mem_len$|dual_attention",
             # Sparse, pooled or approximate keys
             "blocksparse|sparse_att|sparse_config|index_topk|indexer_|compress_ra|random_blocks|attention_type$",
-            "^attn_type$|aggregation_stride|query_stride|channel_attention",
+            "index_kpool$|^attn_type$|aggregation_stride|query_stride|channel_attention",
             # What is added to the scores, or done to them
             "alibi_bias_max|sinks?(_bias|_init|_size|_token.*)?$|inverse_layer|logit_cap|attn_logit|entity_aware",
             "relative_att|relative_pos|relative_bias|rel_pos|position_bias_|position_buckets|bias_max_distance",

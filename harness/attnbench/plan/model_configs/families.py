@@ -100,6 +100,8 @@ FAMILIES = {
     ),
     "deepseek_v2": Family(defaults=_LATENT),
     "deepseek_v3": Family(defaults=_LATENT, sizes=(7168, 128, 4096)),
+    "deepseek_v32": Family(defaults=_LATENT | {"index_topk": 2048}),
+    "glm_moe_dsa": Family(defaults=_LATENT | {"index_topk": 2048, "qk_nope_head_dim": 192, "v_head_dim": 256}),
     "deepseek_v4": Family(
         sliding="all",
         defaults={"num_key_value_heads": 1, "head_dim": 512, "sliding_window": 128, "compress_ratios": [128, 4]},

@@ -8,6 +8,7 @@ from attnbench.plan.model_configs.attention import layer_of
 from attnbench.plan.model_configs.config import Config, ConfigValue
 from attnbench.plan.model_configs.counts import layers_of_kind
 from attnbench.plan.model_configs.masks import FULL, SLIDING, layer_kinds, layer_types, mask_of
+from attnbench.plan.model_configs.sparse import INDEXER_CAVEAT
 from attnbench.plan.model_configs.structure import Layer
 
 Changes = dict[str, ConfigValue]  # by the config's usual keys
@@ -30,6 +31,7 @@ def layers_of(config: Config, causal: ConfigValue, caveats: list[str]) -> list[L
             f"no mask here fits its layers ({', '.join(sorted(unfit))}). Give the shape with case options."
         )
     caveats += [f"the model also has layers of type {kind}" for kind in sorted(unfit)]
+    caveats += [INDEXER_CAVEAT] * any("top_k" in layer.properties for layer in layers.values())
     return sorted(layers.values(), key=lambda layer: layer.name)
 
 

@@ -4,6 +4,7 @@ import json
 
 from attnbench.errors import InputError
 from attnbench.plan.model_configs.config import Config, ConfigValue
+from attnbench.plan.model_configs.sparse import INDEXED, top_k_of
 
 FULL = ("full_attention", "attention", "global")
 SLIDING = ("sliding_attention", "local")
@@ -43,7 +44,7 @@ def mask_of(config: Config, kind: str, reason: str, causal: ConfigValue) -> Conf
         return ConfigValue(
             f"band:{reach}:{reach}", f"{'half of ' if is_width else ''}{size.origin} to each side; {reason}"
         )
-    if size or kind not in (*FULL, *SLIDING, _CHUNKED):
+    if size or not (kind in (*FULL, *SLIDING, _CHUNKED) or (kind in INDEXED and top_k_of(config, kind))):
         return None
     switch = config.switch("use_sliding_window")
     off = f"; no window, by {switch.origin}" if switch and not switch.value else ""

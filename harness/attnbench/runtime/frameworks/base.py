@@ -11,7 +11,7 @@ from attnbench.problem.case import Case
 from attnbench.problem.encodings import Paged
 from attnbench.problem.storage import input_slots
 from attnbench.problem.tensors import inputs_of
-from attnbench.runtime.authoring import Kernel
+from attnbench.runtime.authoring import Kernel, active_framework
 
 Inputs = Mapping[str, Any]  # arrays, by the names of the case's tensors
 Outputs = tuple[Any, Any]  # what the plugin's forward function returned, and the gradients
@@ -41,7 +41,13 @@ class Functions:
     def run_backward(self, inputs: Inputs, result: Any) -> Any:
         assert self.backward
         keywords = {name: inputs[name] for name in self._keywords}
-        return self.backward(*[inputs[name] for name in self._arguments], result, self.cotangent(inputs), **keywords)
+        found = self.backward(*[inputs[name] for name in self._arguments], result, self.cotangent(inputs), **keywords)
+        return self._with_views_folded(found)
+
+    def with_views(self, inputs: Inputs) -> dict[str, Any]:
+        """Makes each input that is a view of another anew, so that its gradient flows into that other."""
+        views = (tensor for tensor in self._tensors if tensor.view_of in inputs)
+        return {**inputs, **{one.name: inputs[str(one.view_of)][..., : one.shape(self._case)[-1]] for one in views}}
 
     def views(self, buffers: Inputs) -> Inputs:
         """The inputs as the plugin sees them. Under `store`, `stored` has made the cache already."""
@@ -66,8 +72,19 @@ class Functions:
             if slot.array in buffers:
                 view = slot.view(buffers[slot.array])
                 found[name] = view.swapaxes(1, 2) if slot.layout not in (None, self._layout) else view
-        views = (tensor for tensor in self._tensors if tensor.view_of in found)
-        return found | {one.name: found[str(one.view_of)][..., : one.shape(self._case)[-1]] for one in views}
+        return self.with_views(found)
+
+    def _with_views_folded(self, gradients: Any) -> Any:
+        """A plugin that treats a view as an input of its own returns its gradient too, which is added to its base's."""
+        listed = [tensor for tensor in self._tensors if tensor.view_of or tensor.name in self.differentiated]
+        if not (isinstance(gradients, tuple | list) and len(self.differentiated) < len(gradients) == len(listed)):
+            return gradients
+        found, framework = {one.name: x for one, x in zip(listed, gradients, strict=True)}, active_framework()
+        for one in listed:
+            if one.view_of and (own := found.pop(one.name)) is not None:
+                shared, rest = framework.split(found[one.view_of], own.shape[-1], -1)
+                found[one.view_of] = framework.concatenate([shared + own, rest], -1)
+        return tuple(found.values())
 
     def _cache_in(self, buffers: Inputs) -> dict[str, Any]:
         return {name: buffers[name] for name in self.cached if name in buffers}

@@ -109,7 +109,9 @@ class JaxAdapter(Framework):
                 return kernel.run(inputs), None
 
             def run(*leaves: Any) -> Any:
-                return kernel.run({**inputs, **dict(zip(kernel.differentiated, leaves, strict=True))})
+                return kernel.run(
+                    kernel.with_views({**inputs, **dict(zip(kernel.differentiated, leaves, strict=True))})
+                )
 
             leaves, has_two = (inputs[name] for name in kernel.differentiated), len(results_of(case)) > 1
             out, pullback, *second = jax.vjp(run, *leaves, has_aux=has_two)

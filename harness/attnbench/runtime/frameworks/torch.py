@@ -83,7 +83,8 @@ class TorchAdapter(Framework):
     def present(self, buffers: Inputs, kernel: Functions, case: Case) -> Inputs:
         inputs = super().present(buffers, kernel, case)
         leaves = kernel.differentiated if kernel.backward is None else ()
-        return {**inputs, **{name: inputs[name].detach().requires_grad_() for name in leaves}}
+        inputs = {**inputs, **{name: inputs[name].detach().requires_grad_() for name in leaves}}
+        return kernel.with_views(inputs) if leaves else inputs
 
     def configure(self, case: Case) -> None:
         torch.set_grad_enabled(case.needs_gradients)

@@ -63,7 +63,8 @@ class BoundKernel:
         """Stand-in inputs for compiling. Zeros would mislead an autotuner, because they draw less power."""
 
         def write(runtime: Runtime, address: int, sharing: list[Slot]) -> None:
-            noise, total = _noise(sharing[0].dtype), sharing[0].nbytes
+            own, total = sharing[0].tensor.encoding.stand_in(), sharing[0].nbytes
+            noise = create_string_buffer(own, len(own)) if own else _noise(sharing[0].dtype)
             copies = [(address, addressof(noise), done := min(total, len(noise)))]
             while done < total:
                 copies.append((address + done, address, step := min(done, total - done)))

@@ -41,8 +41,10 @@ def _cut(right: SoftmaxExpectation, x: Any, bits: int, truncate: bool = False) -
 
 def _from_coarse_inputs(right: SoftmaxExpectation, case: SoftmaxCase, bits: int) -> Iterator[Answer]:
     for truncate in (False, True) if bits == TF32.mantissa_bits else (False,):  # only TF32 is ever truncated
-        inputs = {key: _cut(right, value, bits, truncate) for key, value in right.inputs.items()}
-        yield attend(right.arrays, case, inputs)
+        floats = (key for key, value in right.inputs.items() if "float" in str(value.dtype))
+        yield attend(
+            right.arrays, case, right.inputs | {key: _cut(right, right.inputs[key], bits, truncate) for key in floats}
+        )
 
 
 def _is_of_its_size(errors: Any, expected: Any) -> bool:

@@ -24,7 +24,7 @@ def request_mistakes(arrays: Arrays, case: SoftmaxCase) -> Iterator[Mistake]:
     """Of a flattened case."""
     assert isinstance(case.mask, Packed)
     yield from _within_each_request(case, case.mask)
-    yield from _across_requests(case)
+    yield from () if case.top_k else _across_requests(case)  # indices keep a query within its request
     if not case.needs_gradients:  # these rearrange K and V, so they explain no gradient
         reader = _Reader(arrays, case)
         yield from reader.wrong_lengths()

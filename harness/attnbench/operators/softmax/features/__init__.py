@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from attnbench.operators.softmax.features import alibi, bias, score_mod, sinks, softcap
+from attnbench.operators.softmax.features import alibi, bias, score_mod, selection, sinks, softcap
 
 if TYPE_CHECKING:
     from attnbench.operators.softmax.case import SoftmaxCase
     from attnbench.operators.softmax.features.base import Feature
 
 # In the order in which they change the scores, and in which a plugin's `backward` returns their gradients.
-ALL: tuple[Feature, ...] = (score_mod.ModifiedScores(), softcap.Softcap(), alibi.Alibi(), bias.Bias(), sinks.Sinks())
+ALL: tuple[Feature, ...] = (
+    score_mod.ModifiedScores(),
+    softcap.Softcap(),
+    alibi.Alibi(),
+    bias.Bias(),
+    sinks.Sinks(),
+    selection.Selection(),
+)
 
 
 def features_of(case: SoftmaxCase) -> list[Feature]:

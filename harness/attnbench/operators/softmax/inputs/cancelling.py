@@ -14,6 +14,7 @@ from typing import Any
 from attnbench.operators.softmax.case import SoftmaxCase
 from attnbench.operators.softmax.features.base import RivalLogit
 from attnbench.operators.softmax.inputs.drawing import far_below, representable
+from attnbench.operators.softmax.inputs.indices import drawn_indices
 from attnbench.operators.softmax.reference.expectation import SoftmaxExpectation
 from attnbench.operators.softmax.shared_prefix import share_prefix
 from attnbench.operators.softmax.tensors import DOUT, qkv_of
@@ -38,7 +39,9 @@ def cancelling_inputs(arrays: Arrays, case: SoftmaxCase, seed: int) -> Tensors:
     if v.view_of:
         values["k"] *= _STEP
     values["v"] = values["k"][..., : case.value_dim] if v.view_of else _steps(arrays, v.shape(case)) * _STEP
-    if case.needs_gradients:
+    if case.needs_gradients and v.view_of:  # k cannot serve both purposes, so only the result and dv's share cancel
+        values["dout"] = _steps(arrays, DOUT.shape(case))
+    elif case.needs_gradients:
         values["dout"] = _steps(arrays, DOUT.shape(case)) * _STEP
         values["v"][..., 1::2], values["dout"][..., 2::2] = 0, 0
         values["q"] *= arrays.xp.sign(values["dout"][..., :1])
@@ -52,12 +55,12 @@ def cancelling_inputs(arrays: Arrays, case: SoftmaxCase, seed: int) -> Tensors:
         values[tensor.name] = arrays.zeros((1, 1, 1, 1), "float32") + isinstance(tensor, RivalLogit) * far_below(
             case, 0
         )
-    return {
-        tensor.name: arrays.xp.broadcast_to(
-            representable(arrays, case, tensor, values[tensor.name]), tensor.shape(case)
-        )
-        for tensor in inputs_of(case)
+    inputs = {
+        one.name: arrays.xp.broadcast_to(representable(arrays, case, one, values[one.name]), one.shape(case))
+        for one in inputs_of(case)
+        if one.dtype != "int32"
     }
+    return inputs | ({"indices": drawn_indices(arrays, case, nearest=True)} if case.top_k else {})  # runs cancel
 
 
 def _steps(arrays: Arrays, shape: tuple[int, ...]) -> Any:

@@ -8,8 +8,10 @@ from typing import Any
 from attnbench.operators.softmax.case import SoftmaxCase
 from attnbench.operators.softmax.features import features_of
 from attnbench.operators.softmax.features.base import Feature, RivalLogit
+from attnbench.operators.softmax.inputs.indices import drawn_indices
 from attnbench.operators.softmax.reference.attention import attend
-from attnbench.operators.softmax.reference.tiles import Part, Tile, tiles
+from attnbench.operators.softmax.reference.selected import tiles_for
+from attnbench.operators.softmax.reference.tiles import Part, Tile
 from attnbench.operators.softmax.shared_prefix import share_prefix
 from attnbench.operators.softmax.tensors import LSE, qkv_of
 from attnbench.problem.case import changed, flattened
@@ -64,11 +66,11 @@ def edge_inputs(arrays: Arrays, case: SoftmaxCase, seed: int) -> Tensors:
     xp, (q, k, _), case = arrays.xp, qkv_of(case), flattened(case)
     arrays.seed(2 * seed + 1)
     inputs = draw(arrays, case, _NOISE_BESIDE_EDGES)
-    for tile in tiles(arrays, case, Part.whole(case)):
+    for tile in tiles_for(arrays, case, Part.whole(case), inputs):
         b, h, _, j = indices = tile.indices(arrays)
         seen = tile.seen(indices)
         first, last = xp.amin(xp.where(seen, j, case.kv_seq), -1), xp.amax(xp.where(seen, j, -1), -1)
-        level, lead = xp.log(arrays.cast(last - first, "float32").clip(1, None)) + 1, 0.0
+        level, lead = xp.log(arrays.cast(last - first, "float32").clip(1, case.selected_keys)) + 1, 0.0
         for feature in features_of(case):
             level, lead = feature.edge_logits(case, level) or (level, lead)
         query = arrays.cast(inputs[q.name][tile.index(q)], "float32")
@@ -84,8 +86,8 @@ def edge_inputs(arrays: Arrays, case: SoftmaxCase, seed: int) -> Tensors:
 
 
 def score_features(case: SoftmaxCase) -> list[Feature]:
-    """Those that change the keys' scores, and do not merely add a rival to them."""
-    return [one for one in features_of(case) if not any(isinstance(tensor, RivalLogit) for tensor in one.tensors(case))]
+    """Those that change the keys' scores."""
+    return [one for one in features_of(case) if type(one).change_scores is not Feature.change_scores]
 
 
 def shift_scores(arrays: Arrays, case: SoftmaxCase, inputs: Tensors, shift: float) -> None:
@@ -116,6 +118,9 @@ def draw(arrays: Arrays, case: SoftmaxCase, deviation: float) -> Tensors:
     for tensor in inputs_of(case):
         if tensor.view_of:
             inputs[tensor.name] = inputs[tensor.view_of][..., : tensor.shape(case)[-1]]
+            continue
+        if tensor.name == "indices":
+            inputs[tensor.name] = drawn_indices(arrays, case)
             continue
         drawn = arrays.normal(tensor.shape(case), tensor.real_dtype(case))
         if tensor.draw or tensor.encoding.is_quantised:

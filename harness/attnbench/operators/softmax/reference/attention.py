@@ -7,7 +7,8 @@ from typing import Any
 from attnbench.operators.softmax.case import SoftmaxCase
 from attnbench.operators.softmax.features import features_of
 from attnbench.operators.softmax.features.base import Feature, Pullback
-from attnbench.operators.softmax.reference.tiles import Part, Tile, tiles
+from attnbench.operators.softmax.reference.selected import tiles_for
+from attnbench.operators.softmax.reference.tiles import Part, Tile
 from attnbench.operators.softmax.tensors import DOUT, LSE, OUT, qkv_of
 from attnbench.problem.case import flattened
 from attnbench.problem.definitions import Tensor, Tensors
@@ -47,7 +48,7 @@ def attend(
     part = part or Part.whole(case)
     features = features_of(case) if features is None else features
     computation = _Computation(arrays, case, inputs, part, plain, features, largest_terms)
-    for tile in tiles(arrays, case, part):
+    for tile in tiles_for(arrays, case, part, inputs):
         computation.add(tile)
     values = computation.answer.values
     values |= {tensor.name: computation.round(values[tensor.name]) for tensor in outputs_of(case) if not tensor.dtype}
@@ -120,6 +121,7 @@ class _Computation:
         self.tile, self.keys = tile, _as_index(j[0, 0, 0, used])
         self.answer.keys_seen[tile.index(self.k, self.part, self.keys)[:3]] |= keys_seen[..., used]
         seen, self.indices = seen[..., used], (b, h, i, j[..., used])
+        self._repeats = None if (repeats := tile.repeats()) is None else repeats[..., used]
 
         q, k, v = self._by_group(self.read(self.q)), self.read(self.k), self.read(self.v)
         p, extras, pullbacks = self._probabilities(q, k, seen, all_seen=pairs == math.prod(seen.shape))
@@ -149,6 +151,8 @@ class _Computation:
                 self.answer.largest_logit = max(self.answer.largest_logit, largest)
             scores, pullback = feature.change_scores(self, scores)
             pullbacks += [pullback] if self.case.needs_gradients else []
+        if self._repeats is not None:
+            scores = scores + xp.log(self.arrays.cast(self._repeats, self.dtype))
         scores = scores if all_seen else xp.where(seen, scores, -math.inf)
         top = xp.amax(scores, -1)[..., None]
         empty = self.answer.empty_rows[self.tile.index(LSE, self.part)] = top[..., 0] == -math.inf
@@ -182,8 +186,9 @@ class _Computation:
         def to_keys(x: Any) -> Any:
             return (x if flows is None else self._by_group(self._by_head(x) * flows)).swapaxes(2, 3)
 
-        dq, dk, dv = (tensor.gradient for tensor in (self.q, self.k, self.v))
-        assert dq and dk and dv
+        dq, dk = self.q.gradient, self.k.gradient
+        assert dq and dk
+        dv = self.v.gradient or dk  # a latent v is part of k
         dout = self._by_group(self.read(DOUT))
         dp = self.round(self._product(dout, v.swapaxes(2, 3)))
         delta = (p * dp).sum(-1)[..., None]
@@ -204,8 +209,12 @@ class _Computation:
             ds = pullback(ds)
         ds = self._by_group(self.round(ds * self.scale))
         self._add(self.answer.values, dq, self._product(ds, k))
-        self._add(self.answer.values, dk, self._product(to_keys(ds), q))
-        self._add(self.answer.values, dv, self._product(to_keys(p), dout))
+        of_k, of_v = self._product(to_keys(ds), q), self._product(to_keys(p), dout)
+        if dv is dk:
+            of_k[..., : self.case.value_dim] += of_v
+        else:
+            self._add(self.answer.values, dv, of_v)
+        self._add(self.answer.values, dk, of_k)
         self._terms = None  # as large as the tile
 
     def _product(self, a: Any, b: Any) -> Any:

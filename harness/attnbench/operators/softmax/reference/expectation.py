@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from attnbench.operators.softmax.case import SoftmaxCase
 from attnbench.operators.softmax.features.base import Feature
 from attnbench.operators.softmax.reference.attention import attend
+from attnbench.operators.softmax.reference.selected import take_in_rows
 from attnbench.operators.softmax.reference.tiles import Part
 from attnbench.operators.softmax.shared_prefix import seen_by_any_request
 from attnbench.operators.softmax.tensors import OUT
@@ -94,6 +95,14 @@ class SoftmaxExpectation(FullExpectation):
             return None
         seen = seen_by_any_request(self.case, self.keys_seen)[..., None]
         return self.inputs | {name: self.arrays.xp.where(seen, self.inputs[name], math.nan) for name in "kv"}
+
+    def easier_inputs(self) -> Iterator[tuple[str, Tensors]]:
+        if self.case.top_k:
+            indices = self.inputs["indices"]
+            ordered = take_in_rows(
+                self.arrays, indices, (indices % (self.case.kv_seq + 1)).argsort(-1)
+            )  # -1 stays last
+            yield "it assumes that the indices are sorted", self.inputs | {"indices": ordered}
 
     def limit(self, name: str) -> float:
         slack, tensor = self.strictness.slack, self.outputs[name]

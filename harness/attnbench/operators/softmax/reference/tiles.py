@@ -19,6 +19,7 @@ _SHARED_TILE = 16  # small requests share this fraction of a tile, since most of
 _SMALL_TILE = 8  # below this fraction of a full tile, the fixed cost of one more tile exceeds what it saves
 _MOST_WIDENING = 1.25  # a larger tile may have this many times the keys that its middle row needs
 _COUNTED_ROWS = 128
+_SELECTION_WASTE = 8  # a tile of selected keys has about this many times the scores that its rows select
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,10 @@ class Tile(Part):
         _, _, i, j = indices
         return self.mask.visible(*indices) & (i >= 0) & (j >= 0)
 
+    def repeats(self) -> Any:
+        """How often each row counts each key, if some key counts twice. Only a mistaken selection does that."""
+        return None
+
 
 def tiles(arrays: Arrays, case: SoftmaxCase, part: Part) -> Iterator[Tile]:
     for block in case.mask._blocks(arrays.tile_elements // (_SHARED_TILE * len(part.heads))):
@@ -87,14 +92,16 @@ def tiles(arrays: Arrays, case: SoftmaxCase, part: Part) -> Iterator[Tile]:
             room = _room(arrays, case, _width(block, rows))
             slices = max(1, room // max(len(rows) * case.group, case.head_dim, case.value_dim))
             kv_heads = min(len(part.kv_heads), slices)
-            for pieces in product(_cut(part.batch, slices // kv_heads), _cut(part.kv_heads, kv_heads)):
+            for pieces in product(cut(part.batch, slices // kv_heads), cut(part.kv_heads, kv_heads)):
                 yield Tile(*pieces, rows, case.group, keys, block.mask)
 
 
 def scores_per_head(case: SoftmaxCase) -> int:
     """Roughly how many scores the reference computes for one head of one batch element."""
     blocks = case.mask._blocks(0)
-    return sum(len(rows) * _width(block, rows) for block in blocks for rows in _cut(block.queries, _COUNTED_ROWS))
+    most = _SELECTION_WASTE * case.selected_keys
+    widths = ((rows, _width(block, rows)) for block in blocks for rows in cut(block.queries, _COUNTED_ROWS))
+    return sum(len(rows) * int(min(width, most)) for rows, width in widths)
 
 
 def _row_count(arrays: Arrays, case: SoftmaxCase, part: Part, block: Block, queries: range) -> int:
@@ -142,5 +149,5 @@ def require_index_width_not_to_matter(arrays: Arrays, case: SoftmaxCase) -> None
             )
 
 
-def _cut(span: range, size: int) -> list[range]:
+def cut(span: range, size: int) -> list[range]:
     return [span[start : start + size] for start in range(0, len(span), size)]

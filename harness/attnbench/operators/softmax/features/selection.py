@@ -1,0 +1,124 @@
+"""Selected keys: each query, or each block of queries, attends only to the keys that an input names."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from attnbench.operators.softmax.features.base import Feature, Mistake
+from attnbench.operators.softmax.masks.none import NoMask
+from attnbench.operators.softmax.masks.packed import Packed
+from attnbench.problem import parsers
+from attnbench.problem.case import changed
+from attnbench.problem.definitions import Property, Tensor, Tensors, Topic
+from attnbench.problem.encodings import Indices
+from attnbench.problem.requests import LONGEST_SEQUENCE
+
+if TYPE_CHECKING:
+    from attnbench.operators.softmax.case import SoftmaxCase
+
+_PADDING_READ = "the index -1 read as a key"
+_CAUSAL = {"mask": ["causal"]}
+
+
+def _objection(case: SoftmaxCase) -> str | None:
+    if case.top_k_block and not case.top_k:
+        return "--top-k-block gives the size of the selected blocks. Add --top-k, which gives their number."
+    if case.top_k_block and case.packed:
+        return "blocks are selected in dense batches only. Remove --top-k-block, or --requests and --page-size."
+    if case.top_k and case.stop_gradient:
+        return "a stop-gradient does not combine with selected keys. Remove --stop-gradient or --top-k."
+    return None
+
+
+class Selection(Feature):
+    """It changes no score. The reference's tiles hold just the selected keys: see reference/selected.py."""
+
+    properties = (
+        Property(
+            "top_k",
+            int,
+            parsers.whole(LONGEST_SEQUENCE, none=None),
+            None,
+            "How many keys each query selects, or how many blocks with `top_k_block`.",
+            spellings=("topk", "index_topk"),
+            opt_in=True,
+            objection=_objection,
+        ),
+        Property(
+            "top_k_block",
+            int,
+            parsers.whole(2**16, none=None),
+            None,
+            "The size of the blocks of queries and of keys, if whole blocks are selected.",
+            opt_in=True,
+        ),
+    )
+    topics = (
+        Topic("selected keys", {"top_k": [24]}, _CAUSAL | {"seq": [130], "kv_heads": [2]}),
+        Topic("selected keys", {"top_k": [64]}, {"seq": [33], "kv_seq": [300], "heads": [2]}),
+        Topic("selected keys on requests", {"top_k": [64], "requests": ["q70_q1s129_q4s65"]}, _CAUSAL),
+        Topic(
+            "selected latent keys",
+            {"top_k": [64], "latent": [True]},
+            _CAUSAL
+            | {"batch": [1], "seq": [80], "heads": [16], "kv_heads": [1], "head_dim": [576], "value_dim": [512]},
+        ),
+        Topic("selected blocks", {"top_k": [2], "top_k_block": [128]}, {"batch": [1], "seq": [512], "heads": [2]}),
+        Topic("selected blocks", {"top_k": [3], "top_k_block": [64]}, _CAUSAL | {"seq": [300], "kv_heads": [2]}),
+    )
+
+    def tensors(self, case: SoftmaxCase) -> tuple[Tensor, ...]:
+        return (indices_of(case),)
+
+    def mistakes(self, case: SoftmaxCase) -> Iterator[Mistake]:
+        def using(cause: str, change: Callable[[Any], Any], on: SoftmaxCase = case) -> Mistake:
+            def inputs(given: Tensors) -> Tensors:
+                return given | {"indices": change(given["indices"])}
+
+            return Mistake(cause, on, inputs, families=(_PADDING_READ,) * cause.startswith(_PADDING_READ))
+
+        yield Mistake("indices ignored", changed(case, top_k=None, top_k_block=None))
+        yield using("the last index of each row ignored", lambda x: _first(x, x.shape[-1] - 1))
+        if case.batch > 1:
+            yield using("the first batch element's indices used for all", lambda x: x[[0] * case.batch])
+        if case.top_k_block and case.heads > 1:
+            yield using("the first head's indices used for all", lambda x: x[:, [0] * case.heads])
+        everything = NoMask(case.seq, case.kv_seq)
+        unmasked = replace(case, mask=Packed.of(everything, case.q_lens, case.kv_lens) if case.packed else everything)
+        targets = {"the first": 0} | ({} if case.packed else {"the last": (case.kv_seq - 1) // (case.top_k_block or 1)})
+        for (which, key), once, on in itertools.product(targets.items(), (False, True), (case, unmasked)):
+            yield using(f"{_PADDING_READ}: {which} one", _reading_padding(key, once), on)
+
+
+def indices_of(case: SoftmaxCase) -> Tensor:
+    axes = ("heads", "query_blocks") if case.top_k_block else (None, "seq")
+    return Tensor(
+        "indices",
+        ("batch", *axes, "top_k"),
+        dtype="int32",
+        encoding=Indices(case.top_k, -(-min(case.kv_lens) // (case.top_k_block or 1))),
+        passed_as="keyword",
+        follows_layout=False,
+        squeezed=True,
+    )
+
+
+def _first(indices: Any, count: int) -> Any:
+    kept = indices * 1
+    kept[..., count:] = -1
+    return kept
+
+
+def _reading_padding(key: int, once: bool) -> Callable[[Any], Any]:
+    """A kernel that gathers reads that key for each -1. One that scatters into a mask reads it once at most."""
+
+    def change(indices: Any) -> Any:
+        is_read = indices < 0
+        if once:
+            is_read = is_read & (is_read.cumsum(-1) == 1) & ~(indices == key).any(-1)[..., None]
+        return indices + is_read * (key + 1)
+
+    return change

@@ -1,0 +1,130 @@
+"""Selected keys and blocks, and the gradients of latent attention."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import attnbench
+from attnbench.errors import InputError
+from attnbench.operators.softmax import definition
+from attnbench.operators.softmax.inputs.drawing import random_inputs
+from attnbench.operators.softmax.reference.attention import attend
+from attnbench.operators.softmax.reference.selected import tiles_for
+from attnbench.operators.softmax.reference.tiles import Part
+from attnbench.problem.case import flattened
+from attnbench.reference.arrays import Arrays
+from in_process import case_of, fault_of, plugin_of
+
+LATENT = {"latent": True, "value_dim": 8, "kv_heads": 1}
+CASES = [
+    {"top_k": 3, "mask": "causal", "kv_seq": 30, **LATENT},
+    {"top_k": 4, "mask": "left-padding:40:11", "bias": "heads", "alibi": True},
+    {"top_k": 3, "requests": "q9s30_2q1s2_q20", "mask": "window:7", "sinks": True},
+    {"top_k": 2, "top_k_block": 3, "mask": "causal", "kv_seq": 47},
+    {"top_k": 3, "top_k_block": 6, "mask": "documents:25:9"},
+]
+
+
+@pytest.mark.parametrize("values", CASES, ids=str)
+def test_the_indices_keep_the_contract_and_the_reference_is_the_definitions(arrays, values):
+    case = flattened(case_of(**values, phase="fwdbwd"))
+    inputs = random_inputs(arrays, case, 0)
+    given, size = {name: torch.as_tensor(x) for name, x in inputs.items()}, case.top_k_block or 1
+    starts = np.repeat(np.cumsum([0, *case.kv_lens[:-1]]), case.q_lens) * case.packed
+    for b, h, unit in np.ndindex(given["indices"].shape[:3]):
+        row, i = given["indices"][b, h, unit].tolist(), np.arange(case.seq)[unit * size :][:size]
+        seen = case.mask.visible(b, h, i[:, None], np.arange(case.kv_seq)).any(0)
+        visible = set((seen.nonzero()[0] - starts[i[0]]) // size)
+        count = min(case.top_k, len(visible))
+        assert len(set(row[:count]) & visible) == count
+        assert row[count:] == [-1] * (case.top_k - count)
+
+    leaves = {name: given[name].double().requires_grad_() for name in ("qk" if case.latent else "qkv")}
+    others = {name: given[name] for name in ("bias", "sinks", "indices") if name in given}
+    out, _ = definition.attention(case, **{"v": leaves["k"][..., :8]} | leaves, **others)
+    gradients = torch.autograd.grad(out, list(leaves.values()), given["dout"].double())
+    wanted = {"out": out.detach()} | {f"d{name}": x for name, x in zip(leaves, gradients, strict=True)}
+    for arrays.tile_elements in (1500, 1 << 20):
+        found = attend(arrays, case, inputs).values
+        torch.testing.assert_close({name: torch.as_tensor(found[name]) for name in wanted}, wanted)
+
+
+@pytest.mark.parametrize("values", [{"top_k": 16}, {"top_k": 2, "top_k_block": 32}], ids=str)
+def test_the_references_cost_follows_the_selected_pairs(values):
+    def scores(seq):
+        case, arrays = case_of(batch=1, heads=2, seq=seq, head_dim=1, **values), Arrays()
+        found = tiles_for(arrays, case, Part.whole(case), random_inputs(arrays, case, 0))
+        return sum(math.prod(index.size for index in tile.indices(arrays)) for tile in found)
+
+    assert scores(8192) < 5 * scores(2048)  # dense attention has 16 times as many
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+@pytest.mark.parametrize(
+    ("backend", "values"),
+    [
+        ("torch-naive", CASES[0] | {"dtype": "bfloat16", "phase": "fwdbwd"}),
+        ("torch-sdpa", {"top_k": 5, "requests": "q9s30_q1s2", "page_size": 4}),
+        ("torch-sdpa", CASES[3] | {"lse": True}),
+        ("torch-flex", CASES[3]),
+        ("jax-naive", CASES[0] | {"phase": "fwdbwd"}),
+    ],
+    ids=str,
+)
+def test_the_built_ins_are_right(backend, values):
+    assert fault_of(backend, case_of(**values), **{"compile": "off"} if backend == "torch-flex" else {}) is None
+
+
+def gathering(change, is_key=lambda indices: indices >= 0):
+    def run(q, k, v, indices):
+        indices = change(indices).long()
+        k, v = (x.repeat_interleave(2, 1)[torch.arange(2)[:, None, None], :, indices] for x in (k, v))
+        scores = torch.einsum("bhid,bijhd->bhij", q, k).masked_fill(~is_key(indices)[:, None], -torch.inf)
+        return torch.einsum("bhij,bijhd->bhid", (scores / 4).softmax(-1), v)
+
+    return plugin_of(lambda case: run)
+
+
+def cached(kept):
+    return lambda indices: kept.setdefault("first", indices.clone()) if indices[0, 0, 1] < 0 else indices
+
+
+@pytest.mark.parametrize(
+    ("cause", "plugin"),
+    [
+        (None, gathering(lambda x: x)),
+        ("the index -1 read as a key: the last one", gathering(lambda x: x, lambda x: x >= -1)),
+        ("the index -1 read as a key: the first one", gathering(lambda x: x.clamp(min=0))),
+        ("it assumes that the indices are sorted", gathering(lambda x: x.where(x == x.cummax(-1).values, -1))),
+        ("the last index of each row ignored", gathering(lambda x: x[..., :-1])),
+        (
+            "indices ignored",
+            gathering(lambda x: (torch.ones(2, 40, 40).tril().cumsum(-1) - 1).where(torch.ones(40, 40).tril() > 0, -1)),
+        ),
+        ("INDICES kept from an earlier call", gathering(cached({}))),
+    ],
+)
+def test_the_usual_mistakes_are_named(cause, plugin):
+    found = fault_of(plugin, case_of(top_k=6, mask="causal"))
+    assert found.startswith(cause) if cause else found is None
+
+
+def test_a_latent_plugins_backward_may_return_dv_apart():
+    def attention(q, k, v):
+        return (q @ k.mT / 4).softmax(-1) @ v
+
+    def backward(q, k, v, out, dout):
+        return torch.func.vjp(attention, q, k, v)[1](dout)
+
+    plugin = plugin_of(lambda case: attnbench.Kernel(attention, backward=backward))
+    assert fault_of(plugin, case_of(**LATENT, phase="fwdbwd")) is None
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"), [({"top_k_block": 8}, "Add --top-k"), ({**CASES[3], "page_size": 8}, "dense batches only")]
+)
+def test_a_selection_that_cannot_be_is_refused(values, cause):
+    with pytest.raises(InputError, match=cause):
+        case_of(**values)
