@@ -29,7 +29,7 @@ FEATURES = (
     "scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "sinks",
     "ragged", "paged", "latent", "fp8",
 )  # fmt: skip
-PLUGIN_LACKS = ("softcap", "score_mod", "top_k", "top_k_block")
+PLUGIN_LACKS = ("softcap", "score_mod", "top_k", "top_k_block", "dropout")
 INSTALL = "pip install nvidia-cudnn-frontend"
 
 

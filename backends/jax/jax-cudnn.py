@@ -18,7 +18,7 @@ FRAMEWORK = "jax"
 LAYOUT = "BSHD"
 DEVICES = ("cuda",)
 FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "ragged", "paged", "fp8")
-PLUGIN_LACKS = ("top_k", "top_k_block")
+PLUGIN_LACKS = ("top_k", "top_k_block", "dropout")
 REFUSALS = ("No execution plans support the graph", "No valid engine configs")
 INSTALL = "pip install 'jax[cuda13]'"
 

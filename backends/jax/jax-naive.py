@@ -17,7 +17,7 @@ FRAMEWORK = "jax"
 LAYOUT = "BSHD"
 FEATURES = (
     "scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "sinks",
-    "ragged", "paged", "latent", "fp8_kv", "fp8", "score_mod", "top_k", "top_k_block",
+    "ragged", "paged", "latent", "fp8_kv", "fp8", "score_mod", "top_k", "top_k_block", "dropout",
 )  # fmt: skip
 INSTALL = "pip install jax (on a GPU, 'jax[cuda13]')"
 
@@ -30,7 +30,7 @@ def prepare(case: attnbench.Case) -> Callable[..., Any]:
         case.score_mod or case.top_k or (masked and not jax.jit(lambda: attnbench.dense_mask(case).any(-1).all())())
     )
 
-    def run(q: Any, k: Any, v: Any, bias: Any = None, sinks: Any = None, indices: Any = None) -> Any:
+    def run(q: Any, k: Any, v: Any, bias: Any = None, sinks: Any = None, indices: Any = None, key: Any = None) -> Any:
         k, v = jnp.repeat(k, case.group, 2), jnp.repeat(v, case.group, 2)
         scores = jnp.einsum("bihd,bjhd->bhij", q * case.scale, k)  # unscaled, they could overflow float16
         if case.score_mod:
@@ -50,6 +50,8 @@ def prepare(case: attnbench.Case) -> Callable[..., Any]:
             scores = jnp.where(empty, 0, scores)
         # Its derivative divides by the square of a row's sum, which overflows float16 in a long row.
         weights = jax.nn.softmax(scores.astype(jnp.float32)).astype(v.dtype)
+        if case.dropout:
+            weights = jnp.where(jax.random.bernoulli(key, case.dropout, weights.shape), 0, weights / (1 - case.dropout))
         out = jnp.einsum("bhij,bjhd->bihd", jnp.where(empty, 0, weights) if has_empty_rows else weights, v)
         if not (case.lse or case.sinks):
             return out

@@ -49,7 +49,7 @@ def sdpa(case: attnbench.Case, kernel: str | None, repeat_kv: bool | None) -> Ca
             out, lse = operator(q, k, v, mask)
             # A selected block may hold no key that some of its queries see.
             return out, lse.masked_fill(mask.isneginf().all(-1), -torch.inf) if case.top_k_block else lse
-        return attend(q, k, v, mask, is_causal=is_causal, scale=scale, enable_gqa=grouped)
+        return attend(q, k, v, mask, case.dropout, is_causal=is_causal, scale=scale, enable_gqa=grouped)
 
     return marking_empty_rows(case, run)
 
@@ -61,16 +61,16 @@ def _pinned(kernel: str) -> Callable[..., Any]:
     """
     backend, switches = KERNELS[kernel], [(get, put, name == kernel) for name, (get, put) in _SWITCHES.items()]
 
-    def attend(q: Any, k: Any, v: Any, mask: Any, is_causal: bool, scale: float, enable_gqa: bool) -> Any:
+    def attend(q: Any, k: Any, v: Any, mask: Any, dropout_p: float, **options: Any) -> Any:
         if torch.compiler.is_compiling():
             with sdpa_kernel(backend):
-                return scaled_dot_product_attention(q, k, v, mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa)
+                return scaled_dot_product_attention(q, k, v, mask, dropout_p, **options)
         with _switching:
             changes = [(put, wanted) for get, put, wanted in switches if get() != wanted]
             try:
                 for put, wanted in changes:
                     put(wanted)
-                return scaled_dot_product_attention(q, k, v, mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa)
+                return scaled_dot_product_attention(q, k, v, mask, dropout_p, **options)
             finally:
                 for put, wanted in changes:
                     put(not wanted)
@@ -117,7 +117,7 @@ def _choice(case: attnbench.Case, mask: Any, is_causal: bool, grouped: bool) -> 
     stand_ins = [_stand_in(case, size, case.needs_gradients, step) for size in sizes]
     with warnings.catch_warnings(record=True) as caught, contextlib.suppress(RuntimeError):
         warnings.simplefilter("always")
-        number = torch._fused_sdp_choice(*stand_ins, mask, 0.0, is_causal, enable_gqa=grouped)
+        number = torch._fused_sdp_choice(*stand_ins, mask, case.dropout, is_causal, enable_gqa=grouped)
         return next(name for name, backend in KERNELS.items() if backend.value == number), ""
     texts = [str(warning.message).partition(" (Triggered internally")[0] for warning in caught]
     reason = " ".join(text for text in texts if "not used because" not in text and "disabled" not in text)

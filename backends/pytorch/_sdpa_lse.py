@@ -32,6 +32,8 @@ def with_lse(case: attnbench.Case, kernel: str, is_causal: bool) -> Callable[...
 
     if kernel == "math":
         raise attnbench.Unsupported("library limit: its math kernel returns no log-sum-exp")
+    if case.dropout:
+        raise attnbench.Unsupported("plugin limit: it passes on no dropout together with the log-sum-exp")
     if attnbench.device() == "cpu":
         return flash_on_cpu
     return {"flash": flash, "efficient": efficient, "cudnn": cudnn}[kernel]

@@ -17,7 +17,7 @@ FRAMEWORK = "torch"
 LAYOUT = "BHSD"
 FEATURES = (
     "scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "sinks",
-    "ragged", "paged", "latent", "fp8_kv", "fp8", "score_mod", "top_k", "top_k_block",
+    "ragged", "paged", "latent", "fp8_kv", "fp8", "score_mod", "top_k", "top_k_block", "dropout",
 )  # fmt: skip
 INSTALL = "pip install torch"
 
@@ -50,7 +50,8 @@ def prepare(
         if has_empty_rows:  # a softmax over nothing is NaN: let those rows see everything, and blank them afterwards
             empty = scores.isneginf().all(-1, keepdim=True)
             scores = scores.masked_fill(empty, 0)
-        out = scores.softmax(-1).to(v.dtype) @ v
+        weights = scores.softmax(-1).to(v.dtype)
+        out = (torch.nn.functional.dropout(weights, case.dropout) if case.dropout else weights) @ v
         out = out if empty is None else out.masked_fill(empty, 0)
         if not with_lse and sinks is None:
             return out

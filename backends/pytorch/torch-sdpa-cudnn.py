@@ -15,7 +15,7 @@ FRAMEWORK = "torch"
 LAYOUT = "BHSD"
 DEVICES = ("cuda",)
 FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "ragged", "paged", "latent", "fp8_kv")
-PLUGIN_LACKS = ("top_k", "top_k_block")
+PLUGIN_LACKS = ("top_k", "top_k_block", "dropout")
 REFUSALS = ("No execution plans support the graph", "No valid execution plans")
 INSTALL = "pip install torch"
 

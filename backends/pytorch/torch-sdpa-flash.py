@@ -15,7 +15,7 @@ FRAMEWORK = "torch"
 LAYOUT = "BHSD"
 FEATURES = (
     "scale", "value_dim", "alibi", "lse", "stop_gradient", "bias",
-    "ragged", "paged", "latent", "fp8_kv", "top_k", "top_k_block",
+    "ragged", "paged", "latent", "fp8_kv", "top_k", "top_k_block", "dropout",
 )  # fmt: skip
 PLUGIN_LACKS = ()
 REFUSALS = ("multiple of 8",)

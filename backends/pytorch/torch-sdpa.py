@@ -17,7 +17,7 @@ FRAMEWORK = "torch"
 LAYOUT = "BHSD"
 FEATURES = (
     "scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "bias_gradient",
-    "ragged", "paged", "latent", "fp8_kv", "top_k", "top_k_block",
+    "ragged", "paged", "latent", "fp8_kv", "top_k", "top_k_block", "dropout",
 )  # fmt: skip
 PLUGIN_LACKS = ()
 REFUSALS = ("is not correctly aligned",)

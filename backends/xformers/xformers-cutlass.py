@@ -14,7 +14,7 @@ FRAMEWORK = "torch"
 LAYOUT = "BSHD"
 DEVICES = ("cuda",)
 FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "ragged", "latent")
-PLUGIN_LACKS = ("top_k", "top_k_block")
+PLUGIN_LACKS = ("top_k", "top_k_block", "dropout")
 REFUSALS = ("is not supported because",)
 INSTALL = "pip install xformers nvidia-cuda-runtime-cu12"
 

@@ -15,7 +15,7 @@ FRAMEWORK = "torch"
 LAYOUT = "BSHD"
 DEVICES = ("cuda",)
 FEATURES = ("scale", "lse", "stop_gradient", "ragged")
-PLUGIN_LACKS = ()
+PLUGIN_LACKS = ("dropout",)
 REFUSALS = ("is not supported because",)
 INSTALL = "pip install xformers nvidia-cuda-runtime-cu12"
 

@@ -18,7 +18,7 @@ FEATURES = (
     "scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "bias_gradient",
     "ragged", "paged", "latent", "fp8_kv",
 )  # fmt: skip
-PLUGIN_LACKS = ("top_k", "top_k_block")
+PLUGIN_LACKS = ("top_k", "top_k_block", "dropout")
 REFUSALS = ("is not supported because",)
 INSTALL = "pip install xformers nvidia-cuda-runtime-cu12"
 

@@ -150,6 +150,15 @@ def test_a_plugins_own_backward_function_is_used_and_judged():
         with_backward(2)(q, q, q, is_causal=False)
 
 
+def test_a_model_trains_with_dropout_and_the_check_leaves_its_random_numbers_alone():
+    def loss(model):
+        torch.manual_seed(1)
+        return model.train()(IDS, labels=IDS).loss
+
+    values = LLAMA | {"attention_dropout": 0.5}
+    torch.testing.assert_close(loss(model_of(values, "torch-naive")), loss(model_of(values)))
+
+
 def test_a_model_with_selected_keys_gives_the_logits_and_gradients_of_eager():
     def results(model):
         logits = model(IDS, attention_mask=LEFT_PADDED).logits[:, 3:]

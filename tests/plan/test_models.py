@@ -173,8 +173,7 @@ def test_sinks_may_be_in_some_layers_only():
         (GPT2 | {"scale_attn_by_inverse_layer_idx": True}, {}, "Not in these cases: scale_attn_by_inverse_layer_idx"),
         (config("novel", attention_window=64), {}, "Not in these cases: attention_window is 64"),
         (config("novel"), {}, "not known here"),
-        (GPT2 | {"attn_pdrop": 0.1}, {}, "Not in these cases: dropout of 0.1"),
-        (BERT | {"attention_probs_dropout_prob": 0.2}, {}, "Not in these cases: dropout of 0.2"),
+        (BERT | {"attention_probs_dropout_prob": 0.2}, {"top_k": "8"}, "Not in these cases: dropout of 0.2"),
         (DEEPSEEK | {"index_topk": 2048}, {}, "Not in these cases: the indexer that selects the keys"),
         (LLAMA | {"quantization_config": {"kv_cache_scheme": {"type": "int", "num_bits": 8}}}, {}, "quantised to int8"),
         (config("novel", layer_types=["linear_attention", "full_attention"]), {}, "layers of type linear_attention"),
@@ -261,6 +260,11 @@ def test_a_model_with_an_indexer_selects_latent_keys_in_every_workload(model_typ
     found = resolve(config(model_type, layer_types=["indexed_attention"], index_topk=512))
     assert distinct(found, "top_k latent kv_heads head_dim value_dim") == {(512, True, 1, 576, 512)}
     assert distinct(found, "phase page_size") == {("fwd", None), ("fwdbwd", None), ("fwd", 64)}
+
+
+def test_only_training_has_the_configs_dropout():
+    assert distinct(resolve(GPT2 | {"attn_pdrop": 0.1}), "phase dropout") == {("fwd", 0), ("fwdbwd", 0.1)}
+    assert distinct(resolve(GPT2 | {"attn_pdrop": 0.1}, dropout="0"), "phase dropout") == {("fwd", 0), ("fwdbwd", 0)}
 
 
 def test_a_key_that_only_sounds_like_attention_gets_no_remark():

@@ -11,6 +11,7 @@ from attnbench.errors import InputError, Unsupported, located
 from attnbench.integrations import masks
 from attnbench.operators.registry import PROPERTIES
 from attnbench.operators.softmax.case import SoftmaxCase
+from attnbench.operators.softmax.features.dropout import objection_to_dropout
 from attnbench.operators.softmax.operator import OPERATOR
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
@@ -30,7 +31,6 @@ class AttentionCall:
 
     case: SoftmaxCase
     tensors: dict[str, Any]
-    dropout: float  # the case leaves it out, so whoever uses the call must refuse it or report it
     bias_holds_mask: bool  # part of the bias came from the call's mask, which no named mask equals
 
 
@@ -99,13 +99,16 @@ def describe(
         bias=None if bias is None else "full" if len(bias) > 1 else "heads",
         bias_gradient=is_trained and bias is not None and bias.requires_grad,
         sinks=sinks is not None,
+        dropout=float(dropout or 0),
         top_k=None if indices is None else indices.shape[2],
         phase="fwdbwd" if is_trained else "fwd",
         memory_layout="bhsd" if q.is_contiguous() else "bshd",
     )
+    if objection := objection_to_dropout(case):
+        raise Inexpressible(objection)
     if indices is not None:
         tensors["indices"] = _visible_indices(case, indices)
-    return AttentionCall(case, tensors, float(dropout or 0), from_mask is not None)
+    return AttentionCall(case, tensors, from_mask is not None)
 
 
 def _visible_indices(case: SoftmaxCase, indices: Any) -> Any:

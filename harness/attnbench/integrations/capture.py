@@ -81,7 +81,7 @@ class SdpaCapture(CallListener):
             if (self._chosen is None or number in self._chosen) and self._folder.save(
                 f"call-{number:03}", call := read()
             ):
-                self._with_dropout += call.dropout > 0
+                self._with_dropout += call.case.dropout > 0
         except (Inexpressible, InputError) as error:
             self._left_out[str(error)] += 1
         except Exception as error:  # a failure of ours, such as a lack of memory, must not stop the program

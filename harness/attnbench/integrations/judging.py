@@ -15,12 +15,14 @@ from attnbench.integrations.calls import AttentionCall
 from attnbench.integrations.isolation import PluginSettings, unobserved
 from attnbench.judge.check import Check
 from attnbench.operators.registry import PROPERTIES
+from attnbench.operators.softmax.inputs.drawing import integer_inputs
 from attnbench.operators.softmax.inputs.sets import input_set, input_sets
 from attnbench.operators.softmax.tensors import DOUT, OUT
 from attnbench.problem.definitions import Tensors
 from attnbench.problem.tensors import inputs_of
 from attnbench.reference.arrays import TorchArrays
 from attnbench.reference.input_set import InputSet
+from attnbench.runtime.frameworks.torch import seeding
 
 Attend = Callable[[Tensors], Any]  # from tensors like those of an `AttentionCall` to the result, in BHSD
 
@@ -89,6 +91,8 @@ class CallJudge:
             own["bias"] = own["bias"].expand(-1, case.heads, -1, -1)
         if case.sinks:
             own["sinks"] = own["sinks"].float().view(1, -1, 1, 1)
+        if case.dropout:
+            own |= integer_inputs(arrays, case)
         if case.top_k:
             own["indices"] = own["indices"][:, None]
         if case.needs_gradients:
@@ -133,6 +137,8 @@ def _outputs(call: AttentionCall, attend: Attend, inputs: Tensors, takes_weights
     if case.top_k:
         leaves["indices"] = inputs["indices"].clone()
     trained = {one.name: one.gradient for one in inputs_of(case) if one.gradient and one.name in leaves}
+    if case.dropout:
+        seeding(inputs["seed"])()
     with torch.set_grad_enabled(case.needs_gradients):
         for name in trained if case.needs_gradients else ():
             leaves[name].requires_grad_()

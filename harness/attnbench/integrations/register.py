@@ -38,8 +38,6 @@ class CheckedPlugin:
     def __call__(self, call: AttentionCall) -> Any:
         """Returns the call's result, in BHSD."""
         case, q = call.case, call.tensors["q"]
-        if call.dropout:
-            raise Unsupported(f"{Limit.PLUGIN}: attnbench's backends have no dropout; set the model's to 0")
         if q.dtype == torch.float64 or q.device.type not in ("cpu", "cuda"):
             raise Unsupported(f"{Limit.PLUGIN}: attnbench cannot check a backend in {q.dtype} on {q.device.type}")
         key = (case, q.device, torch.is_inference_mode_enabled(), *(x.stride() for x in call.tensors.values()))

@@ -8,10 +8,11 @@ from typing import Protocol
 
 from attnbench.errors import WrongResult
 from attnbench.judge.behaviour import Behaviour, same_bits
+from attnbench.problem.case import operator_of
 from attnbench.problem.definitions import Tensors
 from attnbench.problem.encodings import POISON
 from attnbench.reference.expectation import Diagnosis, Expectation
-from attnbench.reference.input_set import InputSet
+from attnbench.reference.input_set import InputSet, Observation
 from attnbench.runtime.messages import Verdict
 
 
@@ -50,14 +51,24 @@ class Check:
         self.verdicts: list[Verdict] = []
         self.is_approximate = False
         self.repeatable: bool | None = None
+        self.observation: Observation | None = None
+
+    def adapt_to(self, observation: Observation | None) -> None:
+        if observation:
+            self.observation, self._input_sets = observation, [observation.adapted(one) for one in self._input_sets]
+            self.first = self._input_sets[0].expectation()
 
     def run(self) -> Tensors:
         """Raises WrongResult. The last call is on the first input set again, and its outputs are returned."""
+        case = self.first.case
+        self.adapt_to(operator_of(case).observe(self.first.arrays, case, self._subject.call))
         first, *later = self._input_sets
         outputs = self._require_right(first, self.first, "")
         for input_set in later:
             self._require_right(input_set, input_set.expectation(), input_set.phrase)
         again = self._require_right(first, self.first, "its second call on the same inputs")
+        if self.observation and (objection := self.observation.objection):
+            raise WrongResult(objection, objection)
         self.repeatable = same_bits(outputs, again)
         return again
 

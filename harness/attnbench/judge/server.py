@@ -15,6 +15,7 @@ from attnbench.problem.definitions import Tensors
 from attnbench.problem.encodings import POISON
 from attnbench.problem.storage import shared_bytes
 from attnbench.reference.arrays import open_arrays
+from attnbench.reference.input_set import Observation
 from attnbench.runtime.bytecode import cache_bytecode_for
 from attnbench.runtime.devices import open_runtime
 from attnbench.runtime.devices.base import Runtime
@@ -55,7 +56,9 @@ class ReferenceServer(BaseServer):
         self._make_room()
         return info
 
-    def check(self, layout: str, tolerance: float | None, is_baseline: bool, is_timed: bool) -> CheckResult:
+    def check(
+        self, layout: str, caller: str, tolerance: float | None, is_baseline: bool, is_timed: bool
+    ) -> CheckResult:
         """Checks the kernel that answers each `Wanted`. One that will not be timed is also tried on hidden NaN."""
         assert self._answers
         check = Check(self._answers.input_sets, self._worker(layout), tolerance)
@@ -63,7 +66,9 @@ class ReferenceServer(BaseServer):
         try:
             outputs = check.run()
             result.is_approximate, result.repeatable = check.is_approximate, check.repeatable
-            if is_baseline:
+            if check.observation:  # its outputs cannot be compared with another backend's
+                self._observations |= {caller: check.observation} if is_timed else {}
+            elif is_baseline:
                 self._baseline = outputs
             if self._baseline:
                 result.differences = self._answers.differences(outputs, self._baseline)
@@ -95,7 +100,7 @@ class ReferenceServer(BaseServer):
     def judge_call(self, layout: str, caller: Caller) -> None:
         """Of the outputs in the buffer. The verdict may have to wait for the end of the turn."""
         assert self._turn
-        self._turn.judge(caller, self._worker(layout).transfer.read())
+        self._turn.judge(caller, self._worker(layout).transfer.read(), self._observations.get(caller.name))
 
     def end_turn(self) -> list[str]:
         """Returns the callers that were wrong."""
@@ -107,8 +112,10 @@ class ReferenceServer(BaseServer):
     def explain(self, layout: str, caller: str, when: str) -> CheckResult:
         """Why that caller's timed call was wrong. It calls the kernel again, as `check` does."""
         assert self._answers and self._turn
-        outputs, expectation = self._turn.wrong[caller], self._turn.whole
-        error = Check(self._answers.input_sets, self._worker(layout)).why_wrong(outputs, when, expectation)
+        check = Check(self._answers.input_sets, self._worker(layout))
+        check.adapt_to(self._observations.get(caller))
+        outputs, expectation = self._turn.wrong[caller], self._turn.own_answers.get(caller) or self._turn.whole
+        error = check.why_wrong(outputs, when, expectation)
         return CheckResult([verdict_on(expectation, outputs)], wrong=str(error), cause=error.cause)
 
     def drop_baseline(self) -> None:
@@ -134,6 +141,7 @@ class ReferenceServer(BaseServer):
 
     def close(self) -> None:
         self._answers = self._baseline = self._turn = self._probe = None
+        self._observations: dict[str, Observation] = {}  # by caller
         if buffer := self._buffer:
             self._buffer = None
             buffer.close()

@@ -12,6 +12,7 @@ from attnbench.judge.answers import CaseAnswers
 from attnbench.problem.case import operator_of
 from attnbench.problem.definitions import Tensors
 from attnbench.reference.expectation import Expectation, FullExpectation, norms
+from attnbench.reference.input_set import Observation
 from attnbench.runtime.messages import Caller
 
 _SAMPLED_WORK = {"cpu": 1 << 18, "gpu": 1 << 22}
@@ -40,6 +41,7 @@ class Turn:
         self._whole = self._sample if isinstance(self._sample, FullExpectation) else None
         self._witness: _Witness | None = None
         self.wrong: dict[str, Tensors] = {}  # outputs, by caller
+        self.own_answers: dict[str, Expectation] = {}  # of the wrong callers that have an observation
 
     @property
     def whole(self) -> FullExpectation:
@@ -49,8 +51,12 @@ class Turn:
             self._whole = whole
         return self._whole
 
-    def judge(self, caller: Caller, outputs: Tensors) -> None:
+    def judge(self, caller: Caller, outputs: Tensors, observation: Observation | None = None) -> None:
         """What it finds, which may be that an earlier caller is wrong, goes into `wrong`."""
+        if observation:  # no other backend has the same answer
+            if not _passes(own := observation.expect_timed(self.inputs), caller, outputs):
+                self.wrong[caller.name], self.own_answers[caller.name] = outputs, own
+            return
         if not self._whole:
             if witness := self._witness:
                 if self._agrees(witness, caller, outputs):

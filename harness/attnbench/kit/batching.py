@@ -13,6 +13,7 @@ from attnbench.kit.requests import key_places
 from attnbench.kit.torch_masks import int32
 from attnbench.operators.softmax.masks import Mask
 from attnbench.problem.case import Case, changed
+from attnbench.problem.requests import MOST_REQUESTS
 from attnbench.runtime.authoring import note
 
 Function = Callable[..., Any]
@@ -124,13 +125,19 @@ class _GroupCall(NamedTuple):
     rows: Any
     keys: tuple[Any, ...]
     padding: Any  # the keys before each request's first
+    number: int
 
     def own(self, keywords: dict[str, Any]) -> dict[str, Any]:
         """Returns the keywords for these requests alone."""
-        if "indices" not in keywords:
-            return keywords
-        indices = keywords["indices"][0][self.rows]
-        return keywords | {"indices": indices + (indices >= 0) * self.padding}
+        own = dict(keywords)
+        if "indices" in own:
+            indices = own["indices"][0][self.rows]
+            own["indices"] = indices + (indices >= 0) * self.padding
+        if "key" in own:  # each call needs a dropout mask of its own
+            own["key"] = importlib.import_module("jax.random").fold_in(own["key"], self.number)
+        if "seed" in own:
+            own["seed"] = own["seed"] * MOST_REQUESTS + self.number
+        return own
 
 
 def _gathering(
@@ -145,8 +152,9 @@ def _gathering(
             arrays.table(one.queries),
             tuple(arrays.table(x[one.keys]) for x in places),
             arrays.table((~one.real_keys).sum(1)[:, None, None]),
+            number,
         )
-        for one in batches
+        for number, one in enumerate(batches)
     ]
     rows = np.concatenate([np.where(one.real_queries, one.queries, -1).ravel() for one in batches])
     order = arrays.table(np.argsort(rows)[-sum(case.q_lens) :])  # padding sorts first

@@ -55,7 +55,7 @@ class Tensor:
     _: KW_ONLY
     dtype: str | None = None  # by default the case's
     encoding: Encoding = DENSE
-    passed_as: Literal["argument", "keyword", "cotangent"] = "argument"  # how a plugin gets an input
+    passed_as: Literal["argument", "keyword", "cotangent", "seed"] = "argument"  # how a plugin gets an input
     view_of: str | None = None  # the input of whose first columns it is a view
     follows_layout: bool = True  # its heads and sequence axes lie as the plugin's LAYOUT says
     squeezed: bool = False  # a plugin gets it without the axes that are None

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, cast
 
 from attnbench.errors import InputError
 from attnbench.problem import requests
 from attnbench.problem.case import OwnCase, changed, essentials
 from attnbench.problem.conformance import Conformance
-from attnbench.problem.definitions import Property, Tensor, Values
+from attnbench.problem.definitions import Property, Tensor, Tensors, Values
 from attnbench.problem.properties import default_scale, lengths_of
 
 if TYPE_CHECKING:
     from attnbench.problem.script import ScriptOrder
     from attnbench.reference.arrays import Arrays
     from attnbench.reference.expectation import FullExpectation
-    from attnbench.reference.input_set import InputSet
+    from attnbench.reference.input_set import InputSet, Observation
 
 
 class Work(NamedTuple):
@@ -56,6 +57,10 @@ class Operator(ABC, Generic[OwnCase]):
     def conformance(self) -> Conformance:
         """The cases of `attnbench check`."""
         return Conformance()
+
+    def observe(self, arrays: Arrays, case: OwnCase, call: Callable[[Tensors], Tensors]) -> Observation | None:
+        """If a kernel chooses part of the answer, calls it to learn its choice. It may raise `WrongResult`."""
+        return None
 
     def timed_inputs(self, checked: FullExpectation, seed: int, most_work: float = math.inf) -> InputSet:
         """Like the inputs that were checked first, but such that nothing computed from those is of use."""

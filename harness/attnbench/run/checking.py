@@ -6,7 +6,8 @@ from attnbench.run.open_job import OpenJob
 
 def check(job: OpenJob, is_timed: bool) -> None:
     """Fills in the findings. Raises Failure unless the kernel passes."""
-    result = job.judged(ReferenceServer.check, job.pool.settings.tolerance, job.is_baseline, is_timed)
+    caller, tolerance = str(job.job.contender), job.pool.settings.tolerance
+    result = job.judged(ReferenceServer.check, caller, tolerance, job.is_baseline, is_timed)
     findings = job.findings
     findings.is_approximate, findings.differences = result.is_approximate, result.differences
     findings.repeatable, findings.ignores_hidden_nan = result.repeatable, result.ignores_hidden_nan

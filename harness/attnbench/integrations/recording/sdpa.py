@@ -109,7 +109,7 @@ def case_of_sdpa(arguments: SdpaArguments, masks: MaskCache | None = None, mask:
             raise Inexpressible("it is in float64, which no backend is compared in")
         learns_bias = bool(call.case.bias) and arguments.attn_mask.requires_grad
     values = properties(call.case) | {"bias_gradient": learns_bias, "phase": "fwdbwd" if learns_bias else "fwd"}
-    return case_of(**values | {"mask": mask or values["mask"], "dropout": arguments.dropout_p or None})
+    return case_of(**values | {"mask": mask or values["mask"]})
 
 
 def _backend_in_use(device: Any) -> str:

@@ -1,10 +1,11 @@
 """A case of softmax attention."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from attnbench.operators.softmax import serving
 from attnbench.operators.softmax.features.alibi import slopes
+from attnbench.operators.softmax.features.dropout import KeptWeights
 from attnbench.operators.softmax.masks import Mask
 from attnbench.operators.softmax.properties import LISTED
 from attnbench.problem import pages, requests
@@ -18,6 +19,7 @@ class SoftmaxCase(Case):
     kv_heads: int
     kv_seq: int
     mask: Mask
+    _kept: KeptWeights | None = field(default=None, repr=False)  # one kernel's dropout mask, known only to the judge
 
     @property
     def group(self) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from attnbench.operators.softmax import input_files, work
@@ -15,7 +16,7 @@ from attnbench.operators.softmax.score_mod import ScoreMod
 from attnbench.operators.softmax.shared_prefix import stored_keys
 from attnbench.operators.softmax.tensors import DOUT, LSE, OUT, qkv_of
 from attnbench.problem.case import changed
-from attnbench.problem.definitions import Tensor, Values
+from attnbench.problem.definitions import Tensor, Tensors, Values
 from attnbench.problem.operator import Operator, Work
 from attnbench.problem.requests import MOST_REQUESTS
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from attnbench.problem.conformance import Conformance
     from attnbench.problem.script import ScriptOrder
     from attnbench.reference.arrays import Arrays
-    from attnbench.reference.input_set import InputSet
+    from attnbench.reference.input_set import InputSet, Observation
 
 
 class Softmax(Operator[SoftmaxCase]):
@@ -43,6 +44,11 @@ class Softmax(Operator[SoftmaxCase]):
         from attnbench.operators.softmax.inputs.sets import input_sets
 
         return input_sets(arrays, case, seed, most_work)
+
+    def observe(self, arrays: Arrays, case: SoftmaxCase, call: Callable[[Tensors], Tensors]) -> Observation | None:
+        from attnbench.operators.softmax.dropout_probe.reading import DropoutProbe
+
+        return DropoutProbe(arrays, case, call) if case.dropout else None
 
     def timed_inputs(self, checked: Any, seed: int, most_work: float = math.inf) -> InputSet:
         from attnbench.operators.softmax.inputs.timed import timed_inputs

@@ -11,6 +11,7 @@ from attnbench.plan.model_configs.structure import Layer
 _HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "decoder_attention_heads")
 _KV_HEADS = ("num_key_value_heads", "num_kv_heads", "n_kv_heads", "n_head_kv", "kv_n_heads", "multi_query_group_num")
 _HIDDEN = ("hidden_size", "n_embd", "n_embed", "d_model", "dim")
+_DROPOUT = ("attention_dropout", "attention_probs_dropout_prob", "attn_pdrop")
 _HEAD_DIM = ("head_dim", "attention_head_dim", "kv_channels", "d_kv", "d_head", "dim_head")
 
 
@@ -43,7 +44,8 @@ def layer_of(config: Config, name: str, mask: ConfigValue) -> Layer:
     if (stored := cache_dtype(config)) and stored.value == "fp8":
         cached["kv_dtype"] = stored
     properties = {"heads": heads, "mask": mask} | shape | {key: found for key, found in others.items() if found}
-    return Layer(name, properties, cached)
+    rate = config.find("dropout_rate") if config.family.bias else config.find(*_DROPOUT)  # T5 has one rate for all
+    return Layer(name, properties, cached, dropout=rate if rate and rate.value else None)
 
 
 def _divided(config: Config, heads: ConfigValue) -> ConfigValue:

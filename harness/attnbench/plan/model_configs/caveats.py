@@ -33,7 +33,6 @@ _HARMLESS = [
     ("shared_expert_sink", True),
     ("max_relative_positions", -1),
 ]
-_DROPOUT = ("attention_dropout", "attention_probs_dropout_prob", "attn_pdrop")
 
 
 def caveats_of(config: Config) -> list[str]:
@@ -47,9 +46,6 @@ def caveats_of(config: Config) -> list[str]:
         for key, value in config.values.items()
         if value and key not in config.asked and _CHANGES_ATTENTION.search(key) and (key, value) not in _HARMLESS
     ]
-    # T5 has one rate for all its dropout.
-    if (rate := config.find("dropout_rate") if config.family.bias else config.find(*_DROPOUT)) and rate.value:
-        caveats.append(f"dropout of {json.dumps(rate.value)[:40]} in training ({rate.origin})")
     if (stored := cache_dtype(config)) and stored.value != "fp8":
         caveats.append(f"the cache is quantised to {stored.value[:40]} ({stored.origin})")
     if str(kind := config.values.get("position_embedding_type")).startswith("relative"):

@@ -21,6 +21,7 @@ def grids_of(
         own, errors = [], []
         for layer in workload.layers:
             grid = _read(layer, workload.cached, overrides) | overrides | workload.grid
+            grid |= _dropout(layer, grid, left_out)
             for part in _parts(grid):
                 if error := _objection(part):
                     errors.append(error)
@@ -51,6 +52,20 @@ def _read(layer: Layer, cached: bool, overrides: Grid) -> Grid:
     if None in overrides.get("bias", ()):
         grid.pop("bias_gradient", None)
     return grid
+
+
+def _dropout(layer: Layer, grid: Grid, left_out: list[str]) -> Grid:
+    """The config's dropout, if the grid is for training and can have it."""
+    if not layer.dropout or "dropout" in grid or "fwd" in grid["phase"]:
+        return {}
+    with located(f"{layer.dropout.origin} (override it with --dropout)"):
+        found = {"dropout": parse_axis("dropout", [layer.dropout.value])}
+    try:
+        expand([grid | found], "float32")
+    except InputError as error:
+        left_out.append(f"dropout of {layer.dropout.value} in training, since {str(error).split('. ')[0].rstrip('.')}")
+        return {}
+    return found
 
 
 def _parts(grid: Grid) -> list[Grid]:

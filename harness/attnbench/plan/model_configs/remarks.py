@@ -42,6 +42,9 @@ def _properties(model: Model, overrides: Grid) -> list[str]:
                 where = ([] if is_plain else list(dict.fromkeys(names))) + (["on the cache"] if cached else [])
                 start = f"{', '.join(where)}: " if where else ""
                 lines.append(_line(name, found.value, start + found.origin + replaced))
+    for found in {repr(layer.dropout): layer.dropout for layer in model.layers if layer.dropout}.values():
+        replaced = "; replaced by --dropout" if "dropout" in overrides else ""
+        lines.append(_line("dropout", found.value, f"in training: {found.origin}{replaced}"))
     if "dtype" not in model.main.layers[0].properties and "dtype" not in overrides:
         lines.append(_line("dtype", "", "not in the config, so as is usual on the device; choose with --dtype"))
     return lines

@@ -15,6 +15,7 @@ class Layer:
     properties: Properties
     cached: Properties = field(default_factory=dict)  # what differs when it reads its cache
     count: int = 1  # how many of the model's layers are of this kind
+    dropout: ConfigValue | None = None  # of the attention weights, in training
 
 
 @dataclass

@@ -41,7 +41,9 @@ def _encoder_decoder(config: Config) -> Model:
     if config.model_type == "whisper" or "patch_size" in first.values:
         encoder.tokens = encoder.longest  # every input is brought to this size
     own = {name: found for name, found in decoder.layers[0].properties.items() if not name.startswith("bias")}
-    cross = Layer("cross", own | {"mask": ConfigValue("none", "the source is seen whole")})
+    cross = Layer(
+        "cross", own | {"mask": ConfigValue("none", "the source is seen whole")}, dropout=decoder.layers[0].dropout
+    )
     cross.count = sum(layer.count for layer in decoder.layers)
     for name, stack in (("encoder", encoder), ("decoder", decoder)):
         stack.layers = [replace(layer, name=name) for layer in stack.layers]

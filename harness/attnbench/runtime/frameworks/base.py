@@ -26,6 +26,7 @@ class Functions:
             [tensor.name for tensor in self._tensors if tensor.passed_as == way]
             for way in ("argument", "keyword", "cotangent")
         )
+        self.seed = next((tensor.name for tensor in self._tensors if tensor.passed_as == "seed"), None)
         self.differentiated = [tensor.name for tensor in self._tensors if tensor.gradient and case.needs_gradients]
         self.cached = [tensor.name for tensor in self._tensors if isinstance(tensor.encoding, Paged)]
         self.forward, self.backward, self.plan = kernel.run, kernel.backward, kernel.plan
@@ -35,12 +36,11 @@ class Functions:
         return inputs[self._cotangents[0]]
 
     def run(self, inputs: Inputs) -> Any:
-        keywords = {name: inputs[name] for name in self._keywords}
-        return self.forward(*[inputs[name] for name in self._arguments], **keywords)
+        return self.forward(*[inputs[name] for name in self._arguments], **self._keywords_in(inputs))
 
     def run_backward(self, inputs: Inputs, result: Any) -> Any:
         assert self.backward
-        keywords = {name: inputs[name] for name in self._keywords}
+        keywords = self._keywords_in(inputs)
         found = self.backward(*[inputs[name] for name in self._arguments], result, self.cotangent(inputs), **keywords)
         return self._with_views_folded(found)
 
@@ -65,6 +65,10 @@ class Functions:
             wanted = " and ".join(self.cached)
             raise PluginError(f"store must return a pair, for run's {wanted}, not a {type(made).__name__}")
         return dict(zip(self.cached, made, strict=True))
+
+    def _keywords_in(self, inputs: Inputs) -> dict[str, Any]:
+        seeding = active_framework().seed_keywords(inputs[self.seed]) if self.seed and self.seed in inputs else {}
+        return {name: inputs[name] for name in self._keywords} | seeding
 
     def _views(self, buffers: Inputs) -> dict[str, Any]:
         found = {}
@@ -165,6 +169,10 @@ class Framework(ABC):
     def renew(self, captured: Any, fresh: Any) -> Any:
         """The arrays that a graph must be given for it to see `fresh`. Both are what `store` returned."""
         return fresh
+
+    def seed_keywords(self, seed: Any) -> dict[str, Any]:
+        """How a plugin gets the seed of its random numbers, given as a scalar array."""
+        return {}
 
     def constant(self, array: Any) -> Any:
         """A NumPy array, for use in a function that the framework traces."""

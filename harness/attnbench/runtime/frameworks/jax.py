@@ -85,6 +85,9 @@ class JaxAdapter(Framework):
     def detach(self, array: Any) -> Any:
         return jax.lax.stop_gradient(array)
 
+    def seed_keywords(self, seed: Any) -> dict[str, Any]:
+        return {"key": jax.random.key(seed)}
+
     def constant(self, array: Any) -> Any:
         return jax.lax.optimization_barrier(array)  # XLA would spend minutes folding a large one
 

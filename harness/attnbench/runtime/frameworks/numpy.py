@@ -61,6 +61,9 @@ class NumpyAdapter(Framework):
     def detach(self, array: Any) -> Any:
         return array
 
+    def seed_keywords(self, seed: Any) -> dict[str, Any]:
+        return {"seed": int(seed)}
+
     def program(self, kernel: Functions, case: Case, inputs: Inputs) -> Program:
         if case.needs_gradients and kernel.backward is None:
             raise Unsupported(f"{Limit.PLUGIN}: NumPy has no automatic gradients; define backward(q, k, v, out, dout)")

@@ -97,6 +97,9 @@ class TorchAdapter(Framework):
             config.fail_on_recompile_limit_hit = not config.suppress_errors
 
     def program(self, kernel: Functions, case: Case, inputs: Inputs) -> Program:
+        return _seeded(self._eager(kernel, case), kernel, case)
+
+    def _eager(self, kernel: Functions, case: Case) -> Program:
         if not case.needs_gradients or kernel.backward is not None:
             return explicit_program(kernel, case)
 
@@ -113,7 +116,7 @@ class TorchAdapter(Framework):
     def graph(self, kernel: Functions, case: Case, inputs: Inputs) -> Program:
         if self.device != "cuda":
             return super().graph(kernel, case, inputs)
-        eager = self.program(kernel, case, inputs)
+        eager = self._eager(kernel, case)
         with torch.cuda.stream(_capture_stream()):  # whatever loads, compiles or tunes does so now
             for _ in range(2):
                 eager.timed(inputs, eager.untimed(inputs))
@@ -124,7 +127,7 @@ class TorchAdapter(Framework):
             graph.replay()
             return outputs
 
-        return Program(replay, lambda inputs: forward and forward.replay(), held)
+        return _seeded(Program(replay, lambda inputs: forward and forward.replay(), held), kernel, case)
 
     def renew(self, captured: Any, fresh: Any) -> Any:
         for old, new in zip(*map(torch.utils._pytree.tree_leaves, (captured, fresh)), strict=True):
@@ -150,6 +153,43 @@ class TorchAdapter(Framework):
     def forget_programs(self) -> None:
         if "torch._dynamo" in sys.modules:
             torch._dynamo.reset()
+
+
+def seeding(seed: Any) -> Callable[[], None]:
+    """Returns a function that seeds the generators of the CPU and of this scalar's device.
+
+    It takes microseconds, whereas `torch.manual_seed` visits every kind of device.
+    """
+    import torch
+
+    value, generators = int(seed), [torch.default_generator]
+    if seed.is_cuda:
+        generators.append(torch.cuda.default_generators[seed.device.index])
+
+    def reseed() -> None:
+        for generator in generators:
+            generator.manual_seed(value)
+
+    return reseed
+
+
+def _seeded(program: Program, kernel: Functions, case: Case) -> Program:
+    """Seeds before each forward pass, also within a queue of calls. Reading the seed waits, so that is not timed."""
+    if not (name := kernel.seed):
+        return program
+
+    def untimed(inputs: Inputs) -> Any:
+        nonlocal reseed
+        (reseed := seeding(inputs[name]))()
+        return program.untimed(inputs)
+
+    def timed(inputs: Inputs, state: Any) -> Outputs:
+        if case.phase != "bwd":
+            reseed()
+        return program.timed(inputs, state)
+
+    reseed: Callable[[], None]
+    return Program(timed, untimed, program.planned_bytes)
 
 
 def _peak_from_now() -> Callable[[], int]:

@@ -100,4 +100,6 @@ class SoftmaxConformance(Conformance):
 
 
 def _of_kind(phase: str, ragged: bool = False, paged: bool = False) -> Callable[[Case], bool]:
-    return lambda case: (case.phase, bool(case.requests), bool(case.page_size)) == (phase, ragged, paged)
+    """A dropout mask may depend on a request's place in the batch, so such a case is of no kind."""
+    kind = phase, ragged, paged, 0
+    return lambda case: (case.phase, bool(case.requests), bool(case.page_size), case.dropout) == kind

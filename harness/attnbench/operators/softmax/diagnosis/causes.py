@@ -109,6 +109,8 @@ class Diagnoser:
         usual = dict(tensor.usual_factors)
         if "batch" not in tensor.axes and self.case.batch > 1:
             usual["the batch is averaged, not summed"] = 1 / self.case.batch
+        if self.case.dropout and not tensor.logarithmic:
+            usual["dropout's 1 / (1 - P) is left out"] = 1 - self.case.dropout
         known = [text for text, value in usual.items() if math.isclose(factor, value, rel_tol=_SAME_FACTOR)]
         # A free factor fits a few values, a log-sum-exp that is merely offset, and much else on designed inputs.
         is_weak = int((self.got[name] != 0).sum()) < _FEWEST_VALUES or evidence.is_designed(self.right)

@@ -179,7 +179,7 @@ def indexing_mistakes(arrays: Arrays, case: SoftmaxCase) -> Iterator[Mistake]:
 
         return pad
 
-    if case.seq % case.kv_seq == 0 and not (case.packed or case.top_k):
+    if case.seq % case.kv_seq == 0 and not (case.packed or case.top_k or case.dropout):
         swapped = replace(case, heads=case.seq, kv_heads=case.kv_seq, seq=case.heads, kv_seq=case.kv_heads)
         for mask in (NoMask, CausalTopLeft):
             yield Mistake(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from attnbench.operators.softmax.features import alibi, bias, score_mod, selection, sinks, softcap
+from attnbench.operators.softmax.features import alibi, bias, dropout, score_mod, selection, sinks, softcap
 
 if TYPE_CHECKING:
     from attnbench.operators.softmax.case import SoftmaxCase
@@ -18,6 +18,7 @@ ALL: tuple[Feature, ...] = (
     bias.Bias(),
     sinks.Sinks(),
     selection.Selection(),
+    dropout.Dropout(),
 )
 
 

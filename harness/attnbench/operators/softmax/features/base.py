@@ -75,6 +75,10 @@ class Feature:
         """The new scores, and the function from their gradient to that of the old ones."""
         return scores, lambda gradient: gradient
 
+    def change_weights(self, tile: ScoreTile, weights: Any) -> tuple[Any, Pullback]:
+        """The same for the weights, after the softmax."""
+        return weights, lambda gradient: gradient
+
     def extra_logit(self, tile: ScoreTile) -> tuple[Any, Pullback] | None:
         """One that joins each row's softmax and has no value, and the function that takes its gradient."""
         return None

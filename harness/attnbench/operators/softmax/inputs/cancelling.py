@@ -13,8 +13,7 @@ from typing import Any
 
 from attnbench.operators.softmax.case import SoftmaxCase
 from attnbench.operators.softmax.features.base import RivalLogit
-from attnbench.operators.softmax.inputs.drawing import far_below, representable
-from attnbench.operators.softmax.inputs.indices import drawn_indices
+from attnbench.operators.softmax.inputs.drawing import far_below, integer_inputs, representable
 from attnbench.operators.softmax.reference.expectation import SoftmaxExpectation
 from attnbench.operators.softmax.shared_prefix import share_prefix
 from attnbench.operators.softmax.tensors import DOUT, qkv_of
@@ -60,7 +59,7 @@ def cancelling_inputs(arrays: Arrays, case: SoftmaxCase, seed: int) -> Tensors:
         for one in inputs_of(case)
         if one.dtype != "int32"
     }
-    return inputs | ({"indices": drawn_indices(arrays, case, nearest=True)} if case.top_k else {})  # runs cancel
+    return inputs | integer_inputs(arrays, case, nearest=True)  # only a run of keys cancels
 
 
 def _steps(arrays: Arrays, shape: tuple[int, ...]) -> Any:

@@ -119,8 +119,7 @@ def draw(arrays: Arrays, case: SoftmaxCase, deviation: float) -> Tensors:
         if tensor.view_of:
             inputs[tensor.name] = inputs[tensor.view_of][..., : tensor.shape(case)[-1]]
             continue
-        if tensor.name == "indices":
-            inputs[tensor.name] = drawn_indices(arrays, case)
+        if tensor.dtype == "int32":
             continue
         drawn = arrays.normal(tensor.shape(case), tensor.real_dtype(case))
         if tensor.draw or tensor.encoding.is_quantised:
@@ -128,7 +127,13 @@ def draw(arrays: Arrays, case: SoftmaxCase, deviation: float) -> Tensors:
             drawn = representable(arrays, case, tensor, tensor.draw(noise, deviation) if tensor.draw else noise)
         inputs[tensor.name] = drawn
     share_prefix(case, inputs["k"], inputs["v"])
-    return inputs
+    return inputs | integer_inputs(arrays, case)
+
+
+def integer_inputs(arrays: Arrays, case: SoftmaxCase, nearest: bool = False) -> Tensors:
+    """The indices of selected keys, and the seed of dropout, if the case has them."""
+    indices = {"indices": drawn_indices(arrays, case, nearest)} if case.top_k else {}
+    return indices | ({"seed": arrays.zeros((1, 1, 1, 1), "int32") + 1} if case.dropout else {})
 
 
 def representable(arrays: Arrays, case: SoftmaxCase, tensor: Tensor, x: Any) -> Any:

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from attnbench.operators.softmax.inputs.drawing import representable
-from attnbench.operators.softmax.inputs.indices import drawn_indices
+from attnbench.operators.softmax.inputs.drawing import integer_inputs, representable
 from attnbench.operators.softmax.inputs.sets import input_set
 from attnbench.operators.softmax.reference.expectation import SoftmaxExpectation
 from attnbench.operators.softmax.reference.spot import SpotExpectation, spot
@@ -31,4 +30,4 @@ def _jittered(checked: SoftmaxExpectation, seed: int) -> Tensors:
     for tensor in qkv_of(case):
         factors = 1 - _JITTER * abs(arrays.normal(tensor.shape(case), "float32")).clip(None, 2)
         inputs[tensor.name] = representable(arrays, case, tensor, arrays.cast(inputs[tensor.name], "float32") * factors)
-    return inputs | ({"indices": drawn_indices(arrays, case)} if case.top_k else {})
+    return inputs | integer_inputs(arrays, case)

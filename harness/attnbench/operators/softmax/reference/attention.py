@@ -125,14 +125,21 @@ class _Computation:
 
         q, k, v = self._by_group(self.read(self.q)), self.read(self.k), self.read(self.v)
         p, extras, pullbacks = self._probabilities(q, k, seen, all_seen=pairs == math.prod(seen.shape))
-        out = self._product(p, v)
+        used_p, of_weights = p, []  # the weights that meet v, and the pullbacks to p
+        for feature in self.features:
+            changed, pullback = feature.change_weights(self, self._by_head(used_p))
+            used_p, of_weights = self._by_group(changed), [pullback, *of_weights]
+        out = self._product(used_p, v)
         self._add(self.answer.values, OUT, out)
         if not self.plain:
-            self._add_terms(OUT, squares := p * p, _squares(v))
+            self._add_terms(OUT, squares := used_p * used_p, _squares(v))
             self.answer.concentration += float(squares.sum()) / math.prod(self.answer.empty_rows.shape)
             del squares  # as large as the tile
         if case.needs_gradients:
-            self._add_gradients(q, k, v, p, out, extras, pullbacks)
+            dp = self.round(self._product(self._by_group(self.read(DOUT)), v.swapaxes(2, 3)))
+            for pullback in of_weights:
+                dp = self._by_group(pullback(self._by_head(dp)))
+            self._add_gradients(q, k, (p, used_p), dp, out, extras, pullbacks)
 
     def _probabilities(
         self, q: Any, k: Any, seen: Any, all_seen: bool
@@ -177,9 +184,16 @@ class _Computation:
         return self._by_group(self.round(weights)), extras, pullbacks
 
     def _add_gradients(
-        self, q: Any, k: Any, v: Any, p: Any, out: Any, extras: list[tuple[Any, Pullback]], pullbacks: list[Pullback]
+        self,
+        q: Any,
+        k: Any,
+        weights: tuple[Any, Any],
+        dp: Any,
+        out: Any,
+        extras: list[tuple[Any, Pullback]],
+        pullbacks: list[Pullback],
     ) -> None:
-        _, _, i, j = self.indices
+        (p, used_p), (_, _, i, j) = weights, self.indices
         prefix = self.case.mask._closed_prefix()
         flows = (i < prefix) | (j >= prefix) if self.case.stop_gradient else None
 
@@ -190,14 +204,13 @@ class _Computation:
         assert dq and dk
         dv = self.v.gradient or dk  # a latent v is part of k
         dout = self._by_group(self.read(DOUT))
-        dp = self.round(self._product(dout, v.swapaxes(2, 3)))
         delta = (p * dp).sum(-1)[..., None]
         for weight, pullback in extras:  # a logit without a value: its dp is 0
             self._terms = weight * weight * self._by_head(delta * delta + _squares(dout * out))
             pullback(self.round(-weight * self._by_head(delta)))
         if not self.plain:
             terms = p * p
-            self._add_terms(dv, to_keys(terms), _squares(dout))
+            self._add_terms(dv, to_keys(used_p * used_p if self.case.dropout else terms), _squares(dout))
             # An extra logit shrinks the result, but not the terms of dp, for whose size `dout * out` stands too.
             unshrunk = out / p.sum(-1)[..., None].clip(_SMALLEST_SHARE, None) if extras else out
             terms *= dp * dp + (delta * delta + _squares(dout * unshrunk))
@@ -209,7 +222,7 @@ class _Computation:
             ds = pullback(ds)
         ds = self._by_group(self.round(ds * self.scale))
         self._add(self.answer.values, dq, self._product(ds, k))
-        of_k, of_v = self._product(to_keys(ds), q), self._product(to_keys(p), dout)
+        of_k, of_v = self._product(to_keys(ds), q), self._product(to_keys(used_p), dout)
         if dv is dk:
             of_k[..., : self.case.value_dim] += of_v
         else:

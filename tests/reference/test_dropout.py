@@ -1,0 +1,99 @@
+"""Dropout is judged with the kernel's own mask, and that mask must be random."""
+
+import pytest
+import torch
+
+import attnbench
+from attnbench.errors import InputError
+from attnbench.operators.grid import parse_options
+from attnbench.reference.arrays import Arrays
+from in_process import case_of, fault_of, plugin_of
+
+P = 0.25
+SHAPE = (2, 4, 64, 64)
+
+
+def attention(kept=lambda: torch.rand(SHAPE) > P, weigh=lambda p, kept: p * kept / (1 - P), backward=None):
+    def forward(q, k, v, mask):
+        return weigh((q @ k.mT / 4).softmax(-1), mask) @ v
+
+    def gradients(q, k, v, out, dout):
+        return torch.func.vjp(lambda *qkv: forward(*qkv, backward()), q, k, v)[1](dout)
+
+    return plugin_of(lambda case: attnbench.Kernel(lambda *qkv: forward(*qkv, kept()), backward=backward and gradients))
+
+
+def mask_from(seed):
+    return torch.rand(SHAPE, generator=torch.Generator().manual_seed(seed)) > P
+
+
+CASE = case_of(seq=64, kv_heads=4, dropout=P, phase="fwdbwd")
+UNSEEDED = iter(range(99))
+FAULTS = {
+    "dropout ignored": attention(weigh=lambda p, kept: p),
+    "dropout at a rate of 0.7": attention(lambda: torch.rand(SHAPE) < P),
+    "the dropout mask repeats between heads": attention(lambda: torch.rand(2, 1, 64, 64) > P),
+    "the dropout mask repeats between batch elements": attention(lambda: torch.rand(4, 64, 64) > P),
+    "the dropout mask repeats between rows that are 32": attention(lambda: torch.rand(2, 4, 32, 64).tile(2, 1) > P),
+    "its dropout mask does not depend on the seed": attention(lambda: mask_from(0)),
+    "its dropout mask differs between two calls": attention(lambda: mask_from(next(UNSEEDED))),
+    "its backward pass has another dropout mask": attention(backward=lambda: torch.rand(SHAPE) > P),
+    "its backward pass has no dropout": attention(backward=lambda: torch.ones(SHAPE)),
+    "out is 0.75 times the right value (dropout's 1 / (1 - P) is left out)": attention(weigh=lambda p, kept: p * kept),
+    "dropout applied before the softmax": attention(weigh=lambda p, kept: p * kept / (p * kept).sum(-1, True)),
+}
+
+
+@pytest.mark.parametrize("cause", FAULTS)
+def test_the_usual_mistakes_are_named(cause):
+    assert fault_of(FAULTS[cause], CASE).startswith(cause)
+
+
+def test_a_lost_key_is_not_taken_for_dropout():
+    plugin = attention(weigh=lambda p, kept: p.tril() / p.tril().sum(-1, True) * kept / (1 - P))
+    assert fault_of(plugin, CASE).startswith("a causal mask in place of none")
+
+
+def test_a_large_case_is_judged_on_a_sample_of_its_heads():
+    arrays = Arrays()
+    arrays.tile_elements = 300
+    assert fault_of(attention(), CASE, arrays) is None
+    assert "is wrong in a sample" in fault_of(attention(weigh=lambda p, kept: p * kept), CASE, arrays)
+
+
+@pytest.mark.parametrize(
+    ("backend", "values"),
+    [
+        ("torch-sdpa", {"mask": "causal", "dtype": "bfloat16", "phase": "bwd", "alibi": True}),
+        ("torch-naive", {"requests": "q30_2q5s19", "dtype": "float16", "phase": "fwdbwd", "sinks": True}),
+        ("jax-naive", {}),
+    ],
+    ids=str,
+)
+def test_the_built_ins_are_right(backend, values):
+    assert fault_of(backend, case_of(dropout=0.1, **values)) is None
+
+
+def test_the_timed_calls_of_each_backend_are_judged_with_its_own_mask(box):
+    source = """
+        FEATURES, calls = ("dropout",), iter(range(10**9))
+
+        def run(q, k, v, seed):
+            kept = np.random.default_rng([seed, STREAM, next(calls) > LAST]).random((*q.shape[:3], k.shape[2])) > 0.25
+            return attention(q, k, np.eye(k.shape[2], dtype="float32")) * kept / np.float32(0.75) @ v
+    """
+    plugins = [
+        box.plugin(name, source.replace("STREAM", str(n)).replace("LAST", last))
+        for n, (name, last) in enumerate({"one": "1e9", "other": "1e9", "late": "14"}.items())
+    ]
+    rows = box.compare(*sum(plugins, ()), "--heads=2", "--seq=32", "--head-dim=16", "--dropout=0.25").rows
+    assert rows.status.to_dict() == {"one": "ok", "other": "ok", "late": "wrong"}
+    assert "timed call" in rows.reason["late"]
+
+
+def test_bad_dropout_is_refused():
+    with pytest.raises(InputError, match=r"--dropout.*from 0 to 0\.99"):
+        parse_options({"dropout": ["1"]})
+    with pytest.raises(InputError, match="paged KV cache"):
+        case_of(dropout=0.1, page_size=16)
+    assert case_of(dropout=0.0).id == case_of().id != case_of(dropout=0.1).id
