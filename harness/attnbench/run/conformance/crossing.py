@@ -34,6 +34,7 @@ class Crossing:
         fixed = {*overrides, *(("ragged", *LENGTHS) if "requests" in overrides else ())}
         fixed |= {"ragged"} if overrides.keys() & LENGTHS else set()
         self._overridden = fixed
+        self._given = {name: values[0] for name, values in overrides.items()}  # a value that excludes one is not tried
         self._dimensions = [each(name, *values) for name, values in overrides.items()]
         for values in rules.dimensions():
             possible = [one for one in values if "rows" not in one or _may_be_large(one, fixed)]
@@ -126,7 +127,7 @@ class Crossing:
 
     def _case(self, chosen: Iterable[Choice], more: Point | None = None) -> Case | None:
         """None if those values cannot go together."""
-        values: Point = {"operator": self._operator, "dtype": "float32", "seq": 128}
+        values: Point = {"operator": self._operator, "dtype": "float32", "seq": 128} | self._given
         for n, m in chosen:
             values |= self._dimensions[n][m]
         values |= more or {}
