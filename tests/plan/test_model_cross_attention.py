@@ -35,7 +35,7 @@ def test_t5_trains_a_bias_in_self_attention_only():
         ("none", 32, 99, None, False),
     }
     assert distinct(scenario, "head_dim scale") == {(64, 1)}
-    assert distinct(scenario, "phase dropout") == {("fwd", 0), ("fwdbwd", 0.1)}
+    assert distinct(scenario, "phase dropout") == {("fwdbwd", 0.1)}
     assert distinct(resolve(T5, bias="none"), "bias") == {(None,)}
     assert distinct(resolve(T5 | {"architectures": ["T5EncoderModel"]}), "mask bias") == {("none", "heads")}
 

@@ -8,7 +8,7 @@ import pytest
 
 from attnbench.operators.softmax.diagnosis.causes import diagnose
 from attnbench.operators.softmax.diagnosis.lossy import why_not_lossy
-from attnbench.operators.softmax.reference import attention, tiles
+from attnbench.operators.softmax.reference import selected, tiles
 from attnbench.reference.arrays import Arrays
 from planted_faults import BACKWARD, FAULTS, along, hidden, outputs
 from support import expect, expectations_of, make_case
@@ -109,7 +109,7 @@ def test_a_diagnosis_computes_scores_in_proportion_to_the_tokens(monkeypatch, na
             yield tile
 
     scores = []
-    monkeypatch.setattr(attention, "tiles", counted)
+    monkeypatch.setattr(selected, "tiles", counted)
     monkeypatch.setattr(Arrays, "tile_elements", 1 << 16)
     monkeypatch.setattr("attnbench.operators.softmax.diagnosis.wrong_output._CHEAP_SCORES", 0)
     for seq in (1536, 3072):

@@ -177,6 +177,7 @@ def _seeded(program: Program, kernel: Functions, case: Case) -> Program:
     """Seeds before each forward pass, also within a queue of calls. Reading the seed waits, so that is not timed."""
     if not (name := kernel.seed):
         return program
+    reseed: Callable[[], None]
 
     def untimed(inputs: Inputs) -> Any:
         nonlocal reseed
@@ -188,7 +189,6 @@ def _seeded(program: Program, kernel: Functions, case: Case) -> Program:
             reseed()
         return program.timed(inputs, state)
 
-    reseed: Callable[[], None]
     return Program(timed, untimed, program.planned_bytes)
 
 

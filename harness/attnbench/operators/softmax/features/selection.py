@@ -63,8 +63,7 @@ class Selection(Feature):
         Topic(
             "selected latent keys",
             {"top_k": [64], "latent": [True]},
-            _CAUSAL
-            | {"batch": [1], "seq": [80], "heads": [16], "kv_heads": [1], "head_dim": [576], "value_dim": [512]},
+            _CAUSAL | {"batch": [1], "seq": [80], "heads": [8], "kv_heads": [1], "head_dim": [576], "value_dim": [512]},
         ),
         Topic("selected blocks", {"top_k": [2], "top_k_block": [128]}, {"batch": [1], "seq": [512], "heads": [2]}),
         Topic("selected blocks", {"top_k": [3], "top_k_block": [64]}, _CAUSAL | {"seq": [300], "kv_heads": [2]}),

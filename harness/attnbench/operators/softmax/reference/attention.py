@@ -125,7 +125,7 @@ class _Computation:
 
         q, k, v = self._by_group(self.read(self.q)), self.read(self.k), self.read(self.v)
         p, extras, pullbacks = self._probabilities(q, k, seen, all_seen=pairs == math.prod(seen.shape))
-        used_p, of_weights = p, []  # the weights that meet v, and the pullbacks to p
+        used_p, of_weights = p, list[Pullback]()  # the weights that meet v, and the pullbacks to p
         for feature in self.features:
             changed, pullback = feature.change_weights(self, self._by_head(used_p))
             used_p, of_weights = self._by_group(changed), [pullback, *of_weights]
