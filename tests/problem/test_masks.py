@@ -44,7 +44,10 @@ def test_mask_is_its_matrix(spelling, text, framework):
     expected = matrix(text)[:, None]
     mask = parse_mask(spelling, *expected.shape[2:])
     indices = map(pytest.importorskip(framework).asarray, np.ix_(*map(np.arange, expected.shape)))
-    np.testing.assert_array_equal(np.broadcast_to(np.asarray(mask.visible(*indices)), expected.shape), expected)
+    visible = mask.visible
+    if framework == "jax.numpy":  # one program compiles much faster than each of its operators alone
+        visible = pytest.importorskip("jax").jit(visible)
+    np.testing.assert_array_equal(np.broadcast_to(np.asarray(visible(*indices)), expected.shape), expected)
     assert mask == spelling
     assert mask.kind == spelling.split(":")[0]
     assert mask.per_batch == (len(expected) > 1)
