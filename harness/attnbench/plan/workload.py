@@ -36,9 +36,9 @@ class Workload:
     remarks: tuple[str, ...] = ()  # what was read, assumed or left out, which the user sees before the run
 
     @classmethod
-    def of_grids(cls, name: str, grids: list[Grid], default_dtype: str, remarks: Iterable[str] = ()) -> "Workload":
+    def of_grids(cls, name: str, grids: list[Grid], default_dtype: str) -> "Workload":
         """The distinct cases of these grids, with one call each."""
-        return cls(name, tuple(map(CountedCase, expand(grids, default_dtype))), tuple(remarks))
+        return cls(name, tuple(map(CountedCase, expand(grids, default_dtype))))
 
     @classmethod
     def added_up(cls, name: str, entries: Iterable[CountedCase], remarks: Iterable[str] = ()) -> "Workload":

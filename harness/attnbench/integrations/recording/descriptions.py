@@ -13,7 +13,7 @@ _PERIOD = 16 * _SAMPLE
 
 
 @dataclass(slots=True)
-class _Sample:
+class _DescribedCalls:
     calls: int = 0
     found: list[Description] = field(default_factory=list)
 
@@ -21,7 +21,7 @@ class _Sample:
 class Descriptions:
     def __init__(self) -> None:
         self._known: dict[Hashable, Description] = {}
-        self._samples: dict[Hashable, _Sample] = {}
+        self._samples: dict[Hashable, _DescribedCalls] = {}
         self._recent: dict[Hashable, tuple[list[Any], Description]] = {}
 
     def get(self, signature: Hashable, contents: Sequence[Any], read: Callable[[], Case], on_gpu: bool) -> Description:
@@ -36,7 +36,7 @@ class Descriptions:
             return self._known[signature]
         if not on_gpu:
             return described(read)
-        sample = self._samples.setdefault(signature, _Sample())
+        sample = self._samples.setdefault(signature, _DescribedCalls())
         number, sample.calls = sample.calls % _PERIOD, sample.calls + 1
         if number == 0:
             sample.found.clear()
