@@ -52,7 +52,7 @@ class ModelGpu:
             self.now_s += call.time_ms / 1e3 + 0.003
             return call
 
-        findings = Findings(verdicts=[Verdict(error=0, error_limit=1, mean_error=0, by_output={})])
+        findings = Findings(verdicts=[Verdict(error=0, error_limit=1, mean_error=0)])
         parts = {"job": SimpleNamespace(contender=name), "layout": "BHSD", "failure": None, "findings": findings}
         return Job(ask=ask, pause=int, guarded=contextlib.nullcontext, **parts)
 

@@ -37,7 +37,6 @@ def verdict_on(expectation: Expectation, outputs: Tensors) -> Verdict:
         error=worst.error,
         error_limit=worst.limit,
         mean_error=float(result.row_errors.mean()),
-        by_output={name: [one.error, one.limit] for name, one in found.items()},
     )
 
 

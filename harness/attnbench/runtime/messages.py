@@ -152,7 +152,6 @@ class Verdict:
     error: float
     error_limit: float
     mean_error: float  # of the result's rows
-    by_output: dict[str, list[float]]  # the error and the limit of each. Those above are of the worst.
 
     @property
     def passes(self) -> bool:
