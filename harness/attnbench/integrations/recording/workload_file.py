@@ -15,8 +15,8 @@ _USUAL = ("batch", "heads", "kv_heads", "seq", "kv_seq", "head_dim", "dtype", "m
 _USE = ("distinct_shapes", "program_backend", "program_ms", "program_s", "startup_s")
 NO_CALLS = (
     "No attention call was seen. The program may compute attention with its own matmul and softmax, as transformers "
-    'does with attn_implementation="eager", or with a library that is not recorded. It may also have ended before '
-    "its first step."
+    'does with attn_implementation="eager" and nn.MultiheadAttention does unless need_weights=False. It may also '
+    "use a library that is not recorded, or have ended before its first step."
 )
 
 
