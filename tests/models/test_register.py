@@ -248,6 +248,21 @@ def test_bad_input_is_refused_at_once(backend, options, message):
         attnbench.register(backend, device="cpu", **options)
 
 
+def test_the_check_and_the_model_give_a_kernel_the_same_strides_of_dout():
+    """cuDNN's backward pass under SDPA is silently wrong once a shape has had other ones."""
+    strides = set()
+
+    def noting(q, k, v):
+        out = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+        out.register_hook(lambda dout: strides.add(dout.stride()))
+        return out * 1
+
+    model, ids = model_of(LLAMA), torch.randint(3, 64, (2, 12))
+    model.set_attn_implementation(attnbench.register(noting))
+    model(ids, labels=ids).loss.backward()
+    assert len(strides) == 1
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("backend", ["torch-sdpa", "torch-flex"])
 def test_on_a_gpu_a_sampled_training_step_and_a_generation_pass(backend, device="cuda", seq=8192):

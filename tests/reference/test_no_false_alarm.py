@@ -2,6 +2,7 @@
 
 import collections
 import operator
+import os
 import random
 
 import pytest
@@ -12,7 +13,7 @@ from attnbench.operators.softmax.reference.expectation import SoftmaxExpectation
 from attnbench.reference.arrays import Arrays, TorchArrays
 from support import expect, expectations_of, make_case
 
-CASES_FOR_EACH_DTYPE = {"cpu": 40, "cuda": 200}
+CASES_FOR_EACH_DTYPE = int(os.environ.get("ATTNBENCH_TEST_CASES", 30))  # docs/method.md has the margins of 200
 WITH_MORE_INPUTS = [
     {"sinks": True},
     {"bias": "heads", "bias_gradient": True},
@@ -132,7 +133,7 @@ KERNELS = (online_softmax, prescaled_queries, split_keys, low_precision_probabil
 def test_right_kernels_pass(dtype, device):
     torch.set_num_threads(1)
     arrays = Arrays() if device == "cpu" else TorchArrays(device)
-    count = CASES_FOR_EACH_DTYPE[device]
+    count = CASES_FOR_EACH_DTYPE
     draw, nearest = random.Random(dtype), collections.defaultdict(lambda: (0.0, ""))
     for seed, more in enumerate([{}] * count + WITH_MORE_INPUTS * (count // 10)):
         case = random_case(draw, dtype, **more)

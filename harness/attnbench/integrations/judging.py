@@ -80,7 +80,7 @@ class CallJudge:
             check = Check(
                 list(self._input_sets(arrays, call, takes_weights)), _ModelKernel(call, attend, takes_weights)
             )
-            check.run()
+            check.run(repeats=False)
         self.mean_error = max(self.mean_error, check.verdicts[0].mean_error)
         self._passed |= kinds_of(call)
 
@@ -152,8 +152,18 @@ def _outputs(call: AttentionCall, attend: Attend, inputs: Tensors, takes_weights
         return {OUT.name: out}
     if not out.requires_grad:
         raise Unsupported(f"{Limit.PLUGIN}: its result records no gradient. For inference, use torch.no_grad()")
-    gradients = torch.autograd.grad(out, [leaves[name] for name in trained], inputs[DOUT.name], materialize_grads=True)
+    dout = as_models_give_it(inputs[DOUT.name])
+    gradients = torch.autograd.grad(out, [leaves[name] for name in trained], dout, materialize_grads=True)
     return {OUT.name: out.detach()} | {one.name: x for one, x in zip(trained.values(), gradients, strict=True)}
+
+
+def as_models_give_it(dout: Any) -> Any:
+    """Returns a BHSD view of BSHD memory.
+
+    SDPA keeps cuDNN's backward graph for a shape whatever the strides of dout are. If the check and the model gave
+    different ones, whichever came second would get wrong gradients.
+    """
+    return dout.transpose(1, 2).contiguous().transpose(1, 2)
 
 
 def _laid_out_like(x: Any) -> Any:

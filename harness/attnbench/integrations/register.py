@@ -9,7 +9,7 @@ import torch
 from attnbench.errors import InputError, Limit, PluginError, Unsupported, WrongResult
 from attnbench.integrations.calls import AttentionCall
 from attnbench.integrations.isolation import PluginSettings, unobserved
-from attnbench.integrations.judging import CallJudge
+from attnbench.integrations.judging import CallJudge, as_models_give_it
 from attnbench.integrations.transformers_calls import Attention, TransformersCalls
 from attnbench.problem.case import Case
 from attnbench.problem.definitions import Tensors
@@ -95,7 +95,10 @@ class _PreparedKernel:
                 out = self.functions.run(inputs)
         if not isinstance(out, torch.Tensor) or out.ndim != 4:
             raise PluginError("run must return one torch tensor with four axes")
-        return out.transpose(1, 2) if self._layout == "BSHD" else out
+        out = out.transpose(1, 2) if self._layout == "BSHD" else out
+        if out.requires_grad:
+            out.register_hook(as_models_give_it)
+        return out
 
 
 class _WithOwnBackward(torch.autograd.Function):  # type: ignore[misc]
@@ -109,7 +112,6 @@ class _WithOwnBackward(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, dout: Any) -> tuple[Any, ...]:
         (out, *tensors), functions = context.saved_tensors, context.kernel.functions
-        # The check gives it a contiguous dout, and a model's is often a transposed view.
         inputs = dict(zip(context.names, tensors, strict=True), dout=dout.contiguous())
         with context.kernel.settings.applied(context.watch_all):
             gradients = dict(zip(functions.differentiated, functions.run_backward(inputs, out), strict=True))

@@ -47,9 +47,9 @@ class CaseAnswers:
 
 
 def _computed(input_set: InputSet) -> InputSet:
-    """The limits too are computed now, while no backend holds memory."""
+    """Judging the answer itself computes what every verdict needs now, while no backend holds memory."""
     expectation = input_set.expectation()
     assert isinstance(expectation, FullExpectation)
-    for name in expectation.outputs:
-        expectation.limit(name)
+    name = next(iter(expectation.outputs))
+    expectation.judge(name, expectation.values[name])
     return replace(input_set, draw=lambda: expectation.inputs, expect=lambda inputs: expectation)

@@ -57,19 +57,20 @@ class Check:
             self.observation, self._input_sets = observation, [observation.adapted(one) for one in self._input_sets]
             self.first = self._input_sets[0].expectation()
 
-    def run(self) -> Tensors:
-        """Raises WrongResult. The last call is on the first input set again, and its outputs are returned."""
+    def run(self, repeats: bool = True) -> Tensors:
+        """Returns the outputs on the first input set, or raises WrongResult. `repeats` runs that set again last."""
         case = self.first.case
         self.adapt_to(operator_of(case).observe(self.first.arrays, case, self._subject.call))
         first, *later = self._input_sets
         outputs = self._require_right(first, self.first, "")
         for input_set in later:
             self._require_right(input_set, input_set.expectation(), input_set.phrase)
-        again = self._require_right(first, self.first, "its second call on the same inputs")
+        if repeats:
+            again = self._require_right(first, self.first, "its second call on the same inputs")
+            self.repeatable = same_bits(outputs, again)
         if self.observation and (objection := self.observation.objection):
             raise WrongResult(objection, objection)
-        self.repeatable = same_bits(outputs, again)
-        return again
+        return outputs
 
     def ignores_hidden_nan(self) -> bool | None:
         """It is only reported: most kernels multiply a hidden value by zero, and no contract forbids that."""

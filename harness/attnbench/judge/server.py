@@ -57,14 +57,14 @@ class ReferenceServer(BaseServer):
         return info
 
     def check(
-        self, layout: str, caller: str, tolerance: float | None, is_baseline: bool, is_timed: bool
+        self, layout: str, caller: str, tolerance: float | None, is_baseline: bool, is_timed: bool, repeats: bool
     ) -> CheckResult:
         """Checks the kernel that answers each `Wanted`. One that will not be timed is also tried on hidden NaN."""
         assert self._answers
         check = Check(self._answers.input_sets, self._worker(layout), tolerance)
         result = CheckResult(check.verdicts)
         try:
-            outputs = check.run()
+            outputs = check.run(repeats)
             result.is_approximate, result.repeatable = check.is_approximate, check.repeatable
             if check.observation:  # its outputs cannot be compared with another backend's
                 self._observations |= {caller: check.observation} if is_timed else {}

@@ -6,8 +6,9 @@ from attnbench.run.open_job import OpenJob
 
 def check(job: OpenJob, is_timed: bool) -> None:
     """Fills in the findings. Raises Failure unless the kernel passes."""
-    caller, tolerance = str(job.job.contender), job.pool.settings.tolerance
-    result = job.judged(ReferenceServer.check, caller, tolerance, job.is_baseline, is_timed)
+    caller, settings = str(job.job.contender), job.pool.settings
+    repeats = not (is_timed and settings.conditions.cold)  # the sampler needs to know that only for its warm-ups
+    result = job.judged(ReferenceServer.check, caller, settings.tolerance, job.is_baseline, is_timed, repeats)
     findings = job.findings
     findings.is_approximate, findings.differences = result.is_approximate, result.differences
     findings.repeatable, findings.ignores_hidden_nan = result.repeatable, result.ignores_hidden_nan

@@ -5,6 +5,8 @@ sees every output. The queues of calls for `queued_ms` come last, since a burst 
 """
 
 import functools
+import itertools
+import math
 import random
 import statistics
 import time
@@ -65,8 +67,12 @@ class Sampler:
         return [job for job in self._series if not job.failure]
 
     def _take_turns(self) -> None:
-        deadline = time.monotonic() + self._settings.device.sampling_budget_s * len(self._series)
-        while jobs := self._running():
+        deadline = math.inf
+        for turn in itertools.count():
+            if turn == FEWEST_SAMPLES:
+                deadline = time.monotonic() + self._settings.device.sampling_budget_s * len(self._series)
+            if not (jobs := self._running()):
+                break
             wanted = needing_more([self._series[job] for job in jobs], self._best_mhz, time.monotonic() < deadline)
             if not any(wanted):
                 break

@@ -33,7 +33,7 @@ class Device:
     kind: ClassVar[str]
     default_dtype: ClassVar[str]
     default_cache: ClassVar[str]
-    sampling_budget_s: ClassVar[float]  # for each row. After it, a case gets only its fewest samples.
+    sampling_budget_s: ClassVar[float]  # for each row, beyond the first six turns
     run_error: ClassVar[tuple[float, float]] = (0, 0)  # of its own timer, if it has one. See `HostTimer`.
     worker_bytes: ClassVar[int] = 1536 << 20  # of the host's memory, for a worker that has loaded its libraries
     sensor_package: ClassVar[str] = ""  # what reads its driver's version and its clocks

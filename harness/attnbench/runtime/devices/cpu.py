@@ -23,7 +23,7 @@ class Cpu(Device):
     default_dtype = "float32"
     default_cache = "warm"  # one thread's sweep cannot empty the other cores' private caches
     worker_bytes = 512 << 20
-    sampling_budget_s = 0.2
+    sampling_budget_s = 0.1
 
     def environment(self) -> dict[str, str]:
         return {"CUDA_VISIBLE_DEVICES": ""}

@@ -17,7 +17,7 @@ from attnbench.runtime.worker.median import FEWEST_SAMPLES, estimate
 
 _WARM_UP_MS = 20  # a shorter call would feel that another process has just had the caches
 _PROBE_PAUSE_S = 0.002
-_QUEUE_MS = 8  # long beside the one wait that ends a queue
+_QUEUE_MS = 6  # long beside the one wait that ends a queue
 _QUEUE_SLACK = 1.5  # by this much a queue may fall short
 _CONFIRMED = 0.1
 _MOST_WALLS = 24

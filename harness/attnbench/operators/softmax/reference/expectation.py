@@ -78,7 +78,10 @@ class SoftmaxExpectation(FullExpectation):
 
     def judge(self, name: str, got: Any) -> Judgement:
         """The worst row's error and its limit, unless that passes and the mean row or the bias does not."""
-        errors, limit = self.row_errors(name, got), self.limit(name)
+        errors = self.row_errors(name, got)
+        if self.strictness.is_gross and (worst := float(errors.max())) <= (least := self._least_limit(name)) / 2:
+            return Judgement(worst, least, errors)  # as most are, which saves computing plain attention
+        limit = self.limit(name)
         if (worst := float(errors.max())) <= limit and self._averages_out(name):
             if limit > WEAK_LIMIT and (mean := self._mean(errors)) > (mean_limit := self._mean_limit(name)):
                 return Judgement(mean, mean_limit, errors)
@@ -105,6 +108,10 @@ class SoftmaxExpectation(FullExpectation):
             yield "it assumes that the indices are sorted", self.inputs | {"indices": ordered}
 
     def limit(self, name: str) -> float:
+        plain = _PLAIN_MULTIPLE * self.strictness.slack * self._plain[name].worst
+        return max(self._least_limit(name), plain if math.isfinite(plain) else 0)
+
+    def _least_limit(self, name: str) -> float:
         slack, tensor = self.strictness.slack, self.outputs[name]
         # A rounded logit moves its weight in proportion to its size. With few rows, plain attention may be lucky.
         is_free = self.strictness.weights_are_free and tensor not in results_of(self.case)
@@ -117,10 +124,7 @@ class SoftmaxExpectation(FullExpectation):
             rounding = max(rounding, DTYPES[FP8].epsilon / 2 * slack)
         if self.strictness.is_gross and not tensor.logarithmic:
             rounding = max(rounding, _GROSS_GRADIENT if is_free else _GROSS)
-        plain = self._plain[name].worst
-        return max(
-            rounding + self._single_error(tensor), _PLAIN_MULTIPLE * slack * plain if math.isfinite(plain) else 0
-        )
+        return rounding + self._single_error(tensor)
 
     def bias(self, name: str, got: Any) -> float:
         """The error along the answer itself, averaged over the rows, where most of rounding cancels."""

@@ -29,7 +29,7 @@ class Card(Device):
     kind = "cuda"
     default_dtype = "bfloat16"
     default_cache = "cold"
-    sampling_budget_s = 0.04
+    sampling_budget_s = 0.008
     run_error = (0.005, 0.0002)
     sensor_package = "nvidia-ml-py"
     monitor = "nvidia-smi"
