@@ -245,7 +245,7 @@ def test_a_model_without_a_layer_of_plain_attention_is_refused(values):
         ("gemma4_audio", {"attention_logit_cap": 50.0}, "attention_logit_cap"),
         ("gemma4_audio", {"attention_context_left": 13}, "attention_context_left"),
         ("jamba", {"attn_layer_period": 8}, "attn_layer_period"),
-        ("qwen3_next", {"full_attention_interval": 4}, "full_attention_interval"),
+        ("novel", {"full_attention_interval": 4}, "full_attention_interval"),
         ("sam_vision_model", {"use_rel_pos": True}, "use_rel_pos"),
         ("granite_swa", {}, "the model has attention sinks"),
         ("zamba2", {}, "the model scales its scores"),

@@ -7,7 +7,12 @@ import pytest
 
 from support import ROOT, SMALL
 
-FEATURE = re.search(r"```python\n(.*?)```", (ROOT / "docs/development.md").read_text(), re.DOTALL)[1]
+FEATURE, OPERATOR = re.findall(r"```python\n(.*?)```", (ROOT / "docs/development.md").read_text(), re.DOTALL)
+TOY_PLUGIN = """
+    OPERATORS = ("running-sum",)
+    def prepare(case):
+        return lambda x: ({}) * np.float32(case.gain)
+"""
 MASK = """
     from attnbench.operators.softmax.masks.base import Mask
     class Even(Mask):
@@ -76,3 +81,28 @@ def test_a_property_feature_mask_framework_and_device_each_need_only_what_the_pa
     columns = ["temperature", "batch_name", "mask", "framework", "device_id"]
     assert rows.loc["right", columns].to_list() == [2, "monday", "even", "beads", "abacus:0"]
     assert "temperature 2" in extended.run("repro", "out.csv", "right").out
+
+
+def test_an_operator_is_one_folder_and_one_line(box):
+    package = box.folder / "harness/attnbench"
+    shutil.copytree(ROOT / "harness/attnbench", package)
+    box.env["PYTHONPATH"] = str(package.parent)
+    box.write(package / "operators/toy/__init__.py", "")
+    box.write(package / "operators/toy/operator.py", OPERATOR)
+    registry = package / "operators/registry.py"
+    registry.write_text(registry.read_text().replace('"linear")', '"linear", "toy")'))
+    sums = {"right": "x.cumsum(2)", "other": "np.tri(x.shape[2], dtype=x.dtype) @ x", "wrong": "x.cumsum(2) - x"}
+    plugins = [word for name, text in sums.items() for word in box.plugin(name, TOY_PLUGIN.format(text))]
+
+    rows = box.compare(*plugins, "--operator", "running-sum", "--gain", "2", *SMALL).rows
+    assert rows.status.to_dict() == {"right": "ok", "other": "ok", "wrong": "wrong"}, rows.reason.to_list()
+    assert rows.loc["right", ["operator", "gain"]].to_list() == ["running-sum", 2]
+    assert rows.time_ms["right"] > 0
+    assert "gain 2" in box.run("show", "out.csv").out
+    assert "gain 2" in box.run("why", "out.csv", "right", "other").out
+    assert box.run("diff", "out.csv", "out.csv").code == 0
+    assert box.run("report", "out.csv", "--out", "report.html").code == 0
+    assert "running-sum" in (box.folder / "report.html").read_text()
+    checked = box.run("check", "right.py", "wrong.py", "--device", "cpu", "--phase", "fwd", "--head-dim", "16")
+    assert re.search(r"running-sum: basic +ok +WRONG", checked.out), checked.out
+    assert "--operator running-sum" in checked.out  # the command of its smallest failure

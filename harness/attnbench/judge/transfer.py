@@ -45,4 +45,4 @@ class Transfer:
 
     def _encoded(self, slot: Slot, x: Any, poison: float) -> Any:
         x = slot.tensor.encoding.encode(self._arrays, x, poison)
-        return x.swapaxes(1, 2) if slot.layout == "BSHD" else x.reshape(slot.own_shape)
+        return (x.swapaxes(1, 2) if slot.layout == "BSHD" else x).reshape(slot.own_shape)

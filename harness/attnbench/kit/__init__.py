@@ -20,6 +20,7 @@ from attnbench.kit.masks import (
 from attnbench.kit.requests import key_places, key_spans, page_table, query_positions
 from attnbench.kit.scores import modified_scores
 from attnbench.kit.selection import selection_mask, selection_table
+from attnbench.kit.sequences import each_sequence
 from attnbench.kit.torch_masks import additive_mask, block_mask, int32, make_block_mask, marking_empty_rows
 from attnbench.kit.varlen import on_packed_tokens, selecting_outputs, varlen_arguments
 
@@ -30,6 +31,7 @@ __all__ = [
     "as_dense_batches",
     "band",
     "block_mask",
+    "each_sequence",
     "int32",
     "key_counts",
     "key_places",

@@ -10,7 +10,7 @@ from attnbench.problem.definitions import Property, Values
 from attnbench.problem.operator import Operator
 from attnbench.problem.properties import OPERATOR
 
-_FOLDERS = ("softmax",)
+_FOLDERS = ("softmax", "linear")
 
 OPERATORS: dict[str, Operator[Any]] = {
     operator.name: operator

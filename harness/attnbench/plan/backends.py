@@ -60,6 +60,9 @@ class Backend:
         return not self.devices or device_kind in self.devices
 
     def computes(self, operator: str) -> bool:
+        """True for all where the source does not settle OPERATORS. The worker then looks at the real value."""
+        if self.source.declared("OPERATORS") is None and self.source.defines("OPERATORS"):
+            return True
         return operator in (self._names("OPERATORS") or [OPERATOR.default])
 
     def joins(self, features: set[str]) -> bool:

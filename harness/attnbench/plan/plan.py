@@ -1,11 +1,11 @@
 """The plan of a run: which backend variants meet which cases."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from attnbench.errors import InputError, located, unknown
-from attnbench.plan.backends import Backend, all_backends, select_backends
+from attnbench.plan.backends import Backend, all_backends, is_glob, select_backends
 from attnbench.plan.request import Request
 from attnbench.plan.scenario import Scenario
 from attnbench.plan.tuning import given_variants, tuned_variants
@@ -49,10 +49,14 @@ class Plan:
     contenders: list[Contender]  # the baseline first
     baseline: Contender | None
     digest: str  # of the cases of all shards
+    entrants: dict[str, list[Contender]]  # for each operator
 
     @property
     def jobs(self) -> list[Job]:
-        return [Job(case, contender) for case in self.cases for contender in self.contenders]
+        return self.jobs_of(self.cases)
+
+    def jobs_of(self, cases: list[Case]) -> list[Job]:
+        return [Job(case, contender) for case in cases for contender in self.entrants[case.operator]]
 
     @property
     def backends(self) -> list[Backend]:
@@ -66,9 +70,10 @@ class Plan:
 
 def make_plan(scenario: Scenario, workload: Workload, request: Request, device: Device) -> Plan:
     cases = workload.cases
+    operators = {case.operator for case in cases}
     with located(scenario.source):
-        listed = select_backends(scenario.backends)
-    backends = select_backends(request.backends) or listed or default_backends(device, cases, request.tolerance)
+        listed = _computing(scenario.backends, operators)
+    backends = _computing(request.backends, operators) or listed or default_backends(device, cases, request.tolerance)
     given = given_variants(backends, dict(request.options or {}), scenario.presets)
     tuned = tuned_variants(backends, given) if request.tune else {}
 
@@ -89,7 +94,22 @@ def make_plan(scenario: Scenario, workload: Workload, request: Request, device: 
             by_key.setdefault(contender.key, contender)
     if (rows := len(cases) * len(by_key)) > MOST_ROWS:
         raise InputError(f"that makes {rows:,} rows, and the limit is {MOST_ROWS:,}. Split it into several runs.")
-    return Plan(request.shard.of(cases) if request.shard else cases, list(by_key.values()), baseline, _digest(cases))
+    contenders, own = list(by_key.values()), request.shard.of(cases) if request.shard else cases
+    return Plan(own, contenders, baseline, _digest(cases), _entrants(contenders, operators))
+
+
+def _computing(selectors: Sequence[str], operators: set[str]) -> list[Backend]:
+    """A glob passes over the backends of other operators, unless it matches no others."""
+    named = {backend.name for backend in select_backends(one for one in selectors if not is_glob(one))}
+    chosen = select_backends(selectors)
+    return [one for one in chosen if one.name in named or any(map(one.computes, operators))] or chosen
+
+
+def _entrants(contenders: list[Contender], operators: set[str]) -> dict[str, list[Contender]]:
+    """Backends meet only their own operators. A backend or an operator that would have no row gets unsupported ones."""
+    able = {name: [one for one in contenders if one.backend.computes(name)] for name in operators}
+    idle = set(contenders).difference(*able.values())
+    return {name: [one for one in contenders if one in own or one in idle or not own] for name, own in able.items()}
 
 
 def _digest(cases: list[Case]) -> str:

@@ -61,6 +61,8 @@ class Tensor:
     squeezed: bool = False  # a plugin gets it without the axes that are None
     draw: Callable[[Any, float], Any] | None = None  # from unit normal noise, and the deviation that the case asks for
     gradient: Tensor | None = None  # the output that holds it, if the case asks for it
+    may_be_overwritten: bool = False  # an input that a kernel may update in place
+    stand_in_range: tuple[float, float] | None = None  # of the values on which kernels compile, if not unit normal
     logarithmic: bool = False  # so its absolute error is a relative one
     usual_factors: Mapping[str, float] = field(default_factory=dict)  # mistakes that leave this output scaled
 
@@ -72,6 +74,24 @@ class Tensor:
 
     def stored_dtype(self, case: Case) -> str:
         return self.encoding.stored_dtype(self.real_dtype(case))
+
+
+@dataclass(frozen=True)
+class Convention:
+    """Another form in which a library holds some tensors. A plugin that names it in CONVENTIONS gets them so.
+
+    It either swaps the last two axes of inputs and results, or converts each element of an input. The functions take
+    an array library first. `slope` is the derivative of `convert`, as a function of the converted value.
+    """
+
+    name: str
+    tensors: tuple[str, ...]
+    transposes: bool = False
+    convert: Callable[[Any, Any], Any] = lambda xp, x: x
+    slope: Callable[[Any, Any], Any] = lambda xp, x: 1
+
+    def shape(self, usual: tuple[int, ...]) -> tuple[int, ...]:
+        return (*usual[:-2], usual[-1], usual[-2]) if self.transposes else usual
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from attnbench.errors import InputError
 from attnbench.problem import requests
 from attnbench.problem.case import OwnCase, changed, essentials
 from attnbench.problem.conformance import Conformance
-from attnbench.problem.definitions import Property, Tensor, Tensors, Values
+from attnbench.problem.definitions import Convention, Property, Tensor, Tensors, Values
 from attnbench.problem.properties import default_scale, lengths_of
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ class Operator(ABC, Generic[OwnCase]):
     name: str
     case_type: type[OwnCase]
     properties: tuple[Property, ...]  # the common ones among them, in the order of their columns
+    conventions: tuple[Convention, ...] = ()
 
     def __init__(self) -> None:
         self.case_type._operator = self

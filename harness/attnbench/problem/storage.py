@@ -79,9 +79,8 @@ class Slot:
     def own_shape(self) -> tuple[int, ...]:
         tensor = self.tensor
         sizes = tensor.encoding.stored_shape(self.logical_shape)
-        if self.layout:
-            return tuple(sizes["BHSD".index(axis)] for axis in self.layout)
-        return tuple(size for size, axis in zip(sizes, tensor.axes, strict=True) if axis or not tensor.squeezed)
+        order = ["BHSD".index(axis) for axis in self.layout] if self.layout else range(len(sizes))
+        return tuple(sizes[axis] for axis in order if tensor.axes[axis] or not tensor.squeezed)
 
     @property
     def nbytes(self) -> int:
@@ -105,7 +104,9 @@ def slots(case: Case, layout: str) -> dict[str, Slot]:
     for tensors, order, around in groups:
         for tensor in (tensor for tensor in tensors if not (tensor.view_of or tensor.name in found)):
             slot = Slot(tensor, offset, tensor.stored_dtype(case), None, tensor.shape(case))
-            if tensor.follows_layout:
+            if tensor.follows_layout and tensor.squeezed:  # it has no last axis for the margins to widen
+                slot = replace(slot, layout=order)
+            elif tensor.follows_layout:
                 slot = replace(slot, layout=order, margins=around._replace(tokens=0) if slot.pool else around)
             found[tensor.name], offset = slot, _after(slot)
     return found

@@ -231,10 +231,19 @@ class Row(TypedDict, total=False):
     repeatable: bool | None  # whether two calls gave the same bits, in `check`
 
 
+# The properties that every row of an operator has. Elsewhere an empty cell means off, or at its default.
+FILLED_BY_OPERATOR = {
+    name: [
+        one.name
+        for one in operator.properties
+        if one.always_in_id or one.name in ("value_dim", "scale", "memory_layout", "logit_gain", "qk_heads", "min_gate")
+    ]
+    for name, operator in OPERATORS.items()
+}
+
+
 def _column_of(described: Property) -> Column:
-    # Elsewhere an empty cell means that the property is off, or at its default.
-    filled = described.always_in_id or described.name in ("value_dim", "scale", "memory_layout", "logit_gain")
-    filled &= all(described.name in (one.name for one in operator.properties) for operator in OPERATORS.values())
+    filled = all(described.name in names for names in FILLED_BY_OPERATOR.values())
     return Column(described.help, described.type, filled, described.values)
 
 

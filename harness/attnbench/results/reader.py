@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from attnbench.errors import InputError, located
+from attnbench.operators.registry import operator_in
 from attnbench.results.cells import from_cell
-from attnbench.results.columns import COLUMNS, SCHEMA, Row, as_row
+from attnbench.results.columns import COLUMNS, FILLED_BY_OPERATOR, SCHEMA, Row, as_row
 from attnbench.results.damage import (
     drop_torn_row,
     require_decimal_points,
@@ -63,6 +64,9 @@ def _typed_rows(table: Table, names: list[str], theirs: set[str]) -> list[Row]:
         row = empty.copy()
         with located(f"line {line}"):
             row.update(zip(names, map(operator.call, parsers, record), strict=True))
+            for name in FILLED_BY_OPERATOR[operator_in(row).name]:
+                if row[name] is None:
+                    raise InputError(f"column {name}: it has no value. Restore it, or delete the line.")
         row.pop(_DROPPED, None)
         rows_by_line[line] = as_row(row)
     if table.separator != ",":

@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from attnbench.results.columns import COLUMNS, KEY, LIST_SEPARATOR, SCHEMA, Column, Row
+from attnbench.results.columns import COLUMNS, FILLED_BY_OPERATOR, KEY, LIST_SEPARATOR, SCHEMA, Column, Row
 from attnbench.results.migration import REQUIRED_COLUMNS
 
 
@@ -26,6 +26,13 @@ def json_schema() -> dict[str, Any]:
         "type": "object",
         "properties": {name: _property(name, column) for name, column in COLUMNS.items()},
         "required": list(REQUIRED_COLUMNS),
+        "allOf": [
+            {
+                "if": {"properties": {"operator": {"const": operator}}, "required": ["operator"]},
+                "then": {"properties": {name: {"not": {"type": "null"}} for name in names if not COLUMNS[name].filled}},
+            }
+            for operator, names in FILLED_BY_OPERATOR.items()
+        ],
         "additionalProperties": {"description": "A column that a user has added.", "type": ["string", "null"]},
     }
 

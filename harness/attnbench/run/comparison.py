@@ -64,7 +64,9 @@ class Comparison:
     @property
     def headline(self) -> str:
         cases, contenders = len(self.plan.cases), len(self.plan.contenders)
-        sizes = f"{count_of(cases, 'case')} × {count_of(contenders, 'backend')} = {count_of(cases * contenders, 'row')}"
+        rows = len(self.plan.jobs)
+        times, equals = (" × ", " = ") if rows == cases * contenders else (" and ", " make ")
+        sizes = f"{count_of(cases, 'case')}{times}{count_of(contenders, 'backend')}{equals}{count_of(rows, 'row')}"
         shard = f", shard {self.request.shard}" if self.request.shard else ""
         return f"{self.scenario.name}{shard}: {sizes} on {self._place()}"
 
@@ -110,7 +112,7 @@ class Comparison:
         return [replace(first, device=device, log_prefix=f"{device.kind}{device.index}-") for device in self.devices]
 
     def _shard_columns(self, shard: Shard, cases: list[Case], store: Store, settings: Settings) -> Row:
-        keys = {key_of(identity(Job(case, one), settings)) for case in cases for one in self.plan.contenders}
+        keys = {key_of(identity(job, settings)) for job in self.plan.jobs_of(cases)}
         return shard_columns_of(shard.number, shard.count, self.plan.digest, keys, store.rows.values())
 
     def _run(self, store: Store, settings: list[Settings], shares: list[list[Job]]) -> None:

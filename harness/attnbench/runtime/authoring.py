@@ -16,12 +16,14 @@ class Kernel:
 
     `store(k, v)` puts a paged cache into the library's own format, untimed, and `run` gets the pair that it returns.
     `plan()` is the host's work for each step of an engine. It runs before the first call, and is timed by itself.
+    `conventions` replaces the plugin's CONVENTIONS for this case.
     """
 
     run: Callable[..., Any]
     backward: Callable[..., Any] | None = None
     store: Callable[[Any, Any], Any] | None = None
     plan: Callable[[], object] | None = None
+    conventions: tuple[str, ...] | None = None
 
 
 @dataclass

@@ -27,7 +27,9 @@ class CardComparison:
 
 def card_comparisons(sweeps: list[Sweep]) -> list[CardComparison]:
     found = []
-    for base, *others in grouped(sweeps, lambda it: (it.scenario, it.setup._replace(device=None))).values():
+    for base, *others in grouped(
+        sweeps, lambda it: (it.scenario, it.operator, it.setup._replace(device=None))
+    ).values():
         times = {key_of(row): time_of(row) for row in base.timed} if others else {}
         for sweep in others:
             if speedups := [(row, times[key_of(row)] / time_of(row)) for row in sweep.timed if key_of(row) in times]:

@@ -1,4 +1,4 @@
-"""The contests that may share a figure: one scenario under one set of conditions."""
+"""The contests that may share a figure: one operator in one scenario, under one set of conditions."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from attnbench.analysis.answer.contests import Contest, Setup
 from attnbench.analysis.answer.dimensions import in_order, shapes_of, swept_dimension, title_of, values_of, varying
 from attnbench.analysis.investigation.revisions import mixtures
 from attnbench.grouping import grouped
+from attnbench.operators.registry import operator_in
+from attnbench.problem.properties import OPERATOR
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Kind:
 class Sweep:
     def __init__(self, scenario: str, setup: Setup, contests: list[Contest]) -> None:
         self.scenario, self.setup, self.contests = scenario, setup, contests
+        self.operator = operator_in(contests[0].case).name
         self.timed = [row for contest in contests for row in contest.timed]
         self.lossy = [row for contest in contests for row in contest.lossy]
         self.mixtures = mixtures(row for contest in contests for row in (*contest.timed, *contest.failed))
@@ -32,7 +35,8 @@ class Sweep:
 
     @property
     def title(self) -> str:
-        return f"{self.scenario}: {self.setup}" if self.scenario else str(self.setup)
+        subject = ", ".join(filter(None, [self.scenario, self.operator != OPERATOR.default and self.operator]))
+        return f"{subject}: {self.setup}" if subject else str(self.setup)
 
     def kinds(self, across: Collection[str] = ()) -> list[Kind]:
         """Columns in `across` do not set kinds apart either."""
@@ -54,8 +58,8 @@ class Sweep:
 def sweeps_of(contests: list[Contest]) -> list[Sweep]:
     """Those in which anything was timed."""
     sweeps = []
-    for (scenario, _), own in grouped(
-        contests, lambda it: (it.case["scenario"], it.setup._replace(timer=None))
+    for (scenario, *_), own in grouped(
+        contests, lambda it: (it.case["scenario"], operator_in(it.case), it.setup._replace(timer=None))
     ).items():
         untimed = [contest for contest in own if not (contest.timed or contest.lossy)]
         by_timer = grouped((contest for contest in own if contest.timed or contest.lossy), lambda it: it.setup)

@@ -129,7 +129,8 @@ def _need_timed_rows(summary: Summary) -> None:
 def _differences(sweeps: list[Sweep]) -> dict[str, list[str]]:
     """For each column that sets sweeps apart, the value in each of them."""
     labels = [
-        {"scenario": it.scenario, "device": it.setup.device, "timer": it.setup.timer, **asdict(it.setup.conditions)}
+        {"scenario": it.scenario, "operator": it.operator, "device": it.setup.device, "timer": it.setup.timer}
+        | asdict(it.setup.conditions)
         for it in sweeps
     ]
     columns = {column: [label[column] or "" for label in labels] for column in labels[0]}

@@ -23,8 +23,9 @@ def compare_command(options: Iterable[tuple[str, object]], scenario: str | None 
 
 def rerun_command(row: Row) -> str:
     device, values = device_of(row), case_values(row)
-    # Without its mask, whose file need not be on this machine.
-    case = essentials(build_case(values | {"mask": "none"})) | {"mask": values["mask"]}
+    # These values may name a file, which need not be on this machine.
+    verbatim = {name: value for name, value in values.items() if PROPERTIES[name].parse_stored}
+    case = essentials(build_case({name: value for name, value in values.items() if name not in verbatim})) | verbatim
     options: list[tuple[str, object]] = [("backend", selector_of(row)), ("device", row["device_id"] or device.kind)]
     options += case.items()
     options += [("option", f"{key}={json.dumps(value)}") for key, value in json_cell(row, "options").items()]

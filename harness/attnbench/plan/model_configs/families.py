@@ -23,6 +23,12 @@ def _qwen(sliding: Literal["all", "some", "late"], **defaults: Any) -> Family:
     return Family(sliding=sliding, defaults=usual | defaults, sizes=(4096, 32, 32768))
 
 
+def _hybrid_qwen(hidden_size: int, **defaults: Any) -> Family:
+    heads = {"linear_num_key_heads": 16, "linear_num_value_heads": 32}
+    dims = {"head_dim": 256, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
+    return Family(defaults=heads | dims | defaults, sizes=(hidden_size, 16, 32768))
+
+
 _GEMMA_2 = {"num_key_value_heads": 4, "head_dim": 256, "query_pre_attn_scalar": 256, "sliding_window": 4096}
 _QWEN_VL = replace(
     _qwen("late", num_key_value_heads=8, max_window_layers=80, num_hidden_layers=80), sizes=(8192, 64, 32768)
@@ -108,6 +114,10 @@ FAMILIES = {
         sinks=True,
         caveat="the model uses one tensor as both K and V",
     ),
+    "qwen3_next": _hybrid_qwen(2048, num_key_value_heads=2, num_hidden_layers=48),
+    "qwen3_5_text": _hybrid_qwen(4096, num_key_value_heads=4, num_hidden_layers=32),
+    "qwen3_5_moe_text": _hybrid_qwen(2048, num_key_value_heads=2, num_hidden_layers=40),
+    "kimi_linear": Family(defaults=_LATENT | {"linear_num_heads": 32, "linear_head_dim": 128, "num_hidden_layers": 27}),
     "cohere2": Family(sliding="some", defaults={"sliding_window": 4096}),
     "phi3": Family(sliding="all"),
     "starcoder2": Family(sliding="all", defaults={"num_key_value_heads": 2}),
@@ -147,4 +157,6 @@ TEXT_TYPES = {
     "qwen2_vl": "qwen2_vl_text",
     "qwen2_5_vl": "qwen2_5_vl_text",
     "qwen3_vl": "qwen3_vl_text",
+    "qwen3_5": "qwen3_5_text",
+    "qwen3_5_moe": "qwen3_5_moe_text",
 }

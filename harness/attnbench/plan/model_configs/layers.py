@@ -30,9 +30,13 @@ def layers_of(config: Config, causal: ConfigValue, caveats: list[str]) -> list[L
         raise InputError(
             f"no mask here fits its layers ({', '.join(sorted(unfit))}). Give the shape with case options."
         )
-    caveats += [f"the model also has layers of type {kind}" for kind in sorted(unfit)]
+    caveats += [unread_layers(kind) for kind in sorted(unfit)]
     caveats += [INDEXER_CAVEAT] * any("top_k" in layer.properties for layer in layers.values())
     return sorted(layers.values(), key=lambda layer: layer.name)
+
+
+def unread_layers(kind: str) -> str:
+    return f"the model also has layers of type {kind}"
 
 
 def _each_layer(config: Config) -> Iterator[tuple[Config, str, str, int]]:

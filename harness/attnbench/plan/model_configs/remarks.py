@@ -41,28 +41,28 @@ def _properties(model: Model, overrides: Grid) -> list[str]:
                 is_plain = len(names) == len(model.layers) or (name == "mask" and not model.cross)
                 where = ([] if is_plain else list(dict.fromkeys(names))) + (["on the cache"] if cached else [])
                 start = f"{', '.join(where)}: " if where else ""
-                lines.append(_line(name, found.value, start + found.origin + replaced))
+                lines.append(value_line(name, found.value, start + found.origin + replaced))
     for found in {repr(layer.dropout): layer.dropout for layer in model.layers if layer.dropout}.values():
         replaced = "; replaced by --dropout" if "dropout" in overrides else ""
-        lines.append(_line("dropout", found.value, f"in training: {found.origin}{replaced}"))
-    if "dtype" not in model.main.layers[0].properties and "dtype" not in overrides:
-        lines.append(_line("dtype", "", "not in the config, so as is usual on the device; choose with --dtype"))
+        lines.append(value_line("dropout", found.value, f"in training: {found.origin}{replaced}"))
+    if any("dtype" not in layer.properties for layer in model.main.layers[:1]) and "dtype" not in overrides:
+        lines.append(value_line("dtype", "", "not in the config, so as is usual on the device; choose with --dtype"))
     return lines
 
 
 def _lengths(model: Model) -> list[str]:
     if tokens := model.main.tokens:
-        lines = [_line("tokens", tokens.value, f"{tokens.origin}; choose with --seq")]
+        lines = [value_line("tokens", tokens.value, f"{tokens.origin}; choose with --seq")]
     else:
         longest = model.main.longest or ConfigValue("", "not in the config, so no limit is assumed; choose with --seq")
-        lines = [_line("longest", longest.value, longest.origin)]
+        lines = [value_line("longest", longest.value, longest.origin)]
     if model.cross:
         context = model.context.tokens or model.context.longest or ConfigValue("", "not in the config")
-        lines.append(_line("context", context.value, f"{context.origin}; choose with --kv-seq"))
+        lines.append(value_line("context", context.value, f"{context.origin}; choose with --kv-seq"))
     return lines
 
 
-def _line(name: str, value: Any, origin: str) -> str:
+def value_line(name: str, value: Any, origin: str) -> str:
     text = f"{value:g}" if isinstance(value, float) else str(value).lower()
     return f"{name:<9} {text:<12} {origin}"
 

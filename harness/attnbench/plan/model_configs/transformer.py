@@ -10,7 +10,15 @@ from attnbench.plan.model_configs.layers import layers_of
 from attnbench.plan.model_configs.masks import is_causal
 from attnbench.plan.model_configs.structure import Layer, Model, Stack
 
-_LONGEST = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length", "seq_length", "n_ctx")
+_LONGEST = (
+    "max_position_embeddings",
+    "n_positions",
+    "max_seq_len",
+    "max_sequence_length",
+    "seq_length",
+    "n_ctx",
+    "model_max_length",
+)
 
 
 def transformer_of(config: Config) -> Model:

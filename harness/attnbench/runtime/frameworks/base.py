@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from attnbench.errors import Limit, PluginError, Unsupported
-from attnbench.problem.case import Case
+from attnbench.problem.case import Case, operator_of
 from attnbench.problem.encodings import Paged
 from attnbench.problem.storage import input_slots
 from attnbench.problem.tensors import inputs_of
@@ -29,6 +29,8 @@ class Functions:
         self.seed = next((tensor.name for tensor in self._tensors if tensor.passed_as == "seed"), None)
         self.differentiated = [tensor.name for tensor in self._tensors if tensor.gradient and case.needs_gradients]
         self.cached = [tensor.name for tensor in self._tensors if isinstance(tensor.encoding, Paged)]
+        declared = (one for one in operator_of(case).conventions if one.name in (kernel.conventions or ()))
+        self.conventions = {name: one for one in declared for name in one.tensors}
         self.forward, self.backward, self.plan = kernel.run, kernel.backward, kernel.plan
         self.store: Callable[..., Any] | None = kernel.store if self.cached else None
 
@@ -75,6 +77,8 @@ class Functions:
         for name, slot in input_slots(self._case, self._layout).items():
             if slot.array in buffers:
                 view = slot.view(buffers[slot.array])
+                if name in self.conventions and self.conventions[name].transposes:  # its memory is transposed already
+                    view = view.reshape(self.conventions[name].shape(slot.shape))
                 found[name] = view.swapaxes(1, 2) if slot.layout not in (None, self._layout) else view
         return self.with_views(found)
 
@@ -107,6 +111,7 @@ class Framework(ABC):
     """Its module imports the library only when this is made, since the coordinator reads the static methods."""
 
     compiles_ahead: ClassVar[bool] = False  # a program no longer depends on the plugin's Python state
+    namespace: Any  # the module of its elementwise functions, such as `exp`
 
     def __init__(self, device: str) -> None:
         self.device = device

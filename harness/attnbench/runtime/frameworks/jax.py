@@ -41,6 +41,7 @@ class JaxAdapter(Framework):
     def __init__(self, device: str) -> None:
         global jax, jnp
         jax, jnp = map(importlib.import_module, ("jax", "jax.numpy"))
+        self.namespace = jnp
         try:
             self._device = jax.devices(device)[0]
         except (RuntimeError, AssertionError) as error:

@@ -18,7 +18,7 @@ class NumpyAdapter(Framework):
 
     def __init__(self, device: str) -> None:
         global np
-        np = importlib.import_module("numpy")
+        self.namespace = np = importlib.import_module("numpy")
         if device != "cpu":
             raise Unsupported(f"{Limit.LIBRARY}: a NumPy plugin runs on the CPU only; pass --device cpu")
         super().__init__(device)

@@ -37,7 +37,7 @@ class TorchAdapter(Framework):
 
     def __init__(self, device: str) -> None:
         global torch
-        torch = importlib.import_module("torch")
+        self.namespace = torch = importlib.import_module("torch")
         if device == "cuda" and not torch.cuda.is_available():
             build = f"was built for CUDA {torch.version.cuda}" if torch.version.cuda else "was built without CUDA"
             raise ImportError(f"torch {torch.__version__} {build}, and cannot use this card")

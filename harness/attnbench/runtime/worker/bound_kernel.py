@@ -16,6 +16,7 @@ from attnbench.runtime.clock import perf_counter
 from attnbench.runtime.devices.base import Runtime
 from attnbench.runtime.frameworks import Framework, Functions, Inputs, Outputs, Program
 from attnbench.runtime.worker import stray_writes
+from attnbench.runtime.worker.conventions import Converter
 from attnbench.runtime.worker.store_rules import arrays_in, require_same_cache
 
 
@@ -34,6 +35,12 @@ class BoundKernel:
         self._buffers = {name: framework.allocate(one.shape, one.dtype) for name, (one, *_) in self._arrays.items()}
         self._addresses = {name: framework.address(buffer) for name, buffer in self._buffers.items()}
         runtime.hold_pool(next(iter(self._addresses.values())))
+        self._originals = {  # of the inputs that a call may update in place
+            name: framework.allocate(one.shape, one.dtype)
+            for name, (one, *_) in self._arrays.items()
+            if one.tensor.may_be_overwritten
+        }
+        self._converter = Converter(framework, runtime, case, kernel, self._buffers)
         self._cache: Inputs = {}  # what `store` returned
         self.last_call_ms = 0.0
         self._is_captured = False
@@ -64,7 +71,11 @@ class BoundKernel:
 
         def write(runtime: Runtime, address: int, sharing: list[Slot]) -> None:
             own, total = sharing[0].tensor.encoding.stand_in(), sharing[0].nbytes
-            noise = create_string_buffer(own, len(own)) if own else _noise(sharing[0].dtype)
+            noise = (
+                create_string_buffer(own, len(own))
+                if own
+                else _noise(sharing[0].dtype, sharing[0].tensor.stand_in_range)
+            )
             copies = [(address, addressof(noise), done := min(total, len(noise)))]
             while done < total:
                 copies.append((address + done, address, step := min(done, total - done)))
@@ -78,6 +89,16 @@ class BoundKernel:
         self._fill(
             lambda runtime, address, sharing: runtime.copy(address, shared + sharing[0].offset, sharing[0].nbytes)
         )
+
+    def restore_inputs(self) -> bool:
+        """Undoes what calls have updated in place since the inputs were loaded. Returns whether there was anything."""
+        restored = False
+        for name, original in self._originals.items():
+            buffer, source, nbytes = self._addresses[name], self.framework.address(original), original.nbytes
+            if len(set(self.runtime.checksums([(buffer, nbytes), (source, nbytes)]))) > 1:
+                self.runtime.copy(buffer, source, nbytes)
+                restored = True
+        return restored
 
     def hand_over(self, outputs: Outputs, shared: int) -> None:
         """Copy the outputs into the shared buffer, for the reference to judge."""
@@ -100,6 +121,7 @@ class BoundKernel:
             after = [self._on_host(name) for name in changed]
             for name in changed:
                 self._write(self.runtime, self._addresses[name], self._arrays[name])
+                self._converter.convert(name)
             pairs = zip(changed, after, strict=True)
             changes = [(self._arrays[name], bits != self._on_host(name)) for name, bits in pairs]
             return stray_writes.describe(changes)
@@ -115,14 +137,18 @@ class BoundKernel:
         self._write = write
         for name, address in self._addresses.items():
             write(self.runtime, address, self._arrays[name])
+            self._converter.convert(name)
+        for name, original in self._originals.items():
+            self.runtime.copy(self.framework.address(original), self._addresses[name], original.nbytes)
         self._checksums = self._buffer_checksums()
         if self.kernel.store:
             self._store()
         self._stored_checksums = self._cache_checksums()
 
     def _buffer_checksums(self) -> dict[str, int]:
-        spans = [(address, self._arrays[name][0].nbytes) for name, address in self._addresses.items()]
-        return dict(zip(self._addresses, self.runtime.checksums(spans), strict=True))
+        names = [name for name in self._arrays if name not in self._originals]
+        spans = [(self._addresses[name], self._arrays[name][0].nbytes) for name in names]
+        return dict(zip(names, self.runtime.checksums(spans), strict=True))
 
     def _cache_checksums(self) -> dict[str, list[int]]:
         found = {}
@@ -165,14 +191,16 @@ class BoundKernel:
             dense = self.framework.contiguous(array)
         except TypeError as error:
             raise Malformed(f"{name} is {error}") from None
-        if (shape := tuple(array.shape)) != slot.shape:
-            swapped = len(shape) > 2 and (shape[0], shape[2], shape[1], *shape[3:]) == slot.shape
+        if (shape := tuple(array.shape)) != (wanted := self._converter.shape(name, slot.shape)):
+            swapped = len(shape) > 2 and (shape[0], shape[2], shape[1], *shape[3:]) == wanted
             cause = "heads and sequence swapped (check LAYOUT): " if swapped else ""
+            if slot.tensor.may_be_overwritten and shape[:-2] + shape[:-3:-1] == wanted:
+                cause = "the state is transposed (check CONVENTIONS): "
             layout = f" ({slot.layout})" if slot.layout else ""
-            raise Malformed(f"{cause}{name} has shape {shape}, not {slot.shape}{layout}")
+            raise Malformed(f"{cause}{name} has shape {shape}, not {wanted}{layout}")
         if (dtype := str(array.dtype).rpartition(".")[2]) != slot.dtype:
             raise Malformed(f"{name} has dtype {dtype}, not {slot.dtype}")
-        return dense
+        return self._converter.restored(name, dense)
 
 
 def _differing(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
@@ -180,12 +208,14 @@ def _differing(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
 
 
 @functools.cache
-def _noise(dtype: str) -> Any:
+def _noise(dtype: str, within: tuple[float, float] | None) -> Any:
     draw = random.Random(0).gauss
     if dtype == FP8:  # either sign, and sizes from 1 to 8
         data = bytes(0x38 + round(abs(draw(0, 1)) * 1000) % 24 + 128 * (draw(0, 1) < 0) for _ in range(4099))
         return create_string_buffer(data, len(data))
     pack = {"float16": "<e", "bfloat16": "<f", "float32": "<f"}[dtype]
     upper_half = slice(2 if dtype == "bfloat16" else 0, None)
-    data = b"".join(struct.pack(pack, draw(0, 1))[upper_half] for _ in range(4099))  # prime, so rows differ
+    uniform = random.Random(0).uniform
+    values = (uniform(*within) if within else draw(0, 1) for _ in range(4099))  # prime, so rows differ
+    data = b"".join(struct.pack(pack, value)[upper_half] for value in values)
     return create_string_buffer(data, len(data))

@@ -5,14 +5,16 @@ import importlib.abc
 import importlib.machinery
 import importlib.metadata
 import importlib.util
+import itertools
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
 from attnbench.errors import Limit, PluginError, Unsupported
 from attnbench.imports import read_file, sorted_imports, with_neighbours
-from attnbench.operators.registry import OPT_IN
+from attnbench.operators.registry import OPERATORS, OPT_IN
 from attnbench.paths import INSTALL_FOLDERS, is_builtin_backend
 from attnbench.problem.case import Case, features_needed, operator_of
 from attnbench.problem.properties import OPERATOR
@@ -36,6 +38,8 @@ class Plugin:
         for name in ("FEATURES", "LIBRARY_LACKS", "PLUGIN_LACKS"):
             if strange := set(_strings(module, name)) - set(OPT_IN):
                 raise PluginError(f"{name} has {', '.join(sorted(strange))}; choose from {', '.join(OPT_IN)}")
+        if strange := set(self._operators) - set(OPERATORS):
+            raise PluginError(f"OPERATORS has {', '.join(sorted(strange))}; choose from {', '.join(OPERATORS)}")
         if not hasattr(module, "prepare") and not hasattr(module, "run"):
             raise PluginError("define run(q, k, v) or prepare(case)")
 
@@ -55,7 +59,11 @@ class Plugin:
             made = Kernel(*made) if isinstance(made, tuple) else Kernel(made, getattr(self._module, "backward", None))
         if not callable(made.run):
             raise PluginError(f"prepare must return a function of q, k and v, not {type(made.run).__name__}")
-        return Functions(made, case, self.layout)
+        conventions = (
+            _strings(self._module, "CONVENTIONS") if made.conventions is None else _strings(made, "conventions")
+        )
+        _require_known(conventions)
+        return Functions(replace(made, conventions=conventions), case, self.layout)
 
     def _prepared(self, case: Case, options: dict[str, Any]) -> Any:
         with contextlib.suppress(Unsupported):  # it is raised again if the plugin evaluates the mask
@@ -137,6 +145,15 @@ def _declared(module: Any, name: str, choices: tuple[str, ...]) -> str:
     if value not in choices:
         raise PluginError(f"set {name} to one of {', '.join(map(repr, choices))}, not {value!r}")
     return value
+
+
+def _require_known(conventions: tuple[str, ...]) -> None:
+    known = {one.name: one for operator in OPERATORS.values() for one in operator.conventions}
+    if strange := set(conventions) - set(known):
+        raise PluginError(f"CONVENTIONS has {', '.join(sorted(strange))}; choose from {', '.join(known)}")
+    for one, other in itertools.combinations(sorted(set(conventions)), 2):
+        if known[one].tensors == known[other].tensors:
+            raise PluginError(f"CONVENTIONS has both {one} and {other}, which exclude each other; keep one")
 
 
 def _library_lacks(module: Any) -> set[str]:

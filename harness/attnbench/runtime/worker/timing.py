@@ -163,9 +163,11 @@ class Timing:
     def _calls_ms(self, count: int, flush: bool = False) -> float:
         """The host's time for each of calls that are issued back to back, with one wait at the end.
 
-        In `bwd` each needs a forward pass of its own, so memory can shorten the queue.
+        In `bwd` each needs a forward pass of its own, so memory can shorten the queue. A kernel that updates its
+        state in place carries it through the queue, as in decoding, so one more call gives outputs that can be judged.
         """
         bound, self.outputs = self._bound, None
+        bound.restore_inputs()
         timed, inputs, states = bound.program.timed, bound.inputs, [bound.program.untimed(bound.inputs)]
         free = 0 if states[0] is None else bound.runtime.free_bytes()
         while len(states) < count and not (
@@ -181,7 +183,10 @@ class Timing:
             for _ in range(calls - 1):
                 timed(inputs, states.pop())
             self.outputs = bound.finish(timed(inputs, states.pop()))
-            return (perf_counter() - started) * 1e3 / calls
+            call_ms = (perf_counter() - started) * 1e3 / calls
+        if calls > 1 and bound.restore_inputs():
+            self.outputs = bound.finish(timed(inputs, bound.program.untimed(inputs)))
+        return call_ms
 
 
 def _queue_length(call_ms: float) -> int:

@@ -14,7 +14,8 @@ from attnbench.analysis.investigation.pairs import Pair, conditions, most_tellin
 from attnbench.analysis.investigation.revisions import CAUTION, mixtures
 from attnbench.analysis.investigation.selection import spelling
 from attnbench.grouping import grouped
-from attnbench.operators.registry import PROPERTIES
+from attnbench.operators.registry import PROPERTIES, operator_in
+from attnbench.problem.properties import OPERATOR
 from attnbench.results.columns import Row, cell
 from attnbench.results.standing import is_timed, time_of
 from attnbench.results.wording import case_title, count_of, figure, notable, time_or_status
@@ -51,13 +52,19 @@ def write_why(report: Report, a_rows: list[Row], b_rows: list[Row]) -> list[Pair
     for side in ([pair.a for pair in pairs], [pair.b for pair in pairs]):
         for mixture in mixtures(side):
             report.line(f"warning: {mixture} {CAUTION} No cliff is claimed across such a step.")
-    for title, alike in grouped(pairs, lambda pair: conditions(pair.a)).items():
+    for title, alike in grouped(pairs, _heading).items():
         report.heading(f"On {title}")
         if len(alike) > 1:
             _summary(report, alike)
             _cliffs(report, alike)
         _detail(report, most_telling(alike), "The most telling case: " if len(alike) > 1 else "")
     return pairs
+
+
+def _heading(pair: Pair) -> str:
+    """Different operators are summed up apart."""
+    operator = operator_in(pair.a).name
+    return conditions(pair.a) + ("" if operator == OPERATOR.default else f", for {operator}")
 
 
 def _summary(report: Report, pairs: list[Pair]) -> None:

@@ -1,0 +1,91 @@
+"""The right answer for one input set, and how far from it each row may lie. docs/linear.md derives the limits."""
+
+import functools
+import math
+from typing import Any
+
+from attnbench.operators.linear.case import LinearCase
+from attnbench.operators.linear.chunk import Arithmetic
+from attnbench.operators.linear.diagnosis import cause_of
+from attnbench.operators.linear.recurrence import recur
+from attnbench.operators.linear.sizes import row_sizes
+from attnbench.problem.case import changed
+from attnbench.problem.definitions import Tensor, Tensors
+from attnbench.problem.dtypes import DTYPES, TF32
+from attnbench.problem.tensors import inputs_of
+from attnbench.reference.arrays import Arrays
+from attnbench.reference.expectation import Diagnosis, Expectation, FullExpectation, Judgement
+
+_EPSILONS = 5.0
+_CHUNKED_MULTIPLE = 3.0
+_LARGEST_CHUNK = 256
+_LONGEST_SUM = 4096  # tokens whose gates a right kernel may add up in float32
+
+
+class LinearExpectation(FullExpectation):
+    case: LinearCase
+
+    def __init__(self, arrays: Arrays, case: LinearCase, inputs: Tensors, slack: float = 1.0) -> None:
+        super().__init__(arrays, case, inputs)
+        self._slack, self._format = slack, TF32 if case.precision == "tf32" else DTYPES[case.dtype]
+        self.values = recur(arrays, self.case, inputs)
+        self.sizes = row_sizes(arrays, self.case, inputs, self.values)
+
+    def limit(self, name: str) -> float:
+        return max(self.least_limit, _CHUNKED_MULTIPLE * self._slack * self._chunked_errors[name])
+
+    @functools.cached_property
+    def least_limit(self) -> float:
+        """A few roundings in the case's dtype, and what float32 loses in the state and in the sums of the gates."""
+        tokens = min(max(self.case.q_lens), _LONGEST_SUM)
+        gate = float(abs(self.inputs["g"]).mean(2).max())
+        single = DTYPES["float32"].epsilon * (256 + tokens + gate * (2 * tokens + 8 * min(tokens, _LARGEST_CHUNK)))
+        return _EPSILONS * self._slack * self._format.epsilon + single
+
+    def diagnose(self, outputs: Tensors) -> Diagnosis:
+        return super().diagnose(outputs)._replace(cause=cause_of(self, outputs))
+
+    @functools.cached_property
+    def _chunked_errors(self) -> dict[str, float]:
+        """Of a chunked kernel that rounds the operands of every matrix product."""
+        if self._format is DTYPES["float32"]:
+            return dict.fromkeys(self.outputs, 0.0)
+        rounded = recur(self.arrays, self.case, self.inputs, Arithmetic(self._format.mantissa_bits))
+        return {name: self.error(name, x) for name, x in rounded.items()}
+
+
+class SampledHeads(Expectation):
+    """Judges about `share` of the heads and batch elements, which the seed chooses. All outputs must be finite."""
+
+    def __init__(
+        self, arrays: Arrays, case: LinearCase, inputs: Tensors, slack: float, share: float, seed: int
+    ) -> None:
+        super().__init__(arrays, case, inputs)
+        qk_heads = _spread(case.qk_heads, share, seed)
+        batch = _spread(case.batch, share * case.qk_heads / len(qk_heads), seed // case.qk_heads)
+        heads = [head * case.group + n for head in qk_heads for n in range(case.group)]
+        self._chosen = {"batch": batch, "qk_heads": qk_heads, "heads": heads}
+        smaller = changed(case, **{axis: len(own) for axis, own in self._chosen.items()})
+        sample = {one.name: self._sample(one, inputs[one.name]) for one in inputs_of(case)}
+        self._part = LinearExpectation(arrays, smaller, sample, slack)
+
+    def judge(self, name: str, got: Any) -> Judgement:
+        errors = self._part.row_errors(name, self._sample(self.outputs[name], got))
+        worst = float(errors.max()) if self.arrays.xp.isfinite(got).all() else math.inf
+        least = self._part.least_limit  # most calls are within it, and the full limit costs a second pass
+        return Judgement(worst, least if worst <= least else self._part.limit(name), errors)
+
+    def diagnose(self, outputs: Tensors) -> Diagnosis:
+        judged = ((name, self.judge(name, got)) for name, got in outputs.items())
+        name = next(name for name, one in judged if one.error > one.limit)
+        is_finite = self.arrays.xp.isfinite(outputs[name]).all()
+        return Diagnosis(None, f"{name} " + ("is wrong in a sample of its heads" if is_finite else "holds NaN or inf"))
+
+    def _sample(self, tensor: Tensor, x: Any) -> Any:
+        x = x[:, self.arrays.indices(self._chosen[str(tensor.axes[1])])]
+        return x[self.arrays.indices(self._chosen["batch"])] if tensor.axes[0] == "batch" else x
+
+
+def _spread(size: int, share: float, seed: int) -> list[int]:
+    count = min(size, max(1, int(size * share)))
+    return sorted((seed + n * size // count) % size for n in range(count))
