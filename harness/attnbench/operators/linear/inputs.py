@@ -51,7 +51,7 @@ def _similar_keys(arrays: Arrays, case: LinearCase, drawn: Tensors) -> Tensors:
     return drawn | {"k": drawn["k"] + common, "g": -abs(drawn["g"]) / CHUNK, "beta": drawn["beta"] ** 0.5}
 
 
-class _Design(NamedTuple):
+class _InputDesign(NamedTuple):
     name: str
     phrase: str
     shape: Callable[[Arrays, LinearCase, Tensors], Tensors]  # from noise
@@ -59,10 +59,10 @@ class _Design(NamedTuple):
 
 
 _DESIGNS = (
-    _Design("random", "random inputs", _realistic, 1),
-    _Design("remembering", "gates that forget almost nothing", _remembering, 1),
-    _Design("steep", "runs of steep gates", _steep, 1.5),
-    _Design("similar keys", "keys that resemble each other", _similar_keys, 2),
+    _InputDesign("random", "random inputs", _realistic, 1),
+    _InputDesign("remembering", "gates that forget almost nothing", _remembering, 1),
+    _InputDesign("steep", "runs of steep gates", _steep, 1.5),
+    _InputDesign("similar keys", "keys that resemble each other", _similar_keys, 2),
 )
 
 
@@ -71,7 +71,7 @@ def input_sets(arrays: Arrays, case: LinearCase, seed: int, most_work: float) ->
     tokens = sum(case.q_lens) + 8 * case.request_count  # a state costs about as much as these
     share = most_work / (case.heads * tokens * 2 * (CHUNK + case.head_dim))
 
-    def expect(design: _Design, inputs: Tensors) -> Expectation:
+    def expect(design: _InputDesign, inputs: Tensors) -> Expectation:
         if share >= 1 or case.batch * case.qk_heads == 1:
             return LinearExpectation(arrays, case, inputs, design.slack)
         return SampledHeads(arrays, case, inputs, design.slack, share, seed)
@@ -88,7 +88,7 @@ def input_sets(arrays: Arrays, case: LinearCase, seed: int, most_work: float) ->
     ]
 
 
-def _draw(arrays: Arrays, case: LinearCase, design: _Design, seed: int) -> Tensors:
+def _draw(arrays: Arrays, case: LinearCase, design: _InputDesign, seed: int) -> Tensors:
     arrays.seed(seed)
     drawn = {one.name: arrays.normal(one.shape(case), "float32") for one in inputs_of(case)}
     if case.has_beta:
