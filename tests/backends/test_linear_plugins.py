@@ -36,8 +36,8 @@ IN_PLACE = """
         ("torch-linear", "simple-gla", {"memory_layout": "bshd", "phase": "bwd"}),
         ("jax-linear", "kda", {"seq": 20, **HARD, "phase": "fwd"}),
         ("jax-linear", "simple-gla", {"requests": "q70_2q1", "dtype": "float16"}),
-        ("transformers", "gdn", {"requests": "q9_2q1", **HARD}),
-        ("transformers", "kda", {"requests": "q9_2q1", "state": True, "memory_layout": "bhsd"}),
+        ("transformers-fallback", "gdn", {"requests": "q9_2q1", **HARD}),
+        ("transformers-fallback", "kda", {"requests": "q9_2q1", "state": True, "memory_layout": "bhsd"}),
         (ROOT / "harness/attnbench/ui/templates/torch_linear.py", "gdn", {"seq": 5, **HARD}),
         (ROOT / "harness/attnbench/ui/templates/jax_linear.py", "gdn", {"seq": 5, **HARD}),
     ],
@@ -87,7 +87,7 @@ def test_each_backend_meets_only_its_own_operators():
 
     assert pairs(["softmax", "kda"], "jax-naive", "jax-linear") == {("softmax", "jax-naive"), ("kda", "jax-linear")}
     assert pairs(["simple-gla"], "*") == {("simple-gla", "jax-linear"), ("simple-gla", "torch-linear")}
-    assert not {name for _, name in pairs(["softmax"], "*")} & {"jax-linear", "torch-linear", "transformers"}
+    assert not {name for _, name in pairs(["softmax"], "*")} & {"jax-linear", "torch-linear", "transformers-fallback"}
     assert ("gdn", "jax-naive") in pairs(["gdn"], "jax-naive", "jax-linear")  # its row says that it is unsupported
 
 

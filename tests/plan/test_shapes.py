@@ -124,7 +124,7 @@ def test_a_scenario_may_have_a_bom_and_crlf(tmp_path):
 @pytest.mark.parametrize("name", [*PROPERTIES, "causal", "window"])
 @pytest.mark.parametrize("cell", ["int4", "-7"])
 def test_a_bad_value_in_any_known_column_is_refused_with_its_cell(resolve, name, cell):
-    if cell == "-7" and name in ("logit_shift", "value_outlier"):  # which may be negative
+    if cell == "-7" and name in ("logit_shift", "value_outlier", "min_gate"):  # which may be negative
         cell = "-7000000"
     with pytest.raises(InputError, match=f"line 2: column {name}: .*{cell}"):
         resolve(f"{name},note\n{cell},a\n")

@@ -60,7 +60,8 @@ def test_a_right_kernel_passes_every_topic_that_it_supports(box):
     outcome = box.run("check", ROOT / "tests/plugins/faulty.py", *QUICK, "--dtype=float32", "--phase=fwdbwd")
     found = cells(outcome.out)
     assert outcome.code == 0
-    assert found.pop("value dimension") == "- (plugin)"
+    undeclared = ("value dimension", "selected", "dropout", "score_mod", "ragged")
+    assert {found.pop(topic) for topic in list(found) if topic.startswith(undeclared)} == {"- (plugin)"}
     assert found.pop("ignores hidden NaN") == "no"
     assert found.pop("repeatable") == "yes"
     assert set(found.values()) == {"ok"}

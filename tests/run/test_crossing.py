@@ -146,7 +146,7 @@ def smallest_command(outcome):
 @pytest.mark.parametrize(
     ("bug", "narrow", "parts"),
     [
-        ("strides", ["--seq=16", "--kv-seq=16", "--mask=none", *MILD], ["--head-dim 256", "--memory-layout bshd"]),
+        ("strides", ["--seq=16", "--kv-seq=16", "--mask=none", *MILD], ["--head-dim 256", "--memory-layout "]),
         (
             "cap",
             ["--seq=16", "--kv-seq=16", "--mask=none", "--head-dim=8", *MILD, *ONE_LAYOUT],

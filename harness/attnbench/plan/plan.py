@@ -49,14 +49,15 @@ class Plan:
     contenders: list[Contender]  # the baseline first
     baseline: Contender | None
     digest: str  # of the cases of all shards
-    entrants: dict[str, list[Contender]]  # for each operator
+    operators: frozenset[str]  # of the cases of all shards
 
     @property
     def jobs(self) -> list[Job]:
         return self.jobs_of(self.cases)
 
     def jobs_of(self, cases: list[Case]) -> list[Job]:
-        return [Job(case, contender) for case in cases for contender in self.entrants[case.operator]]
+        entrants = _entrants(self.contenders, self.operators)
+        return [Job(case, contender) for case in cases for contender in entrants[case.operator]]
 
     @property
     def backends(self) -> list[Backend]:
@@ -70,7 +71,7 @@ class Plan:
 
 def make_plan(scenario: Scenario, workload: Workload, request: Request, device: Device) -> Plan:
     cases = workload.cases
-    operators = {case.operator for case in cases}
+    operators = frozenset(case.operator for case in cases)
     with located(scenario.source):
         listed = _computing(scenario.backends, operators)
     backends = _computing(request.backends, operators) or listed or default_backends(device, cases, request.tolerance)
@@ -95,17 +96,17 @@ def make_plan(scenario: Scenario, workload: Workload, request: Request, device: 
     if (rows := len(cases) * len(by_key)) > MOST_ROWS:
         raise InputError(f"that makes {rows:,} rows, and the limit is {MOST_ROWS:,}. Split it into several runs.")
     contenders, own = list(by_key.values()), request.shard.of(cases) if request.shard else cases
-    return Plan(own, contenders, baseline, _digest(cases), _entrants(contenders, operators))
+    return Plan(own, contenders, baseline, _digest(cases), operators)
 
 
-def _computing(selectors: Sequence[str], operators: set[str]) -> list[Backend]:
+def _computing(selectors: Sequence[str], operators: frozenset[str]) -> list[Backend]:
     """A glob passes over the backends of other operators, unless it matches no others."""
     named = {backend.name for backend in select_backends(one for one in selectors if not is_glob(one))}
     chosen = select_backends(selectors)
     return [one for one in chosen if one.name in named or any(map(one.computes, operators))] or chosen
 
 
-def _entrants(contenders: list[Contender], operators: set[str]) -> dict[str, list[Contender]]:
+def _entrants(contenders: list[Contender], operators: frozenset[str]) -> dict[str, list[Contender]]:
     """Backends meet only their own operators. A backend or an operator that would have no row gets unsupported ones."""
     able = {name: [one for one in contenders if one.backend.computes(name)] for name in operators}
     idle = set(contenders).difference(*able.values())
