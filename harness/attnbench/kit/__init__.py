@@ -17,6 +17,7 @@ from attnbench.kit.masks import (
     segments,
     total_bias,
 )
+from attnbench.kit.mixed_batches import request_kind, split_mixed_batch
 from attnbench.kit.requests import key_places, key_spans, page_table, query_positions
 from attnbench.kit.scores import modified_scores
 from attnbench.kit.selection import selection_mask, selection_table
@@ -44,11 +45,13 @@ __all__ = [
     "on_packed_tokens",
     "page_table",
     "query_positions",
+    "request_kind",
     "require_band",
     "segments",
     "selecting_outputs",
     "selection_mask",
     "selection_table",
+    "split_mixed_batch",
     "total_bias",
     "varlen_arguments",
 ]
