@@ -102,33 +102,21 @@ def test_the_benchmarks_passes_add_up_to_a_ratio_and_end_in_a_background_job(box
     assert len(found["passes"]["edit-loop"]["saves"]) == 5
 
 
-def test_a_pass_that_is_run_again_is_compared_again_with_the_serial_one(box):
-    source = """
-        import time, torch
-        FRAMEWORK, LAYOUT = "torch", "BHSD"
-        def run(q, k, v):
-            time.sleep(0.001)  # shorter calls are not compared
-            return torch.nn.functional.scaled_dot_product_attention(q, k, v)
-    """
-    box.write("slow.py", source)
-    for name in ("baseline-empty", "attnbench-empty", "serial", "attnbench-empty"):
-        bench(box, "slow.py", name)
-    folder = box.folder / "results/runs/bench"
-    ours, serial = (pd.read_csv(folder / f"{name}.csv").time_ms for name in ("attnbench-empty", "serial"))
-    agreement = json.loads((folder / "bench.json").read_text())["passes"]["serial"]["agreement"]
-    assert agreement["worst"] == pytest.approx((ours / serial - 1).abs().max(), abs=1e-5)
-
-
-def test_the_benchmarks_sides_do_not_share_what_a_library_caches_in_the_home_folder(box):
+def test_a_repeated_pass_is_compared_again_and_the_sides_share_no_cache(box):
     source = """
         import os
         with open("caches", "a") as file:
             print(os.environ.get("XDG_CACHE_HOME"), file=file)
     """
     _, plugin = box.plugin("caching", source)
-    bench(box, plugin, "baseline-empty")
+    for name in ("baseline-empty", "attnbench-empty", "serial", "attnbench-empty"):
+        bench(box, plugin, name)
     folder = box.folder / "results/runs/bench"
-    assert set((box.folder / "caches").read_text().split()) == {f"{folder}/cold-disk/xdg", f"{folder}/baseline/xdg"}
+    ours, serial = (pd.read_csv(folder / f"{name}.csv").time_ms for name in ("attnbench-empty", "serial"))
+    agreement = json.loads((folder / "bench.json").read_text())["passes"]["serial"]["agreement"]
+    assert agreement["worst"] == pytest.approx((ours / serial - 1).abs().max(), abs=1e-5)
+    sides = {f"{folder}/{side}/xdg" for side in ("cold-disk", "baseline", "attnbench")}
+    assert set((box.folder / "caches").read_text().split()) == sides
 
 
 def test_with_little_memory_backends_take_turns_and_all_get_their_rows(box):
