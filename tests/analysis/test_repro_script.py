@@ -1,7 +1,6 @@
 """The scripts of `attnbench repro`. They really run."""
 
 import ast
-import contextlib
 import json
 import re
 
@@ -13,7 +12,6 @@ from attnbench.analysis.investigation.selection import numbered_rows
 from attnbench.analysis.repro.script import Script
 from attnbench.errors import InputError
 from attnbench.operators.softmax.inputs.sets import RECIPES
-from attnbench.plan.builtin import builtin_backends
 from attnbench.problem.case import flattened
 from attnbench.reference.arrays import TorchArrays
 from repro_rows import DECLARED, MASKED, SHAPE, TORCH, assert_right, errors_in, repro, row_of, run_alone, run_here
@@ -122,17 +120,10 @@ def test_a_gpu_backend_calls_its_library(box, backend):
             assert_right(done, GRADIENTS, 0.05)
 
 
-def test_the_stored_rows_of_built_in_backends_have_valid_scripts():
-    rows = {
-        (row["backend"], row["mask"], row["phase"]): row for row in numbered_rows(ROOT / "results/h100/default.csv")
-    }
-    served = set()
-    for (name, mask, _), row in rows.items():
-        if name in builtin_backends() and mask in ("causal", "none"):
-            with contextlib.suppress(InputError):
-                compile(Script(row).text, name, "exec")
-                served.add(name)
-    assert served >= {"xformers", "flash-attn-2", "torch-sdpa-cudnn", "torch-flex", "jax-cudnn"}
+@pytest.mark.parametrize("backend", ["xformers", "flash-attn-2", "torch-sdpa-cudnn", "torch-flex", "jax-cudnn"])
+@pytest.mark.parametrize("case", [{"mask": "none"}, {"mask": "causal", "phase": "fwdbwd"}])
+def test_the_script_of_a_gpu_backend_is_written_without_a_gpu(backend, case):
+    compile(built_in(backend, case | {"dtype": "bfloat16"}, device_id="cuda:0"), backend, "exec")
 
 
 @pytest.mark.parametrize(
@@ -157,8 +148,7 @@ def test_the_mask_is_the_harnesss(case):
 def test_with_torch_the_inputs_are_the_rows_and_a_right_kernel_passes(name, phase):
     case = {"mask": "window:7", "kv_heads": 2, "kv_seq": 29, "dtype": "bfloat16", "phase": phase, "scale": 0.3}
     case |= {"logit_gain": 8.0, "logit_shift": -40.0}
-    reason = f"out is NaN in every row; row error inf, limit 0.1, on {RECIPES[name].phrase}"
-    cells = {"status": "wrong", "reason": reason, "error": np.inf, "error_limit": 0.1, "seed": 3}
+    cells = {"status": "wrong", "wrong_on": name, "error": np.inf, "error_limit": 0.1, "seed": 3}
     script = built_in("torch-sdpa", case, device_id="cpu", **cells)
     drawn = RECIPES[name].draw(TorchArrays("cpu"), make_case(**SHAPE | case), 3)
     for got, want in zip(names_after_the_inputs(script)["inputs"], drawn.values(), strict=True):
@@ -174,18 +164,18 @@ def test_a_real_wrong_row_is_reproduced_or_has_no_script(box):
         for row in numbered_rows(box.folder / "out.csv")
     }
     for name in FAULTS.keys() & RECIPES.keys():
-        assert name == "random" or rows[name]["reason"].endswith(RECIPES[name].phrase)
+        assert (rows[name]["wrong_on"], rows[name]["wrong_outputs"]) == (name, "out")
         with np.errstate(all="ignore"):
             done = run_here(script := Script(rows[name]).text)
         assert (done.returncode, done.stderr) == (1, "wrong: out"), name
         assert_right(run_here(script.replace("[run(q, k, v)]", "[attention(q, k, v)]")), limit=1e-3)
-    for name, why in (("cached", "only over several"), ("mutates", "another check")):
-        with pytest.raises(InputError, match=why):
+    for name in ("cached", "mutates"):
+        with pytest.raises(InputError, match="no single call"):
             Script(rows[name])
 
 
 def test_a_wrong_gradient_is_named(box):
-    cells = {"status": "wrong", "reason": "dv is wrong in every row; row error 0.05, limit 1e-05"}
+    cells = {"status": "wrong", "wrong_on": "random", "wrong_outputs": "dv"}
     cells |= {"error": 0.05, "error_limit": 1e-5}
     done = run_alone(box, script_of(box, RIGHT_NUMPY + BACKWARD, {"phase": "fwdbwd"}, cells))
     assert (done.returncode, done.stderr) == (1, "wrong: dv\n")

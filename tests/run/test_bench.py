@@ -39,7 +39,7 @@ def test_each_candidate_gets_its_own_verdict_and_a_failure_costs_no_other(box, m
         evaluate("")
     saved = attnbench.load("all.csv")
     assert saved.backend.to_list() == ["rival"] * 2 + [f"mine@{n}" for n in (1, 2, 3, 4, 5, 5)]
-    assert "cause" not in saved
+    assert saved.cause.dropna().to_list() == [wrong.cause]
 
 
 def test_the_baseline_is_the_fastest_right_rival_of_each_case_weighted_by_its_calls():

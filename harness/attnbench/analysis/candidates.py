@@ -11,8 +11,9 @@ from attnbench.runtime.status import Status
 
 def verdict_of(rows: list[Row], rival_rows: list[Row]) -> CandidateVerdict:
     if failed := next((row for row in rows if not is_timed(row)), None):
-        status, cause = Status(failed["status"]), failed.get("cause")
-        return CandidateVerdict(status, cause, failed["reason"], case_title(failed), rows=rows)
+        return CandidateVerdict(
+            Status(failed["status"]), failed["cause"], failed["reason"], case_title(failed), rows=rows
+        )
     worst, total = min(rows, key=is_exact), _total(rows)
     status, reason = Status(worst["status"]), worst["reason"]
     alike = grouped(filter(is_exact, rival_rows), lambda row: (row["case_id"], row["timer"]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from attnbench.problem.case import operator_of
 from attnbench.problem.definitions import Tensors
@@ -10,28 +11,37 @@ from attnbench.reference.expectation import Expectation
 _CACHED = "a cached result, the same for different inputs"
 
 
+class Explanation(NamedTuple):
+    cause: str | None
+    spans_calls: bool = False  # whether the fault shows only over several calls
+
+
 @dataclass(frozen=True)
 class Behaviour:
     call: Callable[[Tensors], Tensors]
     passes: Callable[[Expectation, Tensors], bool]
     cause_of: Callable[[Expectation, Tensors], str | None]
 
-    def cause(self, failed: Expectation, other: Expectation, fitting: str | None, was_right: bool) -> str | None:
+    def explain(self, failed: Expectation, other: Expectation, fitting: str | None, was_right: bool) -> Explanation:
         """What the kernel does over several calls comes before `fitting`, the mistake that fits one output."""
         again, on_other = self.call(failed.inputs), self.call(other.inputs)
         is_zero = _is_zero(other, on_other)
         if same_bits(again, on_other) and not is_zero:
-            return _CACHED
+            return Explanation(_CACHED, spans_calls=True)
         if self.passes(failed, again):
-            return self._kept_inputs(other, failed, was_right) or "right on some calls and wrong on others"
+            kept = self._kept_inputs(other, failed, was_right)
+            return Explanation(kept or "right on some calls and wrong on others", spans_calls=True)
         for cause, inputs in failed.easier_inputs():
             if self.passes(failed, self.call(inputs)):
-                return cause
+                return Explanation(cause)
         if not self.passes(other, on_other):
             if was_right:
-                return "right only on its first calls"
+                return Explanation("right only on its first calls", spans_calls=True)
             fitting = fitting or self.cause_of(other, on_other)
-        return fitting or (None if is_zero else self._kept_inputs(other, failed, was_right))
+        if fitting or is_zero:
+            return Explanation(fitting)
+        kept = self._kept_inputs(other, failed, was_right)
+        return Explanation(kept, spans_calls=bool(kept))
 
     def _kept_inputs(self, one: Expectation, other: Expectation, was_right: bool) -> str | None:
         """Names the inputs whose change leaves the result the same, bit for bit."""

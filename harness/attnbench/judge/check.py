@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from attnbench.errors import WrongResult
-from attnbench.judge.behaviour import Behaviour, same_bits
+from attnbench.judge.behaviour import Behaviour, Explanation, same_bits
 from attnbench.problem.case import operator_of
 from attnbench.problem.definitions import Tensors
 from attnbench.problem.encodings import POISON
 from attnbench.reference.expectation import Diagnosis, Expectation
 from attnbench.reference.input_set import InputSet, Observation
-from attnbench.runtime.messages import Verdict
+from attnbench.runtime.messages import FailingCall, Verdict
 
 
 class CallFailed(Exception):
@@ -51,6 +51,7 @@ class Check:
         self.is_approximate = False
         self.repeatable: bool | None = None
         self.observation: Observation | None = None
+        self.failing_call: FailingCall | None = None
 
     def adapt_to(self, observation: Observation | None) -> None:
         if observation:
@@ -83,6 +84,7 @@ class Check:
     def _require_right(self, input_set: InputSet, expectation: Expectation, when: str) -> Tensors:
         outputs = self._subject.call(expectation.inputs)
         self.verdicts.append(verdict := verdict_on(expectation, outputs))
+        is_new = input_set.name not in self._mean_errors
         self._mean_errors.setdefault(input_set.name, verdict.mean_error)
         if verdict.passes:
             return outputs
@@ -97,12 +99,20 @@ class Check:
             if verdict_on(expectation, self._subject.outputs_again()).passes:
                 cause = "its work is still running when it returns; wait for its threads"
                 raise _wrong(_diagnosis(expectation, outputs)._replace(cause=cause), verdict, when)
-        raise self.why_wrong(outputs, when, expectation)
+        error, spans_calls = self._explained(outputs, when, expectation)
+        if is_new and not spans_calls:
+            judged = {name: expectation.judge(name, got) for name, got in outputs.items()}
+            self.failing_call = FailingCall(input_set.name, [n for n, one in judged.items() if one.error > one.limit])
+        raise error
 
     def why_wrong(self, outputs: Tensors, when: str, expectation: Expectation | None = None) -> WrongResult:
         """Of outputs that do not pass, by default on the first input set. `when` is empty for a kernel's first call."""
-        expectation = expectation or self.first
+        return self._explained(outputs, when, expectation or self.first)[0]
+
+    def _explained(self, outputs: Tensors, when: str, expectation: Expectation) -> tuple[WrongResult, bool]:
+        """Also returns whether the fault shows only over several calls."""
         verdict, found = verdict_on(expectation, outputs), _diagnosis(expectation, outputs)
+        explanation = Explanation(found.cause)
         if len(self._input_sets) > 1:
             # Its outputs on random values tell the most, so the other set is the first or the one after it.
             other = self._input_sets[1].expectation() if expectation is self.first else self.first
@@ -112,8 +122,8 @@ class Check:
                 cause_of=lambda one, got: _diagnosis(one, got).cause,
             )
             with contextlib.suppress(CallFailed):  # the verdict stands without further evidence
-                found = found._replace(cause=behaviour.cause(expectation, other, found.cause, was_right=bool(when)))
-        return _wrong(found, verdict, when)
+                explanation = behaviour.explain(expectation, other, found.cause, was_right=bool(when))
+        return _wrong(found._replace(cause=explanation.cause), verdict, when), explanation.spans_calls
 
 
 def _diagnosis(expectation: Expectation, outputs: Tensors) -> Diagnosis:

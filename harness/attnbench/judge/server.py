@@ -75,7 +75,7 @@ class ReferenceServer(BaseServer):
             if not is_timed:
                 result.ignores_hidden_nan = check.ignores_hidden_nan()
         except WrongResult as error:
-            result.wrong, result.cause = str(error), error.cause
+            result.wrong, result.cause, result.failing_call = str(error), error.cause, check.failing_call
         except CallFailed:
             pass  # the coordinator knows why
         self._make_room()

@@ -16,8 +16,8 @@ class KernelCall:
 class WrongValues:
     """What the check found in a row that is `wrong`."""
 
-    place: str  # says which outputs are wrong
-    input_phrase: str | None  # of the input set, unless that was the first
+    input_set: str
+    outputs: list[str]  # those that are past the limit
     error: float
     limit: float
 

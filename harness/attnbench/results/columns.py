@@ -121,6 +121,12 @@ class Row(TypedDict, total=False):
         float | None,
         Column("The mean relative error of the result's rows, on the main inputs.", unbounded=True),
     ]
+    cause: Annotated[str | None, Column("The mistake that explains a `wrong` row, if one is known.")]
+    wrong_on: Annotated[
+        str | None,
+        Column("The input set on which a single call is wrong. Empty if the row failed in any other way."),
+    ]
+    wrong_outputs: Annotated[str | None, Column("A list of the outputs that are past the limit in that call.")]
     tolerance: Annotated[
         float | None,
         Column("The `--tolerance` on the mean error, under which a row may be `approximate`."),
@@ -226,7 +232,6 @@ class Row(TypedDict, total=False):
     # Never in a file
     number: int  # 1 for the first row under the header, where a command refers to rows
     topic: str  # of a case in `check`
-    cause: str | None  # of a wrong result, in `check`
     ignores_hidden_nan: bool | None  # in `check`, where some keys or slots are seen by nobody
     repeatable: bool | None  # whether two calls gave the same bits, in `check`
 

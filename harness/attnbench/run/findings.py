@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from attnbench.runtime.messages import CaseInfo, DeviceTimes, Differences, HostTimes, Verdict
+from attnbench.runtime.messages import CaseInfo, DeviceTimes, Differences, FailingCall, HostTimes, Verdict
 
 
 def now() -> str:
@@ -18,6 +18,7 @@ class Findings:
     digest: str | None = None  # of the code in the worker
     is_approximate: bool = False
     cause: str | None = None  # of a wrong result
+    failing_call: FailingCall | None = None
     setup_s: float | None = None
     plan_ms: float | None = None
     reference: CaseInfo | None = None

@@ -46,18 +46,15 @@ class OpenComparison:
             self.pool.forget(backend)
 
     def measure(self, jobs: list[Job]) -> list[Row]:
-        """Returns their rows, which also have `cause`. The device is held only now, so others can use it between."""
-        rows: dict[Job, Row] = {}
+        """Returns their rows. The device is held only now, so others can use it in between."""
 
         def save(job: Job, row: Row) -> None:
-            rows[job] = row.copy()
-            row.pop("cause", None)  # it is no column of the file
             self._store.add(row)
             self._observer.row(row)
 
         with self._observer.progress(len(jobs)), exclusive([self._settings.device], self._observer.warn):
             Run(self.pool, self._observer, save).run(jobs)
-        return [rows[job] for job in jobs]
+        return self.latest_rows(jobs)
 
     def latest_rows(self, jobs: list[Job]) -> list[Row]:
         return [self._store.rows[key_of(identity(job, self._settings))] for job in jobs]

@@ -70,7 +70,7 @@ class OpenJob:
 
         result = self.pool.reference.converse(answer, request, self.layout, *args)
         self.findings.verdicts += result.verdicts
-        self.findings.cause = result.cause
+        self.findings.cause, self.findings.failing_call = result.cause, result.failing_call
         if result.wrong:
             raise Failure(Status.WRONG, result.wrong)
         if failures:

@@ -88,11 +88,11 @@ def _set_up_columns(job: Job, settings: Settings, loaded: PluginInfo | None) -> 
 
 
 def _check_columns(settings: Settings, findings: Findings) -> Row:
-    row = Row()
+    row = Row(cause=findings.cause)
     if not settings.timed:
         row |= Row(repeatable=findings.repeatable, ignores_hidden_nan=findings.ignores_hidden_nan)
-    if settings.watching or not settings.timed:
-        row["cause"] = findings.cause
+    if call := findings.failing_call:
+        row |= Row(wrong_on=call.input_set, wrong_outputs=LIST_SEPARATOR.join(call.outputs))
     if findings.verdicts:
         worst = max(reversed(findings.verdicts), key=lambda verdict: verdict.error / verdict.error_limit)
         row |= Row(error=worst.error, error_limit=worst.error_limit, mean_error=findings.verdicts[0].mean_error)

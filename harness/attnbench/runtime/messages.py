@@ -166,11 +166,20 @@ class Differences:
     gradient_diff: float | None
 
 
+@dataclass(frozen=True)
+class FailingCall:
+    """One call that shows a kernel to be wrong, whatever was called before it."""
+
+    input_set: str
+    outputs: list[str]  # those that are past the limit
+
+
 @dataclass
 class CheckResult:
     verdicts: list[Verdict]  # of each call that was judged
     wrong: str | None = None  # the reason
     cause: str | None = None
+    failing_call: FailingCall | None = None
     is_approximate: bool = False
     repeatable: bool | None = None
     ignores_hidden_nan: bool | None = None

@@ -17,14 +17,12 @@ from attnbench.paths import is_builtin_backend
 from attnbench.problem.case import operator_of
 from attnbench.problem.script import KernelCall, ScriptOrder, WrongValues, mentions
 from attnbench.problem.storage import LAYOUTS
-from attnbench.results.columns import Row, plain_text
+from attnbench.results.columns import Row, plain_text, split_list
 from attnbench.results.standing import is_timed
 from attnbench.results.wording import case_title, figure
 from attnbench.runtime.frameworks import FRAMEWORKS
 from attnbench.runtime.status import Status
 
-_WRONG_VALUES = re.compile(r"(.*); row error \S+, limit [^\s,]+(?:, on (.*))?")
-_ACROSS_CALLS = re.compile("cached result|an earlier call|on some calls|its first calls")
 _LOOP_MS = 50
 _IMPORTS = {
     "sys": "import sys",
@@ -111,12 +109,12 @@ def _wrong_values(row: Row) -> WrongValues | None:
         if not is_timed(row) and row["error"] is not None:
             raise InputError("the kernel failed after a right call, and the row does not say on which inputs.")
         return None
-    found = _WRONG_VALUES.fullmatch(row["reason"] or "")
-    if not found or row["error"] is None or not row["error_limit"] or row["tolerance"]:
-        raise InputError("a script compares values with an exact answer, and the row failed another check.")
-    if _ACROSS_CALLS.search(found[1]):
-        raise InputError("a script checks one call, and this fault shows only over several.")
-    return WrongValues(found[1], found[2], row["error"], row["error_limit"])
+    if not (row["wrong_on"] and row["error"] and row["error_limit"]):
+        raise InputError(
+            "the row names no single call that gives wrong values. The fault shows only over several calls, "
+            "or in another check, or the row is from an earlier release."
+        )
+    return WrongValues(row["wrong_on"], split_list(row["wrong_outputs"]), row["error"], row["error_limit"])
 
 
 def _joined(call: KernelCall, steps: str, is_built_in: bool) -> str:

@@ -22,9 +22,9 @@ def run_check(examination: Examination, markdown: Path | None, answer: dict[str,
         examination.run(logs, Display(log_rows=False))
     except KeyboardInterrupt:
         interrupted = True
-    answer["rows"] = [json_row(row, "topic", "cause") for own in examination.outcomes.values() for row in rows_of(own)]
+    answer["rows"] = [json_row(row, "topic") for own in examination.outcomes.values() for row in rows_of(own)]
     answer["smallest_failures"] = [
-        json_row(row, "cause") | {"command": rerun_command(row)} for row in examination.smallest_failures
+        json_row(row) | {"command": rerun_command(row)} for row in examination.smallest_failures
     ]
     out = console()
     remark = ", interrupted: it shows only what had finished" if interrupted else ""

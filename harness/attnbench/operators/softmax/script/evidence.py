@@ -1,17 +1,14 @@
 """The inputs and the limits with which a script shows what its row found."""
 
 import math
-import re
 from dataclasses import dataclass
 
 from attnbench.errors import InputError
-from attnbench.operators.softmax.inputs.sets import RECIPES
 from attnbench.problem.case import Case
 from attnbench.problem.dtypes import DTYPES, TF32
 from attnbench.problem.properties import default_scale
 from attnbench.problem.script import ScriptOrder
 
-_WRONG_OUTPUT = re.compile(r"\b(out|dq|dk|dv) (?:is (?:wrong|zero|NaN) in|holds NaN)")
 _SETS = ("random", "ordinary", "edges", "cancelling", "ties", "extremes")
 _MARGIN = 1.5  # a script's random values may differ from the row's, so a fault must be this far past the limit
 
@@ -44,10 +41,9 @@ def inputs_for(case: Case, order: ScriptOrder) -> ScriptInputs:
 
 
 def _input_set(order: ScriptOrder) -> str:
-    names = {RECIPES[name].phrase: name for name in _SETS} | {None: "random"}
-    if (phrase := order.wrong and order.wrong.input_phrase) not in names:
-        raise InputError(f"the row failed on {phrase}, which a script does not repeat.")
-    return names[phrase]
+    if (name := order.wrong.input_set if order.wrong else "random") not in _SETS:
+        raise InputError(f"the row failed on the input set {name}, which a script does not repeat.")
+    return name
 
 
 def limits_for(case: Case, order: ScriptOrder, inputs: ScriptInputs) -> dict[str, float]:
@@ -66,7 +62,7 @@ def limits_for(case: Case, order: ScriptOrder, inputs: ScriptInputs) -> dict[str
     if wrong := order.wrong:
         if wrong.error < _MARGIN * wrong.limit:
             raise InputError("the row's error is so near its limit that a script might not show it.")
-        for name in limits.keys() & _WRONG_OUTPUT.findall(wrong.place):
+        for name in limits.keys() & wrong.outputs:
             limits[name] = wrong.limit if wrong.error < 2 * limits[name] else limits[name]
     return {name: float(f"{value:.2g}") for name, value in limits.items()}
 
