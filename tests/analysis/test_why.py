@@ -107,7 +107,7 @@ def test_a_summary_counts_the_cases_lost_on_the_host(why):
     assert "only in a loop" not in why(rows)
     out = why([rows[0], rows[1] | {"queued_ms": 2.0}, *rows[2:]])
     assert "In 1 case A is slower only in a loop" in out
-    assert "most telling case: batch 1, heads 2, seq 16" in out
+    assert "most telling case: batch 1, 2 heads, seq 16" in out
 
 
 def sweep(backend, times):
@@ -126,7 +126,7 @@ def test_a_sweep_has_a_summary_its_cliffs_and_its_widest_gap(why):
     assert "A is slower in 2, tied in 1, not comparable in 1" in out
     cliffs = re.findall(r"- (\w+), from seq (\d+) to (\d+): ([^(]*) \(", out)
     assert cliffs == [("a", "200", "400", "10.0 TFLOP/s falls to 3.33"), ("a", "400", "800", "ok, then oom")]
-    assert "most telling case: batch 1, heads 2, seq 400" in out
+    assert "most telling case: batch 1, 2 heads, seq 400" in out
     assert "a takes 2.00×" in why(rows, "a", "b", "--seq", "200")
     assert "a takes 2.00×" in why(rows, "a", "b", "--case", rows[1]["case_id"])
 

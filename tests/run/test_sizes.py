@@ -72,7 +72,7 @@ def test_batch_invariance_is_reported_and_fails_nobody(box):
     assert outcome.code == 0
     assert re.search(r"^repeatable +yes +yes +yes +yes", outcome.out, re.MULTILINE)
     assert re.search(r"^batch invariant +no +yes +no +yes", outcome.out, re.MULTILINE)
-    assert "batch invariant: no, on batch 32, heads 4, seq 1, kv_seq 2048" in outcome.out
+    assert "batch invariant: no, on batch 32, 4 heads, seq 1, KV length 2048" in outcome.out
 
 
 @pytest.mark.parametrize(("seq", "kv_seq", "batch"), [(1, 2048, 32), (1, 8192, 8), (8192, 8192, 2)])

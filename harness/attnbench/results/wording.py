@@ -6,10 +6,19 @@ from attnbench.operators.registry import PROPERTIES, operator_in
 from attnbench.problem.definitions import Values
 from attnbench.problem.properties import LENGTHS
 from attnbench.results.columns import Row, split_list
+from attnbench.results.request_wording import requests_title
 from attnbench.results.standing import is_timed
 
 UNSTEADY_WALL = "unsteady wall_ms"
 _CLOCKS = {"cupti": "device time", "host": "host time"}
+_PHRASES = {
+    "requests": "{}",
+    "kv_seq": "KV length {}",
+    "page_size": "page size {}",
+    "head_dim": "head dim {}",
+    "value_dim": "value dim {}",
+}
+_HEADS = {"heads": "head", "kv_heads": "KV head", "qk_heads": "query/key head"}
 
 
 def label(backend: str, variant: str) -> str:
@@ -22,7 +31,7 @@ def row_label(row: Row) -> str:
 
 def case_title(case: Values) -> str:
     """From a row, or from a case's properties."""
-    return describe(notable(case))
+    return describe(notable(case) | {"requests": case["requests"] and requests_title(case["requests"])})
 
 
 def notable(case: Values) -> dict[str, Any]:
@@ -36,13 +45,25 @@ def notable(case: Values) -> dict[str, Any]:
 
 
 def describe(values: Values) -> str:
-    return ", ".join(_phrase(name, value) for name, value in values.items() if value is not None)
+    """The value of `requests` is already in words, since those depend on the cases beside it."""
+    nouns = _HEADS | ({"heads": "query head"} if values.get("kv_heads") else {})
+    return ", ".join(
+        count_of(value, nouns[name]) if name in nouns and isinstance(value, int) else _phrase(name, value)
+        for name, value in values.items()
+        if value is not None
+    )
 
 
 def _phrase(name: str, value: Any) -> str:
     usual = name if value is True else f"{name} {{}}"
-    template = PROPERTIES[name].label if name in PROPERTIES else ""
+    template = _PHRASES.get(name) or (PROPERTIES[name].label if name in PROPERTIES else "")
     return (template or usual).format(f"{value:g}" if isinstance(value, float) else value)
+
+
+def on_devices(rows: list[Row], among: list[Row]) -> str:
+    """Names the GPUs of these rows, if there is more than one `among` all rows."""
+    own, every = (list(dict.fromkeys(row["device"] for row in some if row["device"])) for some in (rows, among))
+    return f" on {few(own)}" if own and len(every) > 1 else ""
 
 
 def clock_name(timer: str) -> str:

@@ -7,6 +7,7 @@ from attnbench.grouping import grouped
 from attnbench.operators.registry import PROPERTIES
 from attnbench.problem.properties import LENGTHS
 from attnbench.results.columns import Row, cell
+from attnbench.results.request_wording import requests_titles
 from attnbench.results.wording import describe, notable
 
 Shape = dict[str, Any]  # a case's properties; one at its default is None
@@ -19,7 +20,8 @@ _LEAST_MEAN_POINTS = 1.5  # with fewer on a line, the cases are a list and no sw
 
 
 def shapes_of(cases: list[Row]) -> list[Shape]:
-    shapes = [notable(case) | {"case_id": case["case_id"]} for case in cases]
+    titles = requests_titles(cell(case, "requests") for case in cases)
+    shapes = [notable(it) | {"case_id": it["case_id"], "requests": titles.get(cell(it, "requests"))} for it in cases]
     for name, described in PROPERTIES.items():
         if described.follows and any(shape[name] is not None for shape in shapes):  # then it is told for all
             for shape, case in zip(shapes, cases, strict=True):

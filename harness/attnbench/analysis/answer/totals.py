@@ -121,10 +121,10 @@ def _title(sweep: Sweep, cases: list[CaseCosts]) -> str:
         merged[name] = f"{values[0]} to {values[-1]}" if isinstance(values[0], int) else None
     if mask := merged.get("mask") or (cell(cases[0].row, "mask") if "mask" in sweep.moving else None):
         merged["mask"] = mask.partition(":")[0] if mask.count(":") > 2 or "padding" in mask else mask
-    if cell(cases[0].row, "requests") and (len(cases) > 1 or len(cell(cases[0].row, "requests")) > 30):
+    if cell(cases[0].row, "requests") and len(cases) > 1:
         counts = sorted({case.row["batch"] for case in cases})
         span = " to ".join(dict.fromkeys(map(str, (counts[0], counts[-1]))))
-        merged["requests"] = f"{span} a step, {'decoding' if cases[0].row['seq'] == 1 else 'with prefill'}"
+        merged["requests"] = f"{span} requests a step, {'decoding' if cases[0].row['seq'] == 1 else 'with prefill'}"
     return title_of(merged, sweep.moving)
 
 

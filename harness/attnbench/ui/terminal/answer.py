@@ -8,7 +8,7 @@ from attnbench.errors import shortened
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row
 from attnbench.results.standing import NOT_RUN, time_of
-from attnbench.results.wording import case_title, count_of, few, figure, row_label
+from attnbench.results.wording import case_title, count_of, few, figure, on_devices, row_label
 from attnbench.runtime.status import Status
 from attnbench.ui.terminal.console import console, print_heading, print_line, tabulate
 from attnbench.ui.terminal.tables import error_text, print_tables
@@ -132,4 +132,5 @@ def _labels(rows: list[Row]) -> list[str]:
 
 def _where(rows: list[Row], summary: Summary) -> str:
     count, total = (len({row["case_id"] for row in some}) for some in (rows, summary.rows))
-    return f" in {count:,} of {total:,} cases" if count < total else ""
+    cases = f" in {count:,} of {total:,} cases" if count < total else ""
+    return cases + on_devices(rows, summary.rows)

@@ -48,7 +48,7 @@ def write_why(report: Report, a_rows: list[Row], b_rows: list[Row]) -> list[Pair
             f"Only the latest result of each is used, leaving out {passed_over}."
         )
     if alone := len(a_rows) + len(b_rows) - 2 * len(pairs) - passed_over:
-        report.line(f"Left out, for lack of a partner on the same case and card: {count_of(alone, 'row')}.")
+        report.line(f"Left out, for lack of a partner on the same case and GPU: {count_of(alone, 'row')}.")
     for side in ([pair.a for pair in pairs], [pair.b for pair in pairs]):
         for mixture in mixtures(side):
             report.line(f"warning: {mixture} {CAUTION} No cliff is claimed across such a step.")
