@@ -109,6 +109,8 @@ def test_right_chunked_kernels_in_16_bits_pass_with_room_to_spare(operator, opti
         ("kda", "late gate", "the gate is applied after the update"),
         ("gdn", "stale delta", "the update reads the state before the gate"),
         ("gdn", "no beta", "beta is ignored"),
+        ("gdn", "raw gate", "g is taken for a raw gate"),
+        ("gdn", "raw beta", "beta is taken for a logit"),
         ("gdn", "no state", "the given state is ignored"),
         ("gdn", "transposed", "the state is transposed"),
         ("gdn", "old state", "the given state is returned"),
@@ -129,6 +131,18 @@ def test_another_fault_is_found_and_given_no_cause(bug, output):
     _, error = checked(recurrent(bug), linear_case(dtype="bfloat16", phase="fwdbwd", state=True))
     assert error.cause is None
     assert str(error).startswith(f"{output} is ")
+
+
+@pytest.mark.parametrize("name", ["out", "final_state", "dv"])
+def test_a_small_factor_on_all_rows_is_found_in_bfloat16(name):
+    case = linear_case(dtype="bfloat16", phase="fwdbwd", state=True)
+    _, error = checked(chunked(), case, spoil=lambda found: found | {name: found[name] * 1.03})
+    assert error.cause == f"{name} is 1.03 times the right value"
+
+
+def test_gates_near_zero_do_not_make_another_fault_look_like_an_ignored_gate():
+    case = linear_case(batch=4, qk_heads=2, seq=1, head_dim=32, state=True, dtype="bfloat16")
+    assert checked(recurrent("first sequence's gate"), case)[1].cause is None
 
 
 def test_a_state_that_leaks_between_requests_is_named():

@@ -76,6 +76,16 @@ class FullExpectation(Expectation):
     def error(self, name: str, got: Any) -> float:
         return float(self.row_errors(name, got).max())
 
+    def bias(self, name: str, got: Any) -> float:
+        """The error along the answer itself, averaged over the rows, where most of rounding cancels."""
+        if self.outputs[name].logarithmic:
+            return 0.0
+        want, weights = self.values[name], self.sizes[name] ** -2.0
+        along = float((((self.arrays.cast(got, "float64") - want) * want).sum(-1) * weights).sum())
+        shares = (want * want).sum(-1) * weights
+        # Where the rows all but cancel, a tiny error would be a large factor.
+        return abs(along) / max(float(shares.sum()), int((shares > 0).sum()) / 4, 1)
+
     def judge(self, name: str, got: Any) -> Judgement:
         errors = self.row_errors(name, got)
         return Judgement(float(errors.max()), self.limit(name), errors)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from attnbench.operators.linear.mistakes import LinearMistakes
@@ -15,19 +16,28 @@ if TYPE_CHECKING:
 
 _EXPLODED = 1e3  # times the right size. From there on a kernel may overflow, and its rows tell nothing.
 _CLOSER = 4  # in a wrong row, a true cause lies this much closer to the output than the right answer does
+_FEWEST_ROWS = 8  # some factor fits fewer rows by chance
 
 
 def cause_of(right: LinearExpectation, outputs: Tensors) -> str | None:
     """None if no known mistake fits, or if several do."""
-    errors = {name: right.row_errors(name, got) for name, got in outputs.items()}
-    wrong = [name for name, own in errors.items() if own.max() > right.limit(name)]
+    judged = {name: right.judge(name, got) for name, got in outputs.items()}
+    errors = {name: one.row_errors for name, one in judged.items()}
+    wrong = [name for name, one in judged.items() if one.error > one.limit]
     if any(one.name in wrong for one in results_of(right.case)):
         mistakes = LinearMistakes(right.arrays, right.case, right.inputs)
         causes = {cause for cause, results in mistakes if _reproduces(right, results(), outputs, errors)}
+        if not right.judging.tells_gates_apart and causes & {cause for cause, _ in mistakes.of_the_gate()}:
+            return None
     else:
-        causes = set.intersection(*(_factors(right, name, outputs[name]) for name in wrong))
+        causes = set.intersection(*(_usual_factors(right, name, outputs[name]) for name in wrong))
         causes = {f"in {' and '.join(wrong)}, {cause}" for cause in causes}
-    return causes.pop() if len(causes) == 1 else None
+    if causes:
+        return causes.pop() if len(causes) == 1 else None
+    factors = {name: _free_factor(right, name, outputs[name]) for name in wrong}
+    if not all(factors.values()):
+        return None
+    return "; ".join(f"{name} is {factor:.3g} times the right value" for name, factor in factors.items())
 
 
 def _reproduces(right: LinearExpectation, mistaken: Tensors, outputs: Tensors, errors: Tensors) -> bool:
@@ -49,6 +59,19 @@ def _reproduces(right: LinearExpectation, mistaken: Tensors, outputs: Tensors, e
     return explains
 
 
-def _factors(right: LinearExpectation, name: str, got: Any) -> set[str]:
-    factors = right.outputs[name].usual_factors
-    return {cause for cause, factor in factors.items() if right.error(name, got / factor) <= right.limit(name)}
+def _usual_factors(right: LinearExpectation, name: str, got: Any) -> set[str]:
+    return {cause for cause, factor in right.outputs[name].usual_factors.items() if _fits(right, name, got, factor)}
+
+
+def _free_factor(right: LinearExpectation, name: str, got: Any) -> float | None:
+    """Returns the factor by which the output is off, if one explains it."""
+    want, got = right.values[name], right.arrays.cast(got, "float64")
+    if not right.judging.judges_bias or math.prod(want.shape[:3]) < _FEWEST_ROWS:
+        return None
+    factor = float((got * want).sum() / (want * want).sum())
+    return factor if factor and _fits(right, name, got, factor) else None
+
+
+def _fits(right: LinearExpectation, name: str, got: Any, factor: float) -> bool:
+    before, after = right.judge(name, got), right.judge(name, right.arrays.cast(got, "float64") / factor)
+    return after.error <= after.limit and bool(_CLOSER * after.row_errors.mean() < before.row_errors.mean())

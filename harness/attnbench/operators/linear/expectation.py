@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from attnbench.operators.linear.case import LinearCase
 from attnbench.operators.linear.chunk import Arithmetic
@@ -20,19 +20,37 @@ _EPSILONS = 5.0
 _CHUNKED_MULTIPLE = 3.0
 _LARGEST_CHUNK = 256
 _LONGEST_SUM = 4096  # tokens whose gates a right kernel may add up in float32
+_SHARED_ROUNDINGS = 1.5 * DTYPES["bfloat16"].epsilon  # three that all rows may have in common, such as the scale's
+
+
+class Judging(NamedTuple):
+    """How the outputs on one input set are judged."""
+
+    slack: float = 1.0  # right kernels scatter more on some designs
+    judges_bias: bool = False
+    tells_gates_apart: bool = True  # if all gates are near 0, most mistakes in them look alike
 
 
 class LinearExpectation(FullExpectation):
     case: LinearCase
 
-    def __init__(self, arrays: Arrays, case: LinearCase, inputs: Tensors, slack: float = 1.0) -> None:
+    def __init__(self, arrays: Arrays, case: LinearCase, inputs: Tensors, judging: Judging) -> None:
         super().__init__(arrays, case, inputs)
-        self._slack, self._format = slack, TF32 if case.precision == "tf32" else DTYPES[case.dtype]
+        self.judging, self._format = judging, TF32 if case.precision == "tf32" else DTYPES[case.dtype]
         self.values = recur(arrays, self.case, inputs)
         self.sizes = row_sizes(arrays, self.case, inputs, self.values)
 
+    def judge(self, name: str, got: Any) -> Judgement:
+        """The worst row's error and its limit, unless that passes and the bias does not."""
+        found = super().judge(name, got)
+        bias_limit = _SHARED_ROUNDINGS + found.limit / math.sqrt(math.prod(found.row_errors.shape))
+        is_open = self.judging.judges_bias and bias_limit < found.error <= found.limit
+        if is_open and (bias := self.bias(name, got)) > bias_limit:
+            return Judgement(bias, bias_limit, found.row_errors)
+        return found
+
     def limit(self, name: str) -> float:
-        return max(self.least_limit, _CHUNKED_MULTIPLE * self._slack * self._chunked_errors[name])
+        return max(self.least_limit, _CHUNKED_MULTIPLE * self.judging.slack * self._chunked_errors[name])
 
     @functools.cached_property
     def least_limit(self) -> float:
@@ -40,7 +58,7 @@ class LinearExpectation(FullExpectation):
         tokens = min(max(self.case.q_lens), _LONGEST_SUM)
         gate = float(abs(self.inputs["g"]).mean(2).max())
         single = DTYPES["float32"].epsilon * (256 + tokens + gate * (2 * tokens + 8 * min(tokens, _LARGEST_CHUNK)))
-        return _EPSILONS * self._slack * self._format.epsilon + single
+        return _EPSILONS * self.judging.slack * self._format.epsilon + single
 
     def diagnose(self, outputs: Tensors) -> Diagnosis:
         return super().diagnose(outputs)._replace(cause=cause_of(self, outputs))
@@ -58,7 +76,7 @@ class SampledHeads(Expectation):
     """Judges about `share` of the heads and batch elements, which the seed chooses. All outputs must be finite."""
 
     def __init__(
-        self, arrays: Arrays, case: LinearCase, inputs: Tensors, slack: float, share: float, seed: int
+        self, arrays: Arrays, case: LinearCase, inputs: Tensors, judging: Judging, share: float, seed: int
     ) -> None:
         super().__init__(arrays, case, inputs)
         qk_heads = _spread(case.qk_heads, share, seed)
@@ -67,7 +85,7 @@ class SampledHeads(Expectation):
         self._chosen = {"batch": batch, "qk_heads": qk_heads, "heads": heads}
         smaller = changed(case, **{axis: len(own) for axis, own in self._chosen.items()})
         sample = {one.name: self._sample(one, inputs[one.name]) for one in inputs_of(case)}
-        self._part = LinearExpectation(arrays, smaller, sample, slack)
+        self._part = LinearExpectation(arrays, smaller, sample, judging)
 
     def judge(self, name: str, got: Any) -> Judgement:
         errors = self._part.row_errors(name, self._sample(self.outputs[name], got))

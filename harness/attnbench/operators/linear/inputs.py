@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from attnbench.operators.linear.case import LinearCase
-from attnbench.operators.linear.expectation import LinearExpectation, SampledHeads
+from attnbench.operators.linear.expectation import Judging, LinearExpectation, SampledHeads
 from attnbench.operators.linear.recurrence import CHUNK
 from attnbench.problem.definitions import Tensors
 from attnbench.problem.tensors import inputs_of
@@ -55,14 +55,16 @@ class _InputDesign(NamedTuple):
     name: str
     phrase: str
     shape: Callable[[Arrays, LinearCase, Tensors], Tensors]  # from noise
-    slack: float  # right kernels scatter more on some designs
+    judging: Judging
 
 
 _DESIGNS = (
-    _InputDesign("random", "random inputs", _realistic, 1),
-    _InputDesign("remembering", "gates that forget almost nothing", _remembering, 1),
-    _InputDesign("steep", "runs of steep gates", _steep, 1.5),
-    _InputDesign("similar keys", "keys that resemble each other", _similar_keys, 2),
+    _InputDesign("random", "random inputs", _realistic, Judging(judges_bias=True)),
+    _InputDesign("remembering", "gates that forget almost nothing", _remembering, Judging(tells_gates_apart=False)),
+    _InputDesign("steep", "runs of steep gates", _steep, Judging(slack=1.5)),
+    _InputDesign(
+        "similar keys", "keys that resemble each other", _similar_keys, Judging(slack=2, tells_gates_apart=False)
+    ),
 )
 
 
@@ -73,8 +75,8 @@ def input_sets(arrays: Arrays, case: LinearCase, seed: int, most_work: float) ->
 
     def expect(design: _InputDesign, inputs: Tensors) -> Expectation:
         if share >= 1 or case.batch * case.qk_heads == 1:
-            return LinearExpectation(arrays, case, inputs, design.slack)
-        return SampledHeads(arrays, case, inputs, design.slack, share, seed)
+            return LinearExpectation(arrays, case, inputs, design.judging)
+        return SampledHeads(arrays, case, inputs, design.judging, share, seed)
 
     return [
         InputSet(

@@ -16,6 +16,8 @@ from attnbench.reference.location import TILE_SIZES
 Imitation = tuple[str, Callable[[], Tensors]]  # the cause, and its results
 _TRANSPOSED = 'the state is transposed; if the library holds it so, add "state_vk" to CONVENTIONS'
 _NOT_A_LOGARITHM = 'g is taken for the decay, but is its logarithm; add "gate_decay" to CONVENTIONS, or use exp(g)'
+_RAW_GATE = 'g is taken for a raw gate, and goes through softplus; add "gate_softplus" to CONVENTIONS'
+_RAW_BETA = 'beta is taken for a logit, and goes through a sigmoid; add "beta_logit" to CONVENTIONS'
 
 
 class LinearMistakes:
@@ -25,7 +27,7 @@ class LinearMistakes:
 
     def __iter__(self) -> Iterator[Imitation]:
         case = self._case
-        yield from self._of_the_gate()
+        yield from self.of_the_gate()
         if case.has_beta:
             yield from self._of_the_delta_rule()
         if case.state:
@@ -43,16 +45,20 @@ class LinearMistakes:
         for size in (size for size in TILE_SIZES if size < max(case.q_lens)):
             yield f"the state is lost at the edge of each chunk of {size} tokens", self._losing_the_state(size)
 
-    def _of_the_gate(self) -> Iterator[Imitation]:
-        g = self._inputs["g"]
+    def of_the_gate(self) -> Iterator[Imitation]:
+        xp, case, g = self._arrays.xp, self._case, self._inputs["g"]
         yield "the gate is ignored", lambda: self._run(g=g * 0)
         yield _NOT_A_LOGARITHM, lambda: self._each_request(self._multiplying_by_g)
-        yield "the gate is exponentiated twice", lambda: self._run(g=self._arrays.xp.exp(g))
+        yield "the gate is exponentiated twice", lambda: self._run(g=xp.exp(g))
+        yield _RAW_GATE, lambda: self._run(g=-xp.log1p(xp.exp(g)))
         yield "the decay is 2 ** g, and not exp(g)", lambda: self._run(g=g * math.log(2))
         late = "the gate is applied after the update"
         yield late, lambda: self._each_request(lambda case, batch: self._decaying_late(case, batch, True))
         yield late, lambda: self._each_request(lambda case, batch: self._decaying_late(case, batch, False))
-        if self._case.has_channel_gates:
+        if case.group > 1:
+            first = self._arrays.arange(0, case.heads) // case.group * case.group
+            yield "the heads of a group all use the first one's gate", lambda: self._run(g=g[:, first])
+        if case.has_channel_gates:
             yield "the gates of a head's channels are averaged", lambda: self._run(g=g.mean(-1)[..., None])
             yield "the first channel's gate is used for all channels", lambda: self._run(g=g[..., :1])
 
@@ -60,6 +66,7 @@ class LinearMistakes:
         beta = self._inputs["beta"]
         ones, weighted = self._arrays.xp.ones_like(beta), beta * self._inputs["v"]
         yield "beta is ignored", lambda: self._run(beta=ones)
+        yield _RAW_BETA, lambda: self._run(beta=1 / (1 + self._arrays.xp.exp(-beta)))
         yield "beta is applied to v, and not to what the state holds", lambda: self._run(beta=ones, v=weighted)
         yield "what the state holds for the key is not subtracted", lambda: self._run(beta=None, v=weighted)
         stale = Arithmetic(delta_reads_undecayed_state=True)
@@ -68,6 +75,8 @@ class LinearMistakes:
     def _of_the_state(self) -> Iterator[Imitation]:
         state = self._inputs["state"]
         yield "the given state is ignored", lambda: self._run(state=state * 0)
+        if len(state) > 1:
+            yield "every sequence starts from the first one's state", lambda: self._run(state=state[[0] * len(state)])
         yield "the given state is returned, and not the final one", lambda: self._run() | {"final_state": state}
         if self._case.head_dim == self._case.value_dim:
             transposed = state.swapaxes(2, 3)

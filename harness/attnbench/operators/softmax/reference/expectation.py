@@ -126,16 +126,6 @@ class SoftmaxExpectation(FullExpectation):
             rounding = max(rounding, _GROSS_GRADIENT if is_free else _GROSS)
         return rounding + self._single_error(tensor)
 
-    def bias(self, name: str, got: Any) -> float:
-        """The error along the answer itself, averaged over the rows, where most of rounding cancels."""
-        if self.outputs[name].logarithmic:
-            return 0.0
-        want, weights = self.values[name], self.sizes[name] ** -2.0
-        along = float((((self.arrays.cast(got, "float64") - want) * want).sum(-1) * weights).sum())
-        shares = (want * want).sum(-1) * weights
-        # Where the rows all but cancel, a tiny error would be a large factor.
-        return abs(along) / max(float(shares.sum()), int((shares > 0).sum()) / 4, 1)
-
     def bias_limit(self, name: str) -> float:
         """Two roundings that every row may share, what rounded logits leave in a few rows, and plain attention's."""
         rows = min(math.prod(self.empty_rows.shape), math.prod(self.values[name].shape[:3]))
