@@ -1,11 +1,15 @@
 """Dropout is judged with the kernel's own mask, and that mask must be random."""
 
+import math
+
+import numpy as np
 import pytest
 import torch
 
 import attnbench
 from attnbench.errors import InputError
 from attnbench.operators.grid import parse_options
+from attnbench.operators.softmax.dropout_probe.randomness import why_not_random
 from attnbench.reference.arrays import Arrays
 from in_process import case_of, fault_of, plugin_of
 
@@ -27,7 +31,17 @@ def mask_from(seed):
     return torch.rand(SHAPE, generator=torch.Generator().manual_seed(seed)) > P
 
 
+def drawn_at(*strides):
+    """A counter-based generator, whose offset has these strides."""
+    return lambda: torch.rand(math.prod(SHAPE)).as_strided(SHAPE, strides) > P
+
+
+def on_the_scores(p, kept):
+    return (p.log() - p.log().mean(-1, True)).mul(kept).softmax(-1)
+
+
 CASE = case_of(seq=64, kv_heads=4, dropout=P, phase="fwdbwd")
+SHIFTED = "the dropout mask repeats between each weight and the one at"
 UNSEEDED = iter(range(99))
 FAULTS = {
     "dropout ignored": attention(weigh=lambda p, kept: p),
@@ -35,6 +49,12 @@ FAULTS = {
     "the dropout mask repeats between heads": attention(lambda: torch.rand(2, 1, 64, 64) > P),
     "the dropout mask repeats between batch elements": attention(lambda: torch.rand(4, 64, 64) > P),
     "the dropout mask repeats between rows that are 32": attention(lambda: torch.rand(2, 4, 32, 64).tile(2, 1) > P),
+    "the dropout mask repeats between keys that are 24": attention(
+        lambda: torch.rand(2, 4, 64, 24).tile(3)[..., :64] > P
+    ),
+    f"{SHIFTED} batch element +1, head -1": attention(drawn_at(4096, 4096, 64, 1)),
+    f"{SHIFTED} row +1, key -16": attention(drawn_at(16384, 4096, 16, 1)),
+    "dropout is applied before the softmax, such as to the scores": attention(weigh=on_the_scores),
     "its dropout mask does not depend on the seed": attention(lambda: mask_from(0)),
     "its dropout mask differs between two calls": attention(lambda: mask_from(next(UNSEEDED))),
     "its backward pass has another dropout mask": attention(backward=lambda: torch.rand(SHAPE) > P),
@@ -47,6 +67,32 @@ FAULTS = {
 @pytest.mark.parametrize("cause", FAULTS)
 def test_the_usual_mistakes_are_named(cause):
     assert fault_of(FAULTS[cause], CASE).startswith(cause)
+
+
+def objection_to(spoil=lambda dropped: None, rate=0.1, shape=(2, 6, 150, 90), seed=0):
+    """Of a mask under which each row sees fewer keys than the next."""
+    dropped, readable = np.random.default_rng(seed).random(shape) < rate, np.tril(np.ones(shape, bool))
+    spoil(dropped)
+    return why_not_random(Arrays(), dropped & readable, readable, rate, [range(70), range(70, shape[2])])
+
+
+@pytest.mark.parametrize("rate", [0.001, 0.1, 0.5, 0.99])
+def test_an_independent_mask_raises_no_objection(rate):
+    shapes = [(1, 1, 71, 1), (3, 1, 72, 5), (1, 3, 150, 150)]
+    assert {objection_to(rate=rate, shape=shape, seed=seed) for shape in shapes for seed in range(5)} == {None}
+
+
+@pytest.mark.parametrize(
+    ("cause", "where", "values"),
+    [
+        ("the dropout mask repeats between requests", np.s_[:, :, 70:140], lambda dropped: dropped[:, :, :70]),
+        ("the dropout mask repeats between heads, in part", np.s_[:, 1::2], lambda dropped: dropped[:, ::2]),
+        ("a key is always lost", np.s_[..., 89], lambda dropped: True),
+        ("the dropout rate of each row's last visible key", np.s_[..., range(90), range(90)], lambda dropped: False),
+    ],
+)
+def test_a_fault_in_a_part_of_the_mask_is_found(cause, where, values):
+    assert objection_to(lambda dropped: dropped.__setitem__(where, values(dropped))).startswith(cause)
 
 
 def test_a_lost_key_is_not_taken_for_dropout():

@@ -49,6 +49,10 @@ class Arrays:
         """A NumPy array of float32."""
         return x
 
+    def to_host(self, x: Any) -> Any:
+        """Returns a NumPy array."""
+        return x
+
     def cast(self, x: Any, dtype: str) -> Any:
         return x.astype(dtype, copy=False)
 
@@ -138,6 +142,9 @@ class TorchArrays(Arrays):
 
     def from_host(self, x: Any) -> Any:
         return self.xp.as_tensor(x, device=self.device)
+
+    def to_host(self, x: Any) -> Any:
+        return x.cpu().numpy()
 
     def cast(self, x: Any, dtype: str) -> Any:
         return x.to(getattr(self.xp, dtype))

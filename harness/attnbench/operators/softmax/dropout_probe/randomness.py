@@ -1,34 +1,42 @@
 """Tests of a dropout mask's rate and independence. Each bound is so wide that chance never reaches it."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
-_AXES = ("batch elements", "heads", "rows", "keys")
+from attnbench.operators.softmax.dropout_probe.repeats import AXES, pairs_to_compare
+from attnbench.reference.arrays import Arrays
+
+IGNORED = "dropout ignored"
 _THRESHOLD_STEP = 2.0**-8  # FlashAttention compares 8 random bits with its threshold
 _DEVIATIONS = 7
 _CORRELATED = 1.25  # times the coincidences that independent masks have
+_IMPOSSIBLE = 1e-11
 
 
-def why_not_random(xp: Any, dropped: Any, readable: Any, wanted: float) -> str | None:
-    """Both arrays are boolean, (batch, heads, rows, keys). `dropped` is true only where `readable` is."""
+def why_not_random(arrays: Arrays, dropped: Any, readable: Any, wanted: float, requests: list[range]) -> str | None:
+    """Both arrays are boolean, (batch, heads, rows, keys). `dropped` is true only where `readable` is.
+
+    One fault fails several of these tests, so those that prove their cause come first. `requests` are spans of rows.
+    """
+    xp = arrays.xp
     count, total = int(xp.count_nonzero(dropped)), int(xp.count_nonzero(readable))
     if not count and total * wanted > _DEVIATIONS**2:
-        return "dropout ignored"
+        return IGNORED
+    rate, alike = count / max(1, total), None
+    for between, these, those in pairs_to_compare(arrays, dropped, readable, requests):
+        one, other, both = dropped[these], dropped[those], readable[these] & readable[those]
+        if are_alike(xp, one, other, both, rate):
+            if not ((one ^ other) & both).any():
+                return f"the dropout mask repeats between {between}"
+            alike = alike or f"the dropout mask repeats between {between}, in part"
     if abs(count - total * wanted) > _THRESHOLD_STEP * total + _chance(total * wanted * (1 - wanted)):
-        return f"dropout at a rate of {count / total:.3g}, not {wanted:g}"
-    rate = count / max(1, total)
-    for axis, name in enumerate(_AXES):
-        for shift in _shifts(dropped.shape[axis]):
-            these, those = ((*[slice(None)] * axis, span) for span in (slice(shift, None), slice(-shift)))
-            if are_alike(xp, dropped[these], dropped[those], readable[these] & readable[those], rate):
-                return f"the dropout mask repeats between {name}" + (f" that are {shift} apart" if shift > 1 else "")
-    for axis, name in enumerate(_AXES):
-        others = tuple(n for n in range(4) if n != axis)
-        counts, totals = dropped.sum(others), readable.sum(others)
+        return f"dropout at a rate of {rate:.3g}, not {wanted:g}"
+    for place, counts, totals in _counts_by_place(xp, dropped, readable):
+        if ((counts == totals) & (rate**totals < _IMPOSSIBLE)).any():
+            return f"{place} is always lost"
         if (abs(counts - totals * rate) > _chance(totals * rate * (1 - rate))).any():
-            return f"the dropout rate differs between {name}"
-    return None
+            return f"the dropout rate of {place} differs from that of the others"
+    return alike
 
 
 def are_alike(xp: Any, one: Any, other: Any, readable: Any, rate: float) -> bool:
@@ -38,11 +46,17 @@ def are_alike(xp: Any, one: Any, other: Any, readable: Any, rate: float) -> bool
     return bool(int(xp.count_nonzero(both)) > _CORRELATED * by_chance + _chance(2 * by_chance))
 
 
+def _counts_by_place(xp: Any, dropped: Any, readable: Any) -> Iterator[tuple[str, Any, Any]]:
+    """The dropped and the readable weights along each axis, and at the edges of the mask."""
+    for axis, name in enumerate(AXES):
+        others = tuple(n for n in range(4) if n != axis)
+        yield f"a {name}", dropped.sum(others), readable.sum(others)
+    for side, (own, beside) in {"first": (slice(1, None), slice(-1)), "last": (slice(-1), slice(1, None))}.items():
+        edge = readable | False
+        edge[..., own] &= ~readable[..., beside]
+        yield f"each row's {side} visible key", *(xp.asarray(xp.count_nonzero(x)) for x in (edge & dropped, edge))
+
+
 def _chance(variance: Any) -> Any:
     """The constant covers the long tail of a small count."""
     return _DEVIATIONS * (variance**0.5 + 2)
-
-
-def _shifts(length: int) -> Iterator[int]:
-    """Neighbours, and the sizes of tiles."""
-    return (shift for shift in (1, 2, 3, *(2**n for n in range(2, int(math.log2(length)) + 1))) if shift < length)

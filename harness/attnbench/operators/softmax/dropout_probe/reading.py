@@ -13,12 +13,13 @@ from typing import Any
 
 from attnbench.errors import WrongResult
 from attnbench.operators.softmax.case import SoftmaxCase
-from attnbench.operators.softmax.dropout_probe.randomness import are_alike, why_not_random
+from attnbench.operators.softmax.dropout_probe.randomness import IGNORED, are_alike, why_not_random
 from attnbench.operators.softmax.features import features_of
 from attnbench.operators.softmax.features.base import Feature, Pullback, ScoreTile
 from attnbench.operators.softmax.features.dropout import KeptWeights
-from attnbench.operators.softmax.inputs.drawing import far_below, integer_inputs
+from attnbench.operators.softmax.inputs.drawing import far_below, integer_inputs, random_inputs
 from attnbench.operators.softmax.inputs.sets import RECIPES, input_set
+from attnbench.operators.softmax.masks.base import moved
 from attnbench.operators.softmax.reference.attention import attend
 from attnbench.operators.softmax.reference.sample import SampledExpectation
 from attnbench.operators.softmax.reference.spot import SpotExpectation
@@ -86,7 +87,11 @@ class DropoutProbe:
         again = self._result(inputs := self._inputs(start), kept.shape[3])
         if xp.isfinite(again).all() and ((again != 0) != kept).any():
             raise _wrong("its dropout mask differs between two calls with the same seed")
-        objection = why_not_random(xp, readable & ~mask.kept, readable, case.dropout)
+        spans = (moved(block.queries, -self._rows.start) for block in case.mask._blocks(0))
+        requests = [rows for rows in spans if rows.start >= 0]
+        objection = why_not_random(self._arrays, readable & ~mask.kept, readable, case.dropout, requests)
+        if objection == IGNORED and self._depends_on_the_seed():
+            objection = "dropout is applied before the softmax, such as to the scores, and zeroes no weight"
         if not objection:
             reseeded = self._result(inputs | {"seed": inputs["seed"] + 1}, kept.shape[3]) != 0
             if are_alike(xp, ~kept, ~reseeded, seen, case.dropout):
@@ -96,6 +101,12 @@ class DropoutProbe:
             if objection:
                 raise _wrong(objection)
         return objection
+
+    def _depends_on_the_seed(self) -> bool:
+        """On random inputs. With q = 0, dropping a score changes nothing."""
+        inputs = random_inputs(self._arrays, self._case, 0)
+        first, again, other = (self._result(inputs | {"seed": inputs["seed"] + n}, None) for n in (0, 0, 1))
+        return bool((first == again).all() and (first != other).any())
 
     def _shows_weights(self, result: Any, inputs: Tensors) -> bool:
         """Whether the result is the right weights but for zeros and a factor. If not, its zeros prove nothing."""
@@ -138,7 +149,7 @@ class DropoutProbe:
         held = {one.name: arrays.held(inputs[one.name], one.real_dtype(case)) for one in inputs_of(case)}
         return held | integer_inputs(arrays, case)
 
-    def _result(self, inputs: Tensors, columns: int) -> Any:
+    def _result(self, inputs: Tensors, columns: int | None) -> Any:
         return self._arrays.cast(self._sampled(self._call(inputs)[OUT.name])[..., :columns], "float64")
 
     def _sampled(self, out: Any) -> Any:
