@@ -9,7 +9,7 @@ import torch
 import attnbench
 from attnbench.errors import InputError
 from attnbench.operators.softmax import definition
-from attnbench.operators.softmax.inputs.drawing import random_inputs
+from attnbench.operators.softmax.inputs.drawing import edge_inputs, random_inputs
 from attnbench.operators.softmax.reference.attention import attend
 from attnbench.operators.softmax.reference.selected import tiles_for
 from attnbench.operators.softmax.reference.tiles import Part
@@ -30,7 +30,7 @@ CASES = [
 @pytest.mark.parametrize("values", CASES, ids=str)
 def test_the_indices_keep_the_contract_and_the_reference_is_the_definitions(arrays, values):
     case = flattened(case_of(**values, phase="fwdbwd"))
-    inputs = random_inputs(arrays, case, 0)
+    inputs = (edge_inputs if arrays.xp is torch else random_inputs)(arrays, case, 0)
     given, size = {name: torch.as_tensor(x) for name, x in inputs.items()}, case.top_k_block or 1
     starts = np.repeat(np.cumsum([0, *case.kv_lens[:-1]]), case.q_lens) * case.packed
     for b, h, unit in np.ndindex(given["indices"].shape[:3]):
@@ -77,9 +77,10 @@ def test_the_built_ins_are_right(backend, values):
     assert fault_of(backend, case_of(**values), **{"compile": "off"} if backend == "torch-flex" else {}) is None
 
 
-def gathering(change, is_key=lambda indices: indices >= 0):
+def gathering(change, is_key=lambda indices: indices >= 0, zeros=0):
     def run(q, k, v, indices):
         indices = change(indices).long()
+        k, v = (torch.nn.functional.pad(x, (0, 0, 0, zeros)) for x in (k, v))
         k, v = (x.repeat_interleave(2, 1)[torch.arange(2)[:, None, None], :, indices] for x in (k, v))
         scores = torch.einsum("bhid,bijhd->bhij", q, k).masked_fill(~is_key(indices)[:, None], -torch.inf)
         return torch.einsum("bhij,bijhd->bhid", (scores / 4).softmax(-1), v)
@@ -97,6 +98,8 @@ def cached(kept):
         (None, gathering(lambda x: x)),
         ("the index -1 read as a key: the last one", gathering(lambda x: x, lambda x: x >= -1)),
         ("the index -1 read as a key: the first one", gathering(lambda x: x.clamp(min=0))),
+        ("the index -1 read as a key: one of zeros", gathering(lambda x: x, lambda x: x >= -1, zeros=1)),
+        ("the first query's indices used for all", gathering(lambda x: x[:, :1].expand_as(x))),
         ("it assumes that the indices are sorted", gathering(lambda x: x.where(x == x.cummax(-1).values, -1))),
         ("the last index of each row ignored", gathering(lambda x: x[..., :-1])),
         (
@@ -109,6 +112,11 @@ def cached(kept):
 def test_the_usual_mistakes_are_named(cause, plugin):
     found = fault_of(plugin, case_of(top_k=6, mask="causal"))
     assert found.startswith(cause) if cause else found is None
+
+
+def test_key_0_taken_for_padding_is_found_in_a_long_cache():
+    plugin = gathering(lambda x: x, lambda x: x > 0)
+    assert fault_of(plugin, case_of(top_k=4, seq=1, kv_seq=3000, mask="causal")).endswith("the mask's edges")
 
 
 def test_a_latent_plugins_backward_may_return_dv_apart():

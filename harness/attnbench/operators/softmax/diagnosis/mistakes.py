@@ -202,6 +202,13 @@ def indexing_mistakes(arrays: Arrays, case: SoftmaxCase) -> Iterator[Mistake]:
         yield Mistake("k and v swapped", case, lambda inputs: inputs | {"k": inputs["v"], "v": inputs["k"]})
     if case.packed:
         return
+    if case.top_k and not (case.top_k_block or case.bias):  # a masked load gives zeros, whose score is 0 and not -inf
+        end, pad = case.kv_seq, keys_through(padded(case.kv_seq + 1))
+        yield Mistake(
+            "the index -1 read as a key: one of zeros",
+            replace(case, kv_seq=end + 1, mask=Rule(case.seq, end + 1, lambda b, h, i, j: j >= 0, case.mask)),
+            lambda inputs: pad(inputs) | {"indices": inputs["indices"] % (end + 1)},
+        )
     for length in sorted({-(-case.kv_seq // tile) * tile for tile in TILE_SIZES} - {case.kv_seq}):
         extended = Rule(case.seq, length, _beyond_the_case(case.mask), case.mask, case.mask._keys_for)
         longer = replace(case, kv_seq=length, mask=extended)

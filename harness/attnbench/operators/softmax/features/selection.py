@@ -81,10 +81,15 @@ class Selection(Feature):
 
         yield Mistake("indices ignored", changed(case, top_k=None, top_k_block=None))
         yield using("the last index of each row ignored", lambda x: _first(x, x.shape[-1] - 1))
+        if (units := case.query_blocks) > 1:
+            yield using("the first query's indices used for all", lambda x: x[:, :, [0] * units])
         if case.batch > 1:
             yield using("the first batch element's indices used for all", lambda x: x[[0] * case.batch])
         if case.top_k_block and case.heads > 1:
             yield using("the first head's indices used for all", lambda x: x[:, [0] * case.heads])
+        if case.top_k_block and 1 < case.group < case.heads:
+            first = [head // case.group * case.group for head in range(case.heads)]
+            yield using("the heads of a group all use the first one's indices", lambda x: x[:, first])
         everything = NoMask(case.seq, case.kv_seq)
         unmasked = replace(case, mask=Packed.of(everything, case.q_lens, case.kv_lens) if case.packed else everything)
         targets = {"the first": 0} | ({} if case.packed else {"the last": (case.kv_seq - 1) // (case.top_k_block or 1)})

@@ -59,7 +59,7 @@ def cancelling_inputs(arrays: Arrays, case: SoftmaxCase, seed: int) -> Tensors:
         for one in inputs_of(case)
         if one.dtype != "int32"
     }
-    return inputs | integer_inputs(arrays, case, nearest=True)  # only a run of keys cancels
+    return inputs | integer_inputs(arrays, case, "nearest")  # only a run of keys cancels
 
 
 def _steps(arrays: Arrays, shape: tuple[int, ...]) -> Any:

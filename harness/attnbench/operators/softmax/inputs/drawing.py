@@ -8,7 +8,7 @@ from typing import Any
 from attnbench.operators.softmax.case import SoftmaxCase
 from attnbench.operators.softmax.features import features_of
 from attnbench.operators.softmax.features.base import Feature, RivalLogit
-from attnbench.operators.softmax.inputs.indices import drawn_indices
+from attnbench.operators.softmax.inputs.indices import Choice, drawn_indices
 from attnbench.operators.softmax.reference.attention import attend
 from attnbench.operators.softmax.reference.selected import tiles_for
 from attnbench.operators.softmax.reference.tiles import Part, Tile
@@ -65,7 +65,7 @@ def edge_inputs(arrays: Arrays, case: SoftmaxCase, seed: int) -> Tensors:
     """
     xp, (q, k, _), case = arrays.xp, qkv_of(case), flattened(case)
     arrays.seed(2 * seed + 1)
-    inputs = draw(arrays, case, _NOISE_BESIDE_EDGES)
+    inputs = draw(arrays, case, _NOISE_BESIDE_EDGES, "edges")
     for tile in tiles_for(arrays, case, Part.whole(case), inputs):
         b, h, _, j = indices = tile.indices(arrays)
         seen = tile.seen(indices)
@@ -113,7 +113,7 @@ def set_channel(arrays: Arrays, case: SoftmaxCase, inputs: Tensors, name: str, c
     inputs[name][..., channel] = representable(arrays, case, tensor, arrays.cast(values, "float32"))
 
 
-def draw(arrays: Arrays, case: SoftmaxCase, deviation: float) -> Tensors:
+def draw(arrays: Arrays, case: SoftmaxCase, deviation: float, choice: Choice = "random") -> Tensors:
     inputs: Tensors = {}
     for tensor in inputs_of(case):
         if tensor.view_of:
@@ -127,12 +127,12 @@ def draw(arrays: Arrays, case: SoftmaxCase, deviation: float) -> Tensors:
             drawn = representable(arrays, case, tensor, tensor.draw(noise, deviation) if tensor.draw else noise)
         inputs[tensor.name] = drawn
     share_prefix(case, inputs["k"], inputs["v"])
-    return inputs | integer_inputs(arrays, case)
+    return inputs | integer_inputs(arrays, case, choice)
 
 
-def integer_inputs(arrays: Arrays, case: SoftmaxCase, nearest: bool = False) -> Tensors:
+def integer_inputs(arrays: Arrays, case: SoftmaxCase, choice: Choice = "random") -> Tensors:
     """The indices of selected keys, and the seed of dropout, if the case has them."""
-    indices = {"indices": drawn_indices(arrays, case, nearest)} if case.top_k else {}
+    indices = {"indices": drawn_indices(arrays, case, choice)} if case.top_k else {}
     return indices | ({"seed": arrays.zeros((1, 1, 1, 1), "int32") + 1} if case.dropout else {})
 
 

@@ -1,7 +1,7 @@
 """Drawing the indices of selected keys: distinct, visible, in no order, and padded with -1."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 from attnbench.operators.softmax.case import SoftmaxCase
 from attnbench.operators.softmax.features.selection import indices_of
@@ -10,12 +10,12 @@ from attnbench.operators.softmax.reference.selected import take_in_rows
 from attnbench.operators.softmax.reference.tiles import cut
 from attnbench.reference.arrays import Arrays
 
+# "nearest" gives each row the last keys that it sees. "edges" reaches one end of them, and misses the other by one key.
+Choice = Literal["random", "nearest", "edges"]
 
-def drawn_indices(arrays: Arrays, case: SoftmaxCase, nearest: bool = False) -> Any:
-    """Of a flattened case. With `nearest`, each row has the last keys that it sees, in place of random ones.
 
-    A unit is one token, or one block with `top_k_block`.
-    """
+def drawn_indices(arrays: Arrays, case: SoftmaxCase, choice: Choice) -> Any:
+    """Of a flattened case. A unit is one token, or one block with `top_k_block`."""
     size, indices = case.top_k_block or 1, arrays.zeros(indices_of(case).shape(case), "int32")
     lists = math.prod(indices.shape[:2])
     for block in case.mask._blocks(0):
@@ -26,7 +26,7 @@ def drawn_indices(arrays: Arrays, case: SoftmaxCase, nearest: bool = False) -> A
         for units in cut(range(-(-mask.seq // size)), max(1, arrays.tile_elements // max(width, lists * case.top_k))):
             piece = indices[:, :, first + units.start : first + units.stop]
             count, order = _visible(arrays, case, mask, units)
-            ranks = _ranks(arrays, count[..., None], tuple(piece.shape), nearest)
+            ranks = _ranks(arrays, count[..., None], tuple(piece.shape), choice)
             piece[...] = (
                 ranks
                 if order is None
@@ -60,11 +60,23 @@ def _visible(arrays: Arrays, case: SoftmaxCase, mask: Mask, units: range) -> tup
     return seen.sum(-1), xp.where(seen, place, place + len(columns)).argsort(-1) + columns.start
 
 
-def _ranks(arrays: Arrays, count: Any, shape: tuple[int, ...], nearest: bool) -> Any:
+def _ranks(arrays: Arrays, count: Any, shape: tuple[int, ...], choice: Choice) -> Any:
     """In each row, distinct numbers below its count, shuffled, and then -1. One is drawn from each of equal spans."""
-    noise, slot, taken = arrays.normal(shape, "float32"), arrays.arange(0, shape[-1]), count.clip(1, shape[-1])
+    xp, noise = arrays.xp, arrays.normal(shape, "float32")
+    slot, taken = arrays.arange(0, shape[-1]), count.clip(1, shape[-1])
     bits = arrays.cast(abs(noise) * 2.0**22, "int64")
-    start, stop = slot * count // taken, (slot + 1) * count // taken
-    turned = (start + bits % (stop - start).clip(1, None) + bits[..., :1] // 3) % count.clip(1, None)
-    ranks = arrays.xp.where(slot < count, bits * 0 + count - taken + slot if nearest else turned, -1)
+
+    def spread(length: Any) -> Any:
+        start, stop = slot * length // taken, (slot + 1) * length // taken
+        return start + bits % (stop - start).clip(1, None)
+
+    if choice == "nearest":
+        ranks = bits * 0 + count - taken + slot
+    elif choice == "edges":
+        spare = (count > taken) * 1
+        ranks = xp.where(slot == 0, 0, xp.where(slot == taken - 1, count - spare - 1, spread(count - spare)))
+        ranks = ranks + spare * (arrays.arange(0, math.prod(shape[:3])).reshape(*shape[:3], 1) % 2)
+    else:
+        ranks = (spread(count) + bits[..., :1] // 3) % count.clip(1, None)
+    ranks = xp.where(slot < count, ranks, -1)
     return take_in_rows(arrays, ranks, (noise + 100.0 * (ranks < 0)).argsort(-1))
