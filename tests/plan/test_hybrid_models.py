@@ -16,6 +16,10 @@ KIMI = config(
     num_hidden_layers=27,
     linear_attn_config={"full_attn_layers": [4, 8, 12, 16, 20, 24, 27], "head_dim": 128, "num_heads": 32},
 )
+GLM = {
+    "model_type": "glm5_next",
+    "text_config": {"qk_rope_head_dim": 0, "layer_types": ["linear_attention"] * 3 + ["full_attention"]},
+}
 
 
 @pytest.mark.parametrize(
@@ -23,6 +27,8 @@ KIMI = config(
     [
         (QWEN, ("gdn", 32, 16, 128, 128, "bfloat16"), {"gdn": 36, "softmax": 12}),
         (QWEN_3_5, ("gdn", 48, 16, 128, 128, "float32"), {"gdn": 3, "softmax": 1}),
+        (QWEN | {"num_hidden_layers": 2}, ("gdn", 32, 16, 128, 128, "bfloat16"), {"gdn": 2}),
+        (GLM, ("kda", 64, 64, 128, 128, "float32"), {"kda": 3, "softmax": 1}),
         (KIMI, ("kda", 32, 32, 128, 128, "float32"), {"kda": 20, "softmax": 7}),
     ],
 )
@@ -36,6 +42,12 @@ def test_both_kinds_of_layer_are_read_and_weighted_by_their_number(values, shape
     assert {one.case.operator: one.calls for one in workload.entries if not one.case.requests} == layers
     assert "Not in these cases: the model also" not in remarks(workload)
     assert "Not in these cases: linear" not in remarks(workload)
+
+
+@pytest.mark.parametrize("values", [GLM, {"model_type": "glm5_next", "num_attention_heads": 64}])
+def test_glms_softmax_layers_select_latent_keys_that_have_no_rotary_part(values):
+    cases = resolve(values, operator="softmax").cases
+    assert {(c.latent, c.head_dim, c.value_dim, c.top_k, c.scale) for c in cases} == {(True, 512, 512, 2048, 1 / 16)}
 
 
 def test_options_reach_the_layers_that_have_them():

@@ -30,6 +30,8 @@ class Config:
         self.values: dict[str, Any] = inner | own
         self._paths = {key: f"attn_config.{key}" for key in inner if key not in own}
         self.model_type = str(own.get("model_type") or TEXT_TYPES.get(str(whole.get("model_type")), ""))
+        if self.model_type == "glm5_next":  # its text-only checkpoints have no text_config
+            self.model_type = TEXT_TYPES[self.model_type]
         self.is_known = self.model_type in FAMILIES
         self.family = FAMILIES.get(self.model_type, Family())
         sizes = dict(zip(_SIZES, self.family.sizes, strict=True)) if self.section and self.family.sizes else {}

@@ -118,6 +118,12 @@ FAMILIES = {
     "qwen3_5_text": _hybrid_qwen(4096, num_key_value_heads=4, num_hidden_layers=32),
     "qwen3_5_moe_text": _hybrid_qwen(2048, num_key_value_heads=2, num_hidden_layers=40),
     "kimi_linear": Family(defaults=_LATENT | {"linear_num_heads": 32, "linear_head_dim": 128, "num_hidden_layers": 27}),
+    "glm5_next_text": Family(
+        defaults=_LATENT
+        | {"qk_nope_head_dim": 256, "qk_rope_head_dim": 0, "v_head_dim": 256, "index_topk": 2048}
+        | {"linear_num_heads": 64, "linear_head_dim": 128, "num_hidden_layers": 45},
+        sizes=(4096, 64, 1048576),
+    ),
     "cohere2": Family(sliding="some", defaults={"sliding_window": 4096}),
     "phi3": Family(sliding="all"),
     "starcoder2": Family(sliding="all", defaults={"num_key_value_heads": 2}),
@@ -157,6 +163,7 @@ TEXT_TYPES = {
     "qwen2_vl": "qwen2_vl_text",
     "qwen2_5_vl": "qwen2_5_vl_text",
     "qwen3_vl": "qwen3_vl_text",
+    "glm5_next": "glm5_next_text",
     "qwen3_5": "qwen3_5_text",
     "qwen3_5_moe": "qwen3_5_moe_text",
 }

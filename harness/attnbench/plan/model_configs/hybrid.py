@@ -22,6 +22,7 @@ _QWEN_KEYS = {
     "head_dim": "linear_key_head_dim",
     "value_dim": "linear_value_head_dim",
 }
+_FIRST_SOFTMAX_LAYER = {"kimi_linear": 5, "glm5_next_text": 4}  # of the kda models, by default; then every fourth
 _DEEPEST = 10_000
 
 
@@ -34,6 +35,14 @@ class LinearLayers:
     @property
     def count(self) -> int:
         return self.kinds.value.count(LINEAR)
+
+    @property
+    def are_all(self) -> bool:
+        return self.count == len(self.kinds.value)
+
+    def kinds_for_lengths(self) -> ConfigValue:
+        """The workloads are those of the softmax layers, so a model that has none is given one."""
+        return ConfigValue([*self.kinds.value, *FULL[: self.are_all]], self.kinds.origin)
 
     def keep_one_share(self, gpus: int) -> None:
         for name in self.properties.keys() & {"heads", "qk_heads"}:
@@ -75,11 +84,12 @@ def linear_layers_of(config: Config) -> LinearLayers | None:
         operator, sizes = "gdn", {name: config.count(key) for name, key in _QWEN_KEYS.items()}
         interval = config.count("full_attention_interval") or ConfigValue(4, "the default interval")
         derived = _kinds(config, ConfigValue(range(interval.value, _DEEPEST, interval.value), interval.origin))
-    elif config.model_type == "kimi_linear":
+    elif first := _FIRST_SOFTMAX_LAYER.get(config.model_type):
         own = config.table("linear_attn_config") or Config({})
         heads = own.count("num_heads") or config.count("linear_num_heads")
         operator, sizes = "kda", {"heads": heads, "head_dim": own.count("head_dim") or config.count("linear_head_dim")}
-        derived = _kinds(config, own.listed("full_attn_layers") or ConfigValue(range(5, _DEEPEST, 4), "the default"))
+        listed = own.listed("full_attn_layers") if config.model_type == "kimi_linear" else None
+        derived = _kinds(config, listed or ConfigValue(range(first, _DEEPEST, 4), "the default"))
     else:
         return None
     if missing := [name for name, found in sizes.items() if not found]:
@@ -96,7 +106,7 @@ def _kinds(config: Config, full: ConfigValue) -> ConfigValue:
 
 
 def wanted_operators(linear: LinearLayers | None, options: Grid) -> list[str]:
-    present = [OPERATOR.default, *([linear.operator] if linear else [])]
+    present = ([] if linear and linear.are_all else [OPERATOR.default]) + ([linear.operator] if linear else [])
     if absent := [name for name in options.get("operator", ()) if name not in present]:
         raise InputError(f"it has no {absent[0]} layers. Choose --operator from: {', '.join(present)}.")
     return options.get("operator", present)

@@ -10,7 +10,9 @@ from attnbench.plan.model_configs.structure import Properties
 def latent_shapes(config: Config, heads: ConfigValue, rank: ConfigValue) -> tuple[Properties, Properties]:
     """A prompt expands k and v for each head. Decoding folds that into q and the result, and keeps the scale."""
     config.asked.update(("head_dim", "qk_head_dim"))  # transformers derives these, and its head_dim is the rotary part
-    plain, rotary, value = (_size(config, key) for key in ("qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim"))
+    plain, value = _size(config, "qk_nope_head_dim"), _size(config, "v_head_dim")
+    if not ((rotary := config.find("qk_rope_head_dim")) and type(rotary.value) is int and rotary.value == 0):
+        rotary = _size(config, "qk_rope_head_dim")  # a model without rotary embeddings has 0
     prompt = {
         "kv_heads": ConfigValue(heads.value, "as heads, once the latent vector is expanded"),
         "head_dim": ConfigValue(plain.value + rotary.value, f"{plain.origin} + {rotary.origin}"),

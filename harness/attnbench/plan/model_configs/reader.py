@@ -24,7 +24,7 @@ def read_model(spelling: str, device_kind: str, default_dtype: str, overrides: G
         name, values = load_config(spelling)
         config = Config(values)
         if linear := linear_layers_of(config):
-            config = config.changed({"layer_types": linear.kinds})
+            config = config.changed({"layer_types": linear.kinds_for_lengths()})
         model = diffusion_model_of(config) if is_of_diffusers(config) else transformer_of(config)
         if gpus > 1:
             keep_one_share(model, gpus)

@@ -8,8 +8,11 @@ INDEXER_CAVEAT = "the indexer that selects the keys, whose choice is drawn at ra
 
 def top_k_of(config: Config, kind: str) -> ConfigValue | None:
     """A latent model's config that lists no types of layer has the indexer in all of them."""
-    is_indexed = kind in INDEXED or (not config.values.get("layer_types") and config.count("kv_lora_rank"))
+    is_in_all = not config.values.get("layer_types") or config.model_type == "glm5_next_text"  # which calls them full
+    is_indexed = kind in INDEXED or (is_in_all and config.count("kv_lora_rank"))
     if is_indexed and (found := config.count("index_topk")):
-        config.asked.update(key for key in config.values if key.startswith(("indexer_", "index_topk_")))
+        config.asked.update(
+            key for key in config.values if key.startswith(("indexer_", "index_topk_", "index_head_dim"))
+        )
         return found
     return None
