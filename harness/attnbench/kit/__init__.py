@@ -20,7 +20,7 @@ from attnbench.kit.masks import (
 from attnbench.kit.mixed_batches import request_kind, split_mixed_batch
 from attnbench.kit.requests import key_places, key_spans, page_table, query_positions
 from attnbench.kit.scores import modified_scores
-from attnbench.kit.selection import selection_mask, selection_table
+from attnbench.kit.selection import selected_rows, selection_counts, selection_mask, selection_table
 from attnbench.kit.sequences import each_sequence
 from attnbench.kit.torch_masks import additive_mask, block_mask, int32, make_block_mask, marking_empty_rows
 from attnbench.kit.varlen import on_packed_tokens, selecting_outputs, varlen_arguments
@@ -48,7 +48,9 @@ __all__ = [
     "request_kind",
     "require_band",
     "segments",
+    "selected_rows",
     "selecting_outputs",
+    "selection_counts",
     "selection_mask",
     "selection_table",
     "split_mixed_batch",
