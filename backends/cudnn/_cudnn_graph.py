@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 import attnbench
+from _cudnn_choice import reports_amax_s
 from attnbench.kit import Segments, offsets
 
 # Or it takes the oldest runtime that it finds, such as the one that xformers needs.
@@ -25,7 +26,10 @@ Tensors = dict[str, Any]
 class Graphs:
     """The forward and backward graphs of a case. Each is built at its first call, when the strides are known."""
 
-    def __init__(self, case: attnbench.Case, options: dict[str, Any], ragged: Segments | None) -> None:
+    def __init__(
+        self, case: attnbench.Case, options: dict[str, Any], ragged: Segments | None, with_stats: bool
+    ) -> None:
+        self._with_stats = with_stats or case.needs_gradients
         self._case, self._ragged, self._built = case, ragged, _built_for(case)
         options = _in_fp8(case, options) if case.dtype == "fp8" else options
         self._tables = {name: value for name, value in options.items() if isinstance(value, torch.Tensor)}
@@ -34,19 +38,19 @@ class Graphs:
         has_gaps = "seq_len_kv" in options and (not ragged or case.q_lens != case.kv_lens)
         self._gradient_like = torch.zeros_like if has_gaps else torch.empty_like
 
-    def forward(self, q: Any, k: Any, v: Any, bias: Any, sinks: Any) -> tuple[Any, Any]:
+    def forward(self, q: Any, k: Any, v: Any, bias: Any, sinks: Any, seed: Any) -> tuple[Any, Any]:
         case, stats = self._case, None
         outputs = {"o": q.new_empty(*q.shape[:3], case.value_dim)}
-        if case.lse or case.needs_gradients:  # in BHS, unless the batch is ragged
+        if self._with_stats:  # in BHS, unless the batch is ragged
             stats = q.new_empty(q.shape[0], case.heads, q.shape[1], 1, dtype=torch.float32).transpose(1, 2)
             outputs["stats"] = stats = stats.new_empty(stats.shape) if self._ragged else stats
-        others = {"bias": bias, "sink_token": sinks}
+        others = {"bias": bias, "sink_token": sinks, "seed": seed}
         operation = "sdpa_fp8" if case.dtype == "fp8" else "sdpa"
         self._execute(operation, {"q": q, "k": k, "v": v}, outputs, others, generate_stats=stats is not None)
         return _dequantised()(outputs["o"]) if case.dtype == "fp8" else outputs["o"], stats
 
     def backward(
-        self, q: Any, k: Any, v: Any, bias: Any, sinks: Any, out: Any, stats: Any, dout: Any
+        self, q: Any, k: Any, v: Any, bias: Any, sinks: Any, seed: Any, out: Any, stats: Any, dout: Any
     ) -> tuple[Any, ...]:
         inputs = {"q": q, "k": k, "v": v, "o": out, "stats": stats, "dO": dout}
         if self._ragged and not all(inputs[name].is_contiguous() for name in "qkv"):
@@ -58,9 +62,9 @@ class Graphs:
         totals = {"max_total_seq_len_q": q.shape[:2].numel(), "max_total_seq_len_kv": k.shape[:2].numel()}
         dbias = bias.new_zeros(bias.shape) if self._case.bias_gradient else None
         dsinks = None if sinks is None else torch.zeros_like(sinks)
-        others = {"bias": bias, "sink_token": sinks, "dBias": dbias, "dSink_token": dsinks}
+        others = {"bias": bias, "sink_token": sinks, "seed": seed, "dBias": dbias, "dSink_token": dsinks}
         self._execute("sdpa_backward", inputs, outputs, others, **(totals if self._ragged else {}))
-        return *outputs.values(), dbias, dsinks
+        return *outputs.values(), dbias, dsinks, None
 
     def _execute(self, operation: str, inputs: Tensors, outputs: Tensors, others: Tensors, **more: Any) -> None:
         """`inputs` and `outputs` have a sequence axis. `others` are described as they are, unless None."""
@@ -103,11 +107,19 @@ class Graphs:
 
         nodes = {name: graph.tensor_like(x) for name, x in tables.items()}
         nodes |= {name: describe(graph.tensor_like(x.detach()), name, x) for name, x in inputs.items()}
-        results = getattr(graph, operation)(**nodes, **self._options, **more)
+        arguments = nodes | self._options | more
+        if self._case.dropout:  # each call draws a seed, so the generator's offset can stay 0
+            zero = torch.zeros_like(tables["seed"])
+            fixed[offset := graph.tensor_like(zero)] = zero
+            arguments["dropout"] = self._case.dropout, arguments.pop("seed"), offset
+        results = getattr(graph, operation)(**arguments)
         written = [describe(node.set_output(True), *pair) for node, pair in zip(results, outputs.items(), strict=False)]
-        for largest in results[2:] if operation == "sdpa_fp8" else ():  # it insists on reporting these
-            largest.set_output(True).set_dim([1] * 4).set_stride([1] * 4).set_data_type(single)
-            fixed[largest] = torch.zeros(1, 1, 1, 1, device="cuda")
+        if operation == "sdpa_fp8":  # Amax_S and Amax_O, the largest weight and result
+            for largest, is_output in zip(
+                results[2:], (reports_amax_s(torch.cuda.get_device_capability()), True), strict=True
+            ):
+                largest.set_output(is_output).set_dim([1] * 4).set_stride([1] * 4).set_data_type(single)
+                fixed |= {largest: torch.zeros(1, 1, 1, 1, device="cuda")} if is_output else {}
         try:
             graph.build([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
         except cudnn.cudnnGraphNotSupportedError as error:
