@@ -66,3 +66,22 @@ def test_a_call_that_waits_for_the_card_cannot_be_captured_and_spoils_no_other(b
     table = box.compare(*box.plugin("waits", base=source), "--seq=64,128", "--launch=graph", device="cuda").table
     assert dict(zip(table.seq, table.status, strict=True)) == {64: "unsupported", 128: "ok"}
     assert "cannot be captured in a graph" in table.reason.dropna().item()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["cudnn", "flashinfer"])
+def test_the_libraries_of_engines_split_batches_select_keys_and_run_linear_attention(box, backend):
+    scenario = """
+        grid = { heads = 4, head_dim = 128, dtype = "bfloat16" }
+        cases = [
+            { requests = "q200s300_3q1s500_q90", kv_heads = 2, page_size = 16, lse = true },
+            { seq = 512, top_k = 2, top_k_block = 128 },
+            { operator = "gdn", qk_heads = 2, requests = "q200_q70", state = true },
+            { operator = ["gdn", "kda"], batch = 4, seq = 1, state = true },
+        ]
+    """
+    table = box.compare(box.write("s.toml", scenario), f"--backend={backend}", *ENVIRONMENTS, device="cuda").table
+    if (table.status == "unavailable").all():
+        pytest.skip(f"{backend} is not installed")
+    assert table.status.to_list() == ["ok"] * 5, table.reason.to_list()
+    assert table.detail.fillna("").str.contains("split into 2 calls").sum() == 1

@@ -122,7 +122,7 @@ def default_backends(device: Device, cases: list[Case], tolerance: float | None 
     needed = {feature for case in cases for feature in features_needed(case)} | ({"tolerance"} if tolerance else set())
     operators = {case.operator for case in cases} or {OPERATOR.default}
     here = (backend for backend in select_backends(["*"]) if backend.runs_on(device.kind))
-    return [backend for backend in here if backend.joins(needed) and any(map(backend.computes, operators))]
+    return [backend for backend in here if backend.joins(needed | operators) and any(map(backend.computes, operators))]
 
 
 def _validate_variants(scenario: Scenario, known: dict[str, Backend], running: list[Backend] | None) -> None:
