@@ -161,6 +161,11 @@ def test_a_rewritten_cell_is_understood(read, column, cell, value):
     assert read(edited(";", **{column: cell}))[0][column] == value
 
 
+def test_a_commits_date_is_read_as_a_date_so_that_history_keeps_its_order(read):
+    saved = FRAME.assign(commit="abc", committed_at="2026-02-01 15:38:00+05:30").reindex(columns=list(COLUMNS))
+    assert read(edited(frame=saved))[0]["committed_at"] == "2026-02-01T10:08:00Z"
+
+
 def test_a_rounded_scale_is_restored_only_to_the_cases_own(read):
     shape = FRAME[["batch", "heads", "seq", "head_dim", "dtype", "mask", "phase"]].to_dict("records")[0]
     for scale, cell in ((144**-0.5, "0.083333333"), (0.12, "0.12")):

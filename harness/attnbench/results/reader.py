@@ -20,7 +20,7 @@ from attnbench.results.migration import REQUIRED_COLUMNS, read_migrated
 from attnbench.results.spreadsheets.reader import NoHeader, read_tables
 from attnbench.results.spreadsheets.table import Table, squash
 from attnbench.results.spreadsheets.words import day_comes_first
-from attnbench.results.values import cell_parser
+from attnbench.results.values import DATES, cell_parser
 from attnbench.text import read_bytes
 
 _KNOWN = {squash(name): name for name in COLUMNS}
@@ -57,7 +57,7 @@ def _typed_rows(table: Table, names: list[str], theirs: set[str]) -> list[Row]:
     """The columns in `theirs` are the user's own, although the format has their names."""
     names = [_with_its_place(name, index) if name in theirs else name for index, name in enumerate(names)]
     notation = table.notation([index for index, name in enumerate(names) if name in _FIGURES])
-    day_first = day_comes_first(table.cells(names.index("started_at")))
+    day_first = day_comes_first(text for name in DATES if name in names for text in table.cells(names.index(name)))
     parsers = [cell_parser(name, notation, day_first) for name in names]
     empty, rows_by_line = dict.fromkeys([*COLUMNS, *names]), {}
     for line, record in table.records.items():

@@ -12,6 +12,7 @@ from attnbench.results.columns import COLUMNS, LIST_SEPARATOR, plain_text
 from attnbench.results.spreadsheets.numbers import Notation
 from attnbench.results.spreadsheets.words import truth, utc_stamp
 
+DATES = ("started_at", "committed_at")
 _NO_FIGURE = ("na", "n/a", "#n/a", "nan", "<na>", "null", "none")
 _UNBOUNDED = ("inf", "+inf", "infinity", "nan")
 _LONG = ("flops", "moved_bytes")  # a spreadsheet saves these as 5.49756E+11
@@ -51,7 +52,7 @@ def _value(name: str, text: str, notation: Notation, day_first: bool | None) -> 
         return None
     if kind is bool:
         return truth(text)
-    if name == "started_at":
+    if name in DATES:
         return utc_stamp(text, day_first)
     if name == "kernel_ms":  # a spreadsheet takes a list of one for a number, and writes it in its own way
         return LIST_SEPARATOR.join(f"{notation.real(part.strip()):.6g}" for part in text.split("|"))
