@@ -139,7 +139,7 @@ def test_other_cards_and_timers_only_when_told(diff, cells):
 def test_each_card_of_a_mixed_file_meets_itself(diff):
     rows = [make_row(ms=1.0), make_row(ms=3.0, device="A100")]
     assert "No regression: 2 same" in diff(rows, rows[::-1]).stdout
-    with pytest.raises(InputError, match="one kind of card"):
+    with pytest.raises(InputError, match="one kind of GPU"):
         diff(rows, [make_row(device="B200")], "--force")
 
 

@@ -40,6 +40,14 @@ def test_a_module_beside_the_plugin_is_imported_from_there(box):
     assert "imports needs attnbench" in repro(box, row).stderr
 
 
+def test_a_plugin_that_finds_its_library_by_its_own_path_has_a_script(box):
+    box.write("src/kern.py", RIGHT_NUMPY)
+    source = DECLARED + "import pathlib, sys\nsys.path.insert(0, str(pathlib.Path(__file__).parent / 'src'))\n"
+    outcome = repro(box, row_of(box, "mine", source + "from kern import run", {}))
+    assert "send those with it" in outcome.stderr
+    assert_right(run_alone(box, outcome.stdout))
+
+
 def test_a_plugin_of_the_backends_folder_is_found_by_name(box, monkeypatch):
     monkeypatch.chdir(box.folder)
     row = row_of(box, "backends/loc", RIGHT_NUMPY, {}) | {"backend": "loc", "plugin": None}
@@ -71,6 +79,6 @@ def test_a_neighbour_that_never_ran_is_left_out(box):
     box.write("lib/mylib.py", RIGHT_NUMPY)
     cells = {"environment": json.dumps({"import_path": [str(box.folder / "lib")]})}
     outcome = repro(box, row_of(box, "mine", DECLARED + "from mylib import attention as run", {}, cells))
-    assert "its own environment" in outcome.stderr
+    assert "imports libraries from" in outcome.stderr
     assert "never_ran" not in outcome.stdout
-    assert_right(run_alone(box, outcome.stdout, box.folder / "lib"))
+    assert_right(run_alone(box, outcome.stdout, box.folder))  # where the other mylib would be found

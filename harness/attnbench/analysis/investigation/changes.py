@@ -115,7 +115,7 @@ def _matches(old: list[Row], new: list[Row], force: bool) -> list[tuple[Row | No
         return [(before.get(name), after.get(name)) for name in before | after]
     cards = f"OLD ran on {' and '.join(before)}, and NEW on {' and '.join(after)}."
     if len(old) > 1 or len(new) > 1:
-        raise InputError(f"{cards} Give files that hold one kind of card each.")
+        raise InputError(f"{cards} Give files that hold one kind of GPU each.")
     if not force:
         raise InputError(f"{cards} {_FORCE}")
     return [(old[0], new[0])]

@@ -76,7 +76,7 @@ def _fall(before: Row, after: Row) -> str | None:
     if (kernel := main_kernel(after)) and kernel != main_kernel(before):
         remarks.append(f"the longest kernel becomes {short(kernel, 60)}")
     if after["throttling"] and not before["throttling"]:
-        remarks.append("the card is throttled")
+        remarks.append("the GPU is throttled")
     if unit(before) != unit(after):
-        remarks.append("it ran on another card or driver")
+        remarks.append("it ran on another GPU or driver")
     return ", and ".join(remarks)

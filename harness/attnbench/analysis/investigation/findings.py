@@ -22,7 +22,7 @@ from attnbench.results.wording import figure
 
 _NOTABLE_SHARE = 0.1  # of the gap
 _MOST = 0.5
-HOST_GAP = 1.2  # host figures have no interval, and a queue of calls can lower the card's clock by a tenth
+HOST_GAP = 1.2  # host figures have no interval, and a queue of calls can lower the GPU's clock by a tenth
 _LONG_SETUP_S = 10  # shorter ones mostly show how busy the other workers were
 _CLOCK_GAP = 1.02
 _FULLER = 1.5
@@ -106,7 +106,7 @@ def _few_blocks(pair: Pair, slow: Row, fast: Row) -> Iterator[str]:
         return
     if kernel_times(slow)[main_kernel(slow) or ""] > _MOST * time_of(slow):
         yield (
-            f"The longest kernel of {pair.side(slow)} has too few blocks to fill the card: {few.blocks:,} for "
+            f"The longest kernel of {pair.side(slow)} has too few blocks to fill the GPU: {few.blocks:,} for "
             f"{few.sm_count} multiprocessors, so at least {1 - few.fill:.0%} of them idle. "
             f"That of {pair.side(fast)} has {many.blocks:,}."
         )
@@ -118,7 +118,7 @@ def _bounds(pair: Pair) -> Iterator[str]:
         shares = [roofline_percent(row) or 0 for row in (pair.a, pair.b)]
         verdict = f"The case is bound by {what}" if max(shares) >= _NEAR_THE_PEAK else "Neither is near a peak"
         yield (
-            f"{verdict}: the card's peaks allow {_ms(least[0])} for its arithmetic and {_ms(least[1])} for its "
+            f"{verdict}: the GPU's peaks allow {_ms(least[0])} for its arithmetic and {_ms(least[1])} for its "
             f"traffic. A reaches {shares[0]:.0f}% of the peak for {what}, and B {shares[1]:.0f}%."
         )
     waiting = [row for row in (pair.a, pair.b) if (row["queued_ms"] or 0) > _HOST_BOUND * time_of(row)]
@@ -126,7 +126,7 @@ def _bounds(pair: Pair) -> Iterator[str]:
         idle = " and ".join(
             f"{1 - time_of(row) / (row['queued_ms'] or 1):.0%} of the time for {pair.side(row)}" for row in waiting
         )
-        yield f"In a loop, the bound is the host: the card waits {idle}."
+        yield f"In a loop, the bound is the host: the GPU waits {idle}."
 
 
 def _host(pair: Pair) -> Iterator[str]:
@@ -144,7 +144,7 @@ def _host(pair: Pair) -> Iterator[str]:
             lead = "Same kernel; the difference is on the host" if same and pair.tied else "They differ on the host"
             yield (
                 f"{lead}. {what} of {pair.side(high)} takes {_ms(cell(high, column))}, "
-                f"against {_ms(cell(low, column))}, and keeps the card busy for only {_ms(time_of(high))}."
+                f"against {_ms(cell(low, column))}, and keeps the GPU busy for only {_ms(time_of(high))}."
             )
             return
 
@@ -175,11 +175,11 @@ def _circumstances(pair: Pair, slow: Row, fast: Row) -> Iterator[str]:
     if all(paths) and paths[0] != paths[1]:
         yield f"{pair.side(slow)} gets the mask as {paths[0]}, and {pair.side(fast)} as {paths[1]}."
     if all(clocks := [slow["clock_mhz"] or 0, fast["clock_mhz"] or 0]) and max(clocks) > _CLOCK_GAP * min(clocks):
-        yield f"The card ran at {clocks[0]} MHz for {pair.side(slow)}, and at {clocks[1]} MHz for {pair.side(fast)}."
+        yield f"The GPU ran at {clocks[0]} MHz for {pair.side(slow)}, and at {clocks[1]} MHz for {pair.side(fast)}."
     if slow["backend"] == fast["backend"] and slow["options"] != fast["options"]:
         yield "They are one backend, with different options."
     if unit(slow) != unit(fast):
-        yield "The two rows come from different cards of this kind, or different drivers."
+        yield "The two rows come from different GPUs of this kind, or different drivers."
 
 
 def _ms(value: float) -> str:

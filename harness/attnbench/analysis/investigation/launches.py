@@ -17,7 +17,7 @@ class Launch:
     block: tuple[int, ...]
     registers: int  # for each thread
     shared_bytes: int  # for each block
-    sm_count: int | None  # of the card
+    sm_count: int | None  # of the GPU
 
     @property
     def blocks(self) -> int:
@@ -25,7 +25,7 @@ class Launch:
 
     @property
     def fill(self) -> float | None:
-        """The most of the card's multiprocessors that it can occupy, since a block runs on one."""
+        """The most of the GPU's multiprocessors that it can occupy, since a block runs on one."""
         return min(1, self.blocks / self.sm_count) if self.sm_count else None
 
 

@@ -52,7 +52,7 @@ def conditions(row: Row) -> str:
 
 
 def pair_up(a_rows: list[Row], b_rows: list[Row]) -> list[Pair]:
-    """Never across kinds of card or conditions, and on the very same card where both have a result there."""
+    """Never across kinds of GPU or conditions, and on the very same GPU where both have a result there."""
     a_name, b_name = spelling(a_rows[0]), spelling(b_rows[0])
     if a_name == b_name:
         raise InputError(f"A and B are both {a_name}. Name two backends, or compare two runs with `attnbench diff`.")
@@ -67,7 +67,7 @@ def pair_up(a_rows: list[Row], b_rows: list[Row]) -> list[Pair]:
             pairs.append(Pair(a, b, sum(map(len, sides)) - 2))
     if not pairs:
         raise InputError(
-            f"{a_name} and {b_name} share no case on one kind of card, with one load and cache. "
+            f"{a_name} and {b_name} share no case on one kind of GPU, with one load and cache. "
             "Run both in one `attnbench compare`."
         )
     return pairs

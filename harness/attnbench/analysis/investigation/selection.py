@@ -32,6 +32,11 @@ def spelling(row: Row) -> str:
     return row["backend"] if row["variant"] == "default" else f"{row['backend']}:{row['variant']}"
 
 
+def spelt(value: object) -> str:
+    """A cell's value, as it is typed on a command line."""
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def card(row: Row) -> str:
     return " ".join(filter(None, [row["device"], row["form_factor"]])) or "an unnamed device"
 
@@ -81,7 +86,7 @@ def _keep(
 ) -> list[Row]:
     if kept := [row for row in rows if any(test(row, column, value) for value in wanted)]:
         return kept
-    present = list(dict.fromkeys(_spelt(row.get(column)) or "(empty)" for row in rows))
+    present = list(dict.fromkeys(spelt(row.get(column)) or "(empty)" for row in rows))
     listed = ", ".join(present[:_LISTED_VALUES]) + (", ..." if len(present) > _LISTED_VALUES else "")
     raise InputError(f"{option} leaves no row. Choose from: {listed} (column {column}).")
 
@@ -100,12 +105,8 @@ def _matches(row: Row, column: str, text: str) -> bool:
     if value is None and column in PROPERTIES and text.lower() == "none":  # as in `--bias none`
         return True
     if isinstance(value, bool):
-        return _spelt(value) == text.lower()
+        return spelt(value) == text.lower()
     if isinstance(value, int | float):
         with contextlib.suppress(ValueError):
             return value == (float(text[:-1]) * 1024 if text.endswith("k") else float(text))
-    return _spelt(value) == text or fnmatch.fnmatchcase(_spelt(value), text)
-
-
-def _spelt(value: object) -> str:
-    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    return spelt(value) == text or fnmatch.fnmatchcase(spelt(value), text)

@@ -10,7 +10,7 @@ from attnbench.errors import InputError
 from attnbench.imports import imported_by, parsed, read_file, with_neighbours
 from attnbench.plan.backends import Backend
 from attnbench.problem.case import Case
-from attnbench.problem.script import KernelCall
+from attnbench.problem.script import KernelCall, mentions
 
 _STAND_INS = {
     "Case": "object",
@@ -34,11 +34,11 @@ def plugin_call(backend: Backend, case: Case, options: dict[str, Any], device: s
     if any("attnbench" in imported_by(helper) for helper in helpers):
         raise InputError(f"a module that {path.name} imports needs attnbench.")
     nodes = [node for module in (syntax, *helpers) for node in ast.walk(module)]
-    if any(isinstance(node, ast.Name) and node.id == "__file__" for node in ast.walk(syntax)):
-        raise InputError(f"{path.name} finds files by its own path.")
     header = _without_attnbench(text, syntax, backend, device)
     if helpers and not backend.found.package:
         header = f"sys.path.append({str(path.parent)!r})  # the plugin imports modules from here\n\n{header}"
+    if mentions(text, "__file__"):
+        header = f"__file__ = {str(path)!r}  # the plugin finds its other files from here\n\n{header}"
     backward = "backward" if case.needs_gradients and backend.source.defines("backward") else None
     if not backend.source.defines("prepare"):
         return KernelCall(header, "", "run", backward)

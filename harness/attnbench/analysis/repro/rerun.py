@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from attnbench.analysis.investigation.selection import spelt
 from attnbench.analysis.repro.command import (
     compare_command,
     device_of,
@@ -50,12 +51,12 @@ def rerun_of(rows: list[Row]) -> Rerun:
         values.setdefault(name, {})[json.dumps(value)] = None
     options += [("option", f"{name}={','.join(own)}") for name, own in values.items()]
     table = _stated(cases)
-    axes = {name: dict.fromkeys(map(_spelt, column)) for name, column in table.items()}
+    axes = {name: dict.fromkeys(map(spelt, column)) for name, column in table.items()}
     if math.prod(map(len, axes.values())) == len(cases) and not any("" in axis for axis in axes.values()):
         return Rerun(compare_command([*((name, ",".join(axis)) for name, axis in axes.items()), *options]))
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(
-        [table, *zip(*(map(_spelt, own) for own in table.values()), strict=True)]
+        [table, *zip(*(map(spelt, own) for own in table.values()), strict=True)]
     )
     return Rerun(compare_command([("shapes", SHAPES_FILE), *options]), text.getvalue())
 
@@ -82,7 +83,3 @@ def _stated(cases: list[Row]) -> dict[str, list[Any]]:
         ):
             table[name] = column
     return table
-
-
-def _spelt(value: object) -> str:
-    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

@@ -52,7 +52,8 @@ class Script:
             self.call = library_call(self._backend, self._case, row)
         else:
             self.call = plugin_call(self._backend, self._case, json_cell(row, "options"), self._device)
-        self.text = f"{self._docstring()}\n\n{_joined(self.call, self._steps(), self.is_built_in)}"
+        code = _joined(self.call, self._steps(), self.is_built_in, environment.import_path)
+        self.text = f"{self._docstring()}\n\n{code}"
 
     def warnings(self) -> Iterator[str]:
         row, package = self._row, self._backend.found.package
@@ -65,9 +66,11 @@ class Script:
             yield f"the row is {row['status']}, and the script tries the case all the same"
         if package:
             yield f"the script imports the package {package.partition('.')[0]}; install that where it is to run"
-        elif self.call.header.startswith("sys.path"):
-            yield f"the script imports modules from {self._backend.path.parent}; send those with it"
-        if row["environment"]:
+        elif self.call.header.startswith(("sys.path", "__file__")):
+            yield f"the script uses the plugin's other files, from {self._backend.path.parent}; send those with it"
+        if folders := self._backend.environment.import_path:
+            yield f"the script imports libraries from {', '.join(folders)}; elsewhere, install them instead"
+        if environment_list(row, "python") or environment_list(row, "requires"):
             yield f"the row ran in its own environment; run the script in that too: {row['environment']}"
 
     def _steps(self) -> str:
@@ -112,12 +115,12 @@ def _wrong_values(row: Row) -> WrongValues | None:
     if not (row["wrong_on"] and row["error"] and row["error_limit"]):
         raise InputError(
             "the row names no single call that gives wrong values. The fault shows only over several calls, "
-            "or in another check, or the row is from an earlier release."
+            "or in another check. If the row is from an earlier release, run the command above, and use its row."
         )
     return WrongValues(row["wrong_on"], split_list(row["wrong_outputs"]), row["error"], row["error_limit"])
 
 
-def _joined(call: KernelCall, steps: str, is_built_in: bool) -> str:
+def _joined(call: KernelCall, steps: str, is_built_in: bool, import_path: list[str]) -> str:
     """Puts the imports and the plugin before the steps."""
     header, futures = call.header, re.findall(r"^from __future__ import [\w, ]+$", call.header, re.MULTILINE)
     for future in futures:  # Python takes them only at the top of a file
@@ -129,7 +132,9 @@ def _joined(call: KernelCall, steps: str, is_built_in: bool) -> str:
     if taken & (_assigned(steps) | needed.keys()):  # the steps must not change the plugin's globals
         body = "\n".join([*needed.values(), "", re.sub("\n\n+", "\n\n", steps)])
         steps, needed = f"def reproduce():\n{textwrap.indent(body.lstrip(), '    ')}\n\nreproduce()\n", {}
-    imports = [*futures, *(line for name, line in _IMPORTS.items() if name in (*needed, *early))]
+    first = ["import sys", "", f"sys.path[:0] = {import_path!r}  # the row's libraries", ""] if import_path else []
+    rest = [line for name, line in _IMPORTS.items() if name in (*needed, *early) and line not in first]
+    imports = [*futures, *first, *rest]
     steps = re.sub("\n{4,}", "\n\n\n", steps)
     if is_built_in:
         return "\n".join([*imports, *filter(None, [header]), "", steps])
