@@ -3,8 +3,10 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
+import venv
 
 import pytest
 import yaml
@@ -13,11 +15,25 @@ from attnbench.errors import InputError
 from attnbench.plan.against import predecessors
 from attnbench.plan.backends import select_backends
 from attnbench.plan.commits import record_commits
+from attnbench.plan.environments.cached import CachedEnvironment
+from attnbench.plan.environments.dependencies import read_dependencies
+from attnbench.plan.provisioning import provide
+from attnbench.runtime.devices import stand_ins
+from attnbench.runtime.frameworks import framework_requirements
 from stored_rows import invoke
 
 CASE = ("--device", "cpu", "--batch", 1, "--heads", 1, "--seq", 4, "--kv-seq", 300, "--head-dim", 8)
 # Far above the noise of a busy machine, and far below the planted slowdown.
 COMPARE = ("compare", "--backend", "bench/tiled.py", *CASE, "--threshold", 1000)
+
+SIMPLE_GLA = """
+import numpy as np
+FRAMEWORK, LAYOUT, OPERATORS = "numpy", "BHSD", ("simple-gla",)
+def run(q, k, v, g):
+    decay = g.astype(float).cumsum(-1)
+    weights = np.tril(np.exp((decay[..., None] - decay[..., None, :]).clip(None, 0)))
+    return ((q @ k.swapaxes(2, 3) * weights) @ v * q.shape[-1] ** -0.5).astype(q.dtype)
+"""
 
 
 def earlier(revision="main", selector="bench/tiled.py"):
@@ -84,6 +100,46 @@ def test_git_bisect_finds_the_slow_commit_and_skips_one_that_cannot_be_judged(re
     assert invoke(*COMPARE, "--against", repo.first).exit_code == 125
 
 
+def test_a_resumed_run_samples_both_sides_of_an_unfinished_case_again(repo, tmp_path):
+    repo.edit("    queries = ", "    import os, time; time.sleep(float(os.getenv('BUSY', 0)))\n    queries = ")
+    repo.commit()
+    arguments = ("compare", "--backend", "bench/tiled.py", *CASE, "--out", tmp_path / "out.csv")
+    with pytest.MonkeyPatch.context() as slow_spell:
+        slow_spell.setenv("BUSY", "0.03")
+        assert invoke(*arguments).exit_code == 0
+    assert invoke(*arguments, "--resume", "--against", "main", "--threshold", 1000).exit_code == 0
+
+
+def test_shards_of_several_operators_are_judged_and_merged(repo, tmp_path):
+    rival = tmp_path / "rival.py"
+    rival.write_text(SIMPLE_GLA)
+    run = (*COMPARE[:3], "--backend", rival, "--operator", "softmax,simple-gla", "--device", "cpu", "--heads", 1)
+    run += ("--seq", 4, "--head-dim", 8, "--against", "main", "--threshold", 1000, "--json")
+    repo.slow_down()
+    shards = [invoke(*run, "--shard", f"{n}/2", "--out", tmp_path / f"{n}.csv") for n in (1, 2)]
+    verdicts = [(one.exit_code, [it["verdict"] for it in json.loads(one.stdout)["changes"]]) for one in shards]
+    assert sorted(verdicts) == [(0, []), (1, ["slower"])]
+    assert invoke("merge", tmp_path / "1.csv", tmp_path / "2.csv", "--out", tmp_path / "all.csv").exit_code == 0
+    assert invoke(*run, "--resume", "--out", tmp_path / "all.csv").exit_code == 1
+
+
+def test_a_cached_environment_with_an_outdated_copy_of_the_checkout_is_not_used(repo):
+    block = '# /// script\n# dependencies = ["kern"]\n# tool.uv.sources.kern = { path = ".." }\n# ///\n'
+    repo.write("bench/copied.py", block + "import tiled_attention")
+    (backend,), device = select_backends(["bench/copied.py"]), stand_ins("cpu", None)[0]
+    cached = CachedEnvironment(
+        read_dependencies(block, backend.path), framework_requirements(None, "cpu"), device.builds
+    )
+    venv.create(cached.folder / "venv", symlinks=True)  # as `--install` leaves it, but with no download
+    (cached.folder / "ready").touch()
+    shutil.copytree(repo.folder / "src", next(cached.folder.glob("venv/lib/*/site-packages")), dirs_exist_ok=True)
+    provide([backend], device, False, print)
+    assert (backend.environment.interpreter, backend.environment.problem) == (str(cached.python), None)
+    repo.slow_down()
+    provide([backend], device, False, print)
+    assert "add --install" in backend.environment.problem[1]
+
+
 # It maps each module to its file, ahead of sys.path, as the hook of scikit-build-core's editable installs does.
 _HOOK = """
 import importlib.util, sys
@@ -147,13 +203,14 @@ def test_a_plugin_with_no_earlier_code_runs_once(repo):
     assert (found.earlier, found.is_added) == (None, True)
 
 
-def test_an_earlier_plugin_that_lacks_its_build_is_no_pass(repo):
+@pytest.mark.parametrize("line", ["TILE = ", "    queries = "], ids=["on import", "on the first call"])
+def test_an_earlier_plugin_that_lacks_its_build_is_no_pass(repo, line):
     repo.write(".gitignore", "built.py\nresults/")
     repo.write("src/tiled_attention/built.py", "")
-    repo.edit("TILE = ", "from . import built\nTILE = ")
+    repo.edit(line, line.replace(line.lstrip(), f"import tiled_attention.built; {line.lstrip()}"))
     repo.commit()
     with pytest.raises(InputError, match=r"tiled@main does not load.*build it in"):
-        invoke(*COMPARE, "--against", "main")
+        invoke(*COMPARE, "--mask", "none,causal", "--against", "main")
 
 
 def test_an_export_has_the_pinned_submodule_and_what_an_archive_would_drop(repo, box):

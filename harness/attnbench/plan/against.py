@@ -1,7 +1,6 @@
 """`--against REV`: a second backend for each of the user's plugins, which runs the code of that revision."""
 
 import functools
-import importlib.machinery
 import json
 import re
 from collections.abc import Callable
@@ -9,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from attnbench.errors import InputError, located
-from attnbench.imports import is_installed, python_files, read_file
+from attnbench.imports import python_files, read_file
 from attnbench.paths import is_builtin_backend
 from attnbench.plan.backends import Backend, Commit
 from attnbench.plan.commits import checked_out_commit, code_files
@@ -140,12 +139,7 @@ def _require_own_files(earlier: Backend, relocation: Relocation) -> None:
 
 def _require_current_install(backend: Backend, package: Path) -> None:
     """After `pip install .`, a backend runs a copy, which stands for the working tree only while the two are equal."""
-    spec = importlib.machinery.PathFinder.find_spec(package.name, backend.environment.search_path([]).folders)
-    if not (spec and spec.origin and is_installed(installed := Path(spec.origin).parent)):
-        return
-    for file in python_files(installed):
-        if (own := package / file.relative_to(installed)).is_file() and read_file(own) != read_file(file):
-            raise InputError(
-                f"{backend.name} imports {package.name} from {installed}, which differs from {own}. "
-                "Install the working tree again, or install it with `pip install -e`."
-            )
+    if copy := backend.environment.search_path([]).outdated_copy(package):
+        raise InputError(
+            f"{backend.name} imports {copy}. Install the working tree again, or install it with `pip install -e`."
+        )

@@ -2,6 +2,7 @@
 
 import fnmatch
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from attnbench.errors import InputError, located, unknown
 from attnbench.plan.backends import Backend
@@ -9,9 +10,11 @@ from attnbench.plan.discovery import discover
 from attnbench.plan.environments.cached import BuildError, CachedEnvironment
 from attnbench.plan.environments.dependencies import read_dependencies
 from attnbench.plan.environments.environment import Environment
+from attnbench.plan.environments.search_path import search_path_of
 from attnbench.plan.options import EnvironmentOptions
 from attnbench.runtime.devices.base import Device
 from attnbench.runtime.frameworks import framework_requirements
+from attnbench.runtime.relocation import package_in
 from attnbench.runtime.status import Status
 
 _REMEDY = "add --install to have an environment built for it, or name one with --python or --import-path"
@@ -81,6 +84,9 @@ def _provide(backend: Backend, device: Device, install: bool, say: Callable[[str
         say(f"Building an environment for {backend.name}: {', '.join(cached.requirements)}")
         cached.build(say)
     elif cached.changeable and cached.is_ready:
+        if copy := _outdated_copy(backend, cached, dependencies.checkouts):  # its rows would claim today's code
+            environment.problem = Status.UNAVAILABLE, f"it would import {copy}; add --install to renew it"
+            return
         say(f"warning: {backend.name} uses {', '.join(cached.changeable)} as last installed; add --install to renew it")
     if cached.is_ready:
         environment.cached_python = str(cached.python)
@@ -92,3 +98,9 @@ def _provide(backend: Backend, device: Device, install: bool, say: Callable[[str
     elif not missing and not dependencies.built_by_hand:
         names = ", ".join(dependencies.sources.by_package)
         say(f"warning: {backend.name} uses the {names} installed here; add --install to follow its tool.uv.sources")
+
+
+def _outdated_copy(backend: Backend, cached: CachedEnvironment, checkouts: list[Path]) -> str | None:
+    packages = (package_in(checkout, name) for checkout in checkouts for name in backend.source.libraries)
+    copies = (search_path_of(str(cached.python), "").outdated_copy(package) for package in packages if package)
+    return next(filter(None, copies), None)

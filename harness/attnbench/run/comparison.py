@@ -27,7 +27,7 @@ from attnbench.results.wording import count_of
 from attnbench.run.device_lock import exclusive
 from attnbench.run.observer import Observer
 from attnbench.run.pool import Pool
-from attnbench.run.resume import misplaced_jobs, missing_jobs, require_same_libraries, spread
+from attnbench.run.resume import in_pairs, misplaced_jobs, missing_jobs, require_same_libraries, spread
 from attnbench.run.rounds import Run
 from attnbench.run.rows import identity
 from attnbench.run.settings import Settings
@@ -85,7 +85,8 @@ class Comparison:
             if shard := self.request.shard:
                 columns = self._shard_columns(shard, self.plan.cases, store, settings[0])
                 settings = [replace(own, shard_columns=columns) for own in settings]
-            shares = spread(missing_jobs(self.plan.jobs, store, settings[0]), store, self.devices)
+            missing = in_pairs(missing_jobs(self.plan.jobs, store, settings[0]), self.plan.jobs, self.predecessors)
+            shares = spread(missing, store, self.devices)
             self._observer.say(self.headline + (f"; {sum(map(len, shares)):,} left to run" if store.rows else ""))
             provide(self.plan.backends, self.devices[0], self.request.environment_options.install, self._observer.say)
             self._run(store, settings, shares)

@@ -1,15 +1,18 @@
-"""Finishing a file. Rows of one backend must stay comparable, so a changed card, library or plugin is refused."""
+"""Finishing a file. Rows of one backend must stay comparable, so a changed GPU, library or plugin is refused."""
 
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
+from attnbench.plan.against import Predecessor
 from attnbench.plan.backends import Backend
 from attnbench.plan.plan import Job
 from attnbench.plan.shares import card_of, divide, split_cases
 from attnbench.problem.case import Case
 from attnbench.results.cells import to_cell
-from attnbench.results.columns import Row, cell, key_of, plain_text
+from attnbench.results.columns import Row, as_row, cell, key_of, plain_text, stored_name
+from attnbench.results.constants import CONSTANTS
 from attnbench.results.store import Store
-from attnbench.run.rows import identity, version_list
+from attnbench.run.findings import Findings
+from attnbench.run.rows import identity, make_row, version_list
 from attnbench.run.settings import Settings
 from attnbench.runtime.devices.base import Device
 from attnbench.runtime.messages import PluginInfo
@@ -17,27 +20,27 @@ from attnbench.runtime.status import PASSED, Status
 
 
 def missing_jobs(jobs: list[Job], store: Store, settings: Settings) -> list[Job]:
-    kept = _kept(store)
-    _require(store, kept, {"seed": settings.seed, "tolerance": settings.tolerance})
+    a_job_of_each = {job.contender: job for job in jobs}.values()
+    _require_constants(store, [make_row(job, settings, None, Findings(), None) for job in a_job_of_each])
     if shard := settings.shard:
-        _require(store, kept, {"shard": shard.number, "shards": shard.count}, "it is another shard")
-    for backend in dict.fromkeys(job.backend for job in jobs):
-        environment = Row(environment=backend.environment.as_json)
-        _require(store, _of(backend, kept), environment, f"{backend.name} was given another environment")
-        edited = f"the plugin {backend.name} was edited, or code that it imports was"
-        _require(store, _of(backend, kept), {"plugin_digest": backend.source.digest}, edited)
-    missing = []
-    for job in jobs:
-        row = _row_of(job, store, settings)
-        if _is_lacking(row) or _needs_comparing(job, row, store, settings):
-            missing.append(job)
-        else:
-            _require(store, [row], {"options": job.contender.variant.options_text}, f"{job.contender} has changed")
-    return missing
+        _require(store, _kept(store), {"shard": shard.number, "shards": shard.count}, "it is another shard")
+    rows = {job: _row_of(job, store, settings) for job in jobs}
+    return [job for job, row in rows.items() if _is_lacking(row) or _needs_comparing(job, row, store, settings)]
+
+
+def in_pairs(missing: list[Job], jobs: list[Job], predecessors: list[Predecessor]) -> list[Job]:
+    """Adds the other side of each job of `--against`, because the two must be sampled in turns."""
+    current = {one.earlier: one.current for one in predecessors}
+
+    def pair_of(job: Job) -> tuple[str, Backend, str]:
+        return job.case.id, current.get(job.backend, job.backend), job.contender.variant.key
+
+    unfinished = set(map(pair_of, missing))
+    return [job for job in jobs if pair_of(job) in unfinished]
 
 
 def spread(jobs: list[Job], store: Store, devices: list[Device]) -> list[list[Job]]:
-    """Each device's jobs. A case that was begun goes back to its card, or failing that to one of the same model."""
+    """Each device's jobs. A case that was begun goes back to its GPU, or failing that to one of the same model."""
     kept = _kept(store)
     for name, rows in grouped(kept, lambda row: row["device"]).items():
         like = next((device for device in devices if device.name == name), devices[0])
@@ -64,10 +67,17 @@ def misplaced_jobs(jobs: list[Job], store: Store, settings: list[Settings]) -> l
 
 
 def require_same_libraries(store: Store, loaded: dict[Backend, PluginInfo]) -> None:
-    kept = _kept(store)
-    for backend, found in loaded.items():
-        rows = [row for row in _of(backend, kept) if row["versions"]]
-        _require(store, rows, {"versions": version_list(found)}, f"a library of {backend.name} has changed")
+    now = [Row(backend=stored_name(backend.name), versions=version_list(found)) for backend, found in loaded.items()]
+    _require_constants(store, now)
+
+
+def _require_constants(store: Store, now: list[Row]) -> None:
+    """`now` holds what is known so far of the rows to come."""
+    for constant in CONSTANTS:
+        planned = {constant.group_of(row): cell(row, constant.column) for row in now if constant.is_known_in(row)}
+        for row in filter(constant.is_known_in, _kept(store)):
+            if (group := constant.group_of(row)) in planned:
+                _require(store, [row], as_row({constant.column: planned[group]}), constant.change_in(row))
 
 
 def _devices_for(rows: list[Row], devices: list[Device]) -> tuple[Device, ...]:
@@ -100,10 +110,6 @@ def _needs_comparing(job: Job, row: Row, store: Store, settings: Settings) -> bo
 
 def _kept(store: Store) -> list[Row]:
     return [row for row in store.rows.values() if not _is_lacking(row)]
-
-
-def _of(backend: Backend, rows: list[Row]) -> list[Row]:
-    return [row for row in rows if row["backend"] == backend.name]
 
 
 def _require(store: Store, rows: list[Row], now: Row, what: str = "it is from another set-up") -> None:

@@ -14,28 +14,35 @@ def current_rows(rows: list[Row], predecessors: list[Predecessor]) -> list[Row]:
     return [row for row in rows if row["backend"] not in earlier]
 
 
-def changes_since(rows: list[Row], predecessors: list[Predecessor], threshold: float) -> list[Change]:
-    """Raises InputError if nothing has regressed but a plugin could not be compared, since that is no pass."""
+def changes_since(rows: list[Row], predecessors: list[Predecessor], threshold: float, is_part: bool) -> list[Change]:
+    """Raises InputError if nothing has regressed but a plugin could not be compared, since that is no pass.
+
+    A part of a sharded run may rightly have no case that the plugins support.
+    """
     changes, obstacles, by_name = [], [], grouped(rows, lambda row: row["backend"])
     for one in predecessors:
-        new = by_name[stored_name(one.current.name)]
-        old = by_name[stored_name(one.earlier.name)] if one.earlier else []
+        same = Row(backend=stored_name(one.current.name), environment=one.current.environment.as_json)
+        new = by_name.get(same["backend"], [])
+        old = by_name.get(stored_name(one.earlier.name), []) if one.earlier else []
         if one.is_added:  # the revision had no such rows, so each failure is a new one
             old = list(filter(is_timed, old))
-        elif any(map(has_loaded, new)) and not any(map(has_loaded, old)):
-            obstacles.append(
-                f"{old[0]['backend']} does not load, so nothing was compared with it: {old[0]['reason']}. "
-                f"If it needs a build, build it in {one.export}, which is kept."
-            )
-        same = Row(backend=new[0]["backend"], environment=new[0]["environment"])
+        # A plugin may import its extension only after it has declined other cases, so each case is asked.
+        loaded = {row["case_id"] for row in new if has_loaded(row)}
+        obstacles += [
+            f"{row['backend']} does not load, so nothing was compared with it: {row['reason']}. "
+            f"If it needs a build, build it in {one.export}, which is kept."
+            for row in old
+            if row["case_id"] in loaded and not has_loaded(row)
+        ]
         changes += match_runs([completed(row | same) for row in old], list(map(completed, new)), threshold, False)
     if any(change.verdict in REGRESSIONS for change in changes):
         return changes
     if obstacles:
         raise InputError(obstacles[0])
     if all(change.row["status"] in NOT_RUN for change in changes):
-        first = changes[0].row
-        raise InputError(f"nothing was compared, because {first['backend']} is {first['status']}: {first['reason']}")
+        for row in (change.row for change in changes):
+            if not is_part or row["status"] == Status.UNAVAILABLE:
+                raise InputError(f"nothing was compared, because {row['backend']} is {row['status']}: {row['reason']}")
     return changes
 
 

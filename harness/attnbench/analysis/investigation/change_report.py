@@ -32,15 +32,20 @@ class ChangeReport:
         return sum(change.verdict in REGRESSIONS for change in self.changes)
 
     @property
+    def metric(self) -> str:
+        return self.changes[0].metric if self.changes else "time_ms"
+
+    @property
     def headline(self) -> str:
         counts = collections.Counter(change.verdict for change in self.changes)
         tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if counts[verdict])
-        return f"{count_of(self.regressions, 'regression') if self.regressions else 'No regression'}: {tally}."
+        outcome = count_of(self.regressions, "regression") if self.regressions else "No regression"
+        return f"{outcome}: {tally or 'no rows to compare'}."
 
     @property
     def rule(self) -> str:
         compared = sum(change.ratio is not None for change in self.changes)
-        metric, least = self.changes[0].metric, f"A change needs over {self.threshold * 100:g}%"
+        metric, least = self.metric, f"A change needs over {self.threshold * 100:g}%"
         if metric == "time_ms":
             return f"{count_of(compared, 'time')} compared. {least} and separated intervals."
         return f"{metric} compared in {count_of(compared, 'row')}. {least}."
@@ -53,7 +58,7 @@ class ChangeReport:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        unit = " ms" * (self.changes[0].metric == "time_ms")
+        unit = " ms" * (self.metric == "time_ms")
         return f"old{unit}", f"new{unit}", "change", "verdict", "backend", "case", ""
 
     @property

@@ -9,7 +9,7 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from attnbench.imports import is_installed
+from attnbench.imports import is_installed, python_files, read_file
 from attnbench.paths import is_builtin_backend
 
 _PROBE = Path(__file__).with_name("import_probe.py")
@@ -31,6 +31,15 @@ class SearchPath:
             places += self.editable.get(name, [])
         paths = [Path(place.removesuffix("/__init__.py")) for place in places if place]
         return [path for path in paths if path.exists() and not (is_installed(path) or is_builtin_backend(path))]
+
+    def outdated_copy(self, package: Path) -> str | None:
+        """Says so if an installed copy would be imported in place of this package, and its Python files differ."""
+        spec = importlib.machinery.PathFinder.find_spec(package.name, self.folders)
+        if spec and spec.origin and is_installed(installed := Path(spec.origin).parent):
+            for file in python_files(installed):
+                if (own := package / file.relative_to(installed)).is_file() and read_file(own) != read_file(file):
+                    return f"{package.name} from {installed}, which differs from {own}"
+        return None
 
     def names(self) -> list[str]:
         return sorted({*(module.name for module in pkgutil.iter_modules(self.folders)), *self.editable})

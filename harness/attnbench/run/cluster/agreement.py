@@ -8,8 +8,8 @@ from attnbench.errors import InputError
 from attnbench.grouping import grouped
 from attnbench.results.cells import to_cell
 from attnbench.results.columns import Row, cell
+from attnbench.results.constants import CONSTANTS
 from attnbench.results.standing import is_result
-from attnbench.results.wording import row_label
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,10 @@ class RowInFile:
 def require_same_settings(entries: Iterable[RowInFile]) -> None:
     """An `unavailable` row says nothing about what ran, so it need not agree."""
     ran = [entry for entry in entries if is_result(entry.row)]
-    _require_same(ran, ["seed", "tolerance"])
-    for backend, own in grouped(ran, lambda entry: entry.row["backend"]).items():
-        _require_same(own, ["plugin_digest", "environment"], f" of {backend}")
-        _require_same([entry for entry in own if entry.row["versions"]], ["versions"], f" of {backend}")
-    for contender, own in grouped(ran, lambda entry: row_label(entry.row)).items():
-        _require_same(own, ["options"], f" of {contender}")
+    for constant in CONSTANTS:
+        known = [entry for entry in ran if constant.is_known_in(entry.row)]
+        for group, own in grouped(known, lambda entry: constant.group_of(entry.row)).items():  # noqa: B023
+            _require_same(own, [constant.column], group and f" of {group}")
 
 
 def require_same_hardware(entries: Iterable[RowInFile]) -> None:

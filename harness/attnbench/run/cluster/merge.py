@@ -80,12 +80,17 @@ def _one_of(copies: list[RowInFile]) -> RowInFile:
 
 
 def _require_same_backends(shards: Shards) -> None:
-    """A complete shard shows all that its run measures, so no other may have more."""
-    measured = {number: {(row_label(e.row), str(Conditions.of(e.row))) for e in shards[number]} for number in shards}
+    """A complete shard shows all that its run measures on its operators, so no other may have more."""
+    measured = {
+        number: {(one.row["operator"], row_label(one.row), str(Conditions.of(one.row))) for one in own}
+        for number, own in shards.items()
+    }
     everything = set().union(*measured.values())
     for number, own in shards.items():
-        if len(own) >= _planned(own) and (lacking := everything - measured[number]):
-            contender, conditions = min(lacking)
+        operators = {entry.row["operator"] for entry in own}
+        lacking = {one for one in everything - measured[number] if one[0] in operators}
+        if lacking and len(own) >= _planned(own):
+            _, contender, conditions = min(lacking)
             other = next(shards[n][0].path for n in shards if min(lacking) in measured[n])
             raise different_runs(f"the backend {contender} ({conditions}) is in {other}, not in {own[0].path}")
 

@@ -46,7 +46,7 @@ _GATES_NEED_ALL = "gates judge all cases, not a shard. Merge the shards, then --
 
 
 def devices_to_preview(request: Request) -> list[Device]:
-    """A plan needs only the kind of device, so it can be shown for a card that is not here."""
+    """A plan needs only the kind of device, so it can be shown for a GPU that is not here."""
     try:
         return find_devices(request.device, request.gpu)
     except InputError:
@@ -133,20 +133,23 @@ def run(
         print_line(f"--strict: {count_of(len(failed), 'row')} failed. The first is {first}.")
         passed = False
     if comparison.predecessors:
-        passed &= _judge_changes(comparison, rows, verdicts, answer)
+        passed &= _judge_changes(comparison, rows, verdicts, answer, is_part)
     return 0 if passed else 1
 
 
-def _judge_changes(comparison: Comparison, rows: list[Row], verdicts: Verdicts, answer: dict[str, Any]) -> bool:
+def _judge_changes(
+    comparison: Comparison, rows: list[Row], verdicts: Verdicts, answer: dict[str, Any], is_part: bool
+) -> bool:
     revision = str(comparison.request.against)
-    report = ChangeReport(changes_since(rows, comparison.predecessors, verdicts.threshold), verdicts.threshold)
+    changes = changes_since(rows, comparison.predecessors, verdicts.threshold, is_part)
+    report = ChangeReport(changes, verdicts.threshold)
     answer["changes"] = list(map(json_change, report.changes))
     print_heading(f"Against {revision}")
     print_diff(report)
     if verdicts.markdown:
         gates = gate_report(answer["gates"]) if "gates" in answer else None
         save(verdicts.markdown, change_markdown(report, revision, None, gates).encode(errors="replace"))
-    if not any(has_loaded(change.row) for change in report.changes) and is_bisecting():
+    if changes and not any(has_loaded(change.row) for change in changes) and is_bisecting():
         raise InputError("no plugin loads at this commit.")
     return not report.regressions
 

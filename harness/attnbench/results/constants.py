@@ -1,0 +1,33 @@
+"""What must stay the same within one run's file. `--resume` and `merge` both hold rows to this."""
+
+from dataclasses import dataclass
+
+from attnbench.results.columns import Row
+from attnbench.results.wording import row_label
+
+
+@dataclass(frozen=True)
+class Constant:
+    column: str
+    scope: str  # the rows that must agree: those of the "run", of one "backend", or of one "variant"
+    change: str  # what a difference means. {} stands for the backend or variant.
+    may_be_unknown: bool = False  # whether an empty cell says nothing
+
+    def group_of(self, row: Row) -> str:
+        return "" if self.scope == "run" else row["backend"] if self.scope == "backend" else row_label(row)
+
+    def is_known_in(self, row: Row) -> bool:
+        return bool(row.get(self.column)) if self.may_be_unknown else self.column in row
+
+    def change_in(self, row: Row) -> str:
+        return self.change.format(self.group_of(row))
+
+
+CONSTANTS = (
+    Constant("seed", "run", "it is from another set-up"),
+    Constant("tolerance", "run", "it is from another set-up"),
+    Constant("environment", "backend", "{} was given another environment"),
+    Constant("plugin_digest", "backend", "the plugin {} was edited, or code that it imports was"),
+    Constant("versions", "backend", "a library of {} has changed", may_be_unknown=True),
+    Constant("options", "variant", "{} has changed"),
+)
