@@ -131,6 +131,6 @@ class ScoreMod:
         if isinstance(error, ModuleNotFoundError) and error.name == "torch":
             return Unsupported(f"score_mod {self} needs torch; install it beside attnbench, and for this backend")
         extent = "{} batch elements, {} heads, {} queries and {} keys".format(*self.sizes)
-        return blamed(
-            f"score_mod {self}", error, extent, "it gets 0-dim tensors, as in Flex, so use torch.where for `if`"
-        )
+        is_branching = "control flow" in str(error) or ".item()" in str(error)
+        advice = "it gets 0-dim tensors, as in Flex" + (", so use torch.where for `if`" if is_branching else "")
+        return blamed(f"score_mod {self}", error, extent, advice)

@@ -54,7 +54,8 @@ def _counts_by_place(xp: Any, dropped: Any, readable: Any) -> Iterator[tuple[str
     for side, (own, beside) in {"first": (slice(1, None), slice(-1)), "last": (slice(-1), slice(1, None))}.items():
         edge = readable | False
         edge[..., own] &= ~readable[..., beside]
-        yield f"each row's {side} visible key", *(xp.asarray(xp.count_nonzero(x)) for x in (edge & dropped, edge))
+        count, total = (xp.asarray(xp.count_nonzero(x)) for x in (edge & dropped, edge))
+        yield f"each row's {side} visible key", count, total
 
 
 def _chance(variance: Any) -> Any:
