@@ -2,6 +2,8 @@
 
 import json
 import resource
+import subprocess
+import sys
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
@@ -39,6 +41,31 @@ def test_no_framework_is_loaded(box):
     imported = {line.rpartition("|")[2].strip() for line in outcome.err.splitlines()}
     assert (outcome.code, "vl_convert" in imported) == (0, True)
     assert not imported & {"torch", "jax"}
+
+
+def test_a_limit_on_address_space_allows_the_page_and_refuses_an_image(box):
+    def limited(*arguments):
+        command = ["sh", "-c", 'ulimit -v 4000000 && exec "$@"', "-", sys.executable, "-m", "attnbench", "report"]
+        return subprocess.run([*command, "run.csv", *arguments], env=box.env, capture_output=True, text=True)
+
+    assert limited().returncode == 0
+    Path("r.png").write_text("earlier")
+    refusal = limited("--out", "r.png")
+    assert (refusal.returncode, "ulimit -v 4000000" in refusal.stderr, "trace" in refusal.stderr) == (2, True, False)
+    assert Path("r.png").read_text() == "earlier"
+
+
+def test_a_damaged_or_unwritable_cache_does_not_change_the_page(monkeypatch):
+    def page(cache):
+        monkeypatch.setenv("ATTNBENCH_CACHE_DIR", cache)
+        write_page(ROWS, Path("r.html"))
+        return Path("r.html").read_bytes()
+
+    fresh = page("cache")
+    (script,) = Path("cache/report").iterdir()
+    assert page("cache") == fresh
+    script.write_bytes(script.read_bytes()[:5000])
+    assert page("cache") == page("run.csv") == fresh
 
 
 def test_the_page_lands_beside_the_first_file_of_calls():

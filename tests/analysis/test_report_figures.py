@@ -9,7 +9,7 @@ import vl_convert
 
 from attnbench.analysis.answer.summary import Summary
 from attnbench.analysis.report.figures import NAMES, figure_specs
-from attnbench.analysis.report.palette import COLOURS, looks_for
+from attnbench.analysis.report.palette import COLOURS, DARK, LIGHT, looks_for
 from attnbench.analysis.report.records import Records
 from attnbench.plan.builtin import builtin_backends
 from report_rows import row
@@ -116,20 +116,30 @@ def test_what_a_figure_omits_is_written_on_it():
 
 def test_a_figure_that_was_not_measured_is_not_drawn():
     summary = Summary([row("a", 1)])
-    assert [name for name in NAMES if figure_specs(summary, Records(summary), name)] == ["time", "winners"]
+    assert [name for name in NAMES if figure_specs(summary, Records(summary), name)] == ["leaders", "time", "winners"]
+
+
+def test_the_leaders_figure_keeps_the_winner_of_a_case_however_it_places_overall():
+    rows = [row(f"k{n}", 2, seq=seq) for n in range(30) for seq in (64, 128)]
+    texts = Scene("leaders", [*rows, row("niche", 1, seq=64), row("niche", 90, seq=128)]).texts()
+    assert sorted(texts) == ["1.00"] * 31 + ["2.00"] * 30 + ["45"]
 
 
 def test_a_backend_keeps_its_look_in_other_company():
     names = [*builtin_backends(), "mine"]
     together = looks_for(names)
     assert all(looks_for([name])[name] == together[name] for name in names)
-    assert len({look.colour for look in together.values()}) == len(names)
+    assert len(set(together.values())) == len(names)
+    assert len({look.colour for look in together.values()}) >= min(len(names), len(COLOURS) - 1)
+    assert [name for name in names if together[name].colour == together["mine"].colour] == ["mine"]
     assert len({(look.colour, look.marker) for look in looks_for([f"p{n}" for n in range(60)]).values()}) == 60
 
 
 @pytest.mark.parametrize("vision", VISION)
-def test_colours_stay_apart_for_colour_blind_readers(vision):
-    rgb = np.array([list(bytes.fromhex(colour[1:])) for colour in (*COLOURS, "#FFFFFF")]) / 255
+@pytest.mark.parametrize("theme", [LIGHT, DARK], ids=["light", "dark"])
+def test_colours_stay_apart_for_colour_blind_readers(vision, theme):
+    colours = [colour for name, colour in theme.items() if name.startswith(("backend", "paper"))]
+    rgb = np.array([list(bytes.fromhex(colour[1:])) for colour in colours]) / 255
     linear = np.where(rgb > 0.04045, ((rgb + 0.055) / 1.055) ** 2.4, rgb / 12.92)
     xyz = np.clip(linear @ np.transpose(VISION[vision]), 0, 1) @ TO_XYZ.T / TO_XYZ.sum(axis=1)
     x, y, z = np.where(xyz > 0.008856, np.cbrt(xyz), 7.787 * xyz + 16 / 116).T

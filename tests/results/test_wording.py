@@ -6,7 +6,7 @@ import pytest
 
 from attnbench.analysis.answer.summary import Summary
 from attnbench.results.request_wording import requests_titles
-from attnbench.results.wording import case_title
+from attnbench.results.wording import case_title, describe
 from attnbench.ui.terminal.answer import print_results
 from report_rows import row
 
@@ -33,6 +33,7 @@ def test_heads_in_words():
     assert case_title(row("a", heads=32, kv_heads=8)).startswith(
         "batch 1, 32 query heads, 8 KV heads, seq 128, head dim"
     )
+    assert describe({"heads": 8, "seq": 9, "qk_heads": 2}) == "2 query/key heads, 8 value heads, seq 9"
     assert case_title(row("a", heads=1)).startswith("batch 1, 1 head, seq 128")
 
 

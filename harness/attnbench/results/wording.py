@@ -18,7 +18,7 @@ _PHRASES = {
     "head_dim": "head dim {}",
     "value_dim": "value dim {}",
 }
-_HEADS = {"heads": "head", "kv_heads": "KV head", "qk_heads": "query/key head"}
+_HEADS = {"kv_heads": "KV head", "qk_heads": "query/key head"}
 
 
 def label(backend: str, variant: str) -> str:
@@ -46,11 +46,16 @@ def notable(case: Values) -> dict[str, Any]:
 
 def describe(values: Values) -> str:
     """The value of `requests` is already in words, since those depend on the cases beside it."""
-    nouns = _HEADS | ({"heads": "query head"} if values.get("kv_heads") else {})
+    nouns = _HEADS | {
+        "heads": "query head" if values.get("kv_heads") else "value head" if values.get("qk_heads") else "head"
+    }
+    names = [name for name, value in values.items() if value is not None]
+    if "heads" in names and "qk_heads" in names:
+        names.insert(names.index("heads"), names.pop(names.index("qk_heads")))
     return ", ".join(
         count_of(value, nouns[name]) if name in nouns and isinstance(value, int) else _phrase(name, value)
-        for name, value in values.items()
-        if value is not None
+        for name in names
+        for value in [values[name]]
     )
 
 

@@ -31,7 +31,7 @@ class Sweep:
         self.shapes = dict(zip(contests, shapes, strict=True))
         self.moving = varying(shapes)
         self.axis = swept_dimension(shapes)
-        self.fixed = title_of(shapes[0], [name for name in shapes[0] if name not in self.moving])
+        self.fixed = title_of(shapes[0], [name for name in shapes[0] if name not in (*self.moving, OPERATOR.name)])
 
     @property
     def title(self) -> str:

@@ -8,9 +8,10 @@ from attnbench.analysis.report.records import Records
 from attnbench.operators.registry import PROPERTIES
 from attnbench.problem import conditions
 from attnbench.results.columns import cell
+from attnbench.results.request_wording import requests_titles
 
 _FIRST = ("scenario", "device", "framework", "backend", "operator", "dtype", "mask", "phase")
-_HEADINGS = {"device": "card"}
+_HEADINGS = {"device": "GPU"}
 
 
 def add_controls(summary: Summary, records: Records) -> list[dict[str, Any]]:
@@ -29,7 +30,9 @@ def add_controls(summary: Summary, records: Records) -> list[dict[str, Any]]:
         if len(indices) > 1:
             for row, value in zip(summary.rows, values, strict=True):
                 records.of(row)[f"at_{name}"] = indices[value]
-            controls.append({"name": name, "heading": _HEADINGS.get(name, name), "values": list(map(_text, indices))})
+            titles = requests_titles(indices) if name == "requests" else {}
+            texts = {"values": list(map(_text, indices)), "titles": [titles.get(it) or _text(it) for it in indices]}
+            controls.append({"name": name, "heading": _HEADINGS.get(name, name)} | texts)
     return controls
 
 

@@ -6,16 +6,15 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict
 
-import vl_convert
-
 from attnbench.analysis.answer.summary import Summary
 from attnbench.analysis.answer.sweeps import Sweep
 from attnbench.analysis.report.charts import winners
 from attnbench.analysis.report.charts.catalogue import CHARTS, series_looks
 from attnbench.analysis.report.charts.parts import CONFIG, MUTED, Layout, Spec
 from attnbench.analysis.report.notes import row_notes, thinned, variant_notes
-from attnbench.analysis.report.palette import looks_for
+from attnbench.analysis.report.palette import LIGHT, looks_for
 from attnbench.analysis.report.records import Records
+from attnbench.analysis.report.vega import images
 from attnbench.errors import InputError
 from attnbench.results.columns import plain_text
 
@@ -23,7 +22,6 @@ FORMS = ("png", "svg")
 NAMES = (*CHARTS, "winners")
 _WIDTH = 960
 _LETTERS = 160  # in a line of small text
-_MOST_SERIES = 24
 _LONGEST_STEM = 100
 _LISTED_VALUES = 8
 
@@ -39,7 +37,7 @@ def one_figure(summary: Summary, name: str, form: str) -> bytes:
             f"one figure cannot mix rows that differ in {column}. Add --where {column}=VALUE with one of: "
             f"{', '.join(list(dict.fromkeys(values))[:_LISTED_VALUES])}. Or write them all with --figures DIR."
         )
-    return _drawn(*specs.values())[form]
+    return images(*specs.values())[form]
 
 
 def all_figures(summary: Summary) -> dict[str, bytes]:
@@ -50,7 +48,7 @@ def all_figures(summary: Summary) -> dict[str, bytes]:
         f"{prefixes[sweep]}{name}.{form}": content
         for name in NAMES
         for sweep, spec in figure_specs(summary, records, name).items()
-        for form, content in _drawn(spec).items()
+        for form, content in images(spec).items()
     }
 
 
@@ -73,23 +71,27 @@ def _chart(summary: Summary, records: Records, number: int, name: str, notes: li
     if not drawn:
         return None
     drawn = [it | {"series": it[chart.series]} for it in drawn]
-    spec = chart.spec(sweep)
+    steps = {it.get("step_title") for it in drawn}
+    spec = (chart.along_axis if chart.along_axis and len(steps) > 1 else chart.spec)(sweep)
+    if name == "phases" and len(steps) == 1 and sweep.axis:
+        notes.append(f"Only {steps.pop()} has both phases.")
     layout = Layout(**spec["usermeta"])
     notes += [chart.note, *(str(it) for it in summary.cards if it.sweep is sweep and name == "cards")]
     shown = thinned(list(dict.fromkeys(it[layout.panel] for it in drawn)), layout.most, "panels", notes)
     present = {it["series"] for it in drawn if it[layout.panel] in shown}
-    looks = [it for it in series_looks(records.lineups[number], looks_for(summary.backends)) if it["series"] in present]
-    if len(looks) > _MOST_SERIES:
-        notes.append(f"Only the {_MOST_SERIES} best placed of {len(looks):,} backends are drawn.")
-    places = {look["series"]: place for place, look in enumerate(looks[:_MOST_SERIES])}
+    every_look = series_looks(records.lineups[number], looks_for(summary.backends), LIGHT)
+    looks = [it for it in every_look if it["series"] in present][: layout.most_series]
+    if len(looks) < len(present):
+        notes.append(f"Only the {len(looks)} best placed of {len(present):,} backends are drawn.")
+    places = {look["series"]: place for place, look in enumerate(looks)}
     drawn = [it for it in drawn if it[layout.panel] in shown and it["series"] in places]
     notes += variant_notes(drawn) if name != "history" else []
     count, room = len(shown) * (layout.across or 1), _WIDTH // (layout.least + layout.margin)
     columns = layout.across or math.ceil(count / math.ceil(count / room))  # rows of equal length
-    spec["spec"]["width"] = _WIDTH // columns - layout.margin
+    spec["spec"]["width"] = width = min(layout.widest, _WIDTH // columns - layout.margin)
     return spec | {
         "columns": columns,
-        "params": [{"name": "looks", "value": looks[:_MOST_SERIES]}],
+        "params": _params(looks=looks, panelWidth=width, fold=True),
         "data": {"values": sorted(drawn, key=lambda it: -places[it["series"]])},  # the best lies on top
     }
 
@@ -110,15 +112,14 @@ def _framed(chart: Spec, title: str, sweep: Sweep, notes: list[str]) -> Spec:
     return {
         "config": CONFIG | {"legend": CONFIG["legend"] | {"columns": 5}},
         "padding": 14,
-        "params": chart.pop("params", []),
+        "params": _params(theme=LIGHT) + chart.pop("params", []),
         "title": {"text": title, "subtitle": lines(sweep.title, sweep.fixed)},
         "vconcat": [{"title": below, "vconcat": [chart]}],
     }
 
 
-def _drawn(spec: Spec) -> dict[str, bytes]:
-    svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
-    return {"png": vl_convert.svg_to_png(svg, scale=1.5), "svg": svg.encode()}
+def _params(**values: object) -> list[Spec]:
+    return [{"name": name, "value": value} for name, value in values.items()]
 
 
 def _need_timed_rows(summary: Summary) -> None:

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import vl_convert
 from markupsafe import Markup
 
 from attnbench.analysis.answer.contests import SAME_KERNEL_SPREAD
@@ -12,11 +11,13 @@ from attnbench.analysis.answer.winners import CLEARLY_FASTER_LOOP
 from attnbench.analysis.gate_report import GateReport
 from attnbench.analysis.ranking import RUN_TO_RUN_NOISE
 from attnbench.analysis.report.charts.catalogue import CHARTS, series_looks
+from attnbench.analysis.report.charts.leaders import LEAST_LINES
 from attnbench.analysis.report.charts.parts import CONFIG
 from attnbench.analysis.report.controls import add_controls
-from attnbench.analysis.report.palette import looks_for
+from attnbench.analysis.report.palette import DARK, LIGHT, OF_THE_PAGE, looks_for
 from attnbench.analysis.report.records import Record, Records
 from attnbench.analysis.report.templating import render
+from attnbench.analysis.report.vega import page_script
 from attnbench.results.columns import Row
 from attnbench.results.store import save
 from attnbench.results.wording import UNSTEADY_WALL
@@ -28,7 +29,7 @@ def write_page(rows: list[Row], path: Path, gates: GateReport | None = None) -> 
 
 
 def page_of(summary: Summary) -> str:
-    looks, records = looks_for(summary.backends), Records(summary)
+    looks, records = looks_for(summary.backends, OF_THE_PAGE), Records(summary)
     data = {
         "controls": add_controls(summary, records),
         "filtered": bool(summary.clauses),
@@ -40,21 +41,25 @@ def page_of(summary: Summary) -> str:
             "sameKernel": SAME_KERNEL_SPREAD,
             "loop": CLEARLY_FASTER_LOOP,
             "wall": UNSTEADY_WALL,
+            "leastLines": LEAST_LINES,
         },
         "config": CONFIG,
-        "charts": [{**vars(chart), "name": name, "spec": None} for name, chart in CHARTS.items()],
+        "theme": OF_THE_PAGE,
+        "charts": [{**vars(chart), "name": name, "spec": None, "along_axis": None} for name, chart in CHARTS.items()],
         "sweeps": [
             {
                 "title": sweep.title,
                 "fixed": sweep.fixed,
-                "looks": series_looks(lineup, looks),
+                "looks": series_looks(lineup, looks, OF_THE_PAGE),
                 "specs": {name: chart.spec(sweep) for name, chart in CHARTS.items()},
+                "alongAxis": {
+                    name: it.along_axis(sweep) for name, it in CHARTS.items() if it.along_axis and sweep.axis
+                },
             }
             for sweep, lineup in zip(summary.sweeps, records.lineups, strict=True)
         ],
     }
-    vega = vl_convert.javascript_bundle()  # type: ignore[call-arg]  # its stub lacks the default
-    return render("page.html", summary=summary, data=data, vega=Markup(vega))
+    return render("page.html", summary=summary, data=data, vega=Markup(page_script()), light=LIGHT, dark=DARK)
 
 
 def _by_column(records: list[Record]) -> dict[str, Any]:

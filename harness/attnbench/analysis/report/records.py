@@ -26,7 +26,7 @@ FIGURES = (
     "peak_mem_mib", "setup_s",
 )  # fmt: skip
 SETTING = ("scenario", "device", "timer", *conditions.COLUMNS)
-_TITLE_WIDTH = 44
+_TITLE_WIDTH = 36
 _COINCIDE = 0.015
 _MOST_HALOS = 2
 
@@ -38,6 +38,7 @@ class Records:
         self._by_row = dict(zip(map(id, summary.rows), _plain_records(summary.rows), strict=True))
         self._contests = itertools.count()
         self._kernels: dict[frozenset[str], int] = collections.defaultdict(itertools.count().__next__)
+        self._forward: list[tuple[Record, Record]] = []  # a record, and that of its forward pass
         self.lineups = list(map(Lineup, summary.sweeps))
         for number, (sweep, lineup) in enumerate(zip(summary.sweeps, self.lineups, strict=True)):
             for kind in sweep.kinds():
@@ -51,6 +52,9 @@ class Records:
         for row in summary.repeats.superseded:
             self.of(row)["status"] += " (superseded)"
         self.all = sorted(self._by_row.values(), key=_order)
+        indices = {id(record): index for index, record in enumerate(self.all)} if self._forward else {}
+        for record, forward in self._forward:
+            record.update(forward=indices[id(forward)], forward_ms=forward["time_ms"], forward_warned=forward["warned"])
 
     def of(self, row: Row) -> Record:
         return self._by_row[id(row)]
@@ -106,7 +110,8 @@ class Records:
         """A ratio is of one variant's two times."""
         both = [row for row in contest.timed if row_label(row) in forward]
         for row in lineup.pick(both, cost=lambda row: time_of(row) + time_of(forward[row_label(row)])).values():
-            self.of(row).update(forward_ms=time_of(forward[row_label(row)]), pair=title.removeprefix(", "))
+            self.of(row)["pair"] = title.removeprefix(", ")
+            self._forward.append((self.of(row), self.of(forward[row_label(row)])))
 
 
 def _plain_records(rows: list[Row]) -> list[Record]:

@@ -7,7 +7,7 @@ import jinja2
 from attnbench.analysis.markdown import block, cell, code
 from attnbench.analysis.ranking import places
 from attnbench.results.standing import measured
-from attnbench.results.wording import case_title, count_of, few, figure, row_label, warning_names
+from attnbench.results.wording import case_title, count_of, few, figure, on_devices, row_label, warning_names
 
 
 def render(name: str, **values: Any) -> str:
@@ -19,7 +19,7 @@ def render(name: str, **values: Any) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    filters = (block, cell, code, count_of, few, figure, measured, places, warning_names)
+    filters = (block, cell, code, count_of, few, figure, measured, on_devices, places, warning_names)
     environment.filters |= {function.__name__: function for function in filters}
     environment.filters |= {"case": case_title, "label": row_label, "unranked": lambda row: ("~", row)}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False, "ensure_ascii": False}

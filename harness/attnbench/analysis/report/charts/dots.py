@@ -1,8 +1,9 @@
-"""Charts in which a row is a dot: against the host's times, against its error, and against another card."""
+"""Charts in which a row is a dot: against the host's times, against its error, and against another GPU."""
 
 from attnbench.analysis.answer.sweeps import Sweep
 from attnbench.analysis.report.charts.parts import (
     DIGITS,
+    INK,
     MUTED,
     Layout,
     Spec,
@@ -17,7 +18,7 @@ from attnbench.analysis.report.charts.parts import (
 from attnbench.analysis.report.series import Lineup
 
 _HOST_LINES = 24
-_COLUMN = 54
+_COLUMN = 60
 
 
 def host(sweep: Sweep) -> Spec:
@@ -27,7 +28,7 @@ def host(sweep: Sweep) -> Spec:
         "wall_ms": "+ wall",
     }
     known = [f"(datum.{name} || datum.time_ms)" for name in times]
-    black = {"color": "#222222", "opacity": 1}
+    ink = {"color": INK, "opacity": 1}
     layers: list[Spec] = [
         headroom("x", "least", "most"),
         {
@@ -35,8 +36,8 @@ def host(sweep: Sweep) -> Spec:
             "encoding": {"x": {"field": "least"}, "x2": {"field": "most"}, "stroke": look("colour", legend=None)},
         },
         marks(90, legend=None),
-        {"mark": {"type": "tick", "thickness": 2, "size": 14} | black, "encoding": {"x": {"field": "queued_ms"}}},
-        {"mark": {"type": "text", "text": "+", "fontSize": 17} | black, "encoding": {"x": {"field": "wall_ms"}}},
+        {"mark": {"type": "tick", "thickness": 2, "size": 14} | ink, "encoding": {"x": {"field": "queued_ms"}}},
+        {"mark": {"type": "text", "text": "+", "fontSize": 17} | ink, "encoding": {"x": {"field": "wall_ms"}}},
     ]
     for column, name in enumerate(times, start=1):
         mark, edge = {"type": "text", "align": "right", "dx": _COLUMN * column}, {"x": {"value": "width"}}
@@ -65,13 +66,13 @@ def accuracy(sweep: Sweep) -> Spec:
         *calculate(is_best="!isValid(datum.best_faster) || datum.error < 0.95 * datum.best_faster"),
     ]
     best = [{"filter": "datum.is_best"}]
-    ring = {"type": "point", "size": 330, "color": "#222222", "strokeWidth": 1, "opacity": 1}
+    ring = {"type": "point", "size": 330, "color": INK, "strokeWidth": 1, "opacity": 1}
     x, y = number("error", "mean error (log scale)", True, format=".0e"), number("time_ms", "ms (log scale)", True)
     panel = {
         "height": 250,
         "encoding": {"x": x, "y": y},
         "layer": [
-            {"transform": best, "mark": {"type": "line", "color": "#999999", "strokeDash": [4, 3], "strokeWidth": 1}},
+            {"transform": best, "mark": {"type": "line", "color": MUTED, "strokeDash": [4, 3], "strokeWidth": 1}},
             headroom("x", "error", "error"),
             headroom("y", "time_ms", "time_ms"),
             {"transform": best, "mark": ring},

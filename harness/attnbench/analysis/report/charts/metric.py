@@ -1,4 +1,4 @@
-"""One figure of each row: as lines along the swept axis, or as bars where nothing is swept."""
+"""One figure of each row: as lines along the swept axis, or as bars where there is only one step."""
 
 from attnbench.analysis.answer.sweeps import Sweep
 from attnbench.analysis.report.charts.parts import (
@@ -22,40 +22,51 @@ _WIDTHS = {"field": "width", "type": "quantitative", "scale": None}
 
 def metric(field: str, unit: str, power_of_time: int, sweep: Sweep) -> Spec:
     """`power_of_time` is 1 for a time, -1 for a rate, and 0 for a figure with no interval."""
-    transform = calculate(
+    return panels(Layout("panel", 12, 190, 220), _values(field, power_of_time), bars(unit, power_of_time < 0), "xy")
+
+
+def metric_along_axis(field: str, unit: str, power_of_time: int, sweep: Sweep) -> Spec:
+    logarithmic = power_of_time >= 0 and _is_wide([measured(row, field) for row in sweep.timed])
+    panel = lines(sweep, unit + " (log scale)" * logarithmic, logarithmic)
+    return panels(Layout("kind", 12, 78, 210), _values(field, power_of_time), panel)
+
+
+def phases(sweep: Sweep) -> Spec:
+    """Three panels for each case."""
+    return panels(Layout("pair", 4, 190, 130, 3), _both_phases(), bars(None, False), "xy", "title", "order")
+
+
+def phases_along_axis(sweep: Sweep) -> Spec:
+    panel = lines(sweep, None, _is_wide(list(map(time_of, sweep.timed))))
+    text = {"mark": {"type": "text", "dy": -11}, "encoding": {"text": {"field": "value", "format": ".1f"}}}
+    panel["layer"].append(text | {"transform": [{"filter": "datum.key == 'ratio' && length(looks) <= 2"}]})
+    return panels(Layout("pair", 4, 66, 160, 3), _both_phases(), panel, "y", "title", "order")
+
+
+def _values(field: str, power_of_time: int) -> list[Spec]:
+    return calculate(
         value=f"datum.{field}",
         low=f"datum.value * pow(datum.time_low_ms / datum.time_ms, {power_of_time})",
         high=f"datum.value * pow(datum.time_high_ms / datum.time_ms, {power_of_time})",
     )
-    if not sweep.axis:
-        return panels(Layout("kind", 12, 215, 180), transform, bars(unit, power_of_time < 0), "xy")
-    logarithmic = power_of_time >= 0 and _is_wide([measured(row, field) for row in sweep.timed])
-    return panels(
-        Layout("kind", 12, 78, 190), transform, lines(sweep, unit + " (log scale)" * logarithmic, logarithmic)
-    )
 
 
-def phases(sweep: Sweep) -> Spec:
-    """Three panels for each kind of case."""
+def _both_phases() -> list[Spec]:
+    """Makes three marks of each record. `key` says which: the forward row's time, its own, or their ratio."""
     part = "indexof(['forward_ms', 'time_ms', 'ratio'], datum.key)"
     endings = "['fwd, ms', datum.phase + ', ms', datum.phase + ' ÷ fwd']"
-    transform = [
+    return [
         {"joinaggregate": [{"op": "min", "field": "contest", "as": "first"}], "groupby": ["pair"]},
         *calculate(ratio="datum.time_ms / datum.forward_ms"),
         {"fold": ["forward_ms", "time_ms", "ratio"]},
         *calculate(
             title=f"replace(datum.pair, /\\w+$/, '') + {endings}[{part}]",
             order=f"3 * datum.first + {part}",
+            warned=f"[datum.forward_warned, datum.warned, datum.forward_warned || datum.warned][{part}]",
             low="datum.value",
             high="datum.value",
         ),
     ]
-    if not sweep.axis:
-        return panels(Layout("pair", 4, 215, 110, 3), transform, bars(None, False), "xy", "title", "order")
-    panel = lines(sweep, None, _is_wide(list(map(time_of, sweep.timed))))
-    text = {"mark": {"type": "text", "dy": -11}, "encoding": {"text": {"field": "value", "format": ".1f"}}}
-    panel["layer"].append(text | {"transform": [{"filter": "datum.key == 'ratio' && length(looks) <= 2"}]})
-    return panels(Layout("pair", 4, 66, 160, 3), transform, panel, "y", "title", "order")
 
 
 def lines(sweep: Sweep, unit: str | None, logarithmic: bool) -> Spec:

@@ -9,16 +9,25 @@ from attnbench.analysis.answer.sweeps import Sweep
 
 Spec = dict[str, Any]
 
-MUTED = "#555555"
+
+def colour(name: str) -> Spec:
+    """Refers to the parameter `theme`, which is one of the palette's."""
+    return {"expr": f"theme.{name}"}
+
+
+INK, MUTED = colour("ink"), colour("muted")
 DIGITS = ",.3r"
 _ROUND_NUMBERS = [float(f"{step}e{power}") for power in range(-9, 8) for step in (1, 2, 5)]
+_LABELS: Spec = {"labelFontSize": 12, "labelColor": INK}
+_AXIS_LINES = {"gridColor": colour("rule"), "domainColor": MUTED, "tickColor": MUTED}
 CONFIG: Spec = {
     "font": "Helvetica, Arial, sans-serif",
     "view": {"stroke": None},
-    "axis": {"labelFontSize": 12, "titleFontSize": 12, "titleFontWeight": "normal", "gridColor": "#e6e6e6"},
-    "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelPadding": 4, "labelAnchor": "start"},
-    "legend": {"orient": "top", "labelFontSize": 12, "labelLimit": 240, "symbolLimit": 0, "direction": "horizontal"},
-    "text": {"fontSize": 12},
+    "axis": _LABELS | {"titleFontSize": 12, "titleFontWeight": "normal", "titleColor": INK} | _AXIS_LINES,
+    "header": _LABELS | {"labelFontWeight": "bold", "labelPadding": 4, "labelAnchor": "start"},
+    "legend": _LABELS | {"orient": "top", "labelLimit": 240, "symbolLimit": 0, "direction": "horizontal"},
+    "text": {"fontSize": 12, "color": INK},
+    "rule": {"color": INK},
     "title": {"anchor": "start", "fontSize": 17, "subtitleFontSize": 12, "subtitleColor": MUTED, "offset": 12},
     "facet": {"spacing": 18},
     "range": {part: {"signal": f"pluck(looks, '{part}')"} for part in ("colour", "fill", "marker")},
@@ -34,6 +43,8 @@ class Layout:
     margin: int  # pixels around a panel, for its axes
     least: int  # pixels in a panel's width
     across: int = 0  # the panels that belong side by side, where there is room
+    widest: int = 720  # pixels in a panel's width
+    most_series: int | None = 24  # the best placed are kept
 
 
 def look(part: str, **more: Any) -> Spec:
@@ -103,6 +114,7 @@ def panels(
         "transform": transform,
         "facet": {"field": field or layout.panel, "sort": {"field": order, "op": "min"}, "header": header},
         "spec": panel,
+        "align": "each",
         "resolve": {
             "scale": dict.fromkeys(own_scales, "independent"),
             "axis": {"x": "independent", "y": "independent"},

@@ -19,9 +19,9 @@ function cellOf(contest) {
   const byLabel = (a, b) => a.label.localeCompare(b.label); // so that a close race looks the same in every cell
   const teams = winning.slice(0, 4).map((team) => [...team].sort(byLabel)).sort(([a], [b]) => byLabel(a, b));
   const names = teams.flatMap((team, at) =>
-    team.flatMap((row, place) => [place ? " = " : at > 0 && ", ", element("span", "name", !place && markOf(row.backend), row.label)]),
+    team.flatMap((row, place) => [place ? " = " : at > 0 && ", ", hoverable(element("span", "name", !place && markOf(row.backend), row.label), row)]),
   );
-  const lead = rival && `${times(rival.time_ms / exact[0].time_ms)} over ${rival.label}`;
+  const lead = rival && hoverable(element("span", "", `${times(rival.time_ms / exact[0].time_ms)} over ${rival.label}`), rival);
   const tie = winning.length > 1 && (winning.length > 4 ? `tie of ${winning.length}` : "tie");
   const lossy = rows.find((row) => row.exact === false);
   const wrong = rows.filter((row) => row.status === "wrong").map((row) => row.label);
@@ -31,8 +31,8 @@ function cellOf(contest) {
     "cell",
     element("span", "step muted", rows[0].step_title),
     element("div", exact.length ? "winner" : "wrong", exact.length ? names : "no exact result"),
-    exact.length > 0 && element("div", "lead muted", [`${figure(exact[0].time_ms)} ms`, tie, lead].filter(Boolean).join(", ")),
-    lossy && element("div", "lossy", `approximate: ${lossy.label}, ${figure(lossy.time_ms)} ms, error ${lossy.mean_error?.toPrecision(2)}`),
+    exact.length > 0 && element("div", "lead muted", `${figure(exact[0].time_ms)} ms`, tie && `, ${tie}`, lead && [", ", lead]),
+    lossy && hoverable(element("div", "lossy", `approximate: ${lossy.label}, ${figure(lossy.time_ms)} ms, error ${lossy.mean_error?.toPrecision(2)}`), lossy),
     notes.length > 0 && element("div", "warning", `! ${few(notes)}`),
     wrong.length > 0 && element("div", "wrong small", `wrong: ${few(wrong, 2)}`),
   );
@@ -40,7 +40,7 @@ function cellOf(contest) {
   return hoverable(cell, rows[0]);
 }
 
-function againstCard(rows) {
+function againstOtherGpu(rows) {
   const paired = rows.filter((row) => row.speedup);
   if (!paired.length) return null;
   const ratios = paired.map((row) => row.speedup).sort((a, b) => a - b);
@@ -52,7 +52,8 @@ function againstCard(rows) {
 function answerOf(contests, isFiltered) {
   const sweep = data.sweeps[contests[0].rows[0].sweep];
   const kinds = thinned(grouped(contests, ({ rows }) => rows[0].kind), MOST_KINDS).map((own) => thinned(own, MOST_STEPS));
-  const line = (own) => [element("div", "title", own[0].rows[0].kind.replaceAll("\n", " ")), element("div", "cells", own.map(cellOf))];
+  const phrases = (title) => title.replaceAll("\n", " ").split(/(?<=,) /).filter(Boolean).flatMap((text, at) => [at > 0 && " ", element("span", "phrase", text)]);
+  const line = (own) => [element("div", "title", phrases(own[0].rows[0].kind)), element("div", "cells", own.map(cellOf))];
   const lines = element("div", "kinds", kinds.flatMap(line));
   const shown = kinds.flat().length;
   const cap = `Only ${whole(shown)} of ${whole(contests.length)} cases are shown, evenly spread. The controls choose others.`;
@@ -65,7 +66,7 @@ function answerOf(contests, isFiltered) {
 function showAnswer(rows) {
   const isFiltered = data.filtered || rows.length < records.length;
   const sweeps = grouped(contestsOf(rows), (contest) => contest.rows[0].sweep);
-  const cards = sweeps.map((own) => againstCard(own.flatMap(({ exact }) => exact)));
+  const cards = sweeps.map((own) => againstOtherGpu(own.flatMap(({ exact }) => exact)));
   const answers = sweeps.map((own) => answerOf(own, isFiltered));
   const answered = new Set(sweeps.map(([contest]) => contest.rows[0].scenario));
   const untimed = distinct(rows.map((row) => row.scenario)).filter((name) => !answered.has(name));

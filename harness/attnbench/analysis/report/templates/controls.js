@@ -1,24 +1,14 @@
-// One set of controls for the whole page. The address holds the choice: #dtype=float16&seq=1024&seq=4096&chart=tflops.
-const choice = () => new URLSearchParams(location.hash.slice(1));
+// One set of controls for the whole page.
 const reset = Object.assign(element("button", "", "reset"), { type: "button", onclick: () => (location.hash = "") });
 let selected = [];
 
-// No values at all means every value. An empty one matches no row.
-function choose(name, values) {
-  const next = choice();
-  next.delete(name);
-  for (const value of values) next.append(name, value);
-  history.pushState(null, "", `#${next}`);
-  update(name === "chart");
-}
-
 function addControl(control) {
-  const { name, values } = control;
+  const { name, values, titles } = control;
   const button = (text, chosen) => Object.assign(element("button", "", text), { type: "button", onclick: () => choose(name, chosen) });
   control.boxes = values.map((value) => Object.assign(element("input"), { type: "checkbox", name, value }));
   control.summary = element("summary");
-  const lines = control.boxes.map((box) =>
-    element("div", "option", element("label", "", box, name === "backend" && markOf(box.value), box.value), button("only", [box.value])),
+  const lines = control.boxes.map((box, at) =>
+    element("div", "option", element("label", "", box, name === "backend" && markOf(box.value), titles[at]), button("only", [box.value])),
   );
   const details = element("details", "", control.summary, element("div", "menu", element("div", "option", button("all", [])), lines));
   details.dataset.name = name;
@@ -35,11 +25,11 @@ function addControl(control) {
 
 function narrowed() {
   let rows = records;
-  for (const { name, heading, values, boxes, summary } of data.controls) {
+  for (const { name, heading, values, titles, boxes, summary } of data.controls) {
     const wanted = choice().getAll(name);
     const kept = values.map((value) => !wanted.length || wanted.includes(value));
     boxes.forEach((box, at) => (box.checked = kept[at]));
-    const chosen = values.filter((_, at) => kept[at]);
+    const chosen = titles.filter((_, at) => kept[at]);
     summary.textContent = !wanted.length ? heading : `${heading}: ${chosen.length === 1 ? chosen[0] : `${chosen.length} of ${values.length}`}`;
     summary.className = wanted.length ? "narrowed" : "";
     if (wanted.length) rows = rows.filter((row) => kept[row[`at_${name}`]]);
@@ -47,28 +37,43 @@ function narrowed() {
   return rows;
 }
 
-function update(chartsOnly) {
-  if (!chartsOnly) {
-    selected = narrowed();
-    reset.hidden = selected.length === records.length;
-    byId("selected").textContent = (reset.hidden ? "" : `${whole(selected.length)} of `) + countOf(records.length, "row");
-    showAnswer(selected);
-    showLeftOut(selected);
-    showTable(selected);
-  }
-  showCharts(selected, choice().get("chart"), (name) => choose("chart", [name]));
+function update() {
+  selected = narrowed();
+  reset.hidden = selected.length === records.length;
+  byId("selected").textContent = (reset.hidden ? "" : `${whole(selected.length)} of `) + countOf(records.length, "row");
+  for (const row of records) row.rank = row.versus = null; // a hidden row's tooltip can still be shown
+  showAnswer(selected);
+  showLeftOut(selected);
+  showTable(selected);
+  showCharts(selected);
+}
+
+// A chart's height is known only once it is drawn, so all are drawn before the page moves past them.
+async function goTo(section) {
+  if (section !== byId("charts")) await drawCharts();
+  const controls = byId("controls");
+  section.style.scrollMarginTop = `${getComputedStyle(controls).position === "sticky" ? controls.offsetHeight : 0}px`;
+  section.scrollIntoView();
+}
+
+function followAddress() {
+  update();
+  const section = byId(location.hash.slice(1));
+  if (section) goTo(section);
 }
 
 data.controls.forEach(addControl);
 byId("controls").append(reset);
-addEventListener("hashchange", () => update());
+addEventListener("hashchange", followAddress);
 document.addEventListener("click", (event) => {
   for (const open of byId("controls").querySelectorAll("[open]")) open.open = open.contains(event.target);
   const link = event.target.closest("a[href^='#']");
   if (!link) return;
   event.preventDefault(); // following it would clear the choice
-  byId(link.hash.slice(1)).scrollIntoView();
+  goTo(byId(link.hash.slice(1)));
 });
 let width = innerWidth;
-addEventListener("resize", () => width !== innerWidth && ((width = innerWidth), update(true)));
-update();
+addEventListener("resize", () => width !== innerWidth && ((width = innerWidth), showCharts(selected)));
+addEventListener("beforeprint", () => (showCharts(selected), drawCharts(PRINT_WIDTH)));
+addEventListener("afterprint", () => showCharts(selected));
+followAddress();

@@ -7,6 +7,12 @@ for (const [name, { values, texts }] of Object.entries(data.columns)) {
   records.forEach((record, index) => (record[name] = texts ? texts[values[index]] : values[index]));
 }
 
+// Where and how a row was measured. Each is named only if the rows differ in it.
+const SETTING = { scenario: "scenario", device: "GPU", timer: "timer", load: "load", cache: "cache", launch: "launch" };
+const varies = (name) => data.columns[name]?.texts?.filter(Boolean).length > 1;
+const settingColumns = Object.keys(SETTING).filter(varies);
+const settingOf = (row) => settingColumns.map((name) => row[name]).filter(Boolean).join(", ");
+
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
   if (className) made.className = className;

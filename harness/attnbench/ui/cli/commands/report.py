@@ -18,8 +18,8 @@ def command(
         str | None,
         Option(
             metavar="NAME",
-            help="What a .png or .svg shows: time, tflops, gb-per-s, memory, phases, host, winners, roofline, "
-            "accuracy, cards or history. Default: time.",
+            help="What a .png or .svg shows: leaders, time, tflops, gb-per-s, memory, phases, host, winners, "
+            "roofline, accuracy, cards (one GPU against another) or history. Default: time.",
         ),
     ] = None,
     figures: Annotated[

@@ -1,0 +1,14 @@
+// The address holds the reader's choices, so that a reload or a link shows the same view:
+// #dtype=float16&seq=1024&seq=4096&chart=tflops&sort=-time_ms.
+const choice = () => new URLSearchParams(location.hash.slice(1));
+
+// No values at all means every value. An empty one matches no row.
+function choose(name, values) {
+  const next = choice();
+  next.delete(name);
+  for (const value of values) next.append(name, value);
+  history.pushState(null, "", `#${next}`);
+  if (name === "sort") showTable(selected);
+  else if (name === "chart" || name === "unfold") showCharts(selected);
+  else update();
+}
