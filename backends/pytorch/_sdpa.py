@@ -31,9 +31,11 @@ _SWITCHES = {
 _switching = threading.RLock()  # or one thread would restore what another had set
 
 
-def sdpa(case: attnbench.Case, kernel: str | None, repeat_kv: bool | None) -> Callable[..., Any]:
+def sdpa(
+    case: attnbench.Case, kernel: str | None, repeat_kv: bool | None, mask_tensor: bool = False
+) -> Callable[..., Any]:
     with _switching, sdpa_kernel(KERNELS[kernel]) if kernel else contextlib.nullcontext():
-        mask_for, is_causal, chosen, grouped = _plan(case, kernel, repeat_kv)
+        mask_for, is_causal, chosen, grouped = _plan(case, kernel, repeat_kv, mask_tensor)
     attend = _pinned(kernel) if kernel else scaled_dot_product_attention
     repeats, scale = 1 if grouped else case.group, case.scale
     attnbench.note(detail="K/V repeated" if repeats > 1 else None)
@@ -78,10 +80,12 @@ def _pinned(kernel: str) -> Callable[..., Any]:
     return attend
 
 
-def _plan(case: attnbench.Case, kernel: str | None, repeat_kv: bool | None) -> tuple[Any, bool, str, bool]:
+def _plan(
+    case: attnbench.Case, kernel: str | None, repeat_kv: bool | None, mask_tensor: bool
+) -> tuple[Any, bool, str, bool]:
     """The function from a bias to the mask, `is_causal`, the kernel that PyTorch picks for them, and `enable_gqa`."""
-    plain = not (case.alibi or case.bias or case.top_k)  # it takes a flag or a tensor, never both
-    unmasked = case.mask.same_as("none") and not case.alibi
+    plain = not (case.alibi or case.bias or case.top_k or mask_tensor)  # it takes a flag or a tensor, never both
+    unmasked = case.mask.same_as("none") and not (case.alibi or mask_tensor)
     is_causal = plain and not unmasked and case.mask.same_as("causal-top-left")
     if plain and not (unmasked or is_causal) and case.mask.same_as("causal") and case.seq < case.kv_seq:
         # Unless one of these two CUDA kernels takes it, `causal_lower_right` turns into a dense mask on every call.

@@ -30,6 +30,7 @@ def prepare(
     case: attnbench.Case,
     repeat_kv: bool | None = None,
     compile: Literal["off", "default", "max-autotune-no-cudagraphs"] = "off",
+    mask_tensor: bool = False,
 ) -> Callable[..., Any]:
-    run = sdpa(case, None, repeat_kv)
+    run = sdpa(case, None, repeat_kv, mask_tensor)
     return run if compile == "off" else torch.compile(run, mode=compile, dynamic=False, fullgraph=True)

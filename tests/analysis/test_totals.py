@@ -92,6 +92,23 @@ def test_the_gain_is_the_ratio_applied_to_the_programs_own_time(capsys):
     assert "sdpa_kernel(SDPBackend.FLASH_ATTENTION)" in out
 
 
+def test_a_needless_mask_tensor_is_the_baseline_and_no_kernel_is_pinned_around_it():
+    use = PROGRAM | {"calls": 1000, "program_ms": 4.0, "program_backend": "torch-sdpa [mask_tensor=true]"}
+    rows = [row("torch-sdpa", 4, variant="mask_tensor=true", **use), row("torch-sdpa-flash", 1, **use)]
+    (totals,) = Summary(rows).totals
+    assert "1.00 s in place of 4.00 s" in advice(rows)
+    assert "is_causal=True" in advice(rows)
+    assert not totals.code  # on a GPU, the flash kernel refuses a mask tensor
+
+
+def test_a_kernel_that_wins_in_one_place_only_is_pinned_there():
+    rows = []
+    for seq, flash_ms in ((1, 1), (2, 9)):
+        use = PROGRAM | {"seq": seq, "calls": 100, "called_from": f"model.py:{seq}"}
+        rows += [row("torch-sdpa", 2, **use), row("torch-sdpa-flash", flash_ms, **use)]
+    assert Summary(rows).totals[0].code[1].endswith("FLASH_ATTENTION): ...  # around the call at model.py:1")
+
+
 def test_a_tie_is_no_reason_to_switch():
     use = PROGRAM | {"calls": 1000, "program_ms": 0.3}
     (totals,) = Summary([row("torch-sdpa", 2, **use), row("torch-sdpa-flash", 1.99, **use)]).totals

@@ -34,11 +34,11 @@ def whisper():
 _WHISPER_SIDE = {"attention_heads": 2, "ffn_dim": 32}
 
 
-def gpt2(dropout=0.1):
+def gpt2():
     """2 layers, on 8 tokens, in training. The last tensor shows the state of the random generator."""
     torch.manual_seed(0)
     config = transformers.GPT2Config(
-        vocab_size=32, n_positions=8, n_embd=32, n_layer=2, n_head=2, attn_pdrop=dropout, bos_token_id=1, eos_token_id=1
+        vocab_size=32, n_positions=8, n_embd=32, n_layer=2, n_head=2, attn_pdrop=0.1, bos_token_id=1, eos_token_id=1
     )
     model, tokens = transformers.GPT2LMHeadModel(config).train(), torch.randint(32, (2, 8))
     return [*_trained(model, model(tokens, labels=tokens, use_cache=False).loss), torch.rand(4)]

@@ -7,6 +7,7 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 from torch.utils.checkpoint import checkpoint
 
 import attnbench
+from attnbench.integrations.masks import MaskCache
 from attnbench.plan.shapes.reader import read_shapes
 from attnbench.problem.case import properties
 from report_rows import row, written
@@ -35,15 +36,16 @@ def qkv(seq=8, **options):
     return [torch.randn(1, 2, seq, 8, **options) for _ in range(3)]
 
 
-@pytest.mark.parametrize("program", [programs.vit, programs.whisper, lambda: programs.gpt2(0), programs.generate])
+@pytest.mark.parametrize("program", [programs.vit, programs.whisper, programs.gpt2, programs.generate])
 def test_a_models_outputs_and_gradients_match(tmp_path, program):
+    winner = "torch-sdpa-math" if program is programs.gpt2 else "torch-naive"  # it draws the same dropout mask
     with attnbench.record(workload := tmp_path / "workload.csv"):
         expected = program()
     entries = read_shapes(workload, "float32", {}).entries
-    rows = [one for it in entries for one in rows_of(it.case, {"torch-sdpa": 10, "torch-naive": 1}, **it.columns)]
+    rows = [one for it in entries for one in rows_of(it.case, {"torch-sdpa": 10, winner: 1}, **it.columns)]
     with attnbench.apply(written(tmp_path / "results.csv", rows)) as applied:
         found = program()
-    assert applied.calls == {"torch-naive": sum(entry.calls for entry in entries)}, applied
+    assert applied.calls == {winner: sum(entry.calls for entry in entries)}, applied
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
 
 
@@ -57,6 +59,48 @@ def test_only_a_clear_winners_own_case_is_rerouted_and_only_inside(results):
     with attnbench.apply(results({"torch-naive": 9.9})) as applied:
         sdpa(*qkv())
     assert not applied.calls
+
+
+def test_masks_that_never_have_a_winner_stop_being_read(results, monkeypatch):
+    reads, mask = [], torch.ones(8, 8, dtype=torch.bool).tril()
+    original = MaskCache.recognise
+    monkeypatch.setattr(MaskCache, "recognise", lambda *given: reads.append(1) or original(*given))
+    with attnbench.apply(results({"torch-naive": 1})) as applied:
+        q, k, v = qkv()
+        sdpa(q, k[:, :, :4], v[:, :, :4], mask[:, :4])
+        assert not reads
+        for _ in range(300):
+            sdpa(q, k, v, mask)
+    assert (len(reads), applied.calls) == (128, {})
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("winner", ["torch-sdpa-flash", "torch-sdpa-cudnn"])
+def test_on_a_gpu_a_training_call_with_a_mask_tensor_is_rerouted_but_not_in_a_graph(tmp_path, winner):
+    fused = torch.randn(2, 512, 3, 4, 64, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+    mask, weights = torch.ones(512, 512, dtype=torch.bool, device="cuda").tril(), torch.randn_like(fused[:, :, 0])
+
+    def attend(x):
+        return sdpa(*(part.transpose(1, 2) for part in x.unbind(2)), mask).transpose(1, 2)
+
+    def program():
+        out = attend(fused)
+        return out, *torch.autograd.grad(out, fused, weights.contiguous())
+
+    with attnbench.record(workload := tmp_path / "workload.csv"):
+        expected = program()
+        attend(fused.detach())
+    entries = read_shapes(workload, "float32", {}).entries
+    use = {"device_id": "cuda:0", "program_backend": "torch-sdpa"}
+    rows = [one for it in entries for one in rows_of(it.case, {"torch-sdpa": 10, winner: 1}, **use)]
+    with attnbench.apply(written(tmp_path / "results.csv", rows)) as applied:
+        found = program()
+        attend(fused.detach())
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            replayed = attend(fused.detach())
+    graph.replay()
+    assert applied.calls == {winner: 2}, applied
+    torch.testing.assert_close([*found, replayed], [*expected, expected[0]], rtol=0.05, atol=0.05)
 
 
 def test_checkpointing_gets_the_same_gradients(results):

@@ -8,12 +8,15 @@ import weakref
 import programs
 import pytest
 import torch
+from torch.nn.attention.bias import causal_lower_right
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 from torch.utils.checkpoint import checkpoint
 
 import attnbench
 from attnbench.integrations.recording.descriptions import Descriptions
+from attnbench.integrations.recording.session import Recording
+from attnbench.integrations.recording.workload_file import omissions
 from attnbench.operators.families import representatives
 from attnbench.plan.shapes.reader import read_shapes
 from support import make_case
@@ -48,7 +51,7 @@ def qkv(*shape, **options):
             "seq kv_seq mask phase",
             {"12 12 none fwdbwd": 2, "5 5 causal fwdbwd": 3, "5 12 none fwdbwd": 3},
         ),
-        (lambda: programs.gpt2(0), "seq mask phase memory_layout", {"8 causal fwdbwd fused": 2}),
+        (programs.gpt2, "seq mask phase memory_layout dropout", {"8 causal fwdbwd fused 0.1": 2}),
         (programs.generate, "seq bias", {"6 None": 2, "1 None": 2 * 19}),
     ],
 )
@@ -56,6 +59,7 @@ def test_the_counts_match_the_models_layers_and_its_results_stay(recorded, progr
     assert recorded(program, *names.split()) == expected
     assert all(torch.equal(*pair) for pair in zip(program(), recorded.result, strict=True))
     assert len(recorded.entries) <= 6
+    assert program is not programs.generate or {it.case.mask.kind for it in recorded.entries} == {"left-padding"}
     assert all(entry.called_from.startswith("modeling_") and entry.program_ms > 0 for entry in recorded.entries)
 
 
@@ -79,14 +83,18 @@ def test_only_a_backward_pass_that_ran_counts_and_it_counts_once(recorded):
     assert recorded(program, "dtype", "phase") == expected
 
 
-def test_a_pinned_kernel_is_the_programs_backend(recorded):
+def test_a_pinned_kernel_or_a_needless_mask_tensor_decides_the_programs_backend(recorded):
     def program():
         sdpa(*qkv())
         with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
             sdpa(*qkv(1, 2, 9, 16))
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION):
+            sdpa(*qkv(1, 2, 10, 16))
+        sdpa(*qkv(), torch.ones(8, 8, dtype=torch.bool).tril().expand(1, 2, 8, 8))
 
     recorded(program)
-    assert [entry.program_backend for entry in recorded.entries] == ["torch-sdpa", "torch-sdpa-math"]
+    expected = ["torch-sdpa", "torch-sdpa-math", "torch-sdpa-flash", "torch-sdpa [mask_tensor=true]"]
+    assert [entry.program_backend for entry in recorded.entries] == expected
 
 
 def test_no_tensor_outlives_the_programs_use(recorded):
@@ -129,18 +137,24 @@ def test_compiled_code_is_counted_each_time_that_it_runs(recorded, backend, valu
 
 
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
-def test_flex_attention_is_recorded_with_its_mask(recorded):
+def test_flex_attention_is_recorded_with_its_mods(recorded):
     document = torch.tensor([0, 0, 0, 1, 1, 1, 1, 1])
     blocks = create_block_mask(lambda b, h, i, j: (i >= j) & (document[i] == document[j]), None, None, 8, 8, "cpu")
+    strided = create_block_mask(lambda b, h, i, j: (i - j) % 3 == 0, None, None, 8, 8, "cpu")
 
     def program():
         for _ in range(2):
             flex_attention(*qkv(), block_mask=blocks)
-        flex_attention(*qkv(), score_mod=lambda score, b, h, i, j: score + i)
+        flex_attention(*qkv(), block_mask=strided, score_mod=lambda score, b, h, i, j: torch.tanh(score) + 2 * i - j)
+        flex_attention(*qkv(), score_mod=lambda score, b, h, i, j: score + document[i])
 
-    with pytest.warns(UserWarning, match="Left out 1 call at test_record.py:.* score_mod"):
-        assert recorded(program, "mask") == {"documents:3:5": 2}
-    assert recorded.entries[0].program_backend == "torch-flex"
+    with pytest.warns(UserWarning, match="Left out 1 call at test_record.py:.* score_mod reads"):
+        assert list(recorded(program, "mask").values()) == [2, 1]
+    named, written = (entry.case for entry in recorded.entries)
+    assert (str(named.mask), recorded.entries[0].program_backend) == ("documents:3:5", "torch-flex")
+    zero, j = torch.tensor(0), torch.arange(4)
+    assert written.mask.visible(zero, zero, zero + 3, j).tolist() == [True, False, False, True]
+    assert written.score_mod(torch.tensor(50.0), zero, zero, zero + 3, j).tolist() == [7, 6, 5, 4]
 
 
 def test_a_call_without_a_case_is_listed_and_an_error_keeps_the_rest(recorded, tmp_path):
@@ -208,12 +222,13 @@ def stand_ins(tmp_path, monkeypatch):
         del sys.modules[name]
 
 
-def test_flash_attn_and_xformers_are_seen_and_restored(recorded, stand_ins):
+def test_flash_attn_xformers_and_fla_are_seen_and_restored(recorded, stand_ins):
     import flash_attn
 
     before = flash_attn.flash_attn_func
 
     def program():
+        import fla.ops.kda
         import xformers.ops
 
         q, k, v = qkv(2, 8, 4, 16, requires_grad=True)
@@ -223,14 +238,18 @@ def test_flash_attn_and_xformers_are_seen_and_restored(recorded, stand_ins):
         flash_attn.flash_attn_with_kvcache(q[:, :1], k, v, k[:, :1], v[:, :1], cache_seqlens=torch.tensor([2, 4]))
         flash_attn.flash_attn_with_kvcache(q, k, v, rotary_cos=q)
         xformers.ops.memory_efficient_attention(q, k, v, xformers.ops.LowerTriangularMask())
+        fla.ops.kda.chunk_kda(q, k, v, k, k[..., 0], output_final_state=True)[0].sum().backward()
 
     with pytest.warns(UserWarning, match="Left out 1 call .* `rotary_cos`"):
-        assert list(recorded(program, "kv_heads", "requests", "mask", "phase")) == [
-            "2 None window:4 fwdbwd",
-            "4 q3_q5 causal fwd",
-            "4 q1s3_q1s5 none fwd",
-            "4 None causal fwd",
-        ]
+        recorded(program)
+    *softmax, linear = (entry.case for entry in recorded.entries)
+    assert [f"{case.kv_heads} {case.requests} {case.mask} {case.phase}" for case in softmax] == [
+        "2 None window:4 fwdbwd",
+        "4 q3_q5 causal fwd",
+        "4 q1s3_q1s5 none fwd",
+        "4 None causal fwd",
+    ]
+    assert (linear.operator, linear.heads, linear.seq, linear.state, linear.phase) == ("kda", 4, 8, True, "fwdbwd")
     assert flash_attn.flash_attn_func is before
 
 
@@ -245,3 +264,83 @@ def test_jax_is_seen_and_the_hidden_counts_are_mentioned(recorded):
 
     with pytest.warns(UserWarning, match="JAX's compiler hides how often"):
         assert recorded(program, "heads", "mask", "phase") == {"2 window:3 fwd": 1, "2 window:3 fwdbwd": 1}
+    assert recorded.entries[0].program_s is None  # a share from these counts would be far too small
+
+
+class Event:
+    """Stands in for a CUDA event that has not passed yet. Waiting for it gives the program time for `meanwhile`."""
+
+    def __init__(self, ms, meanwhile=lambda: None):
+        self.ms, self.synchronize, self.query = ms, meanwhile, lambda: False
+
+    def elapsed_time(self, end):
+        return end.ms - self.ms
+
+
+def test_a_gpu_that_is_always_behind_does_not_hold_up_the_end_and_calls_on_the_cpu_are_left_out(tmp_path):
+    recording = Recording(path := tmp_path / "workload.csv")
+    recorder = recording.recorder
+
+    def call():
+        tally = recorder.count(make_case(seq=9), "torch-sdpa", 1.0, "cuda")
+        recorder.add_time(tally.forward, Event(1), Event(3, meanwhile=call))
+
+    recorder.count(make_case(), "torch-sdpa", 1.0, "cpu")
+    call()
+    recording.finish()
+    (entry,) = read_shapes(path, "float32", {}).entries
+    assert (recorder.device_kind, entry.case.seq, entry.program_ms) == ("cuda", 9, 2)
+    assert "ran on the CPU" in omissions(recorder)[0]
+
+
+def test_a_torch_that_cannot_be_hooked_leaves_the_program_running(tmp_path, monkeypatch, capsys):
+    monkeypatch.delattr(torch.library, "get_kernel")
+    with pytest.warns(UserWarning, match="No attention call"), attnbench.record(tmp_path / "workload.csv"):
+        sdpa(*qkv())
+    assert "cannot record torch" in capsys.readouterr().err
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kernel", ["CUDNN_ATTENTION", "FLASH_ATTENTION", "EFFICIENT_ATTENTION"])
+def test_on_a_gpu_each_kernel_is_counted_and_timed_as_cuda_events_time_it(recorded, kernel):
+    tensors = qkv(2, 16, 4096, 128, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+
+    def program():
+        with torch.nn.attention.sdpa_kernel(getattr(torch.nn.attention.SDPBackend, kernel)):
+            for step in range(24):
+                if step == 4:
+                    start.record()
+                out = sdpa(*tensors, is_causal=True)
+                torch.autograd.grad(out, tensors, out.detach())
+        end.record()
+        return out
+
+    assert recorded(program, "mask", "phase") == {"causal fwdbwd": 24}
+    (entry,) = recorded.entries
+    assert entry.program_backend == f"torch-sdpa-{kernel.partition('_')[0].lower()}"
+    assert 0.7 < entry.program_ms / (start.elapsed_time(end) / 20) < 1.3  # both passes, in the right unit
+    assert torch.equal(recorded.result, program())
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_dropout_masks_and_graphs_work_as_they_do_unrecorded(recorded):
+    tensors = qkv(2, 2, 128, 64, device="cuda", dtype=torch.float16, requires_grad=True)
+    visible = (torch.arange(128, device="cuda") < torch.tensor([[128], [70]], device="cuda"))[:, None, None]
+
+    def program():
+        torch.manual_seed(0)
+        sdpa(*tensors, visible).sum().backward()
+        found = [sdpa(*tensors, dropout_p=0.25), sdpa(*tensors, causal_lower_right(128, 128))]
+        with torch.no_grad():
+            found.append(sdpa(*tensors))
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                found.append(sdpa(*tensors))
+        graph.replay()
+        torch.cuda.synchronize()
+        return found
+
+    with pytest.warns(UserWarning, match="Left out 1 call .* CUDA graph"):
+        calls = recorded(program, "mask", "dropout", "phase")
+    assert calls == {"padding:128:70 0.0 fwdbwd": 1, "none 0.25 fwd": 1, "causal 0.0 fwd": 1, "none 0.0 fwd": 1}
+    assert all(torch.equal(*pair) for pair in zip(program(), recorded.result, strict=True))

@@ -42,12 +42,21 @@ def test_seconds_stops_a_long_job(box):
     assert calls(box) == [3]
 
 
-def test_ctrl_c_keeps_the_recording(box):
-    with box.start("profile", "--out", "out", script(box, "pathlib.Path('ready').touch(); time.sleep(500)")) as process:
+def test_ctrl_c_keeps_the_recording_and_lets_the_program_save_its_own_work(box):
+    ending = """
+    try:
+        pathlib.Path("ready").touch()
+        time.sleep(500)
+    finally:
+        time.sleep(1.5)
+        pathlib.Path("checkpoint").touch()
+    """
+    with box.start("profile", "--out", "out", script(box, ending), start_new_session=True) as process:
         wait_until((box.folder / "ready").exists)
         process.send_signal(signal.SIGINT)
         process.communicate()
     assert (process.returncode, calls(box)) == (130, [3])
+    assert (box.folder / "checkpoint").exists()
 
 
 def test_a_script_without_attention_is_told_what_that_suggests(box):
@@ -60,10 +69,14 @@ def test_the_answer_starts_with_attentions_share(box):
     source = """
     import time, torch
     for _ in range(4):
-        torch.nn.functional.scaled_dot_product_attention(*[torch.ones(1, 2, 8, 16)] * 3)
+        torch.nn.functional.scaled_dot_product_attention(*[torch.ones(1, 2, 8, 16)] * 3, torch.ones(8, 8).tril() > 0)
         time.sleep(0.1)
     """
-    outcome = box.run("profile", "--out", "out", *box.plugin("mine"), box.write("train.py", source))
+    outcome = box.run("profile", "--out", "out", "--backend", "torch-sdpa-math", box.write("train.py", source))
     assert outcome.out.lstrip().startswith("Attention is ")
     rows = pd.read_csv(box.folder / "out/results.csv")
-    assert rows[["backend", "status", "calls"]].to_numpy().tolist() == [["mine", "ok", 4], ["torch-sdpa", "ok", 4]]
+    assert rows[["backend", "status", "calls"]].to_numpy().tolist() == [
+        ["torch-sdpa-math", "ok", 4],
+        *[["torch-sdpa", "ok", 4]] * 2,
+    ]
+    assert rows["mask_path"].tolist()[1:] == ["native", "dense"]  # the last row is what the program calls

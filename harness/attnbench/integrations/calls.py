@@ -1,24 +1,18 @@
-"""Turns an intercepted attention call into a case, or says why it cannot."""
+"""Reads the tensors of an intercepted PyTorch attention call, and finds its case."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 
-from attnbench.errors import InputError, Unsupported, located
 from attnbench.integrations import masks
-from attnbench.operators.registry import PROPERTIES
+from attnbench.integrations.cases import Inexpressible, case_of, dense_values, top_left
 from attnbench.operators.softmax.case import SoftmaxCase
-from attnbench.operators.softmax.features.dropout import objection_to_dropout
-from attnbench.operators.softmax.operator import OPERATOR
+
+__all__ = ["AttentionCall", "Inexpressible", "describe"]
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
-
-
-class Inexpressible(Unsupported):
-    """No case computes what this call computes. The message says why."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +56,8 @@ def describe(
     if not (q.dtype == k.dtype == v.dtype and q.dtype in (*_DTYPES, torch.float64)):
         raise Inexpressible(f"q, k and v are {q.dtype}, {k.dtype} and {v.dtype}, and a case has one float dtype")
     q, k, v, mask = _with_four_axes(q, k, v, mask)
-    (batch, heads, seq, head_dim), (kv_heads, kv_seq, value_dim) = q.shape, v.shape[1:]
-    if k.shape[1] != kv_heads or heads % kv_heads:
-        raise Inexpressible(f"q, k and v have {heads}, {k.shape[1]} and {kv_heads} heads, which is not GQA")
+    sizes = dense_values([x.shape for x in (q, k, v)], [x.stride() for x in (q, k, v)])
+    (batch, heads, seq, head_dim), kv_seq = q.shape, v.shape[2]
     if sinks is not None and sinks.shape != (heads,):
         raise Inexpressible(f"its sinks have the shape {tuple(sinks.shape)}, and a case has one for each head")
     if indices is not None and (indices.shape[:-1] != (batch, seq) or indices.dtype not in (torch.int32, torch.int64)):
@@ -72,10 +65,12 @@ def describe(
             f"its `indices` are {indices.dtype} {tuple(indices.shape)}, not integers of (batch, seq, K)"
         )
 
-    spelling, from_mask = "none" if not is_causal else "causal" if seq == kv_seq else "causal-top-left", None
+    spelling, from_mask = top_left(seq, kv_seq) if is_causal else "none", None
     if mask is not None:
         if not (mask.dtype == torch.bool or mask.is_floating_point()):
             raise Inexpressible(f"its mask is {mask.dtype}, which is neither boolean nor additive")
+        if not mask.requires_grad:  # an axis that was expanded is read only once
+            mask = mask[tuple(slice(None if stride else 1) for stride in mask.stride())]
         spelling, from_mask = recognise(masks.and_causal(mask, seq, kv_seq) if is_causal else mask, seq, kv_seq)
     if terms := [term for term in (bias, from_mask) if term is not None]:
         bias = sum(terms[1:], terms[0]).clamp(min=masks.HIDDEN).to(q.dtype)
@@ -84,14 +79,8 @@ def describe(
     given = {"q": q, "k": k, "v": v, "bias": bias, "sinks": sinks}
     tensors = {name: tensor for name, tensor in given.items() if tensor is not None}
     is_trained = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors.values())
-    case = _case(
-        batch=batch,
-        heads=heads,
-        kv_heads=kv_heads,
-        seq=seq,
-        kv_seq=kv_seq,
-        head_dim=head_dim,
-        value_dim=value_dim,
+    case = case_of(
+        **sizes,
         dtype=str(q.dtype).removeprefix("torch.") if q.dtype in _DTYPES else "float32",
         mask=spelling,
         scale=float(head_dim**-0.5 if scale is None else scale),
@@ -102,10 +91,8 @@ def describe(
         dropout=float(dropout or 0),
         top_k=None if indices is None else indices.shape[2],
         phase="fwdbwd" if is_trained else "fwd",
-        memory_layout="bhsd" if q.is_contiguous() else "bshd",
     )
-    if objection := objection_to_dropout(case):
-        raise Inexpressible(objection)
+    case = cast(SoftmaxCase, case)
     if indices is not None:
         tensors["indices"] = _visible_indices(case, indices)
     return AttentionCall(case, tensors, from_mask is not None)
@@ -141,15 +128,3 @@ def _with_four_axes(q: Any, k: Any, v: Any, mask: Any) -> tuple[Any, ...]:
         return x.expand(*leading, *x.shape[-3:]).reshape(-1, *x.shape[-3:])
 
     return batched(q), batched(k), batched(v), batched(mask) if mask is not None and mask.ndim > 3 else mask
-
-
-@functools.lru_cache(256)
-def _case(**values: Any) -> SoftmaxCase:
-    try:
-        for name, value in values.items():
-            if type(value) in (int, float):
-                with located(f"its {name} is out of range"):
-                    PROPERTIES[name].parse(value)
-    except InputError as error:
-        raise Inexpressible(str(error)) from None
-    return OPERATOR.make_case(values)

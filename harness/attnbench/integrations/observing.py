@@ -18,7 +18,7 @@ from torch._higher_order_ops.flex_attention import FlexAttentionHOP
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils._python_dispatch import _disable_current_modes
 
-from attnbench.integrations.nesting import attending
+from attnbench.integrations.nesting import Attending, is_attending
 from attnbench.integrations.sdpa_arguments import SdpaArguments
 
 FLEX = "FlexAttention, whose calls cannot be captured"
@@ -42,6 +42,8 @@ _BELOW_BACKEND_SELECT = torch._C._dispatch_keyset_full_after(torch._C.DispatchKe
 class CallListener:
     """Its methods run inside the program. Each gets the function `run`, and returns the result for the program."""
 
+    watches_kernels = True  # which costs the program a little time in each call
+
     def on_sdpa(self, arguments: SdpaArguments, run: Callable[[], Any]) -> Any:
         return run()
 
@@ -54,27 +56,35 @@ class CallListener:
 
 
 _listeners: list[CallListener] = []
-_hooks = contextlib.ExitStack()  # shared, because the dispatcher holds one kernel for each operator and key
+# The hooks are shared, because the dispatcher holds one kernel for each operator and key.
+_sdpa_hooks, _kernel_hooks = contextlib.ExitStack(), contextlib.ExitStack()
 _lock = threading.RLock()
 
 
 @contextlib.contextmanager
 def observed(listener: CallListener) -> Iterator[None]:
-    with _lock:
-        if not _listeners:
-            _hooks.enter_context(_installed())
-        _listeners.append(listener)
+    def are_kernels_watched() -> bool:
+        return any(one.watches_kernels for one in _listeners)
+
     try:
+        with _lock:
+            if not _listeners:
+                _sdpa_hooks.enter_context(_sdpa_hooked())
+            if listener.watches_kernels and not are_kernels_watched():
+                _kernel_hooks.enter_context(_kernels_hooked())
+            _listeners.append(listener)
         yield
     finally:
         with _lock:
-            _listeners.remove(listener)
+            _listeners[:] = [one for one in _listeners if one is not listener]
+            if not are_kernels_watched():
+                _kernel_hooks.close()
             if not _listeners:
-                _hooks.close()
+                _sdpa_hooks.close()
 
 
 @contextlib.contextmanager
-def _installed() -> Iterator[None]:
+def _sdpa_hooked() -> Iterator[None]:
     sdpa = torch.ops.aten.scaled_dot_product_attention.default
     with contextlib.ExitStack() as stack:
         # torch.compile caches which kernel serves each key.
@@ -87,6 +97,14 @@ def _installed() -> Iterator[None]:
             library.impl(sdpa, functools.partial(_sdpa, original), key, with_keyset=True)
         # Under `inference_mode`, a call skips the autograd keys. Every call that gets past them comes to this one.
         library.impl(sdpa, functools.partial(_sdpa, _next_kernel(sdpa)), "BackendSelect", with_keyset=True)
+        yield
+
+
+@contextlib.contextmanager
+def _kernels_hooked() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        library = torch.library.Library("aten", "IMPL")
+        stack.callback(library._destroy)
         for name in _KERNELS:
             operator = getattr(torch.ops.aten, name).default
             names = [argument.name for argument in operator._schema.arguments]
@@ -94,7 +112,9 @@ def _installed() -> Iterator[None]:
             library.impl(operator, hook, "BackendSelect", with_keyset=True)
         stack.enter_context(_noticing(FlexAttentionHOP, "dispatch", lambda _: [FLEX]))
         if module := sys.modules.get("torch._inductor.output_code"):  # code that was compiled before the block
-            stack.enter_context(_noticing(module.CompiledFxGraph, "__call__", _attention_in))
+            stack.enter_context(
+                _noticing(module.CompiledFxGraph, "__call__", lambda it: _attention_in(getattr(it, "source_code", "")))
+            )
         yield
 
 
@@ -123,11 +143,13 @@ def hidden_from_program() -> Iterator[None]:
 
 @never_compiled
 def _sdpa(original: Callable[..., Any], keys: Any, *arguments: Any, **keywords: Any) -> Any:
+    if is_attending():
+        return original(keys, *arguments, **keywords)
     run = functools.partial(original, keys, *arguments, **keywords)
-    with attending() as is_outermost:
-        if is_outermost and _is_traced(arguments[0]):
+    with Attending():
+        if _is_traced(arguments[0]):
             _tell_unseen(COMPILED)
-        elif is_outermost:
+        else:
             call = SdpaArguments(*arguments, **keywords)
             for listener in _listeners[::-1]:
                 run = functools.partial(listener.on_sdpa, call, run)
@@ -138,13 +160,20 @@ def _sdpa(original: Callable[..., Any], keys: Any, *arguments: Any, **keywords: 
 def _kernel(
     original: Callable[..., Any], name: str, names: list[str], keys: Any, *arguments: Any, **keywords: Any
 ) -> Any:
+    if is_attending():
+        return original(keys, *arguments, **keywords)
     run = functools.partial(original, keys, *arguments, **keywords)
-    with attending() as is_outermost:
-        if is_outermost and not _is_traced(arguments[0]):
+    with Attending():
+        if not _is_traced(arguments[0]):
             named = dict(zip(names, arguments, strict=False)) | keywords
             for listener in _listeners[::-1]:
                 run = functools.partial(listener.on_kernel, name, named, run)
         return run()
+
+
+def is_capturing(device: Any) -> bool:
+    """Returns whether calls go into a CUDA graph now. Nothing may wait for the GPU then."""
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
 def _is_traced(tensor: Any) -> bool:
@@ -162,10 +191,11 @@ def _noticing(owner: type, method: str, find: Callable[[Any], list[str]]) -> Any
     return mock.patch.object(owner, method, noticing)
 
 
-def _attention_in(graph: Any) -> list[str]:
+@functools.lru_cache(1024)
+def _attention_in(source: str | None) -> list[str]:
     """Inductor's source code names the operators that it was made from."""
-    source = getattr(graph, "source_code", None) or ""
-    return [what for word, what in (("flex_attention", FLEX), ("scaled_dot_product", COMPILED)) if word in source]
+    words = (("flex_attention", FLEX), ("scaled_dot_product", COMPILED))
+    return [what for word, what in words if word in (source or "")]
 
 
 def _tell_unseen(what: str) -> None:

@@ -11,7 +11,7 @@ from attnbench.errors import WrongResult, shortened
 from attnbench.integrations.calls import AttentionCall, Inexpressible
 from attnbench.integrations.isolation import unobserved
 from attnbench.integrations.masks import HIDDEN, MaskCache
-from attnbench.integrations.observing import CallListener
+from attnbench.integrations.observing import COMPILED, CallListener, is_capturing
 from attnbench.integrations.register import CheckedPlugin
 from attnbench.integrations.routes import Route, RouteBackend, RouteTable
 from attnbench.integrations.sdpa_arguments import SdpaArguments
@@ -19,6 +19,8 @@ from attnbench.problem.case import Case
 
 _READING_A_MASK_MS = 0.3  # on a GPU, the host must wait for the mask's values in every call
 _MOST_DECISIONS = 4096
+_MOST_MISSES = 128  # calls in a row whose masks had no winner, after which the masks of such calls are not read
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 @dataclass
@@ -32,48 +34,71 @@ class _Decision:
 class Rerouting(CallListener):
     """`calls` counts the rerouted calls by backend, and `problems` says why any winner could not be used."""
 
+    watches_kernels = False
+
     def __init__(self, routes: list[Route], load: Callable[[RouteBackend, str], CheckedPlugin]) -> None:
         self.calls: collections.Counter[str] = collections.Counter()
         self.problems: dict[str, str] = {}
         self._table, self._load, self._masks = RouteTable(routes), load, MaskCache()
         self._plugins: dict[tuple[RouteBackend, str], CheckedPlugin | None] = {}
         self._decisions: dict[object, _Decision | None] = {}
-        self._cases: dict[str, dict[str, Case]] = collections.defaultdict(dict)
+        self._misses: collections.Counter[object] = collections.Counter()
+        self._cases: dict[str, dict[Case, None]] = collections.defaultdict(dict)
+        self._was_compiled = False
 
     def __repr__(self) -> str:
         lines = []
         for label, count in self.calls.most_common():
-            first, *others = self._cases[label].values()
+            first, *others = self._cases[label]
             shape = f"batch {first.batch}, heads {first.heads}, seq {first.seq}, kv_seq {first.kv_seq}, {first.phase}"
             more = f", and {len(others):,} more" if others else ""
             lines.append(f"{count:,} call{'s' * (count > 1)} went to {label}: {shape}{more}.")
         unused = [f"{label} could not be used: {reason}" for label, reason in self.problems.items()]
-        return "\n".join([*(lines or ["No call was rerouted."]), *unused])
+        compiled = ["Calls inside torch.compile were not rerouted."] * self._was_compiled
+        return "\n".join([*(lines or ["No call was rerouted."]), *unused, *compiled])
+
+    def on_unseen(self, what: str) -> None:
+        self._was_compiled |= what == COMPILED
 
     def on_sdpa(self, arguments: SdpaArguments, run: Callable[[], Any]) -> Any:
         q, k, v, mask = arguments[:4]
-        is_plain = all(
-            type(x) in (torch.Tensor, torch.nn.Parameter) and not x.is_nested and x.ndim == 4 for x in (q, k, v)
-        )
-        if not (is_plain and self._table.may_have(tuple(q.shape))) or not len(q) == len(k) == len(v):
+        is_plain = all(type(x) in _PLAIN and not x.is_nested and x.ndim == 4 for x in (q, k, v))
+        least_ms = 0 if mask is None or q.is_cpu else _READING_A_MASK_MS
+        if not is_plain or self._table.most_saved_ms(q.shape, k.shape[2]) <= least_ms:
             return run()
-        call, empty_rows = self._with_mask(arguments) if mask is not None else (None, None)
-        if mask is not None and not call:
-            return run()
-        key = (arguments.signature(), torch.is_grad_enabled(), call and call.case)
-        if key not in self._decisions:
-            if len(self._decisions) > _MOST_DECISIONS:
-                self._decisions.clear()
-            self._decisions[key] = self._decide(arguments, call, run)
-        if not (decision := self._decisions.get(key)):
-            return run()
-        out = self._attend(decision, call or replace(decision.call, tensors={"q": q, "k": k, "v": v}))
-        if out is None:
+        signature, call, empty_rows = (arguments.signature(), torch.is_grad_enabled()), None, None
+        if mask is not None:
+            if self._misses[signature] >= _MOST_MISSES or is_capturing(q.device):
+                return run()
+            call, empty_rows = self._with_mask(arguments)
+        decision = self._decision(signature, arguments, call, least_ms, run) if call or mask is None else None
+        out: Any = decision and self._attend(decision, call or replace(decision.call, tensors={"q": q, "k": k, "v": v}))
+        if mask is not None:
+            self._misses[signature] = self._misses[signature] + 1 if out is None else 0
+        if not decision or out is None:
             return run()
         out = out if empty_rows is None else out.masked_fill(empty_rows, 0)
         # The program may `view` the result, so it must lie in memory as SDPA's does.
         strides = decision.out_strides
-        return out if out.stride() == strides else out.new_empty_strided(out.shape, strides).copy_(out)
+        is_alike = all(a == b or size == 1 for a, b, size in zip(out.stride(), strides, out.shape, strict=True))
+        return out if is_alike else out.new_empty_strided(out.shape, strides).copy_(out)
+
+    def _decision(
+        self,
+        signature: object,
+        arguments: SdpaArguments,
+        call: AttentionCall | None,
+        least_ms: float,
+        run: Callable[[], Any],
+    ) -> _Decision | None:
+        if (key := (signature, call and call.case)) not in self._decisions:
+            if is_capturing(arguments.query.device):  # the check waits for the GPU
+                return None
+            if len(self._decisions) + len(self._misses) > _MOST_DECISIONS:
+                self._decisions.clear()
+                self._misses.clear()
+            self._decisions[key] = self._decide(arguments, call, least_ms, run)
+        return self._decisions.get(key)
 
     def _with_mask(self, arguments: SdpaArguments) -> tuple[AttentionCall | None, Any]:
         """Also returns the queries that see no key. SDPA gives them zeros, but only under a boolean mask."""
@@ -87,14 +112,17 @@ class Rerouting(CallListener):
             return None, None
         return call, empty_rows if mask.dtype == torch.bool else None
 
-    def _decide(self, arguments: SdpaArguments, call: AttentionCall | None, run: Callable[[], Any]) -> _Decision | None:
-        q = arguments.query
+    def _decide(
+        self, arguments: SdpaArguments, call: AttentionCall | None, least_ms: float, run: Callable[[], Any]
+    ) -> _Decision | None:
+        q, k, v = arguments[:3]
+        if not len(q) == len(k) == len(v):
+            return None
         try:
             call = call or arguments.describe()
         except Inexpressible:
             return None
         route = None if q.dtype == torch.float64 else self._table.find(q.device.type, call.case)
-        least_ms = 0 if arguments.attn_mask is None or q.is_cpu else _READING_A_MASK_MS
         if not (route and (backends := [backend for backend, saved_ms in route.winners if saved_ms > least_ms])):
             return None
         with unobserved(q.device):  # this also lets a bad call raise SDPA's own error
@@ -108,9 +136,10 @@ class Rerouting(CallListener):
             try:
                 if plugin := self._plugin(backend, call.tensors["q"].device.type):
                     out = plugin(call)
+                    if not decision.has_run:
+                        self._cases[backend.label][decision.call.case] = None
                     decision.has_run = True
                     self.calls[backend.label] += 1
-                    self._cases[backend.label].setdefault(decision.call.case.id, decision.call.case)
                     return out
             except Exception as error:
                 # Checkpointing ends its second forward pass with an exception, which must get through.

@@ -1,13 +1,11 @@
 """The arguments of one call of PyTorch's SDPA."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 
 from attnbench.integrations import masks
 from attnbench.integrations.calls import AttentionCall, describe
-from attnbench.problem.case import changed
 
 
 class SdpaArguments(NamedTuple):
@@ -24,11 +22,9 @@ class SdpaArguments(NamedTuple):
         """Raises `Inexpressible` if no case computes it."""
         q, k, v, mask = map(_plain, self[:4])
         recognise = cache.recognise if cache else masks.recognise
-        call = describe(
+        return describe(
             q, k, v, mask, is_causal=self.is_causal, scale=self.scale, dropout=self.dropout_p, recognise=recognise
         )
-        layout = _unusual_layout(*(call.tensors[name] for name in "qkv"))
-        return replace(call, case=changed(call.case, memory_layout=layout)) if layout else call
 
     def signature(self) -> tuple[Any, ...]:
         """All that decides the case, apart from the mask's contents. It takes a few microseconds."""
@@ -43,13 +39,3 @@ def _plain(x: Any) -> Any:
     """In the dispatcher, a subclass computes as a plain tensor does, unless it defines `__torch_dispatch__`."""
     is_plain = x is None or type(x) is torch.Tensor
     return x if is_plain or torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Python) else x.as_subclass(torch.Tensor)
-
-
-def _unusual_layout(q: Any, k: Any, v: Any) -> str | None:
-    if q.stride(3) > 1 and q.shape[3] > 1:
-        return "strided"
-    width = sum(x.shape[1] * x.shape[3] for x in (q, k, v))
-    share_a_row = all(
-        x.stride(2) == width and 0 < abs(x.data_ptr() - q.data_ptr()) < width * q.itemsize for x in (k, v)
-    )
-    return "fused" if share_a_row and q.stride(2) == width and q.shape[2] == k.shape[2] > 1 else None

@@ -8,7 +8,7 @@ from attnbench.errors import InputError, located, unknown
 from attnbench.plan.backends import Backend, all_backends, is_glob, select_backends
 from attnbench.plan.request import Request
 from attnbench.plan.scenario import Scenario
-from attnbench.plan.tuning import given_variants, tuned_variants
+from attnbench.plan.tuning import called_variants, given_variants, tuned_variants
 from attnbench.plan.variants import Variant, variants_of
 from attnbench.plan.workload import Workload
 from attnbench.problem.case import Case, features_needed
@@ -91,6 +91,7 @@ def make_plan(scenario: Scenario, workload: Workload, request: Request, device: 
     by_key = {baseline.key: baseline} if baseline else {}
     for backend, usual in by_backend.items():
         chosen = [Contender(backend, variant) for variant in given.get(backend, ())] or usual
+        chosen = chosen + [Contender(backend, variant) for variant in called_variants(backend, workload)]
         for contender in chosen + [Contender(backend, variant) for variant in tuned.get(backend, ())]:
             by_key.setdefault(contender.key, contender)
     if (rows := len(cases) * len(by_key)) > MOST_ROWS:

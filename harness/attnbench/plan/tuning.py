@@ -1,11 +1,13 @@
 """Variants without a scenario: `--option` and `--tune`."""
 
 import json
+import re
 from typing import Any
 
 from attnbench.errors import InputError, unknown
 from attnbench.plan.backends import Backend
 from attnbench.plan.variants import Presets, Variant, VariantGrid
+from attnbench.plan.workload import Workload
 from attnbench.runtime.status import Status
 
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
@@ -43,6 +45,14 @@ def given_variants(backends: list[Backend], options: dict[str, Any], presets: Pr
             raise unknown("option", option, {name for backend in backends for name in backend.source.options or ()})
     taken = {backend: {name: options[name] for name in options if takes(backend, name)} for backend in backends}
     return {backend: _expand("--option", " ", backend, own, presets) for backend, own in taken.items() if own}
+
+
+def called_variants(backend: Backend, workload: Workload) -> list[Variant]:
+    """The variants that a recorded program called, which its workload gives as BACKEND [NAME=VALUE]."""
+    labels = sorted({entry.program_backend or "" for entry in workload.entries})
+    found = filter(None, (re.fullmatch(rf"{re.escape(backend.name)} \[(\w+=\w+)\]", text) for text in labels))
+    options = (parse_option_flags([match[1]]) for match in found)
+    return [variant for own in options for variant in _expand("program_backend", " ", backend, own, {})]
 
 
 def tuned_variants(backends: list[Backend], given: ByBackend) -> ByBackend:

@@ -1,10 +1,12 @@
 """Runs the user's program for `attnbench profile`, and collects what its recording says."""
 
 import contextlib
+import os
 import signal
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,22 +31,19 @@ class ProgramOutcome:
 def run_recorded(command: list[str], workload: Path, seconds: float | None) -> ProgramOutcome:
     """`seconds` count from the first attention call, so that a slow start does not use them up."""
     with tempfile.TemporaryDirectory(prefix="attnbench-profile-") as name:
-        messages, was_interrupted, notes = Path(name), False, []
+        messages, notes = Path(name), []
         process = subprocess.Popen(command, env=whole_program.environment(workload, messages, seconds))
-        try:
+        with _passing_on_signals(process) as received:
             if reason := _wait(process, messages, seconds):
                 notes.append(reason)
                 _stop(process)
-        except KeyboardInterrupt:
-            was_interrupted = True
-            _interrupt(process)
         status = 0 if notes else process.wait()
         said = messages / whole_program.NOTES
         notes += said.read_text(errors="replace").splitlines() if said.exists() else [NO_CALLS]
         if (messages / whole_program.OTHERS).exists():
             notes.append("Several processes made attention calls, and only the first of them was recorded.")
         device_kind = device.read_text() if (device := messages / whole_program.DEVICE).exists() else ""
-    return ProgramOutcome(128 - status if status < 0 else status, was_interrupted, notes, device_kind)
+    return ProgramOutcome(128 - status if status < 0 else status, bool(received), notes, device_kind)
 
 
 def _wait(process: subprocess.Popen[bytes], messages: Path, seconds: float | None) -> str | None:
@@ -63,15 +62,31 @@ def _wait(process: subprocess.Popen[bytes], messages: Path, seconds: float | Non
     return None
 
 
-def _interrupt(process: subprocess.Popen[bytes]) -> None:
-    """A terminal has sent Ctrl-C to the program too, but a signal from elsewhere has reached only this process."""
+@contextlib.contextmanager
+def _passing_on_signals(process: subprocess.Popen[bytes]) -> Iterator[list[int]]:
+    """The program gets each signal once, and takes as long as it likes, since it may be saving a checkpoint."""
+    received: list[int] = []
+
+    def pass_on(number: int, _: object) -> None:
+        received.append(number)
+        if number != signal.SIGINT or not _is_in_the_foreground():  # the terminal sends Ctrl-C to the program too
+            process.send_signal(number)
+
+    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    before = {one: signal.signal(one, pass_on) for one in endings if signal.getsignal(one) != signal.SIG_IGN}
     try:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(1)
-        process.send_signal(signal.SIGINT)
-        process.wait(_GRACE_S)
-    except (subprocess.TimeoutExpired, KeyboardInterrupt):
-        _stop(process)
+        yield received
+    finally:
+        for one, handler in before.items():
+            signal.signal(one, handler)
+
+
+def _is_in_the_foreground() -> bool:
+    try:
+        with Path(os.ctermid()).open("rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -6,6 +6,7 @@ from attnbench.analysis.answer.contests import Contest
 from attnbench.analysis.answer.winners import CLEARLY_FASTER_LOOP
 from attnbench.analysis.ranking import is_clearly_slower
 from attnbench.grouping import grouped
+from attnbench.integrations.known_backends import SDPA_WITH_MASK
 from attnbench.operators.families import family_of
 from attnbench.results.columns import Row
 from attnbench.results.standing import measured, time_of
@@ -97,9 +98,11 @@ def costs_of(contests: list[Contest]) -> list[CaseCosts]:
     for family in grouped(contests, lambda contest: family_of(contest.case)).values():
         compile_ms = _compile_times(family)
         for contest in family:
-            costs = [BackendCost(row, compile_ms.get(row_label(row), 0)) for row in contest.timed]
+            called = contest.case["program_backend"]
+            timed = (row for row in contest.timed if row_label(row) != SDPA_WITH_MASK or called == SDPA_WITH_MASK)
+            costs = [BackendCost(row, compile_ms.get(row_label(row), 0)) for row in timed]
             ranked = sorted((cost for cost in costs if cost.label not in wrong), key=lambda cost: cost.total_ms)
-            current = next((cost for cost in costs if cost.label == contest.case["program_backend"]), None)
+            current = next((cost for cost in costs if cost.label == called), None)
             found.append(CaseCosts(contest, costs, ranked, current))
     return found
 

@@ -7,8 +7,9 @@ from attnbench.analysis.answer.costs import BackendCost, CaseCosts, calls_of, co
 from attnbench.analysis.answer.dimensions import in_order, title_of, varying
 from attnbench.analysis.answer.sweeps import Sweep
 from attnbench.grouping import grouped
-from attnbench.integrations.known_backends import SDPA, SDPA_KERNELS
+from attnbench.integrations.known_backends import SDPA, SDPA_KERNELS, SDPA_WITH_MASK
 from attnbench.operators.families import family_of
+from attnbench.problem.properties import OPERATOR
 from attnbench.results.columns import Row, cell
 from attnbench.results.standing import measured
 from attnbench.results.wording import count_of, few, figure
@@ -41,10 +42,10 @@ def totals_of(sweep: Sweep) -> WorkloadTotals:
     cases = sorted(costs_of(sweep.contests), key=lambda case: -(case.now_ms or _best_ms(case)))
     single = _best_single(cases)
     table, left_off = _table(sweep, cases)
-    sentences = [*left_off, *_advice(cases, single), *_cautions(cases)]
+    sentences = [*left_off, *_advice(cases, single), *_about_masks(cases), *_cautions(cases)]
     lines = [list(line) for line in zip(*table.values(), strict=True)]
     about = "; ".join(filter(None, [sweep.title, sweep.fixed]))
-    return WorkloadTotals(_headline(cases), about, list(table), lines, sentences, _plain_pytorch(cases, single))
+    return WorkloadTotals(_headline(sweep, cases), about, list(table), lines, sentences, _plain_pytorch(cases))
 
 
 def _best_ms(case: CaseCosts) -> float:
@@ -63,13 +64,14 @@ def _program_ms(cases: list[CaseCosts], column: str = "program_s") -> float:
     return 1000 * max(measured(case.row, column) or 0 for case in cases)
 
 
-def _headline(cases: list[CaseCosts]) -> str:
+def _headline(sweep: Sweep, cases: list[CaseCosts]) -> str:
     calls = count_of(sum(calls_of(case.row) for case in cases), "call")
     now, program = _now_ms(cases), _program_ms(cases)
     if now is None or not program:
         return f"Totals for {calls} of {count_of(len(cases), 'case')}."
     share = min(1, now / program)
-    text = f"Attention is {_percent(share)} of the program's time: {_time(now)} of {_time(program)}, in {calls}."
+    subject = "Attention" if sweep.operator == OPERATOR.default else f"Attention of the kind {sweep.operator}"
+    text = f"{subject} is {_percent(share)} of the program's time: {_time(now)} of {_time(program)}, in {calls}."
     if share < _SMALL_SHARE:
         text += " A faster backend can gain no more than that."
     if startup := _program_ms(cases, "startup_s"):
@@ -169,6 +171,17 @@ def _advice(cases: list[CaseCosts], single: list[tuple[str, float]]) -> list[str
     return sentences + ([f"The next are: {few(others, 3)}."] if others else [])
 
 
+def _about_masks(cases: list[CaseCosts]) -> list[str]:
+    slowed = [case for case in cases if _called(case.row) == SDPA_WITH_MASK and case.best not in (None, case.current)]
+    if not slowed:
+        return []
+    places = few(sorted({case.row["called_from"] or "" for case in slowed} - {""}))
+    return [
+        f"That gain needs the mask tensor gone{f' at {places}' * bool(places)}. "
+        "Where it is only causal, pass is_causal=True in its place, and where it hides nothing, pass no mask."
+    ]
+
+
 def _cautions(cases: list[CaseCosts]) -> list[str]:
     costs: list[BackendCost] = [cost for case in cases for cost in case.ranked]
     cautions = []
@@ -195,25 +208,33 @@ def _called(row: Row) -> str:
     return row["program_backend"] or ""
 
 
-def _plain_pytorch(cases: list[CaseCosts], single: list[tuple[str, float]]) -> list[str]:
-    """`sdpa_kernel` around the program pins every call, so the kernel must serve them all as the program makes them."""
-    label, total = next(iter(single), ("", 0))
+def _plain_pytorch(cases: list[CaseCosts]) -> list[str]:
+    """Pins one kernel around the whole program or, where no kernel suits all its calls, around the costliest place."""
+    by_place = grouped((case for case in cases if case.row["called_from"]), lambda case: case.row["called_from"])
+    for place, own in [(None, cases), *by_place.items()]:
+        if kernel := _kernel_to_pin(own):
+            return [
+                "from torch.nn.attention import SDPBackend, sdpa_kernel",
+                f"with sdpa_kernel(SDPBackend.{kernel}): ..." + f"  # around the call at {place}" * bool(place),
+            ]
+    return []
+
+
+def _kernel_to_pin(cases: list[CaseCosts]) -> str | None:
+    """`sdpa_kernel` pins every call inside it, so the kernel must serve them all as the program makes them."""
+    label, total = next(iter(_best_single(cases)), ("", 0))
     costs = [case.cost_of(label) for case in cases]
     if label not in SDPA_KERNELS or any(not cost or "repeated" in (cost.row["detail"] or "") for cost in costs):
-        return []
+        return None
     if any(
         _called(case.row) not in (SDPA, "", *SDPA_KERNELS) or cell(case.row, "requests") or cell(case.row, "page_size")
         for case in cases
     ):
-        return []
+        return None
     usual = [(case, case.cost_of(_called(case.row) or SDPA), cost) for case, cost in zip(cases, costs, strict=True)]
     wins = any(own and cost and cost.clearly_beats(own) for _, own, cost in usual)
-    if not wins or total >= sum(case.projected_ms(own) if own else total for case, own, _ in usual):
-        return []
-    return [
-        "from torch.nn.attention import SDPBackend, sdpa_kernel",
-        f"with sdpa_kernel(SDPBackend.{SDPA_KERNELS[label]}): ...",
-    ]
+    is_gain = wins and total < sum(case.projected_ms(own) if own else total for case, own, _ in usual)
+    return SDPA_KERNELS[label] if is_gain else None
 
 
 def _time(ms: float) -> str:

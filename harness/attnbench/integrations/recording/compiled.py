@@ -5,25 +5,24 @@ No hook sees those run. So each graph is read as it is compiled, and its attenti
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
 
-from attnbench.integrations import masks
-from attnbench.integrations.calls import Inexpressible
+from attnbench.integrations.cases import Inexpressible
 from attnbench.integrations.known_backends import FLEX_ATTENTION, SDPA
 from attnbench.integrations.nesting import is_attending
-from attnbench.integrations.observing import hidden_from_program, never_compiled
+from attnbench.integrations.observing import hidden_from_program, is_capturing, never_compiled
+from attnbench.integrations.recording.flex_mods import FlexMods
 from attnbench.integrations.recording.recorder import Description
 from attnbench.integrations.recording.sdpa import SdpaListener, case_of_sdpa
 from attnbench.integrations.recording.torch_timing import recorded
 from attnbench.integrations.sdpa_arguments import SdpaArguments
 from attnbench.problem.case import Case
 
-_MOST_MASK_ELEMENTS = 2**28
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _LIBRARIES = ("flash_attn", "xformers")  # as their operators' names start
 _IN_A_LIBRARY = "it calls flash-attn or xformers inside compiled code. Profile the program without torch.compile"
@@ -86,7 +85,7 @@ class _AttentionGraph:
         work = [node for node in module.graph.nodes if node.op.startswith("call_") and _makes_a_tensor(node)]
         self._is_only_flex = len(self._flex) == 1 and not work and not self._sdpa
         self._arguments = {node: (node.args, node.kwargs) for node in (*self._flex, *self._sdpa)}
-        self._mods = {node: _mods_of(node) for node in self._flex}
+        self._mods = {node: FlexMods(node) for node in self._flex}
 
     def record(self, listener: SdpaListener, inputs: tuple[Any, ...], run: Callable[[], Any]) -> Any:
         def read() -> list[tuple[Description, str]]:
@@ -99,10 +98,13 @@ class _AttentionGraph:
 
         listener.has_graphs = True
         outer, listener.thread.seen = getattr(listener.thread, "seen", None), 0
+        had_hidden_calls = listener.recorder.has_hidden_calls
         try:
             return recorded(listener.recorder, self._device, run, read, self._is_only_flex)[0]
         finally:
             listener.thread.seen = outer
+            if not is_capturing(self._device):  # the replays of torch.compile's own CUDA graphs are counted here
+                listener.recorder.has_hidden_calls = had_hidden_calls
 
     def _describe(self, listener: SdpaListener, node: Any, inputs: tuple[Any, ...]) -> Description:
         sizes = {
@@ -113,10 +115,10 @@ class _AttentionGraph:
         mask_inputs = arguments[8] if node in self._mods else (*arguments[3:4], keywords.get("attn_mask"))
         given = {one: inputs[self._inputs[one]] for one in mask_inputs if one in self._inputs}
         contents = [x for x in given.values() if isinstance(x, torch.Tensor)]
-        read = functools.partial(self._case, node, sizes, given)
+        read = functools.partial(self._case, node, sizes, given, listener.recorder.path)
         return listener.descriptions.get((node, *sizes.values()), contents, read, self._device.type == "cuda")
 
-    def _case(self, node: Any, sizes: dict[Any, int], given: dict[Any, Any]) -> Case:
+    def _case(self, node: Any, sizes: dict[Any, int], given: dict[Any, Any], workload: Path) -> Case:
         def value(one: Any) -> Any:
             """Of a mask or a number."""
             example = given[one] if one in given else _example(one)
@@ -130,34 +132,11 @@ class _AttentionGraph:
                 q, k, v = (_stand_in(one, sizes, _example(arguments[0]).dtype) for one in arguments[:3])
                 heads = [_evaluated(size, sizes) for size in _example(arguments[4][2]).shape[:2]]
                 shape = (*heads, q.shape[2], k.shape[2])
-                mask = _flex_mask(*self._mods[node], list(map(value, arguments[8])), shape, self._device)
-                return case_of_sdpa(SdpaArguments(q, k, v, scale=value(arguments[5])), mask=mask)
+                mods = self._mods[node].spellings(list(map(value, arguments[8])), shape, self._device, workload)
+                return case_of_sdpa(SdpaArguments(q, k, v, scale=value(arguments[5])), None, **mods)
             call = SdpaArguments(*arguments, **keywords)
             tensors = (_stand_in(one, sizes, _example(node).dtype) for one in call[:3])
             return case_of_sdpa(SdpaArguments(*tensors, *map(value, call[3:])))
-
-
-def _flex_mask(changes_scores: bool, mask_mod: Any, buffers: list[Any], shape: tuple[int, ...], device: Any) -> str:
-    from torch.nn.attention.flex_attention import create_mask
-
-    if changes_scores:
-        raise Inexpressible("its FlexAttention has a score_mod. Give that to `attnbench compare` yourself")
-    if not mask_mod:
-        return "none"
-    if math.prod(shape) > _MOST_MASK_ELEMENTS:
-        raise Inexpressible("its mask_mod is too large to read. Compare it with --mask custom:FILE.py:NAME")
-    dense = create_mask(lambda b, h, q_idx, kv_idx: mask_mod(b, h, q_idx, kv_idx, *buffers), *shape, device=device)
-    spelling, rest = masks.recognise(dense, *shape[2:])
-    if rest is not None:
-        raise Inexpressible("its mask_mod equals no named mask. Compare it with --mask custom:FILE.py:NAME")
-    return spelling
-
-
-def _mods_of(node: Any) -> tuple[bool, Any]:
-    """Whether the score_mod changes the scores, and the mask_mod if it looks at any position."""
-    score_mod, mask_mod = (getattr(node.graph.owning_module, one.target) for one in (node.args[3], node.args[4][-1]))
-    is_positional = any(one.users for one in mask_mod.graph.find_nodes(op="placeholder")[2:])
-    return any(one.op.startswith("call_") for one in score_mod.graph.nodes), mask_mod if is_positional else None
 
 
 def _is_forward(node: Any) -> bool:

@@ -8,14 +8,14 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from attnbench.errors import Unsupported
 from attnbench.integrations import known_backends
-from attnbench.integrations.nesting import attending
+from attnbench.integrations.cases import Inexpressible, case_of
+from attnbench.integrations.nesting import Attending, is_attending
 from attnbench.integrations.recording import library_cases
 from attnbench.integrations.recording.descriptions import Descriptions
 from attnbench.integrations.recording.library_cases import Arguments
 from attnbench.integrations.recording.patching import replaced_everywhere
-from attnbench.integrations.recording.recorder import Description, Recorder, case_of, described
+from attnbench.integrations.recording.recorder import Description, Recorder, described
 from attnbench.problem.case import Case
 
 
@@ -35,7 +35,9 @@ LIBRARIES = {  # by module
         for module, backend in known_backends.FLASH_ATTN.items()
     },
     "xformers.ops.fmha": LibraryFunctions(
-        ("memory_efficient_attention",), library_cases.xformers, known_backends.XFORMERS
+        ("memory_efficient_attention", "memory_efficient_attention_forward"),
+        library_cases.xformers,
+        known_backends.XFORMERS,
     ),
     **{
         f"fla.ops.{name}": LibraryFunctions(
@@ -88,9 +90,9 @@ def _wrap_torch(original: Callable[..., Any], library: LibraryFunctions, recorde
             return original(*arguments, **keywords)
         run = functools.partial(original, *arguments, **keywords)
         first = next((x for x in (*arguments, *keywords.values()) if isinstance(x, torch.Tensor)), None)
-        with attending() as is_outermost:
-            if first is None or not is_outermost:
-                return run()
+        if first is None or is_attending():
+            return run()
+        with Attending():
             return recorded(recorder, first.device, run, lambda: read(bind(arguments, keywords), first.is_cuda))[0]
 
     return wrapper
@@ -108,7 +110,7 @@ def _wrap_jax(original: Callable[..., Any], library: LibraryFunctions, recorder:
         tracer = type(out[0] if isinstance(out, tuple) else out).__name__
         tally.backward.count += tracer in ("JVPTracer", "LinearizeTracer")
         if tracer.endswith("Tracer"):
-            recorder.notes[_TRACED] = None
+            recorder.notes[_TRACED], recorder.has_hidden_calls = None, True
         return out
 
     return wrapper
@@ -137,5 +139,5 @@ def _case(library: LibraryFunctions, arguments: Arguments) -> Case:
     left = dict(arguments)
     values = library.read(left)
     if unknown := [name for name in left if name not in library_cases.HARMLESS]:
-        raise Unsupported(f"it passes {', '.join(f'`{name}`' for name in unknown)}, which no case expresses")
+        raise Inexpressible(f"it passes {', '.join(f'`{name}`' for name in unknown)}, which no case expresses")
     return case_of(**values)

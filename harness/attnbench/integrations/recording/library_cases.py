@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
-from attnbench.errors import Unsupported
+from attnbench.integrations.cases import Inexpressible, dense_values
 from attnbench.problem.requests import spelling_of
 
 Arguments = dict[str, Any]
@@ -34,7 +34,6 @@ _XFORMERS_MASKS = {
 def flash_attn(given: Arguments) -> Arguments:
     if "k_cache" in given:
         return _flash_attn_with_cache(given) | _flash_attn_options(given)
-    layout = "fused" if "qkv" in given else "bshd"
     if "qkv" in given:
         q, k, v = given.pop("qkv").unbind(-3)
     elif "kv" in given:
@@ -42,7 +41,7 @@ def flash_attn(given: Arguments) -> Arguments:
     else:
         q, k, v = (given.pop(name) for name in "qkv")
     if q.ndim == 4:
-        return _dense(q, k, v) | {"memory_layout": layout} | _flash_attn_options(given)
+        return _dense(q, k, v) | _flash_attn_options(given)
     both = given.pop("cu_seqlens", None)
     q_starts, kv_starts = (given.pop(f"cu_seqlens_{name}", both).tolist() for name in "qk")
     return _heads(q, k, v) | _requests(_lengths(q_starts), _lengths(kv_starts)) | _flash_attn_options(given)
@@ -53,13 +52,13 @@ def _flash_attn_with_cache(given: Arguments) -> Arguments:
     table, cached = given.pop("block_table", given.pop("page_table", None)), given.pop("cache_seqlens", None)
     new, _ = given.pop("k", None), given.pop("v", None)  # the kernel appends them to the cache first
     if q.ndim != 4 or (cached is None and table is not None):
-        raise Unsupported("flash_attn_with_kvcache got packed queries, or pages without cache_seqlens")
+        raise Inexpressible("flash_attn_with_kvcache got packed queries, or pages without cache_seqlens")
     if cached is None:
         return _dense(q, k, v)
     lengths = [cached] * len(q) if isinstance(cached, int) else cached.tolist()
     kv_lens = [length + (0 if new is None else new.shape[1]) for length in lengths]
     if table is None and len(set(kv_lens)) == 1:
-        return _dense(q, k, v) | {"kv_seq": kv_lens[0]}
+        return _dense(q, k[:, : kv_lens[0]], v[:, : kv_lens[0]])
     page_size = None if table is None else k.shape[1]
     return _heads(q, k, v) | _requests([q.shape[1]] * len(q), kv_lens) | {"page_size": page_size}
 
@@ -87,7 +86,7 @@ def xformers(given: Arguments) -> Arguments:
     if hasattr(bias, "shape") and type(bias).__name__ in ("Tensor", "Parameter"):
         return _dense(q, k, v) | options | {"bias": "full" if len(bias) > 1 and bias.stride(0) else "heads"}
     if (kind := type(bias).__name__) not in _XFORMERS_MASKS:
-        raise Unsupported(f"its attn_bias is a {kind}, which no mask here equals")
+        raise Inexpressible(f"its attn_bias is a {kind}, which no mask here equals")
     values = _dense(q, k, v)
     if kind.startswith("BlockDiagonal"):
         values = _heads(q, k, v) | _requests(*(_lengths(one.seqstart_py) for one in (bias.q_seqinfo, bias.k_seqinfo)))
@@ -100,7 +99,7 @@ def fla(operator: str, given: Arguments) -> Arguments:
     q, _, v = (given.pop(name) for name in "qkv")
     for name in ("g",) if operator == "simple-gla" else ("g", "beta"):
         if given.pop(name, None) is None:
-            raise Unsupported(f"it has no `{name}`, which a case of {operator} has")
+            raise Inexpressible(f"it has no `{name}`, which a case of {operator} has")
     has_state = [given.pop("initial_state", None) is not None, given.pop("output_final_state", False)]
     values = {"operator": operator, "heads": v.shape[2], "qk_heads": q.shape[2], "head_dim": q.shape[3]}
     values |= {"value_dim": v.shape[3], "dtype": _dtype(q), "state": any(has_state), "scale": given.pop("scale", None)}
@@ -117,7 +116,9 @@ def jax(given: Arguments) -> Arguments:
     mask = _band(left, 0 if given.pop("is_causal", False) else right)
     if values["seq"] != values["kv_seq"] and mask != "none":  # JAX aligns its masks with the first key
         if mask != "causal":
-            raise Unsupported("its window is aligned with the first key, and it has other numbers of queries and keys")
+            raise Inexpressible(
+                "its window is aligned with the first key, and it has other numbers of queries and keys"
+            )
         mask = "causal-top-left"
     if (bias := given.pop("bias", None)) is not None:
         values["bias"] = "full" if bias.ndim == 4 and bias.shape[0] > 1 else "heads"
@@ -131,9 +132,10 @@ def _heads(q: Any, k: Any, v: Any) -> Arguments:
 
 
 def _dense(q: Any, k: Any, v: Any) -> Arguments:
-    """From tensors in BSHD."""
-    lengths = {"batch": q.shape[0] if q.ndim == 4 else 1, "seq": q.shape[-3], "kv_seq": k.shape[-3]}
-    return _heads(q, k, v) | lengths | {"memory_layout": "bshd"}
+    """From tensors in BSHD. JAX's may lack the batch axis."""
+    shapes = [[(1, *x.shape)[axis] for axis in (-4, -2, -3, -1)] for x in (q, k, v)]
+    strides = [[x.stride(axis) for axis in (0, 2, 1, 3)] for x in (q, k, v)] if hasattr(q, "stride") else None
+    return dense_values(shapes, strides) | {"dtype": _dtype(q)}
 
 
 def _dtype(x: Any) -> str:
@@ -154,5 +156,5 @@ def _band(left: int | None, right: int | None) -> str:
     if right == 0:
         return "causal" if left is None else f"window:{left + 1}"
     if (left is None) != (right is None):
-        raise Unsupported("its window is open on one side, and no mask here is")
+        raise Inexpressible("its window is open on one side, and no mask here is")
     return "none" if left is None else f"band:{left}:{right}"

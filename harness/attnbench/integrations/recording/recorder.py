@@ -1,16 +1,16 @@
 """Counts and times a program's attention calls. It imports no framework, since the program may have only one."""
 
 import collections
+import contextlib
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
-from attnbench.errors import InputError, Unsupported, located, shortened
-from attnbench.operators.grid import checked_case
-from attnbench.operators.registry import PROPERTIES
+from attnbench.errors import InputError, Unsupported, shortened
 from attnbench.problem.case import Case
 
 Description = Case | str  # a call's case, whose phase is settled later, or the reason why it has none
@@ -24,13 +24,14 @@ _PLUMBING = tuple(
         "diffusers.models.attention_dispatch",
     )
 )
-_PENDING_EVENTS = 256
+_PENDING_EVENTS = 16
 
 
 class CallKind(NamedTuple):
     description: Description
     backend: str
     place: str
+    device_kind: str  # empty for JAX
 
 
 @dataclass(slots=True)
@@ -62,20 +63,28 @@ class CallTally:
 
 
 class Recorder:
-    def __init__(self, on_first_call: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, path: Path, on_first_call: Callable[[], None]) -> None:
+        self.path = path  # of the workload's file
         self.tallies: dict[CallKind, CallTally] = {}
         self.notes: dict[str, None] = {}
         self.started = time.perf_counter()
         self.first_call: float | None = None
         self.overhead_s = 0.0  # our own work between a CPU's calls, which is no part of the program's time
-        self.device_kind = ""  # of the latest PyTorch call
+        self.has_hidden_calls = False  # whether calls ran that could not be counted
         self.compiling_s: Callable[[], float] = lambda: 0.0  # all that torch.compile has taken so far
         self.compiled_before_s = 0.0  # what it had taken at the first call
         self._on_first_call = on_first_call
         self._pending: collections.deque[tuple[PassTimes, Any, Any]] = collections.deque()
 
-    def count(self, description: Description, backend: str, began: float) -> CallTally:
-        tally = self.tallies.setdefault(CallKind(description, backend, _place()), CallTally())
+    @property
+    def device_kind(self) -> str:
+        """The device on which the workload is compared. A GPU goes before the CPU."""
+        kinds = {kind.device_kind for kind in list(self.tallies) if not isinstance(kind.description, str)}
+        return next((kind for kind in ("cuda", "cpu") if kind in kinds), "")
+
+    def count(self, description: Description, backend: str, began: float, device_kind: str = "") -> CallTally:
+        kind = CallKind(description, backend, _place(), device_kind)
+        tally = self.tallies.get(kind) or self.tallies.setdefault(kind, CallTally())
         tally.forward.count += 1
         if self.first_call is None:
             self.first_call, self.compiled_before_s = began, self.compiling_s()
@@ -88,14 +97,16 @@ class Recorder:
             times.add_time(1000 * (end - start))
         elif start is not None and end is not None:
             self._pending.append((times, start, end))
-            while len(self._pending) > _PENDING_EVENTS and self._pending[0][2].query():
-                self._read_oldest()
+            with contextlib.suppress(IndexError):  # another thread may empty the queue
+                while len(self._pending) > _PENDING_EVENTS and self._pending[0][2].query():
+                    self._read_oldest()
 
     def wait_for_the_gpu(self) -> None:
+        """Reads the events that are pending now. The program may go on adding more, from another thread."""
         try:
-            while self._pending:
+            for _ in range(len(self._pending)):
                 self._read_oldest()
-        except RuntimeError:  # a kernel of the program has failed, and CUDA refuses all further calls
+        except (IndexError, RuntimeError):  # that thread has read the rest, or one of the program's kernels has failed
             self._pending.clear()
 
     def _read_oldest(self) -> None:
@@ -112,18 +123,6 @@ def described(read: Callable[[], Case]) -> Description:
         return str(error)
     except Exception as error:
         return f"reading the call failed with {type(error).__name__}: {shortened(str(error), 200)}"
-
-
-def case_of(**values: Any) -> Case:
-    """Checks the values as `--shapes` will. Those that are None stay at their defaults."""
-    parsed = {}
-    for name, value in values.items():
-        if value is not None and name not in PROPERTIES:
-            raise Unsupported(f"no case has {name}")
-        if value is not None:
-            with located(f"its {name} fits no case"):
-                parsed[name] = PROPERTIES[name].parse(value)
-    return checked_case(parsed)
 
 
 def _place() -> str:

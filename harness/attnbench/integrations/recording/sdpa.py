@@ -1,33 +1,34 @@
 """Records PyTorch's SDPA, the kernels that compiled code calls in its place, and `nn.MultiheadAttention`."""
 
+import contextlib
 import functools
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend
+from torch.utils._python_dispatch import _disable_current_modes
 
 from attnbench.integrations import observing
-from attnbench.integrations.calls import Inexpressible
-from attnbench.integrations.known_backends import SDPA, SDPA_KERNELS
+from attnbench.integrations.cases import Inexpressible, case_of
+from attnbench.integrations.known_backends import SDPA, SDPA_KERNELS, SDPA_WITH_MASK
 from attnbench.integrations.masks import MaskCache
 from attnbench.integrations.recording.descriptions import Descriptions
-from attnbench.integrations.recording.recorder import CallTally, Description, Recorder, case_of, described
+from attnbench.integrations.recording.recorder import CallTally, Description, Recorder, described
 from attnbench.integrations.recording.torch_timing import mark, recorded
 from attnbench.integrations.sdpa_arguments import SdpaArguments
 from attnbench.problem.case import Case, properties
 
-_UNDER_A_TRANSFORM = "SDPA ran on jagged tensors, or under a transform such as vmap, which hides its arguments"
+_HIDDEN = "it calls one of SDPA's inner kernels, as jagged tensors, vmap and varlen_attn do, which hides its arguments"
 _COMPILED_EARLIER = (
     "Attention ran in code that was compiled before the recording began, and those calls are not counted. "
     "Begin the recording before the first call, as `attnbench profile` does."
 )
-_IS_ENABLED = {
-    "FLASH_ATTENTION": torch.backends.cuda.flash_sdp_enabled,
-    "EFFICIENT_ATTENTION": torch.backends.cuda.mem_efficient_sdp_enabled,
-    "CUDNN_ATTENTION": torch.backends.cuda.cudnn_sdp_enabled,
-    "MATH": torch.backends.cuda.math_sdp_enabled,
-}
+_ON_A_CPU = (torch._C._get_flash_sdp_enabled, torch._C._get_math_sdp_enabled)
+_ON_A_GPU = (*_ON_A_CPU, torch._C._get_mem_efficient_sdp_enabled, torch._C._get_cudnn_sdp_enabled)
+_BACKENDS = {getattr(SDPBackend, kernel).value: backend for backend, kernel in SDPA_KERNELS.items()}
+_FLAGS = ("none", "causal", "causal-top-left")  # the masks for which SDPA needs no tensor
 _MOST_AWAITED = 4096  # forward passes in compiled code whose backward pass may still come
 
 
@@ -59,7 +60,7 @@ class SdpaListener(observing.CallListener):
         call = SdpaArguments(**given)._replace(attn_mask=arguments.get("attn_bias", given.get("attn_mask")))
         # Unlike SDPA and its other kernels, the GPU's flash kernel aligns `is_causal` with the last key.
         is_lower_right = call.is_causal and name == "_scaled_dot_product_flash_attention"
-        outputs, tallies = self._record(call, run, "causal" if is_lower_right else None)
+        outputs, tallies = self._record(call, run, **{"mask": "causal"} if is_lower_right else {})
         self._awaited[_identity(outputs[0])] = tallies[0]
         if len(self._awaited) > _MOST_AWAITED:
             del self._awaited[next(iter(self._awaited))]
@@ -72,15 +73,16 @@ class SdpaListener(observing.CallListener):
     def close(self) -> None:
         is_missed = observing.FLEX in self._unseen or (self._unseen and not self._has_kernels)
         if is_missed and not self.has_graphs:
-            self.recorder.notes[_COMPILED_EARLIER] = None
+            self.recorder.notes[_COMPILED_EARLIER], self.recorder.has_hidden_calls = None, True
 
-    def _record(self, call: SdpaArguments, run: Callable[[], Any], mask: str | None = None) -> tuple[Any, Any]:
+    def _record(self, call: SdpaArguments, run: Callable[[], Any], **others: str) -> tuple[Any, Any]:
         def read() -> list[tuple[Description, str]]:
             with torch._C.DisableTorchFunction():
                 contents = [] if call.attn_mask is None else [call.attn_mask]
-                describe = functools.partial(case_of_sdpa, call, self._masks, mask)
-                description = self.descriptions.get((call.signature(), mask), contents, describe, call.query.is_cuda)
-            return [(description, _backend_in_use(device))]
+                on_gpu = device.type == "cuda"  # there `descriptions` spares the reading, and no copy of a mask is kept
+                describe = functools.partial(case_of_sdpa, call, None if on_gpu else self._masks, **others)
+                description = self.descriptions.get((call.signature(), *others), contents, describe, on_gpu)
+                return [(description, _backend_in_use(call, description))]
 
         if getattr(self.thread, "seen", None) is not None:
             self.thread.seen += 1
@@ -101,26 +103,27 @@ class SdpaListener(observing.CallListener):
         return gradients
 
 
-def case_of_sdpa(arguments: SdpaArguments, masks: MaskCache | None = None, mask: str | None = None) -> Case:
-    """`mask` is the spelling of a mask that the arguments do not give."""
+def case_of_sdpa(arguments: SdpaArguments, masks: MaskCache | None = None, **others: str) -> Case:
+    """`others` are properties that the arguments do not give."""
     with observing.hidden_from_program():
         call = arguments.describe(masks)
         if call.tensors["q"].dtype == torch.float64:
             raise Inexpressible("it is in float64, which no backend is compared in")
         learns_bias = bool(call.case.bias) and arguments.attn_mask.requires_grad
+    if not (learns_bias or others):
+        return call.case
     values = properties(call.case) | {"bias_gradient": learns_bias, "phase": "fwdbwd" if learns_bias else "fwd"}
-    return case_of(**values | {"mask": mask or values["mask"]})
+    return case_of(**values | others)
 
 
-def _backend_in_use(device: Any) -> str:
-    """Where the program has left SDPA only one kernel, that kernel's backend measures what it runs."""
-    on_a_cpu = ("FLASH_ATTENTION", "MATH")
-    enabled = [
-        backend
-        for backend, kernel in SDPA_KERNELS.items()
-        if _IS_ENABLED[kernel]() and (device.type != "cpu" or kernel in on_a_cpu)
-    ]
-    return enabled[0] if len(enabled) == 1 else SDPA
+def _backend_in_use(call: SdpaArguments, case: Description) -> str:
+    """Returns the backend that measures what the program ran, which may be worse than SDPA at its best."""
+    if isinstance(case, str):
+        return SDPA
+    if not all(is_enabled() for is_enabled in (_ON_A_CPU if call.query.is_cpu else _ON_A_GPU)):
+        with _disable_current_modes(), contextlib.suppress(RuntimeError, KeyError):
+            return _BACKENDS[torch._fused_sdp_choice(*call[:6], scale=call.scale, enable_gqa=call.enable_gqa)]
+    return SDPA_WITH_MASK if call.attn_mask is not None and not case.bias and case.mask.kind in _FLAGS else SDPA
 
 
 def _identity(out: Any) -> object:
@@ -129,7 +132,7 @@ def _identity(out: Any) -> object:
 
 
 def _hidden() -> Case:
-    raise Inexpressible(_UNDER_A_TRANSFORM)
+    raise Inexpressible(_HIDDEN)
 
 
 def _of_multi_head(

@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import os
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
+from attnbench.errors import shortened
 from attnbench.integrations.recording.libraries import LIBRARIES, wrapped
 from attnbench.integrations.recording.patching import after_import
 from attnbench.integrations.recording.recorder import Recorder
@@ -19,8 +21,12 @@ _MOST_SAVING_SHARE = 0.02  # of the time, since saving holds the GIL
 
 
 def is_recording_rank() -> bool:
-    """Under torchrun and its like, the first rank records."""
-    return os.environ.get("RANK", "0") in ("0", "", "-1")
+    """Of the processes of one job, the first rank records. Launchers differ in how they tell a process its rank."""
+    distributed = sys.modules.get("torch.distributed")
+    if getattr(distributed, "is_initialized", bool)():
+        return distributed.get_rank() == 0  # type: ignore[union-attr]
+    names = ["RANK"] if "RANK" in os.environ else ["LOCAL_RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"]
+    return all(os.environ.get(name, "0") in ("0", "", "-1") for name in names)
 
 
 class Recording:
@@ -29,7 +35,7 @@ class Recording:
     has_startup = False
 
     def __init__(self, path: Path) -> None:
-        self.path, self.recorder = path, Recorder(self.on_first_call)
+        self.path, self.recorder = path, Recorder(path, self.on_first_call)
         self._owner = os.getpid()  # a forked child inherits all this, and must not write
         self._finished, self._saving = threading.Event(), threading.RLock()
 
@@ -37,11 +43,17 @@ class Recording:
     def hooked(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
 
-            def wrap(name: str, module: ModuleType) -> None:
-                stack.enter_context(wrapped(module, LIBRARIES[name], self.recorder))
+            def hook(name: str, module: ModuleType) -> None:
+                try:
+                    if name == "torch":
+                        self._hook_torch(stack)
+                    else:
+                        stack.enter_context(wrapped(module, LIBRARIES[name], self.recorder))
+                except Exception as error:  # it would otherwise come out of the program's `import`
+                    cause = f"{type(error).__name__}: {shortened(str(error), 200)}"
+                    print(f"attnbench cannot record {name} ({cause}). It needs torch 2.9 or later.", file=sys.stderr)
 
-            actions = {name: functools.partial(wrap, name) for name in LIBRARIES}
-            stack.enter_context(after_import({"torch": lambda _: self._hook_torch(stack), **actions}))
+            stack.enter_context(after_import({name: functools.partial(hook, name) for name in ("torch", *LIBRARIES)}))
             self.recorder.started = time.perf_counter()
             yield
 
@@ -62,7 +74,7 @@ class Recording:
         threading.Thread(target=self._keep_saving, name="attnbench-record", daemon=True).start()
 
     def save(self) -> None:
-        write_workload(self.recorder, self.path, self.has_startup)
+        write_workload(self.recorder, self.has_startup)
 
     def finish(self) -> None:
         """Saves for the last time."""

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from attnbench.integrations.observing import never_compiled
+from attnbench.integrations.observing import is_capturing, never_compiled
 from attnbench.integrations.recording.recorder import CallTally, Description, Recorder
 
 _IN_A_GRAPH = "it was captured in a CUDA graph, whose replays cannot be counted. Profile the program without them"
@@ -20,7 +20,7 @@ def mark(device: Any) -> Any:
     if device.type != "cuda" or torch.cuda.is_current_stream_capturing():
         return None
     event = torch.cuda.Event(enable_timing=True)
-    event.record(torch.cuda.current_stream(device))
+    event.record(torch.cuda.current_stream(device.index))
     return event
 
 
@@ -39,22 +39,27 @@ def recorded(
     start = mark(device) if is_timed else None
     out = run()  # first, so that a bad call raises its own error
     end, ended = mark(device) if is_timed else None, time.perf_counter()
-    recorder.device_kind = device.type
-    is_captured = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
-    tallies = [recorder.count(*call, began) for call in ([(_IN_A_GRAPH, "")] if is_captured else read())]
+    is_captured = is_capturing(device)
+    recorder.has_hidden_calls |= is_captured
+    found = [(_IN_A_GRAPH, "")] if is_captured else read()
+    tallies = [recorder.count(*call, began, device.type) for call in found]
     for tally in tallies:
         recorder.add_time(tally.forward, start, end)
-    with torch._C.DisableTorchFunction():
-        nodes = (
-            x.grad_fn
-            for x in ([out] if isinstance(out, torch.Tensor) else tree_leaves(out))
-            if isinstance(x, torch.Tensor)
-        )
-        if tallies and (node := next((node for node in nodes if node and node._sequence_nr() >= first_node), None)):
-            _watch_backward(recorder, tallies, node, _last_node(node, first_node) if is_timed else None, device)
+    if tallies and (node := _own_node(out, first_node)):
+        _watch_backward(recorder, tallies, node, _last_node(node, first_node) if is_timed else None, device)
     if device.type == "cpu":
         recorder.overhead_s += time.perf_counter() - ended
     return out, tallies
+
+
+def _own_node(out: Any, first_number: int) -> Any:
+    """Returns the first node of the call's backward pass, or None if autograd recorded nothing."""
+    if torch._C._autograd._get_sequence_nr() == first_number:
+        return None
+    with torch._C.DisableTorchFunction():
+        results = [out] if isinstance(out, torch.Tensor) else tree_leaves(out)
+        nodes = (x.grad_fn for x in results if isinstance(x, torch.Tensor))
+        return next((node for node in nodes if node and node._sequence_nr() >= first_number), None)
 
 
 def _watch_backward(recorder: Recorder, tallies: list[CallTally], first: Any, last: Any, device: Any) -> None:

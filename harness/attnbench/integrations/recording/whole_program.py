@@ -56,9 +56,9 @@ class ProgramRecording(Recording):
 
     def save(self) -> None:
         super().save()
-        if not (device := self._messages / DEVICE).exists():
-            device.write_text(self.recorder.device_kind)
-        (self._messages / NOTES).write_text("\n".join(omissions(self.recorder)), errors="replace")
+        for name, text in {DEVICE: self.recorder.device_kind, NOTES: "\n".join(omissions(self.recorder))}.items():
+            (partial := self._messages / "partial").write_text(text, errors="replace")
+            partial.replace(self._messages / name)
 
     def finish(self) -> None:
         try:

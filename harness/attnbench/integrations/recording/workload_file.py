@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from attnbench.problem.case import Case, changed, essentials, properties
 
 _USUAL = ("batch", "heads", "kv_heads", "seq", "kv_seq", "head_dim", "dtype", "mask", "phase")
 _USE = ("distinct_shapes", "program_backend", "program_ms", "program_s", "startup_s")
+_ON_THE_CPU = "it ran on the CPU, and the other calls are compared on the GPU"
 NO_CALLS = (
     "No attention call was seen. The program may compute attention with its own matmul and softmax, as transformers "
     'does with attn_implementation="eager" and nn.MultiheadAttention does unless need_weights=False. It may also '
@@ -20,27 +22,29 @@ NO_CALLS = (
 )
 
 
-def write_workload(recorder: Recorder, path: Path, has_startup: bool) -> None:
+def write_workload(recorder: Recorder, has_startup: bool) -> None:
     """Replaces the file in one step, so that it is whole whenever the program dies."""
     began = (has_startup and recorder.first_call) or recorder.started
     if has_startup:  # torch.compile builds the backward pass only after the first forward pass has run
         began += recorder.compiling_s() - recorder.compiled_before_s
     program = {"program_s": _rounded(max(0, time.perf_counter() - began - recorder.overhead_s))}
     program["startup_s"] = _rounded(began - recorder.started or None)
-    rows = _rows(dict(recorder.tallies))
+    if recorder.has_hidden_calls:  # attention's share would be far too small
+        program = {}
+    path, rows = recorder.path, _rows(_tallies(recorder))
     given = {name for case, _ in rows for name in essentials(case)}
     columns = ["name", "calls", *(name for name in PROPERTIES if name in _USUAL or name in given), *_USE]
-    with (partial := path.with_name(f".{path.name}.partial")).open("w", newline="", errors="replace") as file:
+    with (partial := path.with_name(f".{path.name}.{os.getpid()}")).open("w", newline="", errors="replace") as file:
         writer = csv.DictWriter(file, columns, extrasaction="ignore", lineterminator="\n")
         writer.writeheader()
-        writer.writerows(properties(case) | use | program for case, use in rows)
+        writer.writerows(_cells(case, path.parent) | use | program for case, use in rows)
     partial.replace(path)
 
 
 def omissions(recorder: Recorder) -> list[str]:
     """A sentence for each thing that the file lacks."""
     left_out: dict[tuple[str, str], list[float]] = collections.defaultdict(lambda: [0, 0])
-    for kind, tally in dict(recorder.tallies).items():
+    for kind, tally in _tallies(recorder).items():
         if isinstance(kind.description, str):
             sums = left_out[kind.place, kind.description]
             sums[0] += tally.forward.count
@@ -50,7 +54,29 @@ def omissions(recorder: Recorder) -> list[str]:
         f"{reason.rstrip('.')}."
         for (place, reason), (calls, ms) in sorted(left_out.items(), key=lambda item: item[1], reverse=True)
     ]
-    return [*sentences, *recorder.notes] or ([] if recorder.tallies else [NO_CALLS])
+    sentences += recorder.notes
+    if recorder.has_hidden_calls and sentences:
+        sentences[-1] += " Not all calls could be counted, so attention's share of the program is unknown."
+    return sentences or ([] if recorder.tallies else [NO_CALLS])
+
+
+def _tallies(recorder: Recorder) -> dict[CallKind, CallTally]:
+    """A workload is compared on one device, so a GPU program's calls on the CPU are left out."""
+    tallies = dict(recorder.tallies)
+    if recorder.device_kind != "cuda":
+        return tallies
+    found: dict[CallKind, CallTally] = {}
+    for number, (kind, tally) in enumerate(tallies.items()):
+        is_elsewhere = kind.device_kind == "cpu" and not isinstance(kind.description, str)
+        # The number keeps apart the kinds that differed only in their cases.
+        found[kind._replace(description=_ON_THE_CPU, backend=str(number)) if is_elsewhere else kind] = tally
+    return found
+
+
+def _cells(case: Case, folder: Path) -> dict[str, Any]:
+    """A shape list names files from its own folder, so that the folder can be moved."""
+    cells = properties(case)
+    return cells | {name: cells[name].replace(f"{folder}/", "", 1) for name in ("mask", "score_mod") if cells.get(name)}
 
 
 def _rows(tallies: dict[CallKind, CallTally]) -> list[tuple[Case, dict[str, Any]]]:

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from typing import IO, Any
 
-from attnbench.errors import InputError, Unsupported
-from attnbench.integrations.known_backends import SDPA
-from attnbench.integrations.recording.recorder import case_of
+from attnbench.errors import InputError
+from attnbench.integrations.cases import Inexpressible, case_of, dense_values, top_left
+from attnbench.integrations.known_backends import SDPA, SDPA_WITH_MASK
 from attnbench.operators.families import representatives
 from attnbench.operators.grid import expand, overridden
 from attnbench.plan.traces.events import events_in
@@ -48,6 +48,7 @@ def read_profiler_trace(file: IO[str], overrides: Grid, most_bytes: int) -> tupl
     if calls and not any(call.arguments.get("Input Dims") for call in calls):
         raise InputError("its attention calls have no shapes. Profile again with record_shapes=True.")
     counts: collections.Counter[Case] = collections.Counter()
+    backends: dict[Case, str] = {}
     said: collections.Counter[tuple[str, str]] = collections.Counter()
     # Of several calls with one shape, those that autograd recorded take the backward passes.
     for call in sorted(calls, key=lambda call: "Sequence number" not in call.arguments):
@@ -55,11 +56,12 @@ def read_profiler_trace(file: IO[str], overrides: Grid, most_bytes: int) -> tupl
         backward[call.backward] -= is_trained
         try:
             values, assumed = _values(call)
-            counts[case_of(**values, phase="fwdbwd" if is_trained else "fwd")] += 1
+            counts[case := case_of(**values, phase="fwdbwd" if is_trained else "fwd")] += 1
+            backends[case] = SDPA_WITH_MASK if assumed and not case.bias else SDPA
             said.update([(_ASSUMED, assumed)] if assumed else [])
-        except (Unsupported, InputError) as error:
+        except Inexpressible as error:
             said["Left out {}: {}.", str(error).rstrip(".")] += 1
-        except (KeyError, IndexError, TypeError, ValueError):
+        except (KeyError, IndexError, TypeError, ValueError, ZeroDivisionError):
             said["Left out {}: {}.", "the trace lacks its arguments. Profile with PyTorch 2.4 or later"] += 1
     remarks = [text.format(count_of(count, "call"), what) for (text, what), count in said.items()]
     remarks += [
@@ -74,7 +76,7 @@ def read_profiler_trace(file: IO[str], overrides: Grid, most_bytes: int) -> tupl
     for case, count in counts.items():
         calls_of[chosen[case]] += count
     entries = [
-        CountedCase(varied, count, shapes[case], program_backend=None if overrides else SDPA)
+        CountedCase(varied, count, shapes[case], program_backend=None if overrides else backends[case])
         for case, count in calls_of.items()
         for varied in expand(
             [overridden({name: [one] for name, one in essentials(case).items()}, overrides)], case.dtype
@@ -125,15 +127,13 @@ def _values(call: _TracedCall) -> tuple[dict[str, Any], str | None]:
     dims, types, scalars = (call.arguments[name] for name in ("Input Dims", "Input type", "Concrete Inputs"))
     dropout, is_causal, scale = (scalars[at or 0] for at in scalars_at)
     if types[0] not in _DTYPES or not all(len(shape) in (3, 4) for shape in dims[:3]):
-        raise Unsupported(f"its q is {types[0]} with the shape {dims[0]}, and no case has such a q")
-    (batch, heads, seq, head_dim), (_, kv_heads, kv_seq, value_dim) = ([1, *dims[at]][-4:] for at in (0, 2))
-    values = {"batch": batch, "heads": heads, "kv_heads": kv_heads, "seq": seq, "kv_seq": kv_seq, "head_dim": head_dim}
-    values |= {"value_dim": value_dim, "dtype": _DTYPES[types[0]], "dropout": float(dropout or 0) or None}
-    strides = call.arguments.get("Input Strides", [[]])[0]
-    is_transposed = len(strides) == 4 and strides[2] > strides[1] and min(seq, heads) > 1
-    values |= {"scale": float(scale) if scale else None, "memory_layout": "bshd" if is_transposed else "bhsd"}
+        raise Inexpressible(f"its q is {types[0]} with the shape {dims[0]}, and no case has such a q")
+    strides = [[0, *own][-4:] for own in call.arguments.get("Input Strides", [])[:3]]
+    values = dense_values([[1, *shape][-4:] for shape in dims[:3]], strides)
+    values |= {"dtype": _DTYPES[types[0]], "dropout": float(dropout or 0), "scale": float(scale) if scale else None}
+    seq, kv_seq = values["seq"], values["kv_seq"]
     if is_causal == "True":  # only the GPU's flash kernel aligns it with the last key
-        return values | {"mask": "causal" if seq == kv_seq or call.name == _FLASH else "causal-top-left"}, None
+        return values | {"mask": "causal" if call.name == _FLASH else top_left(seq, kv_seq)}, None
     if mask_at is None or not dims[mask_at]:
         return values, None
     mask_batch, mask_heads, mask_seq, _ = [1, 1, 1, *dims[mask_at]][-4:]

@@ -120,7 +120,7 @@ def _with_workload(request: Request, path: Path, device: Device, python: str | N
     Unless the user has chosen the others, they are those of the program's framework.
     """
     workload = read_shapes(path, device.default_dtype, {})
-    called = {entry.program_backend for entry in workload.entries}
+    called = {(entry.program_backend or "").partition(" ")[0] for entry in workload.entries}  # without the variant
     own = [backend for backend in all_backends() if backend.name in called]
     frameworks = {backend.source.framework for backend in own}
     usual = [
