@@ -1,17 +1,23 @@
 """Following the imports of a user's file without running it. Workers do so too, with the standard library alone."""
 
 import ast
+import contextlib
 import functools
 import os
+import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from typing import Any
 
 from attnbench.errors import located
 from attnbench.paths import INSTALL_FOLDERS, is_builtin_backend
 from attnbench.text import read_bytes
 
 MOST_CODE_BYTES = 1 << 30  # a function from the Python API holds the arrays that it uses
+# A usual name for a kernel author's own folder, and also that of a package which transformers installs.
+_CONTESTED = "kernels"
 
 
 def reachable(starts: Iterable[Path], needs: Callable[[Path], Iterable[Path]]) -> list[Path]:
@@ -53,6 +59,47 @@ def _neighbour(main: Path, name: str) -> Path | None:
         return None
     paths = main.parent / f"{name}.py", main.parent / name
     return next((path for path in paths if path.exists() and not is_builtin_backend(path)), None)
+
+
+def has_own_kernels(main: Path) -> bool:
+    """Returns whether `main` imports a `kernels` that lies beside it, and does not declare the package of that name."""
+    if not python_files(_neighbour(main, _CONTESTED)):
+        return False
+    sources = with_neighbours(main)
+    is_declared = b"# /// script" in sources[main] and re.search(rb"""(?m)^#.*["']kernels[^\w.-]""", sources[main])
+    return not is_declared and any(_CONTESTED in sorted_imports(source) for source in sources.values())
+
+
+@contextlib.contextmanager
+def own_kernels_first(main: Path, find: Callable[[str], ModuleSpec | None] | None = None) -> Iterator[None]:
+    """While `main` runs within the block, its own `kernels` comes before an installed one. `find` locates it.
+
+    That lasts beyond the block, for imports inside functions, unless this process may need the installed one too.
+    """
+    rival = PathFinder.find_spec(_CONTESTED) if has_own_kernels(main) else None
+    if not (rival and rival.origin and is_installed(Path(rival.origin).parent)):
+        yield
+        return
+
+    class Finder:
+        def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+            if name != _CONTESTED:
+                return None
+            return find(name) if find else PathFinder.find_spec(name, [str(main.parent)])
+
+    def take_imported() -> dict[str, Any]:
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == _CONTESTED}
+
+    installed = take_imported() if getattr(sys.modules.get(_CONTESTED), "__file__", None) == rival.origin else {}
+    is_shared = installed or "transformers" in sys.modules
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), finder := Finder())
+    try:
+        yield
+    finally:
+        if is_shared:
+            sys.meta_path.remove(finder)
+            take_imported()
+            sys.modules.update(installed)
 
 
 def python_files(module: Path | None) -> list[Path]:

@@ -1,16 +1,18 @@
 """The plugin protocol, through the real command and real workers."""
 
+import importlib
 import subprocess
 import sys
 import venv
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from attnbench.plan.builtin import builtin_backends
 from attnbench.runtime.worker.plugin import Plugin
-from support import SMALL
+from support import RIGHT_NUMPY, SMALL
 
 SOURCES = {
     "torch": """
@@ -152,6 +154,35 @@ def test_an_installed_package_that_hides_the_plugins_own_is_named(box):
     box.write("mine/rich/tiles.py", "")
     reason = box.compare(*box.plugin("mine/hidden", "import rich.tiles"), *SMALL).rows.reason["hidden"]
     assert "The installed rich hides the one beside the plugin" in reason
+
+
+@pytest.mark.parametrize(
+    ("file", "declared", "is_imported", "winner"),
+    [
+        ("kernels/__init__.py", "", False, "own"),
+        ("kernels/tiles.py", "", False, "own"),
+        ("kernels/tiles.py", "", True, "own"),
+        ("kernels/tiles.py", '# /// script\n# dependencies = ["kernels>=0.19"]\n# ///', False, "installed"),
+    ],
+)
+def test_the_users_kernels_folder_comes_before_the_package_of_that_name(
+    box, monkeypatch, file, declared, is_imported, winner
+):
+    for name in (file, "kernels/tiles.py"):
+        box.write(f"mine/{name}", "WHOSE = 'own'")
+    for name in ("__init__.py", "tiles.py"):
+        box.write(f"site-packages/kernels/{name}", "WHOSE = 'installed'")
+    plugin = box.write("mine/plugin.py", declared, RIGHT_NUMPY, "from kernels.tiles import WHOSE")
+    monkeypatch.syspath_prepend(box.folder / "site-packages")
+    monkeypatch.setattr(sys, "meta_path", [*sys.meta_path])
+    with mock.patch.dict(sys.modules):
+        for name in [name for name in sys.modules if name.partition(".")[0] == "kernels"]:
+            del sys.modules[name]
+        before = importlib.import_module("kernels") if is_imported else None
+        assert winner == Plugin(box.folder / plugin)._module.WHOSE
+        if is_imported:  # the program that loaded the plugin keeps its own
+            assert importlib.import_module("kernels") is before
+            assert importlib.import_module("kernels.tiles").WHOSE == "installed"
 
 
 def test_a_broken_library_is_not_said_to_hide_the_built_in_backend_of_its_name(tmp_path, monkeypatch):

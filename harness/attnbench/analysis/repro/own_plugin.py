@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.errors import InputError
-from attnbench.imports import imported_by, parsed, read_file, with_neighbours
+from attnbench.imports import has_own_kernels, imported_by, parsed, read_file, with_neighbours
 from attnbench.plan.backends import Backend
 from attnbench.problem.case import Case
 from attnbench.problem.script import KernelCall, mentions
@@ -36,7 +36,8 @@ def plugin_call(backend: Backend, case: Case, options: dict[str, Any], device: s
     nodes = [node for module in (syntax, *helpers) for node in ast.walk(module)]
     header = _without_attnbench(text, syntax, backend, device)
     if helpers and not backend.found.package:
-        header = f"sys.path.append({str(path.parent)!r})  # the plugin imports modules from here\n\n{header}"
+        add = "insert(0, " if has_own_kernels(path) else "append("
+        header = f"sys.path.{add}{str(path.parent)!r})  # the plugin imports modules from here\n\n{header}"
     if mentions(text, "__file__"):
         header = f"__file__ = {str(path)!r}  # the plugin finds its other files from here\n\n{header}"
     backward = "backward" if case.needs_gradients and backend.source.defines("backward") else None

@@ -13,7 +13,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from attnbench.errors import Limit, PluginError, Unsupported
-from attnbench.imports import read_file, sorted_imports, with_neighbours
+from attnbench.imports import own_kernels_first, read_file, sorted_imports, with_neighbours
 from attnbench.operators.registry import OPERATORS, OPT_IN
 from attnbench.paths import INSTALL_FOLDERS, is_builtin_backend
 from attnbench.problem.case import Case, features_needed, operator_of
@@ -131,7 +131,8 @@ def _execute(path: Path, package: str) -> Any:
     assert spec
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
     try:
-        loader.exec_module(module)
+        with own_kernels_first(path, lambda name: siblings.find_spec(name, None)):
+            loader.exec_module(module)
     except ImportError as error:
         top = (error.name or "").partition(".")[0]
         if not package and siblings.is_hidden(top):

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from attnbench.errors import CaseCodeError
+from attnbench.imports import own_kernels_first
 
 _NUMBERS = itertools.count()
 
@@ -37,7 +38,8 @@ def _run(path: Path) -> ModuleType:
     module = ModuleType(f"_mask_file_{next(_NUMBERS)}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # torch.compile finds a function's globals by its module's name
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    with own_kernels_first(path):
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
 
 
