@@ -12,6 +12,7 @@ from typing import Any
 import typer
 
 from attnbench.analysis.answer.summary import Summary
+from attnbench.analysis.answer.versions import versions_line
 from attnbench.analysis.gate_report import gate_report, stored_gate_report
 from attnbench.analysis.gates import verdict
 from attnbench.analysis.investigation.against import changes_since, current_rows, has_loaded
@@ -24,6 +25,7 @@ from attnbench.plan.request import Request
 from attnbench.problem.case import properties
 from attnbench.results.columns import Row
 from attnbench.results.destination import check_output
+from attnbench.results.standing import NOT_RUN
 from attnbench.results.store import SaveError, replace_file, save
 from attnbench.results.wording import case_title, count_of, row_label
 from attnbench.run.cluster import Unfinished
@@ -119,6 +121,8 @@ def run(
         f"{n} {status}" for status, n in collections.Counter(row["status"] for row in rows).most_common()
     )
     print_line()
+    if versions := versions_line(row["versions"] for row in rows if row["status"] not in NOT_RUN):
+        print_line(versions, "dim")
     print_line(f"{counts}. Results: {path}")
     if has_more:
         print_line(f"Every table and reason: attnbench show {shlex.quote(str(path))} --tables")

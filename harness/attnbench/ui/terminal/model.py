@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
+from attnbench.analysis.answer.versions import versions_line
 from attnbench.analysis.ranking import places
 from attnbench.grouping import grouped
 from attnbench.results.model_rows import ModelRow
-from attnbench.results.standing import is_exact, margin_of, marked
+from attnbench.results.standing import NOT_RUN, is_exact, margin_of, marked
 from attnbench.results.wording import figure
 from attnbench.ui.terminal.console import print_heading, print_line, tabulate
 
@@ -29,6 +30,8 @@ def print_model(rows: list[ModelRow], source: str) -> None:
     print_line(
         f"{first.model}: {layers} layers, {first.weights} weights, {first.dtype}, batch {first.batch}, seq {first.seq}"
     )
+    if versions := versions_line(row.versions for row in rows if row.status not in NOT_RUN):
+        print_line(versions, "dim")
     for workload, own in timed.items():
         print_heading(workload)
         figures = {name: text for name, text in _FIGURES.items() if any(map(text, own))}
