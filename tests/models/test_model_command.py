@@ -106,6 +106,19 @@ def test_a_model_whose_attention_has_a_step_that_we_cannot_see_is_refused(monkey
         worker_for(LLAMA).survey("prefill")
 
 
+@pytest.mark.parametrize(("config", "words"), [(LLAMA, "FlashAttention2"), (GPT_OSS, "only when you name it")])
+def test_flash_attention_never_falls_back_to_a_kernel_from_the_hub(monkeypatch, config, words):
+    asked = []
+    download = "transformers.integrations.hub_kernels.get_kernel_hub"
+    monkeypatch.setattr(download, lambda *names, **_: asked.append(names), raising=False)
+    worker = worker_for(config)
+    with pytest.raises((ImportError, ValueError)) as caught:
+        worker.measure("prefill", "flash_attention_2")
+    status, reason = worker._explain(caught.value)
+    assert (status, asked) == (Status.UNAVAILABLE, [])
+    assert words in reason
+
+
 def test_a_model_without_attention_is_refused():
     with pytest.raises(InputError, match="AttentionInterface"):
         worker_for({"model_type": "mamba", "hidden_size": 16, "num_hidden_layers": 1, "vocab_size": 8}).survey(

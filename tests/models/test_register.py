@@ -9,6 +9,7 @@ from tiny_models import DEEPSEEK_SPARSE, GEMMA, GPT_OSS, LLAMA
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import attnbench
+from attnbench.integrations.transformers_calls import TransformersCalls
 
 IDS = torch.randint(3, 64, (2, 12), generator=torch.Generator().manual_seed(0))
 LEFT_PADDED = (torch.arange(12) >= torch.tensor([[0], [3]])).long()
@@ -166,6 +167,15 @@ def test_a_model_with_selected_keys_gives_the_logits_and_gradients_of_eager():
         return logits, model.get_input_embeddings().weight.grad
 
     torch.testing.assert_close(results(model_of(DEEPSEEK_SPARSE, "torch-sdpa")), results(model_of(DEEPSEEK_SPARSE)))
+
+
+def test_a_mask_that_only_repeats_the_selected_keys_becomes_no_bias():
+    q, indices = torch.randn(1, 2, 3, 8), torch.tensor([[[0, -1], [1, 0], [0, 2]]])
+    mask = torch.tensor([[[[0, -1e30, -1e30], [0, 0, -1e30], [0, -1e30, 0]]]])
+    case = TransformersCalls().describe(None, q, q, q, mask, indices=indices).case
+    assert (str(case.mask), case.top_k, case.bias) == ("causal", 2, None)
+    mask[..., 2, 0] = -1
+    assert TransformersCalls().describe(None, q, q, q, mask, indices=indices).case.bias
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,11 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 import transformers
 
 from attnbench.integrations.calls import AttentionCall, Inexpressible, describe
-from attnbench.integrations.masks import MaskCache
+from attnbench.integrations.masks import HIDDEN, MaskCache
 
 Attention = Callable[..., Any]  # from (module, query, key, value, attention_mask, **keywords) to (out in BSHD, weights)
 
@@ -61,6 +62,10 @@ class TransformersCalls:
                 f"{type(module).__name__} passes {', '.join(f'`{name}`' for name in unknown)} to its attention, which "
                 "attnbench cannot apply, and which could change the result. Use the `eager` or `sdpa` implementation"
             )
+        if not self._implies_causal:  # `eager` never reads `indices`: its mask has the selected keys
+            indices = None
+        elif indices is not None and attention_mask is not None:
+            attention_mask = _without_selection(attention_mask, indices)
         is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
         return describe(
             query,
@@ -76,6 +81,22 @@ class TransformersCalls:
             indices=indices,
             recognise=self._masks.recognise,
         )
+
+
+def _without_selection(mask: Any, indices: Any) -> Any:
+    """Returns a causal mask in place of one that only repeats `indices`, as recent sparse models pass both.
+
+    That mask would reach a plugin as a dense bias, which no sparse kernel takes.
+    """
+    if mask.ndim != 4 or indices.ndim != 3 or mask.shape[:3] != (len(indices), 1, indices.shape[1]):
+        return mask
+    seq, kv_seq = mask.shape[2:]
+    places = indices.long().where((indices >= 0) & (indices < kv_seq), kv_seq)  # one more column takes the padding
+    chosen = mask.new_zeros((len(indices), seq, kv_seq + 1), dtype=torch.bool).scatter_(2, places, True)
+    chosen = chosen[:, None, :, :kv_seq]
+    repeats = mask == chosen if mask.dtype == torch.bool else torch.where(chosen, mask == 0, mask <= HIDDEN)
+    causal = chosen.new_ones(1, 1, seq, kv_seq).tril(kv_seq - seq)
+    return causal if repeats.all() and not (chosen & ~causal).any() else mask
 
 
 def add_implementation(name: str, attention: Attention) -> None:

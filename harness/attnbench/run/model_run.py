@@ -26,6 +26,7 @@ from attnbench.run.settings import Settings
 from attnbench.runtime.devices.base import Device
 from attnbench.runtime.messages import ModelInfo, ModelSpec, StepTimes
 from attnbench.runtime.status import Status
+from attnbench.whole_model.hub_kernels import is_hub_kernel
 from attnbench.whole_model.server import PLUGIN, ModelServer
 
 _EVERYWHERE = ("sdpa", "eager", "flex_attention")
@@ -110,7 +111,8 @@ class ModelRun:
             if found.framework != "torch":
                 raise Failure(Status.UNSUPPORTED, "library limit: the model is PyTorch's, and this backend is not")
             versions = found.versions
-        info = worker.call(timeout_s, ModelServer.build, self._spec, self._device.memory_bytes)
+        spec = replace(self._spec, allows_hub_kernels=setting in self._own and is_hub_kernel(setting.name))
+        info = worker.call(timeout_s, ModelServer.build, spec, self._device.memory_bytes)
         return worker, replace(info, versions=info.versions | versions)
 
     def _rows_of(self, setting: Backend) -> Iterator[ModelRow]:

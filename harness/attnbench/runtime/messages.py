@@ -196,6 +196,7 @@ class ModelSpec:
     seq: int
     trains: bool
     seed: int
+    allows_hub_kernels: bool = False  # only for the setting that names one
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from attnbench.errors import InputError
+from attnbench.whole_model.hub_kernels import forbid_hub_kernels
 
 NO_INTERFACE = "this model's attention does not go through transformers' AttentionInterface."
 _LAYER_ACTIVATIONS = 40  # elements that a layer keeps for the backward pass, for each one of its input
@@ -16,6 +17,7 @@ _LOGIT_BYTES = 12  # the loss holds them in float32, with their softmax and its 
 
 
 def with_weights(name: str, dtype: str, device: str) -> Any:
+    forbid_hub_kernels()
     with _as_input_error():
         options = {"dtype": dtype, "attn_implementation": "eager", "trust_remote_code": False}
         model = transformers.AutoModel.from_pretrained(name, **options)

@@ -49,12 +49,14 @@ class StepChecker:
             if (number := next(numbers)) == len(self._described) - 1:
                 judge.forget()
             try:
-                if implementation in _READABLE:  # a sparse model puts its selected keys into these two's masks alone
-                    judge.check(calls.describe(module, q, k, v, *rest, **keywords), attend, takes_weights=False)
+                if implementation in _READABLE:  # these two get a sparse model's selected keys from the mask alone
+                    read = {name: value for name, value in keywords.items() if name != "indices"}
+                    call = calls.describe(module, q, k, v, *rest, **read)
+                    judge.check(call, attend, takes_weights=False)
                 elif implementation:
-                    if isinstance(call := self._described[number], str):
-                        raise Inexpressible(call)
-                    call = replace(call, tensors={"q": q, "k": k, "v": v} | call.tensors)
+                    if isinstance(known := self._described[number], str):
+                        raise Inexpressible(known)
+                    call = replace(known, tensors={"q": q, "k": k, "v": v} | known.tensors)
                     judge.check(call, attend, takes_weights=False)
                 return attention(module, q, k, v, *rest, **keywords)
             except WrongResult as error:

@@ -10,6 +10,7 @@ from attnbench.runtime.messages import ModelInfo, ModelSpec, StepTimes
 from attnbench.runtime.status import Status
 from attnbench.runtime.worker.plugin import library_versions
 from attnbench.runtime.worker.server import BackendServer
+from attnbench.whole_model.hub_kernels import NOT_NAMED, forbid_hub_kernels
 
 _IDLE, PLUGIN = "attnbench_idle", "attnbench_plugin"
 _SHORT = 48  # tokens
@@ -19,15 +20,16 @@ _ROOM = 0.7  # of the device's memory, since the count is rough and the referenc
 class ModelServer(BackendServer):
     """It imports torch and transformers only within requests, since the coordinator imports this module."""
 
+    _allows_hub_kernels = True  # until `build`
+
     def build(self, spec: ModelSpec, memory_bytes: int) -> ModelInfo:
+        self._spec, self._allows_hub_kernels = spec, spec.allows_hub_kernels
+        if not spec.allows_hub_kernels:
+            forbid_hub_kernels()
         from attnbench.integrations.transformers_calls import add_implementation
         from attnbench.whole_model import building, steps
 
-        self._spec, self._framework, self.runtime = (
-            spec,
-            open_framework("torch", self._device),
-            open_runtime(self._device),
-        )
+        self._framework, self.runtime = open_framework("torch", self._device), open_runtime(self._device)
         config, room = building.config_of(spec.config), _ROOM * memory_bytes
         if spec.seq > (longest := _learned_positions(config) or spec.seq):
             raise InputError(f"it has only {longest} positions. Give a shorter --seq.")
@@ -101,6 +103,8 @@ class ModelServer(BackendServer):
             return Status.WRONG, str(error)
         if isinstance(error, InputError):
             return Status.ERROR, str(error)
+        if "`kernels` is either not installed" in str(error) and not self._allows_hub_kernels:
+            return Status.UNAVAILABLE, NOT_NAMED
         status, reason = super()._explain(error)
         # How transformers refuses an implementation for a model.
         is_refusal = status == Status.ERROR and isinstance(error, ValueError) and "does not support" in reason

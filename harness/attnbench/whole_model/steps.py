@@ -31,11 +31,13 @@ def step_of(model: Any, workload: str, batch: int, seq: int) -> Step:
     if workload == "train":
         return Step(lambda _: model(ids, labels=ids, use_cache=False).loss.backward(), model.zero_grad)
     # As `generate` does it: logits for the last token alone.
-    last = {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}
+    parameters = inspect.signature(model.forward).parameters
+    last = {"logits_to_keep": 1} if "logits_to_keep" in parameters else {}
     if workload == "prefill":
         return Step(lambda _: model(ids, use_cache=True, **last))
-    cache = model(ids[:, :-1], use_cache=True, **last).past_key_values
-    return Step(lambda own: model(ids[:, -1:], past_key_values=own, use_cache=True), lambda: copy.deepcopy(cache))
+    name = "cache" if "cache" in parameters else "past_key_values"  # as transformers called it until recently
+    cache = getattr(model(ids[:, :-1], use_cache=True, **last), name)
+    return Step(lambda own: model(ids[:, -1:], use_cache=True, **{name: own}), lambda: copy.deepcopy(cache))
 
 
 def timed(

@@ -11,6 +11,7 @@ from attnbench.operators.registry import PROPERTIES
 from attnbench.plan.options import COMMON_OPTIONS
 from attnbench.problem.parsers import choice
 from attnbench.ui.cli import options
+from attnbench.whole_model.hub_kernels import is_hub_kernel
 
 
 @options.with_run_options(COMMON_OPTIONS)
@@ -18,7 +19,11 @@ def command(
     model: Annotated[str, Argument(metavar="NAME|FOLDER|config.json", help="A decoder-only transformers model.")],
     backend: options.Backends = None,
     implementation: Annotated[
-        list[str] | None, Option(metavar="LIST", help="Of transformers' own: sdpa, eager, flex_attention, ...")
+        list[str] | None,
+        Option(
+            metavar="LIST",
+            help="Of transformers' own: sdpa, eager, flex_attention, ... Or OWNER/NAME, to run a kernel from the hub.",
+        ),
     ] = None,
     workload: Annotated[str, Option(metavar="LIST", help="The steps to time.")] = "prefill,train,decode",
     seq: Annotated[str | None, Option(metavar="N", help="Tokens in a sequence. Default: 4k, or 256 on a CPU.")] = None,
@@ -47,7 +52,9 @@ def command(
     request = options.request_from(given, backends=backend or ())
     found = find_device(request.device, request.gpu)
     workloads = _chosen("--workload", [workload], WORKLOADS)
-    implementations = _chosen("--implementation", implementation or [], IMPLEMENTATIONS)
+    named = [word.strip() for text in implementation or [] for word in text.split(",")]
+    implementations = _chosen("--implementation", [word for word in named if not is_hub_kernel(word)], IMPLEMENTATIONS)
+    implementations += dict.fromkeys(filter(is_hub_kernel, named))
     with located("--seq"):
         if (tokens := PROPERTIES["seq"].parse(seq or (256 if found.kind == "cpu" else 4096))) < 2:
             raise InputError("a step needs at least 2 tokens.")
