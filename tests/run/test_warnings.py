@@ -7,6 +7,7 @@ import pytest
 from attnbench.run.findings import Findings
 from attnbench.run.warnings import warnings_about
 from attnbench.runtime.devices import find_device
+from attnbench.runtime.devices.cuda.card import Card
 from attnbench.runtime.messages import CaseInfo, DeviceTimes, HostTimes
 
 ROW = {"tflops": 500, "dtype": "float16", "gb_per_s": 100, "load": "rested", "cache": "cold", "launch": "eager"}
@@ -60,3 +61,21 @@ def test_each_warning_is_raised_with_a_remedy(figures, facts, warning):
     found = list(warnings_about(ROW | figures, findings, device))
     assert [text.partition(":")[0] for text in found] == ([warning] if warning else [])
     assert all("; " in text for text in found)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tflops", "clock_mhz", "is_accused"),
+    [
+        ("bfloat16", 175, 2790, False),
+        ("bfloat16", 175, 2520, True),
+        ("bfloat16", 190, 2790, True),
+        ("float16", 250, 2520, False),
+        ("float16", 340, 2520, True),
+    ],
+)
+def test_a_geforce_is_held_to_the_clock_at_which_it_ran(dtype, tflops, clock_mhz, is_accused):
+    """An RTX 4090 is rated at 2,520 MHz, with 165 TFLOP/s, or 330 when it sums in float16."""
+    rated = {"name": "NVIDIA GeForce RTX 4090", "peak_tflops": 165.2, "top_clock_mhz": 2520}
+    gpu = Card(index=0, vendor="nvidia", memory_bytes=1, **rated)
+    findings = Findings(reference=CASE, times=(TIMES, HOST), clock_mhz=clock_mhz)
+    assert bool(list(warnings_about(ROW | {"dtype": dtype, "tflops": tflops}, findings, gpu))) == is_accused

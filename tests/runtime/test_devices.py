@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from attnbench.errors import InputError
-from attnbench.runtime.devices import KINDS, device_class, find_devices
+from attnbench.runtime.devices import KINDS, device_class, find_devices, stand_ins
 from attnbench.runtime.devices.base import usable_cores
 from attnbench.runtime.devices.cuda.card import Card
 from sharing import FOUR_CASES, HANGS, running
@@ -56,8 +56,13 @@ def test_devices_get_cores_of_their_own_and_one_alone_gets_all():
 
 
 def test_each_kind_tells_its_defaults_without_being_present():
-    found = {kind: (device_class(kind).default_dtype, device_class(kind).default_cache) for kind in KINDS}
+    found = {kind: (device_class(kind).usual_dtype, device_class(kind).default_cache) for kind in KINDS}
     assert found == {"cuda": ("bfloat16", "cold"), "cpu": ("float32", "warm")}
+
+
+def test_a_gpu_on_another_node_gets_its_default_dtype_by_its_name():
+    found = [stand_ins(None, gpu)[0].default_dtype for gpu in ("t4", "v100-32gb", "rtx4090", "h100", None)]
+    assert found == ["float16", "float16", "bfloat16", "bfloat16", "bfloat16"]
 
 
 @pytest.mark.parametrize("spelling", ["cpu,cpu:0", "cpu:0,cuda:1", "cpu:0,", "all,cpu", "cpu:x"])

@@ -25,6 +25,7 @@ def warnings_about(row: Row, findings: Findings, device: Device) -> Iterator[str
         yield "no device work: no kernel ran, so this is host time; make the plugin compute on the device"
     too_many_bytes = conditions.cold and _exceeds(row["gb_per_s"], device.peak_gbps)
     peak_tflops = row["peak_tflops"] if row["dtype"] == QUANTISED else device.peak_tflops
+    peak_tflops = peak_tflops and peak_tflops * device.headroom(row["dtype"], findings.clock_mhz)
     too_many_flops = not findings.is_approximate and _exceeds(row["tflops"], peak_tflops)  # it may use fewer bits
     if too_many_flops or too_many_bytes:
         yield "above the card's peak: work is skipped or reused between calls; look for state that the plugin keeps"

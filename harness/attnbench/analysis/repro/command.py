@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from attnbench.errors import InputError, located
@@ -64,9 +65,9 @@ def backend_name(row: Row) -> str:
 
 
 def device_of(row: Row) -> Device:
-    """Only its kind and index are true."""
+    """Only its kind, index and name are true."""
     with located(_place(row, "device_id")):
-        return stand_ins(row["device_id"], None)[0]
+        return replace(stand_ins(row["device_id"], None)[0], name=row["device"] or "")
 
 
 def case_values(row: Row) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 The module has `DEVICE`, its subclass of `Device`; `discover` and `why_absent` for the coordinator; and `open_runtime`
 for workers.
 
-Finding a device needs only the standard library, so that `make` can refuse the wrong card before it installs anything.
+Finding a device needs only the standard library, so that `make` can refuse the wrong GPU before it installs anything.
 """
 
 import importlib
@@ -20,7 +20,7 @@ DEVICE_METAVAR = f"{'|'.join(sorted(KINDS))}[:N]"
 
 
 def device_class(kind: str) -> type[Device]:
-    """What holds for every device of a kind, such as its default dtype and cache. None needs to be present."""
+    """What holds for every device of a kind, such as its usual dtype and default cache. None needs to be present."""
     return _module(kind).DEVICE
 
 
@@ -50,7 +50,7 @@ def find_devices(spelling: str | None, gpu: str | None) -> list[Device]:
         devices = [find_device(name, gpu) for name in _names(spelling)]
     if len(devices) == 1:
         return devices
-    if len(set(map(str, devices))) < len(devices):  # --gpu may lead a bare `cuda` to any card
+    if len(set(map(str, devices))) < len(devices):  # --gpu may lead a bare `cuda` to any GPU
         raise _not_a_list(spelling)
     cores = sorted(devices[0].cores, key=_place)
     if not (each := len(cores) // len(devices)):
@@ -63,7 +63,7 @@ def stand_ins(spelling: str | None, gpu: str | None) -> list[Device]:
     names = [KINDS[0]] if spelling is None or _is_all(spelling) else _names(spelling)
     kind = _parse(names[0])[0]
     if kind == "cpu" and gpu is not None:
-        raise InputError(f"--gpu {gpu} asks for a card, and --device {spelling} for none. Leave one out.")
+        raise InputError(f"--gpu {gpu} asks for a GPU, and --device {spelling} for none. Leave one out.")
     make = device_class(kind)
     return [make(index=_parse(name)[1] or 0, name=gpu or kind, vendor="", memory_bytes=0) for name in names]
 

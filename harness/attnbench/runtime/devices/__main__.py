@@ -20,7 +20,7 @@ def extra_to_install(venv: str, installed: str, gpu: str | None, device: str | N
         return installed
     elif slurm and stand_ins(device, gpu)[0].kind != "cpu":
         raise InputError(
-            "there is no card here to tell what the nodes need. Add CUDA=13 if their driver is 580 or newer, "
+            "there is no GPU here to tell what the nodes need. Add CUDA=13 if their driver is 580 or newer, "
             "and else CUDA=12."
         )
     else:

@@ -31,7 +31,7 @@ class Device:
     """A device as the coordinator sees it: nothing here creates a context on it."""
 
     kind: ClassVar[str]
-    default_dtype: ClassVar[str]
+    usual_dtype: ClassVar[str]
     default_cache: ClassVar[str]
     sampling_budget_s: ClassVar[float]  # for each row, beyond the first six turns
     run_error: ClassVar[tuple[float, float]] = (0, 0)  # of its own timer, if it has one. See `HostTimer`.
@@ -60,6 +60,10 @@ class Device:
         """Variables under which a worker sees this device alone."""
 
     @property
+    def default_dtype(self) -> str:
+        return self.usual_dtype
+
+    @property
     def builds(self) -> Builds:
         return Builds(extra=self.kind)
 
@@ -76,6 +80,10 @@ class Device:
         if dtype != "float32":
             return self.peak_tflops
         return self.peak_tflops / 2 if self.peak_tflops and precision == "tf32" else None
+
+    def headroom(self, dtype: str, clock_mhz: float) -> float:
+        """By what factor an honest kernel can pass `peak_tflops`, if the device ran at this clock."""
+        return 1.0
 
     def process_count(self) -> int:
         """How many processes hold the device, as far as it can tell."""

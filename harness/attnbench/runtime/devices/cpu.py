@@ -20,7 +20,7 @@ _SWEEP_BYTES = 256 << 20  # above any one last-level cache
 
 class Cpu(Device):
     kind = "cpu"
-    default_dtype = "float32"
+    usual_dtype = "float32"
     default_cache = "warm"  # one thread's sweep cannot empty the other cores' private caches
     worker_bytes = 512 << 20
     sampling_budget_s = 0.1

@@ -20,7 +20,7 @@ from attnbench.ui.terminal.console import console, print_line, tabulate
 from attnbench.ui.terminal.progress import Display
 
 _TIMEOUT_S = 300
-_CLOCKS = {"cupti": "cupti: the time for which the card is busy", "host": "host: the host's clock"}
+_CLOCKS = {"cupti": "cupti: the time for which the GPU is busy", "host": "host: the host's clock"}
 
 
 def run_doctor(selectors: list[str], device_spelling: str | None, environment_options: EnvironmentOptions) -> int:

@@ -1,4 +1,4 @@
-"""NVIDIA cards."""
+"""NVIDIA GPUs."""
 
 from attnbench.runtime.devices.base import Runtime
 from attnbench.runtime.devices.cuda.card import Card, discover, why_absent

@@ -1,4 +1,4 @@
-"""Which builds of the libraries a driver and its card can run."""
+"""Which builds of the libraries a driver and its GPU can run."""
 
 import os
 import sys
@@ -20,7 +20,7 @@ _OLDEST_CAPABILITY = {"13": (7, 5), "12": (7, 0)}
 
 
 def builds_for(name: str, driver_cuda: int | None, capability: tuple[int, int] | None) -> Builds:
-    """The newest that fit, unless the user has chosen. Nothing is known of a card on another machine."""
+    """The newest that fit, unless the user has chosen. Nothing is known of a GPU on another machine."""
     chosen = os.environ.get(VARIABLE)
     if chosen and chosen not in _BUILDS:
         raise InputError(f"there are no builds for CUDA {chosen!r}. Set {VARIABLE}, or make's CUDA, to 12 or 13.")
@@ -30,7 +30,7 @@ def builds_for(name: str, driver_cuda: int | None, capability: tuple[int, int] |
         if capability and capability < oldest:
             obstacle = (
                 f"{name} has compute capability {capability[0]}.{capability[1]}, and the CUDA {version} builds need "
-                f"{oldest[0]}.{oldest[1]}. Use a newer card"
+                f"{oldest[0]}.{oldest[1]}. Use a newer GPU"
             )
         elif driver_cuda and driver_cuda < int(version):
             obstacle = f"the driver runs CUDA {driver_cuda} at most, and the builds need {version}. Upgrade it"

@@ -1,9 +1,10 @@
-"""Which cards there are, and what their sensors say."""
+"""Which GPUs there are, and what their sensors say."""
 
 import contextlib
 import ctypes
 import functools
 import os
+import re
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from attnbench.problem.dtypes import QUANTISED
 from attnbench.runtime.devices.base import Builds, Device
 from attnbench.runtime.devices.cuda import driver
 from attnbench.runtime.devices.cuda.builds import builds_for
-from attnbench.runtime.devices.cuda.peaks import flops_per_clock
+from attnbench.runtime.devices.cuda.peaks import flops_per_clock, peak_gbps
 
 # The compute capability from which tensor cores take a format.
 _FIRST_WITH = {"bfloat16": (8, 0), "float32": (8, 0), QUANTISED: (8, 9)}
@@ -22,12 +23,13 @@ _CLOSED_MODES = {2: "prohibited", 3: "exclusive-process"}
 # Bits of NVML's clock event reasons.
 _THROTTLING = {0x4: "power limit", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 _FULL_SPEED = 0.98
+_NVML_SM_CLOCK = 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class Card(Device):
     kind = "cuda"
-    default_dtype = "bfloat16"
+    usual_dtype = "bfloat16"
     default_cache = "cold"
     sampling_budget_s = 0.008
     run_error = (0.005, 0.0002)
@@ -40,6 +42,15 @@ class Card(Device):
     capability: tuple[int, int] | None = None
     driver_cuda: int | None = None  # the newest major version that the driver runs
     closed_mode: str | None = None
+
+    @property
+    def default_dtype(self) -> str:
+        """Before Ampere, tensor cores and fused kernels take only float16. A GPU elsewhere is known by its name."""
+        if self.capability:
+            is_older = self.capability < _FIRST_WITH[self.usual_dtype]
+        else:
+            is_older = bool(re.search(r"\b(t4|v100)|\brtx.?20[678]0", self.name, re.IGNORECASE))
+        return "float16" if is_older else self.usual_dtype
 
     @property
     def builds(self) -> Builds:
@@ -55,7 +66,7 @@ class Card(Device):
         if _is_slice(self.name):
             warn(
                 f"{self} is a MIG slice ({self.name}), with {self.sm_count} SMs and a share of the memory's bandwidth. "
-                "Its times and winners are not the whole card's."
+                "Its times and winners are not the whole GPU's."
             )
 
     def ceiling_tflops(self, dtype: str, precision: str) -> float | None:
@@ -65,9 +76,22 @@ class Card(Device):
             return None
         return super().ceiling_tflops(dtype, precision)
 
+    def headroom(self, dtype: str, clock_mhz: float) -> float:
+        """The driver reports the rated boost clock, which GeForce and workstation GPUs pass while they are cool.
+
+        A GeForce also runs at twice its peak where a kernel sums in float16.
+        """
+        fastest_mhz = max(self.top_clock_mhz, clock_mhz, self._most_clock_mhz)
+        boost = fastest_mhz / self.top_clock_mhz if self.top_clock_mhz else 1.0
+        return boost * (2 if dtype == "float16" and "GeForce" in self.name else 1)
+
+    @functools.cached_property
+    def _most_clock_mhz(self) -> float:
+        return self._sense("nvmlDeviceGetMaxClockInfo", _NVML_SM_CLOCK) or 0
+
     def environment(self) -> dict[str, str]:
         visible = [entry.strip() for entry in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if entry.strip()]
-        # CUDA numbers cards in the order of that list, but may pass over slices of a card: those go by their own UUID.
+        # CUDA numbers GPUs in the order of that list, but may pass over slices of a GPU: those go by their own UUID.
         if (own := f"MIG-{self.uuid}") in visible or _is_slice(self.name):
             return {"CUDA_VISIBLE_DEVICES": own}
         return {"CUDA_VISIBLE_DEVICES": visible[self.index] if visible else str(self.index)}
@@ -92,7 +116,7 @@ class Card(Device):
         return sorted({name for bit, name in _THROTTLING.items() if reasons & bit})
 
     def _sense(self, function: str, *arguments: Any) -> Any:
-        # By bus address, because NVML numbers cards differently from CUDA. A MIG slice has its card's sensors.
+        # By bus address, because NVML numbers GPUs differently from CUDA. A MIG slice has its GPU's sensors.
         handle = _nvml_handle(self.bus_id)
         return None if handle is None else _nvml(function, handle, *arguments)
 
@@ -107,7 +131,7 @@ def why_absent() -> str | None:
     try:
         driver.call("cuInit", 0)
     except OSError:
-        return "there is no NVIDIA driver (libcuda.so.1); if there is a card, install one, or run the container with it"
+        return "there is no NVIDIA driver (libcuda.so.1); if there is a GPU, install one, or run the container with it"
     except driver.DriverError as error:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         return f"{error}; check {'nvidia-smi' if visible is None else f'CUDA_VISIBLE_DEVICES, which is {visible!r}'}"
@@ -128,7 +152,9 @@ def _describe(index: int) -> Card:
 
     name = driver.fetch(ctypes.c_char * 256, "cuDeviceGetName", 256, index).value.decode()
     rate = flops_per_clock(name)
-    bandwidth = 2 * read(driver.MEMORY_CLOCK_KHZ) * read(driver.MEMORY_BUS_BITS) / 8e6
+    bandwidth = peak_gbps(
+        name, read(driver.MEMORY_CLOCK_KHZ), read(driver.MEMORY_BUS_BITS), bool(read(driver.INTEGRATED))
+    )
     version = driver.fetch(ctypes.c_int, "cuDriverGetVersion").value
     get_uuid = "cuDeviceGetUuid_v2" if version >= 11040 else "cuDeviceGetUuid"  # an old driver must live to be refused
     return Card(
@@ -140,7 +166,7 @@ def _describe(index: int) -> Card:
         driver=os.fsdecode(_nvml("nvmlSystemGetDriverVersion") or ""),  # an older pynvml gives bytes
         memory_bytes=driver.fetch(ctypes.c_size_t, "cuDeviceTotalMem_v2", index).value,
         peak_tflops=rate and rate * read(driver.SM_COUNT) * read(driver.SM_CLOCK_KHZ) / 1e9,
-        peak_gbps=None if _is_slice(name) else bandwidth or None,
+        peak_gbps=None if _is_slice(name) else bandwidth,
         sm_count=read(driver.SM_COUNT),
         top_clock_mhz=read(driver.SM_CLOCK_KHZ) / 1e3,
         bus_id=driver.fetch(ctypes.c_char * 32, "cuDeviceGetPCIBusId", 32, index).value.decode(),

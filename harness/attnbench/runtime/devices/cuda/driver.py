@@ -10,6 +10,7 @@ PTX_HEADER = ".version 7.0\n.target sm_70\n.address_size 64\n"
 # CUdevice_attribute
 SM_CLOCK_KHZ = 13
 SM_COUNT = 16
+INTEGRATED = 18
 COMPUTE_MODE = 20
 MEMORY_CLOCK_KHZ = 36
 MEMORY_BUS_BITS = 37
