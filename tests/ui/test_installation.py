@@ -12,6 +12,13 @@ import pytest
 from support import ROOT, SMALL
 
 pytestmark = pytest.mark.downloads
+PROGRAM = """
+import jax, numpy
+
+x = numpy.ones((1, 16, 2, 16), "float32")
+for _ in range(3):
+    jax.nn.dot_product_attention(x, x, x)
+"""
 
 
 class Machine:
@@ -40,6 +47,13 @@ class Machine:
         self.attnbench("compare", "--device", "cpu", *arguments, *SMALL, "--out", "out.csv", "--overwrite")
         return pd.read_csv(self.folder / "out.csv").groupby("backend").status.agg(set).to_dict()
 
+    def profiled(self, *arguments):
+        """Returns the calls and the status of each backend, for a program that makes three attention calls."""
+        (self.folder / "program.py").write_text(PROGRAM)
+        self.attnbench("profile", "--device", "cpu", "--out", "profile", *arguments, "program.py")
+        table = pd.read_csv(self.folder / "profile/results.csv")
+        return {row.backend: (row.calls, row.status) for row in table.itertuples()}
+
 
 def test_the_wheel_brings_no_framework_and_finds_another_packages_backend(box):
     machine = Machine(box)
@@ -59,6 +73,7 @@ def test_the_wheel_brings_no_framework_and_finds_another_packages_backend(box):
     assert [statuses[name] for name in ("chunked", "mine", "torch-sdpa")] == [{"ok"}] * 3
     assert statuses["torch-sdpa-math"] == {"unavailable"}
     assert "chunked" in (box.folder / "out.html").read_text()
+    assert machine.profiled("--python", sys.executable, "--backend", "jax-xla") == {"jax-xla": (3, "ok")}
 
 
 def test_a_git_url_with_an_extra_runs_a_built_in_scenario(box):
@@ -76,3 +91,4 @@ def test_a_git_url_with_an_extra_runs_a_built_in_scenario(box):
     statuses = machine.statuses("default")
     assert statuses["jax-xla"] == statuses["jax-naive"] == {"ok"}
     assert statuses["torch-sdpa"] == {"unavailable"}
+    assert machine.profiled("--backend", "jax-xla") == {"jax-xla": (3, "ok")}
