@@ -1,25 +1,34 @@
 # make compare [GPU=h100] [SCENARIO=name] [ARGS="more options"] [PYTHON=python3]
-# make setup CUDA=12|13    on a login node, installs the builds for the other nodes' cards
+# make setup CUDA=12|13    on a login node, installs the builds for the other nodes' GPUs
 # make test [ARGS="pytest options"] [PYTHON=python3]
 # make test-quick    the tests that start no process, and a few that do
-# make test-gpu      the tests that need a card, one at a time
+# make test-gpu      the tests that need a GPU, one at a time
 # make test-slurm    installs Debian's Slurm if it is missing, and tests --slurm against a private one
 # make test-builds   checks that what `make` installs has wheels for each Python, processor and CUDA version
 # make lint          runs ruff, mypy and import-linter
 # make bench [GPU=h100] [ARGS="more options"]    times attnbench against running the same plugins by hand
+# make results [SCENARIO="names"] [GPU=h100] [RESULTS=folder] [ARGS="more options"]    renews this GPU's stored runs
 # make figures       draws the docs' figures from results/h100/
-# make flash-attn    builds FlashAttention 2 into .venv, which needs nvcc and over an hour
+# make flash-attn    installs FlashAttention 2 into .venv: its makers' wheel, or else a build for this GPU
+# make flash-attn-3  does the same for FlashAttention 3
 #
 # With PYTHON=... nothing is installed. Without it, .venv is made from BOOTSTRAP and filled for the device that is here,
-# and a backend that cannot share it gets a cached environment.
+# and a backend that cannot share it gets a cached environment. With LATEST=1, any target uses .venv-latest instead,
+# which has the newest releases in place of the tested ones.
 
 BOOTSTRAP ?= python3
-VENV := .venv
+ifneq ($(filter-out 0 1,$(LATEST)),)
+$(error LATEST=$(LATEST): write LATEST=1, or leave it out)
+endif
+VENV := .venv$(if $(filter 1,$(LATEST)),-latest)
 STAMPS := $(addprefix $(VENV)/.,cpu cuda cuda12)
 INSTALLED := $(patsubst $(VENV)/.%,%,$(firstword $(wildcard $(STAMPS))))
 SOURCE := PYTHONPATH="$(CURDIR)/harness$${PYTHONPATH:+:$$PYTHONPATH}"
 
 ifeq ($(origin PYTHON),command line)
+ifeq ($(LATEST),1)
+$(error LATEST=1 installs the newest releases, and PYTHON= installs nothing. Choose one)
+endif
 RUN := $(SOURCE) "$(PYTHON)"
 OFFLINE_TESTS := -m "not (downloads or slurm or resolves)"
 else
@@ -36,13 +45,18 @@ ifeq ($(origin CUDA),command line)
 export ATTNBENCH_CUDA := $(CUDA)
 endif
 
-.PHONY: compare bench figures test test-quick test-gpu test-slurm test-builds lint setup flash-attn
+.PHONY: compare bench results figures test test-quick test-gpu test-slurm test-builds lint setup flash-attn flash-attn-3
 
 compare: $(SETUP)
 	@$(RUN) -m attnbench compare --report $(if $(SCENARIO),"$(SCENARIO)") $(if $(GPU),--gpu "$(GPU)") $(INSTALL) $(ARGS)
 
 bench: $(SETUP)
 	@$(RUN) benchmarks/time_to_table.py $(if $(GPU),--gpu "$(GPU)") $(INSTALL) $(ARGS)
+
+# Two of the runs need transformers, which is among the developers' packages.
+results: $(DEV_SETUP)
+	@$(RUN) tools/renew_results.py --only "$(SCENARIO)" $(if $(RESULTS),--folder "$(RESULTS)") \
+		$(if $(GPU),--gpu "$(GPU)") $(INSTALL) $(ARGS)
 
 test: $(DEV_SETUP)
 	$(RUN) -m pytest -n 2 --dist worksteal $(OFFLINE_TESTS) $(ARGS)
@@ -67,19 +81,41 @@ lint: $(DEV_SETUP)
 	$(RUN) -m mypy
 	$(RUN) -c 'from importlinter.cli import lint_imports_command; lint_imports_command()' --no-cache
 
-# The wrong card is refused here, before gigabytes are downloaded for it.
+# The wrong GPU is refused here, before gigabytes are downloaded for it.
 setup:
 	@"$(BOOTSTRAP)" -c 'import sys; sys.version_info >= (3, 11) or sys.exit("error: attnbench needs Python 3.11 or newer. Name one with BOOTSTRAP=python3.12.")'
 	@extra=$$($(SOURCE) "$(BOOTSTRAP)" -m attnbench.runtime.devices $(VENV) --installed=$(INSTALLED) \
 		$(if $(GPU),--gpu "$(GPU)") $(ARGS)) && $(MAKE) -s $(VENV)/.$$extra
 
 flash-attn: setup
-	$(VENV)/bin/pip install ninja wheel
-	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" $(VENV)/bin/pip install flash-attn==2.8.3.post2 --no-build-isolation
+	@$(VENV)/bin/python tools/install_flash_attn.py 2
+
+flash-attn-3: setup
+	@$(VENV)/bin/python tools/install_flash_attn.py 3
 
 $(VENV)/bin/pip:
 	"$(BOOTSTRAP)" -m venv $(VENV)
 
+ifeq ($(LATEST),1)
+export ATTNBENCH_LATEST := 1
+# pip could take an hour to find releases that fit together. uv takes a second, so it looks for newer ones every time.
+UV_INSTALL := $(VENV)/bin/uv pip install --quiet --compile-bytecode --python $(VENV)/bin/python
+.PHONY: always
+
+$(VENV)/bin/uv: | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet uv >&2
+
+$(STAMPS): $(VENV)/.%: always | $(VENV)/bin/uv
+	@echo "Installing the newest PyTorch and JAX for $* into $(VENV). The first time takes a few minutes." >&2
+	$(UV_INSTALL) --upgrade --editable ".[$*-latest]" >&2 \
+		|| { test -e $@ && echo "warning: that failed, so the releases that $(VENV) already has are used" >&2; }
+	rm -f $(STAMPS)
+	touch $@
+
+$(VENV)/.dev: always | setup
+	$(UV_INSTALL) --upgrade-package transformers --editable ".[dev]" || test -e $@
+	touch $@
+else
 $(STAMPS): $(VENV)/.%: pyproject.toml | $(VENV)/bin/pip
 	@echo "Installing attnbench, PyTorch and JAX for $* into $(VENV). This takes a few minutes, once." >&2
 	rm -f $(STAMPS)
@@ -89,6 +125,7 @@ $(STAMPS): $(VENV)/.%: pyproject.toml | $(VENV)/bin/pip
 $(VENV)/.dev: pyproject.toml | setup
 	$(VENV)/bin/pip install --quiet --editable ".[dev]"
 	touch $@
+endif
 
 # The docs' figures, from the reference results.
 FIGURE = $(RUN) -m attnbench report results/h100/$1.csv --out docs/figures/$1.png --figure $2

@@ -40,6 +40,26 @@ def test_the_extra_has_wheels_everywhere(extra):
             assert {name for name in names if name.startswith("nvidia-cudnn")} == {f"nvidia-cudnn-cu{cuda}"}
 
 
+def test_the_newest_releases_get_cached_environments_of_their_own(monkeypatch):
+    def folder(latest, torch):
+        monkeypatch.setenv("ATTNBENCH_LATEST", latest)
+        monkeypatch.setattr("attnbench.plan.environments.cached.installed_version", {"torch": torch}.get)
+        return CachedEnvironment(
+            Dependencies([Requirement("kern")]), ["torch"], stand_ins("cpu", None)[0].builds
+        ).folder
+
+    assert len({folder("", "2.11"), folder("1", "2.11"), folder("1", "2.16")}) == 3
+    assert folder("", "2.11") == folder("0", "2.11")
+
+
+@pytest.mark.resolves
+@pytest.mark.parametrize(("extra", "cuda"), [("cuda-latest", "13"), ("cuda12-latest", "12")])
+def test_the_newest_releases_fit_together_and_share_one_cudnn(extra, cuda):
+    names = resolve(extra, "3.12", "x86_64")
+    assert names >= {"torch", f"jax-cuda{cuda}-plugin", "xformers", "cupti-python"}
+    assert {name for name in names if name.startswith("nvidia-cudnn")} == {f"nvidia-cudnn-cu{cuda}"}
+
+
 def test_a_cached_environment_follows_the_cuda_version(monkeypatch):
     def environment(cuda):
         monkeypatch.setenv("ATTNBENCH_CUDA", cuda)

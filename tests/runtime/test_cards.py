@@ -21,8 +21,9 @@ def library(tmp_path_factory):
 
 @pytest.fixture
 def insert(box, library):
-    def insert(name, capability, sms=80, mhz=1500, cuda=13000, mode=0, mps=None):
-        attributes = {13: mhz * 1000, 16: sms, 20: mode, 36: 2619000, 37: 5120, 75: capability[0], 76: capability[1]}
+    def insert(name, capability, sms=80, mhz=1500, cuda=13000, mode=0, mps=None, memory=(2619, 5120), integrated=0):
+        attributes = {13: mhz * 1000, 16: sms, 18: integrated, 20: mode, 75: capability[0], 76: capability[1]}
+        attributes |= {36: memory[0] * 1000, 37: memory[1]}
         attributes |= {} if mps is None else {133: mps}
         described = ";".join([name, str(cuda), *(f"{key}={value}" for key, value in attributes.items())])
         box.env |= {"LD_LIBRARY_PATH": str(library), "FAKE_CARD": described}
@@ -37,15 +38,22 @@ def python(box, expression, before=""):
     return json.loads(done.stdout)
 
 
+def without_make(env):
+    """The suite may itself run under `make test LATEST=1`."""
+    inherited = ("MAKE", "MFLAGS", "ATTNBENCH_CUDA", "ATTNBENCH_LATEST", "LATEST")
+    return {name: value for name, value in env.items() if not name.startswith(inherited)}
+
+
 def make_setup(box, *arguments, installed=None):
     """What the real Makefile asks pip for, or its refusal."""
     venv = box.folder / "venv"
-    box.write("venv/bin/pip", f'#!/bin/sh\necho "$@" > {box.folder}/asked')
-    (venv / "bin/pip").chmod(0o755)
+    for installer in ("pip", "uv"):
+        box.write(f"venv/bin/{installer}", f'#!/bin/sh\necho "$@" > {box.folder}/asked')
+        (venv / "bin" / installer).chmod(0o755)
     if installed:
         (venv / f".{installed}").touch()
         os.utime(venv / f".{installed}", (0, 0))
-    env = {name: value for name, value in box.env.items() if not name.startswith(("MAKE", "MFLAGS", "ATTNBENCH_CUDA"))}
+    env = without_make(box.env)
     command = ["make", "-C", ROOT, "setup", f"VENV={venv}", f"BOOTSTRAP={sys.executable}", *arguments]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert "Traceback" not in done.stderr
@@ -73,6 +81,10 @@ def make_setup(box, *arguments, installed=None):
         (None, ["GPU=h100", "ARGS=--slurm", "CUDA=12"], "cpu", ".[cuda12]"),
         (None, ["GPU=h100", "ARGS=--slurm"], "cuda", ".[cuda]"),
         (None, ["CUDA=11"], None, "to 12 or 13"),
+        (H100, ["LATEST=1"], "cuda", ".[cuda-latest]"),
+        (H100 | {"cuda": 12040}, ["LATEST=1"], None, ".[cuda12-latest]"),
+        (None, ["LATEST=yes"], None, "write LATEST=1"),
+        (None, ["LATEST=1", "PYTHON=python3"], None, "Choose one"),
     ],
 )
 def test_make_installs_what_the_card_can_run_or_refuses_first(box, insert, card, arguments, installed, expected):
@@ -80,6 +92,30 @@ def test_make_installs_what_the_card_can_run_or_refuses_first(box, insert, card,
     if card:
         insert(**card)
     assert expected in make_setup(box, *arguments, installed=installed)
+
+
+def test_the_newest_releases_and_the_tested_ones_have_an_environment_each(box):
+    def interpreter(*arguments):
+        command = ["make", "-C", ROOT, "--dry-run", "--old-file=setup", "--no-print-directory", "compare", *arguments]
+        return subprocess.check_output(command, env=without_make(box.env), text=True).split()[0]
+
+    assert interpreter() == interpreter("LATEST=0") == ".venv/bin/python"
+    assert interpreter("LATEST=1") == ".venv-latest/bin/python"
+
+
+@pytest.mark.parametrize(
+    ("gpu", "dtype", "gb_per_s"),
+    [
+        ({"name": "Tesla T4", "capability": (7, 5), "memory": (5001, 256)}, "float16", 320),
+        ({"name": "Tesla V100-SXM2-32GB", "capability": (7, 0), "memory": (877, 4096)}, "float16", 900),
+        ({"name": "NVIDIA GB10", "capability": (12, 1), "memory": (8533, 256), "integrated": 1}, "bfloat16", 273),
+        ({"name": "Orin", "capability": (8, 7), "memory": (1300, 256), "integrated": 1}, "bfloat16", None),
+    ],
+)
+def test_the_default_dtype_and_the_bandwidth_suit_the_gpu(box, insert, gpu, dtype, gb_per_s):
+    insert(**gpu)
+    found = python(box, "[gpu.default_dtype, gpu.peak_gbps]", "gpu = find_device()")
+    assert found == [dtype, gb_per_s and pytest.approx(gb_per_s, rel=0.005)]
 
 
 @pytest.mark.parametrize(

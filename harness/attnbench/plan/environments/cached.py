@@ -15,10 +15,12 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from attnbench.paths import cache_folder
-from attnbench.plan.environments.dependencies import Dependencies
+from attnbench.plan.environments.dependencies import Dependencies, installed_version
 from attnbench.runtime.devices.base import Builds
+from attnbench.runtime.frameworks import FRAMEWORKS
 
 _OLDEST_PYTHON = ">=3.11"  # that a worker runs in
+_LATEST = "ATTNBENCH_LATEST"
 
 
 class BuildError(Exception):
@@ -29,7 +31,8 @@ class CachedEnvironment:
     def __init__(self, dependencies: Dependencies, beside: list[str], builds: Builds) -> None:
         wanted = [*dependencies.requirements, *map(Requirement, [*beside, *builds.worker_requirements])]
         self.requirements = sorted({_adapted(requirement, builds) for requirement in wanted})
-        self._sources, self._tested = dependencies.sources, dependencies.tested
+        wants_latest = os.environ.get(_LATEST, "") not in ("", "0")
+        self._sources, self._tested = dependencies.sources, [] if wants_latest else dependencies.tested
         by_url = [requirement.name for requirement in dependencies.requirements if requirement.url]
         # What lies behind a URL can change while its name and version stay.
         self.changeable = by_url + self._sources.changeable
@@ -41,6 +44,8 @@ class CachedEnvironment:
         key = "\n".join([sys.implementation.cache_tag if suits else self._base, *self.requirements, *self._constraints])
         if self._sources:
             key += f"\n{self._sources!r}"
+        if wants_latest:  # it is kept apart from the tested one, and follows each upgrade of the frameworks here
+            key += f"\nlatest {[installed_version(name) for name in FRAMEWORKS]}"
         self.folder = cache_folder("environments") / hashlib.sha256(key.encode()).hexdigest()[:12]
         self.python = self.folder / "venv/bin/python"
 
@@ -59,7 +64,7 @@ class CachedEnvironment:
             raise BuildError(f"cannot write {self.folder}: {error.strerror}; set ATTNBENCH_CACHE_DIR") from None
         except BuildError as error:
             if any(text in str(error) for text in self._constraints):
-                raise BuildError(f"this driver or card needs {', '.join(self._constraints)}. {error}") from None
+                raise BuildError(f"this driver or GPU needs {', '.join(self._constraints)}. {error}") from None
             raise
 
     def _fill(self, say: Callable[[str], None]) -> None:

@@ -61,7 +61,7 @@ class Dependencies:
 
     def _installed(self) -> list[tuple[Requirement, str | None]]:
         applying = [need for need in self.requirements if _applies(need, "")]
-        return [(need, _version(need.name)) for need in applying]
+        return [(need, installed_version(need.name)) for need in applying]
 
 
 def read_dependencies(text: str, path: Path) -> Dependencies:
@@ -118,10 +118,10 @@ def _applies(need: Requirement, extra: str) -> bool:
 
 def _lacks_an_extra(need: Requirement) -> bool:
     parts = map(Requirement, importlib.metadata.requires(need.name) or ()) if need.extras else ()
-    return any(_applies(part, extra) and not _version(part.name) for part in parts for extra in need.extras)
+    return any(_applies(part, extra) and not installed_version(part.name) for part in parts for extra in need.extras)
 
 
-def _version(name: str) -> str | None:
+def installed_version(name: str) -> str | None:
     try:
         return importlib.metadata.version(name)
     except importlib.metadata.PackageNotFoundError:
