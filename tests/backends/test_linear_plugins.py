@@ -86,7 +86,7 @@ def test_each_backend_meets_only_its_own_operators():
         return {(job.case.operator, job.backend.name) for job in plan.jobs}
 
     assert pairs(["softmax", "kda"], "jax-naive", "jax-linear") == {("softmax", "jax-naive"), ("kda", "jax-linear")}
-    assert pairs(["simple-gla"], "*") == {("simple-gla", "jax-linear"), ("simple-gla", "torch-linear")}
+    assert {name for _, name in pairs(["simple-gla"], "*")} == {"fla", "jax-linear", "torch-linear"}
     assert not {name for _, name in pairs(["softmax"], "*")} & {"jax-linear", "torch-linear", "transformers-fallback"}
     assert ("gdn", "jax-naive") in pairs(["gdn"], "jax-naive", "jax-linear")  # its row says that it is unsupported
 
