@@ -5,16 +5,13 @@ from typing import Any
 import numpy as np
 
 import attnbench
+from _flex_choices import key_block
 from attnbench.kit import int32, key_places, key_spans, make_block_mask, offsets, query_positions
-
-_SMALLEST_TILE = 64  # of keys
 
 
 class Requests:
     def __init__(self, case: attnbench.Case, block_q: int, block_kv: int) -> None:
-        if case.page_size and case.page_size % _SMALLEST_TILE:
-            raise attnbench.Unsupported(f"library limit: a page must be whole tiles of {_SMALLEST_TILE} keys")
-        self._case, self.block = case, (block_q, int(np.gcd(block_kv, case.page_size or 0)))
+        self._case, self.block = case, (block_q, key_block(case, block_kv))
         # A few queries each are a batch, which reaches its decoding kernel. Otherwise they are one sequence.
         self.batch = case.batch if len(set(case.q_lens)) == 1 and case.seq < block_q else 1
         self.seq = sum(case.q_lens) // self.batch

@@ -14,8 +14,11 @@ from attnbench.kit import as_dense_batches
 FRAMEWORK = "torch"
 LAYOUT = "BHSD"
 DEVICES = ("cuda",)
-FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "ragged", "paged", "latent", "fp8_kv")
-PLUGIN_LACKS = ("top_k", "top_k_block", "dropout")
+FEATURES = (
+    "scale", "value_dim", "alibi", "lse", "stop_gradient", "bias",
+    "ragged", "paged", "latent", "fp8_kv", "top_k", "top_k_block", "dropout",
+)  # fmt: skip
+PLUGIN_LACKS = ()
 REFUSALS = ("No execution plans support the graph", "No valid execution plans")
 INSTALL = "pip install torch"
 

@@ -16,9 +16,9 @@ LAYOUT = "BHSD"
 DEVICES = ("cuda",)
 FEATURES = (
     "scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "bias_gradient",
-    "ragged", "paged", "latent", "fp8_kv",
+    "ragged", "paged", "latent", "fp8_kv", "top_k", "top_k_block", "dropout",
 )  # fmt: skip
-PLUGIN_LACKS = ("top_k", "top_k_block", "dropout")
+PLUGIN_LACKS = ()
 REFUSALS = ("is not correctly aligned",)
 INSTALL = "pip install torch"
 

@@ -23,6 +23,7 @@ from attnbench.kit.scores import modified_scores
 from attnbench.kit.selection import selected_rows, selection_counts, selection_mask, selection_table
 from attnbench.kit.sequences import each_sequence
 from attnbench.kit.torch_masks import additive_mask, block_mask, int32, make_block_mask, marking_empty_rows
+from attnbench.kit.torch_selection import selected_blocks
 from attnbench.kit.varlen import on_packed_tokens, selecting_outputs, varlen_arguments
 
 __all__ = [
@@ -48,6 +49,7 @@ __all__ = [
     "request_kind",
     "require_band",
     "segments",
+    "selected_blocks",
     "selected_rows",
     "selecting_outputs",
     "selection_counts",
