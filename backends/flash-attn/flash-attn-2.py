@@ -19,9 +19,9 @@ from attnbench.kit import int32, key_ranges, marking_empty_rows, segments
 FRAMEWORK = "torch"
 LAYOUT = "BSHD"
 DEVICES = ("cuda",)
-FEATURES = ("scale", "softcap", "alibi", "lse", "stop_gradient", "ragged", "paged")
-PLUGIN_LACKS = ("dropout",)
-REFUSALS = ("only support", "must be divisible by", "contiguous last dimension")
+FEATURES = ("scale", "softcap", "alibi", "lse", "stop_gradient", "ragged", "paged", "dropout")
+PLUGIN_LACKS = ()
+REFUSALS = ("only support", "must be divisible by", "contiguous last dimension", "does not support dropout")
 BUILD_REFUSALS = ("build does not support",)
 INSTALL = (
     "pip install ninja wheel && pip install flash-attn==2.8.3.post2 --no-build-isolation (needs nvcc; takes an hour)"
@@ -43,7 +43,8 @@ def prepare(case: attnbench.Case) -> Callable[..., Any]:
         "softcap": case.softcap or 0.0,
         "alibi_slopes": torch.tensor(case.alibi_slopes, device="cuda") if case.alibi else None,
     }
-    if masked and case.seq == 1 and not case.needs_gradients and (cut := segments(case)):  # this one splits the keys
+    is_decoding = case.seq == 1 and not (case.needs_gradients or case.dropout)
+    if masked and is_decoding and (cut := segments(case)):  # this function splits the keys
         attnbench.note(mask_path="native", detail="K/V cache")
         starts, ends = map(int32, key_ranges(case, cut))
         options |= {"cache_leftpad": starts, "cache_seqlens": ends, "return_softmax_lse": case.lse}
@@ -52,7 +53,7 @@ def prepare(case: attnbench.Case) -> Callable[..., Any]:
         return _from_the_cache(case, options)
     options |= {"block_table": pages(case)[0]} if case.page_size else {}
     dense, varlen = flash_attn.flash_attn_func, flash_attn.flash_attn_varlen_func
-    return attention(case, dense, varlen, no_bound=-1, return_attn_probs=case.lse, **options)
+    return attention(case, dense, varlen, no_bound=-1, return_attn_probs=case.lse, dropout_p=case.dropout, **options)
 
 
 def _from_the_cache(case: attnbench.Case, options: dict[str, Any]) -> Callable[..., Any]:

@@ -18,34 +18,42 @@ os.environ.setdefault("FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED", "1")  # keeps it
 import torch
 from flash_attn.cute import flash_attn_func, flash_attn_varlen_func
 
-from _cute_mods import mask_arguments, score_arguments
+from _cute_latent import latent
+from _cute_mods import mask_arguments, score_arguments, selection_arguments
 from _flash import attention, flags, pages
-from attnbench.kit import band, on_packed_tokens, segments, selecting_outputs
+from _flash_choices import is_data_centre_blackwell, key_splits, needs_latent_kernel
+from attnbench.kit import Segments, band, on_packed_tokens, segments, selecting_outputs, varlen_arguments
 
 FRAMEWORK = "torch"
 LAYOUT = "BSHD"
 DEVICES = ("cuda",)
 FEATURES = (
     "scale", "value_dim", "softcap", "alibi", "lse", "stop_gradient", "bias", "sinks",
-    "ragged", "paged", "latent", "fp8",
+    "ragged", "paged", "latent", "fp8", "top_k", "top_k_block",
 )  # fmt: skip
-PLUGIN_LACKS = ("score_mod", "top_k", "top_k_block")
+PLUGIN_LACKS = ("score_mod",)  # torch-flex-flash translates one for this library
 REFUSALS = (
     "not supported", "does not support", "Unsupported compute capability", "inputs must be float16", "GQA backward",
 )  # fmt: skip
-TUNING = {"num_splits": [0]}
+TUNING = {"num_splits": [0, 1]}
 
 
 @attnbench.split_at_stop_gradient(LAYOUT)
-def prepare(case: attnbench.Case, num_splits: int = 1) -> Callable[..., Any]:
-    """Blackwell GPUs can split the keys. With `num_splits` 0 the library chooses how often."""
-    if case.dtype == "fp8" or (case.latent and case.head_dim > 256):
-        on_hopper = torch.cuda.get_device_capability()[0] == 9
-        whose = "library limit: on Hopper it has" if on_hopper else "plugin limit: it passes on"
-        raise attnbench.Unsupported(f"{whose} no FP8, and no wide latent attention")
+def prepare(case: attnbench.Case, num_splits: int | None = None) -> Callable[..., Any]:
+    """Blackwell GPUs can split the keys. With `num_splits` 0, their default in inference, the library chooses how."""
+    capability = torch.cuda.get_device_capability()
+    if case.dtype == "fp8":
+        if is_data_centre_blackwell(capability):
+            raise attnbench.Unsupported("plugin limit: it passes on no FP8, as the public functions take no scales")
+        raise attnbench.Unsupported("library limit: its FP8 needs a data-centre Blackwell GPU")
+    splits = key_splits(case, capability) if num_splits is None else num_splits
     options = score_arguments(case)
-    options |= {"softmax_scale": case.scale, "return_lse": case.lse, "num_splits": num_splits}
-    dense, varlen = (functools.partial(_call, function) for function in (flash_attn_func, flash_attn_varlen_func))
+    options |= {"softmax_scale": case.scale, "return_lse": case.lse, "num_splits": splits}
+    is_latent = needs_latent_kernel(case, capability)
+    calls = (functools.partial(_call, function) for function in (flash_attn_func, flash_attn_varlen_func))
+    dense, varlen = (latent(case, call) if is_latent else call for call in calls)
+    if case.top_k:
+        return _gathering(case, dense, varlen, options) if is_latent else _block_sparse(case, dense, options)
     if case.page_size:
         table, lengths, queries = pages(case)
         options |= {"page_table": table, "seqused_k": lengths, "max_seqlen_k": case.kv_seq, **queries}
@@ -56,6 +64,26 @@ def prepare(case: attnbench.Case, num_splits: int = 1) -> Callable[..., Any]:
         return attention(case, dense, varlen, no_bound=None, **options)
     options |= mask_arguments(case, options.get("aux_tensors") or [])
     return selecting_outputs(case, functools.partial(dense, **options))
+
+
+def _gathering(case: attnbench.Case, dense: Any, varlen: Any, options: dict[str, Any]) -> Callable[..., Any]:
+    """Selected keys are visible, so the kernel needs no mask."""
+    attnbench.note(mask_path="native")
+    if not case.packed:
+        return selecting_outputs(case, functools.partial(dense, **options))
+    sizes = varlen_arguments(Segments(list(case.q_lens), list(case.kv_lens), causal=False))
+    return on_packed_tokens(case, functools.partial(varlen, **sizes, **options))
+
+
+def _block_sparse(case: attnbench.Case, dense: Any, options: dict[str, Any]) -> Callable[..., Any]:
+    if case.packed:
+        raise attnbench.Unsupported("plugin limit: it selects blocks in dense batches only")
+    arguments_for = selection_arguments(case, options.get("aux_tensors") or [])
+
+    def run(q: Any, k: Any, v: Any, indices: Any, **keywords: Any) -> Any:
+        return dense(q, k, v, **options | arguments_for(indices), **keywords)
+
+    return selecting_outputs(case, run)
 
 
 def _call(function: Callable[..., Any], *qkv: Any, bias: Any = None, sinks: Any = None, **options: Any) -> Any:

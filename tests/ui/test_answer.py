@@ -97,3 +97,15 @@ def test_text_stays_text(tmp_path):
     out = invoke("show", write_rows(tmp_path / "rows.csv", *rows)).stdout
     assert "[red]x[/red]" in out
     assert not has_control_characters(out)
+
+
+def test_the_answer_for_an_fp8_cache_mentions_a_quantised_q(tmp_path):
+    def shown(*rows):
+        return " ".join(invoke("show", written(tmp_path / "rows.csv", list(rows))).stdout.split())
+
+    exact = row("exact", 0.3, kv_dtype="fp8")
+    lossy = row("lossy", 0.2, kv_dtype="fp8", status="approximate", mean_error=0.035, tolerance=0.1)
+    assert "quantise q" in shown(exact)
+    assert "quantise q" not in shown(row("exact", 0.3))
+    assert re.search(r"lossy is approximate, and faster .* 1\.50×, .* 3\.5%", shown(exact, lossy))
+    assert "and faster" not in shown(exact, lossy | {"time_ms": 0.4})

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from attnbench.analysis.answer.contests import Contest
 from attnbench.analysis.answer.dimensions import step_text
 from attnbench.analysis.answer.headline import best_of_frameworks, headline_of
+from attnbench.analysis.answer.quantised import on_quantising_q
 from attnbench.analysis.answer.sweeps import Kind, Sweep
 from attnbench.results.columns import Row
 from attnbench.results.standing import measured, time_of
@@ -39,6 +40,11 @@ class SweepAnswer:
     headline: str
     frameworks: list[str]  # a sentence for each, where the sweep compares several
     stretches: list[Stretch]
+
+    @property
+    def sentences(self) -> list[str]:
+        """All that follows the table of winners."""
+        return self.frameworks + on_quantising_q(self.sweep.contests)
 
 
 def answer_for(sweep: Sweep, is_filtered: bool) -> SweepAnswer:

@@ -73,7 +73,7 @@ def _print_answer(answer: SweepAnswer, most: int | None) -> None:
         print_line(f"and {count_of(rest, 'more line')}", "dim")
     if warnings:
         print_line("  ".join(f"[{number}] {warning}" for number, warning in enumerate(warnings, start=1)), "yellow")
-    for sentence in answer.frameworks:
+    for sentence in answer.sentences:
         print_line(sentence)
 
 
