@@ -25,6 +25,8 @@ def call(backend: str, case: attnbench.Case, options: dict[str, Any], notes: lis
     is_decoding = case.packed and case.seq == 1 and case.mask.same_as("none") and not case.needs_gradients
     if not family and (is_decoding if options.get("split_keys") is None else options["split_keys"]):
         raise attnbench.Unsupported("with its split-K op")
+    if any(note.startswith("split into") for note in notes):
+        raise attnbench.Unsupported("on a mixed batch")
     flag = None if "dense mask" in notes else _flag(case, family)
     setup = [f"mask = {flag}"] if flag else _dense(case)
     body = ["shape = (*q.shape[:3], -1)"]
@@ -69,6 +71,8 @@ def _flag(case: attnbench.Case, family: str) -> str | None:
         return None
     if case.seq == 1:
         raise attnbench.Unsupported("for one query under this mask")
+    if cut.causal and not all(cut.kv_lens):
+        raise attnbench.Unsupported("for queries without keys")
     blocks = f"{kinds}.BlockDiagonalMask.from_seqlens({cut.q_lens}, {cut.kv_lens})"
     return f"{blocks}.make_causal_from_bottomright()" if cut.causal else blocks
 

@@ -2,6 +2,7 @@
 
 # /// script
 # dependencies = ["torch", "xformers", "nvidia-cuda-runtime-cu12"]
+# tool.attnbench.tested = ["xformers==0.0.35"]
 # ///
 
 from collections.abc import Callable
@@ -13,10 +14,13 @@ from _xformers import attention
 FRAMEWORK = "torch"
 LAYOUT = "BSHD"
 DEVICES = ("cuda",)
-FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "ragged", "latent")
-PLUGIN_LACKS = ("top_k", "top_k_block", "dropout")
+FEATURES = (
+    "scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "bias_gradient",
+    "ragged", "latent", "top_k", "top_k_block", "dropout",
+)  # fmt: skip
+PLUGIN_LACKS = ()
 REFUSALS = ("is not supported because",)
-INSTALL = "pip install xformers nvidia-cuda-runtime-cu12"
+INSTALL = "pip install xformers==0.0.35 nvidia-cuda-runtime-cu12"
 
 
 @attnbench.split_at_stop_gradient(LAYOUT)

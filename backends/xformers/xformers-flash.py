@@ -2,6 +2,7 @@
 
 # /// script
 # dependencies = ["torch", "xformers", "nvidia-cuda-runtime-cu12"]
+# tool.attnbench.tested = ["xformers==0.0.35"]
 # ///
 
 import sys
@@ -14,10 +15,10 @@ from _xformers import attention
 FRAMEWORK = "torch"
 LAYOUT = "BSHD"
 DEVICES = ("cuda",)
-FEATURES = ("scale", "lse", "stop_gradient", "ragged")
-PLUGIN_LACKS = ("dropout",)
+FEATURES = ("scale", "lse", "stop_gradient", "ragged", "dropout")
+PLUGIN_LACKS = ()
 REFUSALS = ("is not supported because",)
-INSTALL = "pip install xformers nvidia-cuda-runtime-cu12"
+INSTALL = "pip install xformers==0.0.35 nvidia-cuda-runtime-cu12"
 
 
 @attnbench.split_at_stop_gradient(LAYOUT)

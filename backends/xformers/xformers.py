@@ -2,31 +2,39 @@
 
 # /// script
 # dependencies = ["torch", "xformers", "nvidia-cuda-runtime-cu12"]
+# tool.attnbench.tested = ["xformers==0.0.35"]
 # ///
 
 from collections.abc import Callable
 from typing import Any
 
 import attnbench
-from _xformers import attention
-from _xformers_splitk import split_k
+from _xformers import attention, fmha
+from _xformers_cache import from_the_cache, gathered
+from _xformers_choices import part_of_batch, route
+from attnbench.kit import split_mixed_batch
 
 FRAMEWORK = "torch"
 LAYOUT = "BSHD"
 DEVICES = ("cuda",)
 FEATURES = (
     "scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "bias_gradient",
-    "ragged", "paged", "latent", "fp8_kv",
+    "ragged", "paged", "latent", "fp8_kv", "top_k", "top_k_block", "dropout",
 )  # fmt: skip
-PLUGIN_LACKS = ("top_k", "top_k_block", "dropout")
+PLUGIN_LACKS = ()
 REFUSALS = ("is not supported because",)
-INSTALL = "pip install xformers nvidia-cuda-runtime-cu12"
+INSTALL = "pip install xformers==0.0.35 nvidia-cuda-runtime-cu12"
 
 
+@split_mixed_batch(LAYOUT, by=part_of_batch)
 @attnbench.split_at_stop_gradient(LAYOUT)
 def prepare(case: attnbench.Case, split_keys: bool | None = None) -> Callable[..., Any]:
     """Its own choice never reaches the split-K op on a large batch, so requests that decode are sent there."""
-    if split_keys is None:
-        is_plain = case.mask.same_as("none") and not (case.needs_gradients or case.alibi or case.latent)
-        split_keys = case.packed and case.seq == 1 and is_plain
-    return split_k(case) if split_keys or case.page_size or case.kv_dtype else attention(case, None)
+    match route(case, fmha.dispatch.fa3_available(), split_keys):
+        case "split-k":
+            return from_the_cache(case, fmha.triton_splitk.FwOp)
+        case "paged flash 3":
+            return from_the_cache(case, fmha.flash3.FwOp)
+        case "gathered":
+            return gathered(case, attention(case, None))
+    return attention(case, None)

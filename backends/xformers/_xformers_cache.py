@@ -1,4 +1,4 @@
-"""xformers' split-K kernel in Triton: its one op for a paged cache or FP8 K/V, and its best for decoding."""
+"""A KV cache in xformers. Its split-K op reads pages and FP8, and its FlashAttention 3 op reads pages."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,17 +7,17 @@ import torch
 
 import attnbench
 from _xformers import fmha, kinds
-from attnbench.kit import int32, offsets, page_table, require_band
+from attnbench.kit import int32, key_places, offsets, page_table, require_band
 
 
-def split_k(case: attnbench.Case) -> Callable[..., Any]:
-    if case.needs_gradients or case.alibi or case.bias:
-        raise attnbench.Unsupported("library limit: its split-K op has no backward pass, and no bias beside lengths")
+def from_the_cache(case: attnbench.Case, op: Any) -> Callable[..., Any]:
+    if case.needs_gradients or case.alibi or case.bias or case.dropout or case.top_k:
+        raise attnbench.Unsupported("library limit: its split-K op has no gradients, dropout, or bias beside lengths")
     if case.value_dim != case.head_dim:
         raise attnbench.Unsupported("library limit: its split-K op takes no other value dimension")
     if case.kv_dtype and case.memory_layout in ("strided", "unaligned"):
         raise attnbench.Unsupported("library limit: it reads FP8 as int32, which needs contiguous, aligned rows")
-    op, mask, scales = fmha.triton_splitk.FwOp, _mask(case), _scales(case)
+    mask, scales = _mask(case), _scales(case)
     attnbench.note(detail=op.NAME)
     kind = fmha.triton_splitk.InputsFp8 if scales else fmha.Inputs
 
@@ -30,6 +30,21 @@ def split_k(case: attnbench.Case) -> Callable[..., Any]:
             return fmha._memory_efficient_attention_forward(inputs, op).view(q.shape)
         out, saved = fmha._memory_efficient_attention_forward_requires_grad(inputs, op)
         return out.view(q.shape), saved.lse.reshape(case.heads, *q.shape[:2]).transpose(0, 1)
+
+    return run
+
+
+def gathered(case: attnbench.Case, attend: Callable[..., Any]) -> Callable[..., Any]:
+    """For requests whose cache no op reads in place: their keys are gathered and dequantised inside the call."""
+    pages, slots = map(int32, key_places(case))
+    attnbench.note(detail="K/V gathered")
+
+    def run(q: Any, k: Any, v: Any, **keywords: Any) -> Any:
+        if case.page_size:
+            k, v = k[pages, slots][None], v[pages, slots][None]
+        if case.kv_dtype:
+            k, v = k.to(q.dtype) * case.k_scale, v.to(q.dtype) * case.v_scale
+        return attend(q, k, v, **keywords)
 
     return run
 
@@ -58,7 +73,7 @@ def _scales(case: attnbench.Case) -> dict[str, Any]:
         return {}
     slots = case.page_count * case.page_size if case.page_size else sum(case.kv_lens)
     pairs = {"k_fp8_scale_shift": [case.k_scale, 0], "v_fp8_scale_shift": [case.v_scale, 0]}
-    halves = {name: torch.tensor(pair, dtype=torch.float16, device="cuda") for name, pair in pairs.items()}
+    halves = {name: torch.tensor(pair, dtype=torch.float16, device=attnbench.device()) for name, pair in pairs.items()}
     return {
         name: _by_group(case, x.repeat(slots * case.kv_heads, 1).view(torch.int32))[..., 0]
         for name, x in halves.items()
