@@ -12,10 +12,6 @@ from attnbench.kit import offsets, page_table, require_band
 
 def requests(case: attnbench.Case) -> attnbench.Kernel | Callable[..., Any]:
     left, right = require_band(case)
-    if right or ((left, right) != (None, None) and case.q_lens != case.kv_lens):
-        raise attnbench.Unsupported("library limit: its causal mask and its window are top-left")
-    if case.alibi or case.value_dim != case.head_dim:
-        raise attnbench.Unsupported("library limit: on requests it takes no bias, and no narrower v")
     attnbench.note(detail="JAX's private interface")
     options = {
         "scale": case.scale,
@@ -38,8 +34,6 @@ def _ragged(case: attnbench.Case, options: dict[str, Any]) -> Callable[..., Any]
 
 
 def _paged(case: attnbench.Case, options: dict[str, Any]) -> attnbench.Kernel:
-    if len(set(case.q_lens)) > 1:
-        raise attnbench.Unsupported("library limit: with pages, all requests must have as many queries")
     table = jnp.asarray(page_table(case, -(-case.page_count // case.batch)))[:, None, :, None]
     lens = [jnp.array(row, jnp.int32) for row in (case.q_lens, case.kv_lens)]
 

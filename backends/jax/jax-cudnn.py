@@ -10,51 +10,66 @@ import jax.numpy as jnp
 from jax._src.cudnn.fused_attention_stablehlo import MaskType, dot_product_attention, fp8_params_keys
 
 import attnbench
-from _jax_attention import attention, mask_arguments
+from _jax_attention import attention, mask_arguments, without_left_padding
+from _jax_cudnn_choices import packed_lengths, part_of_batch, reads_requests_in_place
 from _jax_cudnn_requests import requests
-from attnbench.kit import band, offsets, segments, total_bias
+from attnbench.kit import as_dense_batches, offsets, split_mixed_batch, total_bias
 
 FRAMEWORK = "jax"
 LAYOUT = "BSHD"
 DEVICES = ("cuda",)
-FEATURES = ("scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "bias_gradient", "ragged", "paged", "fp8")
-PLUGIN_LACKS = ("top_k", "top_k_block", "dropout")
+FEATURES = (
+    "scale", "value_dim", "alibi", "lse", "stop_gradient", "bias", "bias_gradient",
+    "ragged", "paged", "fp8", "top_k", "top_k_block", "dropout",
+)  # fmt: skip
+PLUGIN_LACKS = ()
 REFUSALS = ("No execution plans support the graph", "No valid engine configs")
 INSTALL = "pip install 'jax[cuda13]'"
 
 _SCALE_P, _SCALE_O = 256.0, 64.0  # they fill FP8's range: weights reach 1, and results less than 7
+_MOST_CALLS = 4  # beyond this many distinct lengths, gathered requests are padded to one call
 
 
+@split_mixed_batch(LAYOUT, by=part_of_batch)
 @attnbench.split_at_stop_gradient(LAYOUT)
 def prepare(case: attnbench.Case) -> Any:
+    if case.dropout:
+        raise attnbench.Unsupported("library limit: its dropout's seed is fixed when it compiles, so it takes no key")
     if case.dtype == "fp8":
         return _in_fp8(case)
-    if case.packed:
+    if not case.packed:
+        return _dense(case)
+    if reads_requests_in_place(case):
         return requests(case)
-    plain = not (case.alibi or case.bias) and case.value_dim == case.head_dim  # JAX counts v's offsets by q's dimension
-    packs = case.mask.kind == "documents" and not band(case) and case.seq == case.kv_seq and plain
-    lens = cut.q_lens[: len(cut.q_lens) // case.batch] if packs and (cut := segments(case)) else []
-    if not (packs or case.lse or case.value_dim != case.head_dim):
+    attnbench.note(detail="K/V gathered")
+    pad = len(set(zip(case.q_lens, case.kv_lens, strict=True))) > _MOST_CALLS
+    return as_dense_batches(FRAMEWORK, LAYOUT, pad=pad)(_dense)(case)
+
+
+def _dense(case: attnbench.Case) -> Any:
+    rows = packed_lengths(case)
+    if not (rows or case.lse or case.value_dim != case.head_dim):
         return attention(case, "cudnn")
     attnbench.note(detail="JAX's private interface")
 
-    def run(q: Any, k: Any, v: Any, bias: Any = None) -> Any:
-        options = _documents(case, lens) if packs else _flags(case)
+    def run(q: Any, k: Any, v: Any, bias: Any = None, indices: Any = None) -> Any:
+        options = _segments(case, rows) if rows else _flags(case, indices)
         options |= {"scale": case.scale, "return_residual": case.lse}
         result = dot_product_attention(q, k, v, total_bias(case, bias), **options)
-        if case.lse and "kv_seqlen" in options and not packs:  # it gives 0 where there is no key
-            return result[0], jnp.where(options["kv_seqlen"][:, None, None] > 0, result[1], -jnp.inf)
-        if not (packs and case.lse):
-            return result
-        lse = result[1].reshape(case.batch, len(lens), case.heads, -1)  # each document's is padded to the whole length
-        return result[0], jnp.concatenate([lse[:, n, :, :length] for n, length in enumerate(lens)], -1)
+        out, lse = result if case.lse else (result, None)
+        if case.lse and rows:
+            lse = _joined(case, rows, lse)
+        elif case.lse and "kv_seqlen" in options:  # it gives 0 where there is no key
+            lse = jnp.where(options["kv_seqlen"][:, None, None] > 0, lse, -jnp.inf)
+        return without_left_padding(case, out, lse)
 
     return run
 
 
 def _in_fp8(case: attnbench.Case) -> Any:
     has_flag = case.mask.same_as("none") or case.mask.same_as("causal-top-left")
-    if not has_flag or case.packed or case.lse or case.alibi or case.bias or case.value_dim != case.head_dim:
+    has_extras = case.alibi or case.bias or case.top_k or case.value_dim != case.head_dim
+    if not has_flag or case.packed or case.lse or has_extras:
         raise attnbench.Unsupported("library limit: its FP8 takes a plain dense batch, with a causal mask at most")
     attnbench.note(detail="FP8 result, converted", mask_path="native")
     kind = MaskType.NO_MASK if case.mask.same_as("none") else MaskType.CAUSAL
@@ -69,19 +84,30 @@ def _in_fp8(case: attnbench.Case) -> Any:
     return run
 
 
-def _documents(case: attnbench.Case, lens: list[int]) -> dict[str, Any]:
-    sizes, starts = (jnp.array([row] * case.batch, jnp.int32) for row in (lens, [*offsets(lens)[:-1], -1]))
+def _segments(case: attnbench.Case, rows: list[list[int]]) -> dict[str, Any]:
+    """A row with fewer segments than another ends in -1."""
+    width = max(map(len, rows))
+    sizes = jnp.array([lens + [-1] * (width - len(lens)) for lens in rows], jnp.int32)
+    starts = jnp.array([offsets(lens)[:-1] + [-1] * (width + 1 - len(lens)) for lens in rows], jnp.int32)
     attnbench.note(mask_path="native")
-    kind = MaskType.PADDING if case.mask.bidirectional else MaskType.PADDING_CAUSAL
+    kind = MaskType.PADDING if case.mask.kind == "documents" and case.mask.bidirectional else MaskType.PADDING_CAUSAL
     return {"mask_type": kind, "q_seqlen": sizes, "kv_seqlen": sizes, "q_offsets": starts, "kv_offsets": starts}
 
 
-def _flags(case: attnbench.Case) -> dict[str, Any]:
+def _joined(case: attnbench.Case, rows: list[list[int]], lse: Any) -> Any:
+    """It lists the segments of all rows without gaps, and pads each one's log-sum-exp to the whole length."""
+    lse, lengths = lse.reshape(-1, case.heads, case.seq), [length for lens in rows for length in lens]
+    tokens = jnp.concatenate([lse[n, :, :length] for n, length in enumerate(lengths)], -1)
+    return tokens.reshape(case.heads, case.batch, case.seq).swapaxes(0, 1)
+
+
+def _flags(case: attnbench.Case, indices: Any) -> dict[str, Any]:
     """The public function's arguments, as this one spells them."""
-    flags = mask_arguments(case)
+    flags = mask_arguments(case, indices)
+    options = {"mask": flags.get("mask")}
     if "key_value_seq_lengths" in flags:
-        queries = jnp.full(case.batch, case.seq, jnp.int32)
-        return {"mask_type": MaskType.PADDING, "q_seqlen": queries, "kv_seqlen": flags["key_value_seq_lengths"]}
+        lengths = {"q_seqlen": jnp.full(case.batch, case.seq, jnp.int32), "kv_seqlen": flags["key_value_seq_lengths"]}
+        return options | {"mask_type": MaskType.PADDING, **lengths}
     if "local_window_size" in flags:
-        return {"mask_type": MaskType.CAUSAL, "sliding_window_length": flags["local_window_size"][0] + 1}
-    return {"mask_type": MaskType.CAUSAL} if "is_causal" in flags else flags
+        options["sliding_window_length"] = flags["local_window_size"][0] + 1
+    return options | {"mask_type": MaskType.CAUSAL if "is_causal" in flags else MaskType.NO_MASK}

@@ -8,9 +8,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 import attnbench
+from _jax_attention import real_tokens, without_left_padding
+from _pallas_tiles import backward_blocks, forward_block
 from attnbench.kit import NO_SUCH_MASK, band, key_ranges, segments
 
 try:
@@ -43,9 +46,8 @@ def prepare(
     options = {"sm_scale": case.scale, "num_warps": num_warps, "num_stages": num_stages, "return_residuals": case.lse}
     options["interpret"] = attnbench.device() == "cpu"
     attnbench.note(mask_path="native")
-    # The library's blocks of 128 overflow shared memory once a row is wider than 256 bytes.
-    row_bytes = case.head_dim * jnp.dtype(case.dtype).itemsize
-    usual = 64 if row_bytes > 256 else 128
+    capability = getattr(jax.devices()[0], "compute_capability", "9.0")  # the interpreter gets Hopper's tiles
+    usual = forward_block(case, capability, num_stages)
     if case.page_size:
         return paged(case, block_k or usual)
     if case.softcap or case.kv_dtype:
@@ -57,22 +59,16 @@ def prepare(
     if case.needs_gradients and any(length > 32 and length % 32 for length in (case.mask.seq, case.mask.kv_seq)):
         raise attnbench.Unsupported("library limit: its backward pass reads whole blocks of 32, past the end too")
     segment_ids, causal = _mask(case)
-    blocks = BlockSizes(block_q or usual, block_k or usual, *_backward_blocks(case, row_bytes))
+    blocks = BlockSizes(block_q or usual, block_k or usual, *backward_blocks(case, capability))
     attnbench.note(detail="K/V repeated" if case.group > 1 else None)
 
     def run(q: Any, k: Any, v: Any) -> Any:
         k, v = jnp.repeat(k, case.group, 2), jnp.repeat(v, case.group, 2)
         result = mha(q, k, v, segment_ids, causal=causal, block_sizes=blocks, **options)
-        return (result[0], result[1] * math.log(2)) if case.lse else result  # it is in base 2
+        out, lse = (result[0], result[1] * math.log(2)) if case.lse else (result, None)  # it is in base 2
+        return without_left_padding(case, out, lse)
 
     return run
-
-
-def _backward_blocks(case: attnbench.Case, row_bytes: int) -> tuple[int, ...]:
-    """On an H100 these take half the time of the library's blocks of 32."""
-    if row_bytes <= 128 and case.mask.seq % 128 == 0:
-        return 64, 128, 128, 64
-    return (64 if row_bytes <= 256 and case.mask.seq % 64 == 0 else 32,) * 4
 
 
 def _mask(case: attnbench.Case) -> tuple[Any, bool]:
@@ -83,6 +79,8 @@ def _mask(case: attnbench.Case) -> tuple[Any, bool]:
         return jnp.repeat(jnp.arange(case.batch), jnp.array(case.q_lens))[None], not mask.same_as("none")
     if mask.same_as("none") or (mask.same_as("causal-top-left") and case.seq <= case.kv_seq):
         return None, not mask.same_as("none")
+    if mask.kind == "left-padding" and case.seq == case.kv_seq:  # the padding is a segment, whose result is dropped
+        return real_tokens(case).astype(jnp.int32), True
     # Queries and keys share one list of ids, so padded queries could not see the real keys.
     if mask.kind == "documents" and case.seq == case.kv_seq and (cut := segments(case)):
         return jnp.array(key_ranges(case, cut)[0]).reshape(case.batch, -1), cut.causal
