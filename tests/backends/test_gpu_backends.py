@@ -88,3 +88,21 @@ def test_a_limit_that_a_library_raises_as_an_error_is_unsupported(box, backend, 
     if row.status == "unavailable":
         pytest.skip(row.reason)
     assert (row.status, row.reason.partition(":")[0]) == ("unsupported", "library limit")
+
+
+@pytest.mark.parametrize(
+    ("backends", "options"),
+    [
+        ("torch-sdpa-* xformers* flash-attn-2", "--dropout=0.1 --mask=causal --seq=128 --phase=fwdbwd"),
+        ("torch-varlen xformers* flash-attn-* jax-cudnn", "--mask=left-padding:128:40 --batch=2 --seq=128"),
+        ("torch-flex* flash-attn-4 xformers torch-sdpa-cudnn", "--top-k=2 --top-k-block=128 --seq=512 --phase=fwdbwd"),
+        ("torch-flex xformers jax-cudnn", "--requests=q70s200_3q1s130_q33 --page-size=16,64 --kv-heads=2"),
+        ("fla attn-gym flash-qla", "--operator=gdn --requests=q130_q70,4q1 --state=true --qk-heads=2 --head-dim=128"),
+    ],
+)
+def test_the_libraries_are_right_on_the_features_that_they_have(box, backends, options):
+    chosen = (f"--backend={name}" for name in backends.split())
+    table = box.compare(*chosen, "--heads=4", "--dtype=bfloat16", *options.split(), *ENVIRONMENTS, device="cuda").table
+    if (ran := table[table.status != "unavailable"]).empty:
+        pytest.skip(table.reason[0])
+    assert ran[ran.status != "ok"][["backend", "reason"]].values.tolist() == []
