@@ -24,6 +24,10 @@ def call(backend: str, case: attnbench.Case, options: dict[str, Any], notes: lis
         arguments["num_splits"] = int(case.needs_gradients) if splits is None else splits
     arguments |= {name: value for name, value in options.items() if name in ("num_splits", "pack_gqa")}
     given = "softmax_scale=scale" + "".join(f", {name}={one!r}" for name, one in arguments.items() if one is not None)
+    choices = []
+    if backend == "flash-attn-4" and options.get("num_splits") is None and not case.needs_gradients:
+        choices = ["splits = 0 if torch.cuda.get_device_capability()[0] in (10, 11) else 1  # 0 lets it choose"]
+        given += ", num_splits=splits"
     out = "(out[0] if isinstance(out, tuple) else out)" if backend == "flash-attn-4" else "out"
     if sides and not case.packed:
         function, setup, body = "flash_attn_func", [], [f"out = flash_attn_func(q, k, v, {given})", f"return {out}"]
@@ -40,5 +44,5 @@ def call(backend: str, case: attnbench.Case, options: dict[str, Any], notes: lis
             f"out = {function}(*(x.flatten(0, 1) for x in (q, k, v)), **sizes, {given})",
             f"return {out}.unflatten(0, q.shape[:2])",
         ]
-    code = [*setup, "", "", "def attention(q, k, v):", *(f"    {line}" for line in body)]
+    code = [*choices, *setup, "", "", "def attention(q, k, v):", *(f"    {line}" for line in body)]
     return [f"from {_MODULES[backend]} import {function}"], code

@@ -14,8 +14,6 @@ def call(backend: str, case: attnbench.Case, options: dict[str, Any], notes: lis
         raise attnbench.Unsupported("on requests")
     if backend == "jax-naive":
         body = _naive(case)
-    elif case.mask.kind == "left-padding":
-        raise attnbench.Unsupported("under left padding")
     elif backend in ("jax-xla", "jax-cudnn") and "JAX's private interface" not in notes:
         arguments = f'{_mask_arguments(case)}scale=scale, implementation="{backend.removeprefix("jax-")}"'
         body = [f"return jax.nn.dot_product_attention(q, k, v, {arguments})"]

@@ -120,7 +120,7 @@ def test_a_gpu_backend_calls_its_library(box, backend):
             assert_right(done, GRADIENTS, 0.05)
 
 
-@pytest.mark.parametrize("backend", ["xformers", "flash-attn-2", "torch-sdpa-cudnn", "torch-flex", "jax-cudnn"])
+@pytest.mark.parametrize("backend", ["xformers", "flash-attn-2", "flash-attn-4", "torch-flex", "jax-cudnn"])
 @pytest.mark.parametrize("case", [{"mask": "none"}, {"mask": "causal", "phase": "fwdbwd"}])
 def test_the_script_of_a_gpu_backend_is_written_without_a_gpu(backend, case):
     compile(built_in(backend, case | {"dtype": "bfloat16"}, device_id="cuda:0"), backend, "exec")
