@@ -16,6 +16,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of a thousand subproc
 # Two tests run at once, and a spinning thread holds up the other.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ["USE_HUB_KERNELS"] = "NO"  # or a test's own from_pretrained may download code and run it
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")  # or Inductor first compiles a probe for each instruction set
 
 STARTING_PROCESSES = {"box", "browser", "project", "shards"}  # fixtures

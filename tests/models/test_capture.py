@@ -147,7 +147,6 @@ PROGRAMS = {
     "CausalBias": (lambda: sdpa(Q[:, :, :2], K, V, causal_lower_right(2, 6)), ["causal"], None),
     "two axes": (lambda: sdpa(Q[0, 0], K[0, 0], V[0, 0]), ["none"], None),
     "five axes": (lambda: sdpa(Q.expand(3, *Q.shape), K, V, KEY <= ROW), ["causal"], None),
-    "mask and flag": (lambda: sdpa(Q, K, V, KEY > ROW - 2, is_causal=True), ["window:2"], None),
     "float64": (lambda: sdpa(Q.double(), K.double(), V.double()), ["none"], None),
     "inference": (torch.inference_mode()(lambda: sdpa(Q, K, V)), ["none"], None),
     "dispatch mode": (counted_flops, ["causal"], None),
@@ -166,6 +165,9 @@ PROGRAMS = {
     "compiled": (torch.compile(lambda: sdpa(Q, K, V), backend="aot_eager", fullgraph=True), [], "compiled code"),
     "Flex": (lambda: flex_attention(Q, K, V), [], "FlexAttention"),
 }
+with contextlib.suppress(RuntimeError):  # recent releases of PyTorch refuse this call
+    (mask_and_flag := lambda: sdpa(Q, K, V, KEY > ROW - 2, is_causal=True))()
+    PROGRAMS["mask and flag"] = (mask_and_flag, ["window:2"], None)
 
 
 @pytest.mark.parametrize(("program", "masks", "words"), PROGRAMS.values(), ids=PROGRAMS)

@@ -20,7 +20,7 @@ def with_weights(name: str, dtype: str, device: str) -> Any:
     forbid_hub_kernels()
     with _as_input_error():
         options = {"dtype": dtype, "attn_implementation": "eager", "trust_remote_code": False}
-        model = transformers.AutoModel.from_pretrained(name, **options)
+        model = transformers.AutoModel.from_pretrained(name, use_kernels=False, **options)
     if model.main_input_name != "input_ids":
         raise InputError("it does not take text. Run it yourself, under `with attnbench.capture(DIR):`.")
     return model.to(device).eval()
@@ -38,6 +38,7 @@ def language_model(config: Any, weights: str | None, dtype: str, device: str, se
     with _as_input_error():
         options = {"dtype": getattr(torch, dtype), "attn_implementation": "eager", "trust_remote_code": False}
         if weights:
+            options |= {"use_kernels": False}  # otherwise the hub's kernels replace other layers, such as the norms
             return (
                 transformers.AutoModelForCausalLM.from_pretrained(weights, config=config, **options).to(device).eval()
             )

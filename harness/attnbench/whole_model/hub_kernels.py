@@ -1,5 +1,6 @@
 """Keeps transformers from downloading kernels from the Hugging Face hub and running them, unless the user names one."""
 
+import os
 import re
 import sys
 
@@ -18,8 +19,9 @@ def is_hub_kernel(implementation: str) -> bool:
 def forbid_hub_kernels() -> None:
     """Makes transformers behave as if the package `kernels`, through which it gets all of them, were not installed.
 
-    Its own switch, USE_HUB_KERNELS=NO, is not enough: `flash_attention_2` still falls back to the hub under it.
+    Its own switch, USE_HUB_KERNELS=NO, is not enough alone: `flash_attention_2` still falls back to the hub under it.
     """
+    os.environ["USE_HUB_KERNELS"] = "NO"
     import transformers.utils  # noqa: F401 (the modules that are imported later take the function from here)
 
     for name, module in list(sys.modules.items()):
