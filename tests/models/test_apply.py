@@ -54,6 +54,7 @@ def test_only_a_clear_winners_own_case_is_rerouted_and_only_inside(results):
         tensors = [x.transpose(1, 2).contiguous().transpose(1, 2) for x in qkv()]
         strides = sdpa(*tensors).stride()
         sdpa(*qkv(9)), sdpa(*qkv(), is_causal=True), sdpa(*qkv(), dropout_p=0.5), sdpa(*qkv(dtype=torch.float64))
+        torch.func.grad(lambda q: sdpa(q, *tensors[1:]).sum())(tensors[0])
     assert sdpa(*tensors).stride() == strides
     assert applied.calls == {"torch-naive": 1}
     with attnbench.apply(results({"torch-naive": 9.9})) as applied:

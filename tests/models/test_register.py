@@ -160,13 +160,16 @@ def test_a_model_trains_with_dropout_and_the_check_leaves_its_random_numbers_alo
     torch.testing.assert_close(loss(model_of(values, "torch-naive")), loss(model_of(values)))
 
 
-def test_a_model_with_selected_keys_gives_the_logits_and_gradients_of_eager():
+@pytest.mark.parametrize("model_type", ["deepseek_v32", "glm_moe_dsa"])
+def test_a_model_with_selected_keys_gives_the_logits_and_gradients_of_eager(model_type):
+    values = DEEPSEEK_SPARSE | {"model_type": model_type}
+
     def results(model):
         logits = model(IDS, attention_mask=LEFT_PADDED).logits[:, 3:]
         logits.square().mean().backward()
         return logits, model.get_input_embeddings().weight.grad
 
-    torch.testing.assert_close(results(model_of(DEEPSEEK_SPARSE, "torch-sdpa")), results(model_of(DEEPSEEK_SPARSE)))
+    torch.testing.assert_close(results(model_of(values, "torch-sdpa")), results(model_of(values)))
 
 
 def test_a_mask_that_only_repeats_the_selected_keys_becomes_no_bias():

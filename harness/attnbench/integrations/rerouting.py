@@ -66,6 +66,8 @@ class Rerouting(CallListener):
         least_ms = 0 if mask is None or q.is_cpu else _READING_A_MASK_MS
         if not is_plain or self._table.most_saved_ms(q.shape, k.shape[2]) <= least_ms:
             return run()
+        if torch._C._are_functorch_transforms_active() or torch._C._is_tracing():  # a trace would keep the check too
+            return run()
         signature, call, empty_rows = (arguments.signature(), torch.is_grad_enabled()), None, None
         if mask is not None:
             if self._misses[signature] >= _MOST_MISSES or is_capturing(q.device):
