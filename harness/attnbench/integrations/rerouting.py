@@ -20,6 +20,7 @@ from attnbench.problem.case import Case
 _READING_A_MASK_MS = 0.3  # on a GPU, the host must wait for the mask's values in every call
 _MOST_DECISIONS = 4096
 _MOST_MISSES = 128  # calls in a row whose masks had no winner, after which the masks of such calls are not read
+_WITHOUT_EMPTY_ROWS = ("none", "causal", "causal-top-left", "window")
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -109,6 +110,9 @@ class Rerouting(CallListener):
             call = arguments.describe(self._masks)
         except (Inexpressible, RuntimeError):  # SDPA will say what is wrong with the mask, if anything is
             return None, None
+        case = call.case
+        if case.mask.kind in _WITHOUT_EMPTY_ROWS and case.seq <= case.kv_seq and not case.bias:
+            return call, None
         empty_rows = ~(mask if mask.dtype == torch.bool else mask > HIDDEN).any(-1, keepdim=True)
         if arguments.is_causal or (mask.dtype != torch.bool and empty_rows.any()):
             return None, None
