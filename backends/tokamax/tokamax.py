@@ -1,8 +1,9 @@
 """tokamax's attention, the successor of Pallas `mha`, pinned to its best kernel for the device."""
 
+# Python 3.11 gets only very old releases of it, and 3.14 has no device timer.
 # /// script
 # dependencies = ["jax", "tokamax>=0.0.17"]
-# requires-python = ">=3.12"
+# requires-python = ">=3.12,<3.14"
 # tool.attnbench.tested = ["tokamax==0.0.17"]
 # ///
 

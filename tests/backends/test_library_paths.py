@@ -6,7 +6,10 @@ import pytest
 
 from attnbench.errors import Unsupported
 from attnbench.plan.plan import default_backends
+from attnbench.runtime import authoring
 from attnbench.runtime.devices import stand_ins
+from attnbench.runtime.frameworks import open_framework
+from attnbench.runtime.worker.plugin import _execute
 from in_process import case_of, fault_of
 from linear_kernels import linear_case
 from support import ROOT
@@ -141,6 +144,27 @@ def test_jax_gives_cudnn_only_the_requests_that_its_top_left_mask_suits():
     assert not in_place(case_of(requests="q70_q9", page_size=16))
     lengths = function_of("jax/_jax_cudnn_choices.py", "packed_lengths")
     assert lengths(case_of(mask="left-padding:40:9")) == [[40], [31, 9]]
+
+
+@pytest.mark.parametrize(
+    "values", [{"requests": "q20s70_2q1s66_q30", "page_size": 16}, {"mask": "left-padding:40:9"}, {"top_k": 8}]
+)
+def test_jaxs_own_checks_accept_the_calls_to_cudnn(monkeypatch, values):
+    jax = pytest.importorskip("jax")
+    library = pytest.importorskip("jax._src.cudnn.fused_attention_stablehlo")
+    monkeypatch.setattr(library, "check_cudnn_version", lambda: 91900)
+    monkeypatch.setattr(library, "check_compute_capability", lambda least: True)
+    monkeypatch.setattr(library, "is_cuda_compute_capability_equal", lambda other: False)
+    monkeypatch.setattr(authoring.context, "framework", open_framework("jax", "cpu"))
+    case = case_of(lse=True, **HALF | values)
+    kernel = _execute(ROOT / "backends/jax/jax-cudnn.py", "").prepare(case)
+    tokens, cache = ((1, 52), (case.page_count, 16)) if case.packed else ((2, 40), (2, 40))
+    q, k = jax.ShapeDtypeStruct((*tokens, 4, 128), "bfloat16"), jax.ShapeDtypeStruct((*cache, 2, 128), "bfloat16")
+    if case.packed:
+        out, lse = jax.eval_shape(kernel.run, q, *jax.eval_shape(kernel.store, k, k))
+    else:
+        out, lse = jax.eval_shape(kernel, q, k, k, indices=jax.ShapeDtypeStruct((2, 40, 8), "int32"))
+    assert (out.shape, lse.shape) == (q.shape, (tokens[0], 4, tokens[1]))
 
 
 def test_tokamax_is_pinned_to_a_kernel_that_the_gpu_has():
