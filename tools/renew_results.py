@@ -83,7 +83,6 @@ def renew(run: StoredRun, folder: Path, device: Device, options: list[str], acce
     except NotStored as error:
         raise NotStored(f"{error} To start afresh, delete {draft}." if draft.exists() else str(error)) from None
     _store(draft, stored)
-    shutil.rmtree(inputs.parent, ignore_errors=True)
 
 
 def _attnbench(arguments: list[str]) -> None:

@@ -144,7 +144,9 @@ def test_a_plugin_can_share_its_librarys_name_and_have_its_own_import_path(box):
     box.write("mine/helper.py", "FACTOR = 1")
     plugin = box.plugin("mine/kernlib", "import kernlib, helper\nassert kernlib.__version__")
     assert box.compare(*plugin, *SMALL).rows.status["kernlib"] == "unavailable"
-    row = box.compare(*plugin, *SMALL, "--resume", "--import-path", "kernlib=site").rows.loc["kernlib"]
+    outcome = box.compare(*plugin, *SMALL, "--resume", "--import-path", "kernlib=site")
+    row = outcome.rows.loc["kernlib"]
+    assert "Versions: kernlib 7.1\n" in outcome.out
     assert row.status == "ok"
     assert "kernlib=7.1" in row.versions
 
