@@ -23,9 +23,7 @@ FEATURES = ("scale", "softcap", "alibi", "lse", "stop_gradient", "ragged", "page
 PLUGIN_LACKS = ()
 REFUSALS = ("only support", "must be divisible by", "contiguous last dimension", "does not support dropout")
 BUILD_REFUSALS = ("build does not support",)
-INSTALL = (
-    "pip install ninja wheel && pip install flash-attn==2.8.3.post2 --no-build-isolation (needs nvcc; takes an hour)"
-)
+INSTALL = "make flash-attn in attnbench's checkout, or pip install flash-attn==2.8.3.post2 --no-build-isolation"
 
 if not getattr(flash_attn, "__version__", "").startswith("2."):
     raise ImportError("the flash_attn package here is not version 2")

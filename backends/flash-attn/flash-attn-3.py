@@ -26,7 +26,7 @@ FEATURES = ("scale", "value_dim", "softcap", "lse", "stop_gradient", "ragged", "
 PLUGIN_LACKS = ("top_k",)
 REFUSALS = ("only support", "Only Hopper supports", "should be a multiple of", "V headdim", "contiguous last dimension")
 BUILD_REFUSALS = ("build does not support",)
-INSTALL = "pip install flash-attn-3 from PyTorch's wheel index for your CUDA version, or build hopper/ of its source"
+INSTALL = "make flash-attn-3 in attnbench's checkout, or pip install flash-attn-3 from PyTorch's wheel index"
 TUNING = {"pack_gqa": [True, False]}
 
 FP8 = torch.float8_e4m3fn

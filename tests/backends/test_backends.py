@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
+from packaging.version import Version
 
 from attnbench.errors import Unsupported
 from attnbench.plan.builtin import builtin_backends
@@ -104,6 +106,7 @@ def test_a_long_sweep_is_compiled_statically_for_every_shape(box):
     assert list(table.status) == ["ok"] * 9  # Dynamo gives up at the ninth
 
 
+@pytest.mark.skipif(Version(version("jax")) >= Version("0.12"), reason="this JAX has dropped Pallas's mha")
 def test_the_pallas_interpreter_is_checked_and_never_timed(box):
     scenario = """
         grid = { heads = 2, head_dim = 32 }
