@@ -79,7 +79,7 @@ def renew(run: StoredRun, folder: Path, device: Device, options: list[str], acce
     try:
         _attnbench([*run.arguments, "--device", str(device), "--out", str(draft), *options])
         if not accept_fewer:
-            _require_as_many_rows(stored, draft)
+            _require_as_many_cases(stored, draft)
     except NotStored as error:
         raise NotStored(f"{error} To start afresh, delete {draft}." if draft.exists() else str(error)) from None
     _store(draft, stored)
@@ -102,12 +102,12 @@ def _attnbench(arguments: list[str]) -> None:
         raise NotStored(f"attnbench {arguments[0]} exited with {status}, for the reason above.")
 
 
-def _require_as_many_rows(stored: Path, draft: Path) -> None:
+def _require_as_many_cases(stored: Path, draft: Path) -> None:
     """A library that is missing or broken here must not cost the stored file its rows."""
-    before, now = _timed_rows(stored), _timed_rows(draft)
+    before, now = _timed_cases(stored), _timed_cases(draft)
     if fewer := [f"{name} ({now[name]}, was {count})" for name, count in before.items() if now[name] < count]:
         raise NotStored(
-            f"it has fewer timed rows for {', '.join(fewer)}. Install what is missing and run it again, "
+            f"it has fewer timed cases for {', '.join(fewer)}. Install what is missing and run it again, "
             "or add ARGS=--accept-fewer."
         )
 
@@ -136,9 +136,11 @@ def _devices_in(path: Path) -> set[str]:
     return {row["device"] for row in _rows(path) if row.get("device")}
 
 
-def _timed_rows(path: Path) -> collections.Counter[str]:
+def _timed_cases(path: Path) -> collections.Counter[str]:
+    """By backend. Its variants count as one, since they come and go with its plugin."""
     timed = (row for row in _rows(path) if row.get("status") in PASSED)
-    return collections.Counter(row.get("backend") or row["setting"] for row in timed)
+    pairs = {(row.get("backend") or row["setting"], row.get("case_id") or row["workload"]) for row in timed}
+    return collections.Counter(backend for backend, _ in pairs)
 
 
 def main(arguments: list[str]) -> int:
@@ -146,7 +148,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--only", default="", help="The names of the runs, with commas or spaces. Default: all.")
     parser.add_argument("--folder", type=Path, help="Where to store them. Default: this GPU's folder of results/.")
     parser.add_argument("--list", type=Path, default=LIST, help="Another list of runs.")
-    parser.add_argument("--accept-fewer", action="store_true", help="Store a run that has lost timed rows.")
+    parser.add_argument("--accept-fewer", action="store_true", help="Store a run that has fewer timed cases.")
     parser.add_argument("--dry-run", action="store_true", help="Show the runs, and measure nothing.")
     parser.add_argument("--device")
     parser.add_argument("--gpu")
