@@ -4,7 +4,7 @@
 # /// script
 # dependencies = ["jax", "tokamax>=0.0.17"]
 # requires-python = ">=3.12,<3.14"
-# tool.attnbench.tested = ["tokamax==0.0.17"]
+# tool.attnbench.tested = ["tokamax==0.0.17", "jax==0.11.2", "jaxlib==0.11.2"]
 # ///
 
 import dataclasses
