@@ -7,6 +7,7 @@ from attnbench.plan.model_configs.latent import latent_shapes
 from attnbench.plan.model_configs.masks import SLIDING
 from attnbench.plan.model_configs.sparse import top_k_of
 from attnbench.plan.model_configs.structure import Layer
+from attnbench.problem.dtypes import QUANTISED
 
 _HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "decoder_attention_heads")
 _KV_HEADS = ("num_key_value_heads", "num_kv_heads", "n_kv_heads", "n_head_kv", "kv_n_heads", "multi_query_group_num")
@@ -41,7 +42,7 @@ def layer_of(config: Config, name: str, mask: ConfigValue) -> Layer:
     if config.family.bias:
         others["bias"] = ConfigValue("heads", f"{config.model_type} learns a bias by relative position")
         others["bias_gradient"] = ConfigValue(True, "in training")
-    if (stored := cache_dtype(config)) and stored.value == "fp8":
+    if (stored := cache_dtype(config)) and stored.value == QUANTISED:
         cached["kv_dtype"] = stored
     properties = {"heads": heads, "mask": mask} | shape | {key: found for key, found in others.items() if found}
     rate = config.find("dropout_rate") if config.family.bias else config.find(*_DROPOUT)  # T5 has one rate for all

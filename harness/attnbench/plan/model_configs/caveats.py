@@ -6,6 +6,7 @@ import re
 from attnbench.plan.model_configs.cache import cache_dtype
 from attnbench.plan.model_configs.config import Config
 from attnbench.plan.model_configs.families import undeclared_changes
+from attnbench.problem.dtypes import QUANTISED
 
 # Patterns of the keys that change attention. The user is told of each such key that nothing has read.
 _CHANGES_ATTENTION = re.compile(
@@ -46,7 +47,7 @@ def caveats_of(config: Config) -> list[str]:
         for key, value in config.values.items()
         if value and key not in config.asked and _CHANGES_ATTENTION.search(key) and (key, value) not in _HARMLESS
     ]
-    if (stored := cache_dtype(config)) and stored.value != "fp8":
+    if (stored := cache_dtype(config)) and stored.value != QUANTISED:
         caveats.append(f"the cache is quantised to {stored.value[:40]} ({stored.origin})")
     if str(kind := config.values.get("position_embedding_type")).startswith("relative"):
         caveats.append(f"position_embedding_type is {kind}")

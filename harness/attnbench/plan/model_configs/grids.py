@@ -8,6 +8,7 @@ from attnbench.operators.grid import MOST_CASES, expand, flag, parse_axis
 from attnbench.plan.model_configs.structure import Layer
 from attnbench.plan.model_configs.workloads import ModelWorkload
 from attnbench.problem.definitions import Grid
+from attnbench.problem.dtypes import QUANTISED
 
 
 def grids_of(
@@ -78,7 +79,7 @@ def _parts(grid: Grid) -> list[Grid]:
 def _objection(grid: Grid) -> str | None:
     """Only an engine's cases may be left out. An objection to a plain one is the user's to put right."""
     is_plain = not any(any(grid.get(name, ())) for name in ("requests", "page_size", "latent", "kv_dtype"))
-    if is_plain and "fp8" not in grid.get("dtype", ()):
+    if is_plain and QUANTISED not in grid.get("dtype", ()):
         return None
     try:
         expand([grid], "float32")

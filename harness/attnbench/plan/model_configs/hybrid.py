@@ -12,6 +12,7 @@ from attnbench.plan.model_configs.remarks import value_line
 from attnbench.plan.model_configs.structure import Properties
 from attnbench.plan.model_configs.workloads import ModelWorkload
 from attnbench.problem.definitions import Grid
+from attnbench.problem.dtypes import QUANTISED
 from attnbench.problem.properties import OPERATOR
 
 LINEAR = "linear_attention"
@@ -64,9 +65,9 @@ class LinearLayers:
             if name not in options:
                 with located(f"{found.origin} (override it with {flag(name)})"):
                     shape[name] = parse_axis(name, [found.value])
-        if "fp8" in options.get("dtype", ()):
+        if QUANTISED in options.get("dtype", ()):
             left_out.append(f"the {self.operator} layers in fp8, which they do not have")
-            options["dtype"] = [dtype for dtype in options["dtype"] if dtype != "fp8"]
+            options["dtype"] = [dtype for dtype in options["dtype"] if dtype != QUANTISED]
         grids = [shape | {"state": [one.grid["phase"] == ["fwd"]]} | options | self.own(one.grid) for one in workloads]
         return [grid for grid in grids if all(grid.values())]
 
