@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from attnbench.problem.case import Case, flattened
 from attnbench.problem.definitions import Tensor, Tensors
 from attnbench.problem.tensors import outputs_of
@@ -107,5 +109,10 @@ class FullExpectation(Expectation):
         return self.case.q_lens if tensor.axes[2] == "seq" else ()
 
 
+def squared_norms(x: Any) -> Any:
+    """Of the rows. NumPy's einsum is several times faster than its sum, and torch's is slower."""
+    return np.einsum("...i,...i->...", x, x) if isinstance(x, np.ndarray) else (x * x).sum(-1)
+
+
 def norms(x: Any) -> Any:
-    return (x * x).sum(-1) ** 0.5
+    return squared_norms(x) ** 0.5

@@ -58,6 +58,9 @@ class JaxAdapter(Framework):
         return found
 
     def allocate(self, shape: tuple[int, ...], dtype: str) -> Any:
+        if self.device == "cpu":  # jnp.zeros compiles a program for each shape, which takes far longer than a copy
+            zeros = importlib.import_module("numpy").zeros(shape, jnp.dtype(dtype))
+            return jax.device_put(zeros, may_alias=False).block_until_ready()
         return jnp.zeros(shape, dtype).block_until_ready()
 
     def address(self, array: Any) -> int:

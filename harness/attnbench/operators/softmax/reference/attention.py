@@ -15,6 +15,7 @@ from attnbench.problem.definitions import Tensor, Tensors
 from attnbench.problem.dtypes import TF32, working_dtype
 from attnbench.problem.tensors import outputs_of
 from attnbench.reference.arrays import Arrays
+from attnbench.reference.expectation import squared_norms
 
 _SMALLEST_SHARE = 1e-100  # an empty row's is 0
 
@@ -264,4 +265,4 @@ def _as_index(ascending: Any) -> Any:
 
 
 def _squares(x: Any) -> Any:
-    return (x * x).sum(-1)[..., None]
+    return squared_norms(x)[..., None]
