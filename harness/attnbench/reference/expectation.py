@@ -5,8 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from attnbench.problem.case import Case, flattened
 from attnbench.problem.definitions import Tensor, Tensors
 from attnbench.problem.tensors import outputs_of
@@ -111,6 +109,8 @@ class FullExpectation(Expectation):
 
 def squared_norms(x: Any) -> Any:
     """Of the rows. NumPy's einsum is several times faster than its sum, and torch's is slower."""
+    import numpy as np  # the command imports this module, and starts sooner without NumPy
+
     return np.einsum("...i,...i->...", x, x) if isinstance(x, np.ndarray) else (x * x).sum(-1)
 
 

@@ -42,18 +42,24 @@ class LinearExpectation(FullExpectation):
 
     def judge(self, name: str, got: Any) -> Judgement:
         """The worst row's error and its limit, unless that passes and the bias does not."""
-        found = super().judge(name, got)
+        found = self.judge_rows(name, got)
         bias_limit = _SHARED_ROUNDINGS + found.limit / math.sqrt(math.prod(found.row_errors.shape))
         is_open = self.judging.judges_bias and bias_limit < found.error <= found.limit
         if is_open and (bias := self.bias(name, got)) > bias_limit:
             return Judgement(bias, bias_limit, found.row_errors)
         return found
 
+    def judge_rows(self, name: str, got: Any) -> Judgement:
+        """Most outputs are within the least limit, and the full one costs a second pass of the recurrence."""
+        errors = self.row_errors(name, got)
+        worst = float(errors.max())
+        return Judgement(worst, self._least_limit if worst <= self._least_limit else self.limit(name), errors)
+
     def limit(self, name: str) -> float:
-        return max(self.least_limit, _CHUNKED_MULTIPLE * self.judging.slack * self._chunked_errors[name])
+        return max(self._least_limit, _CHUNKED_MULTIPLE * self.judging.slack * self._chunked_errors[name])
 
     @functools.cached_property
-    def least_limit(self) -> float:
+    def _least_limit(self) -> float:
         """A few roundings in the case's dtype, and what float32 loses in the state and in the sums of the gates."""
         tokens = min(max(self.case.q_lens), _LONGEST_SUM)
         gate = float(abs(self.inputs["g"]).mean(2).max())
@@ -88,10 +94,8 @@ class SampledHeads(Expectation):
         self._part = LinearExpectation(arrays, smaller, sample, judging)
 
     def judge(self, name: str, got: Any) -> Judgement:
-        errors = self._part.row_errors(name, self._sample(self.outputs[name], got))
-        worst = float(errors.max()) if self.arrays.xp.isfinite(got).all() else math.inf
-        least = self._part.least_limit  # most calls are within it, and the full limit costs a second pass
-        return Judgement(worst, least if worst <= least else self._part.limit(name), errors)
+        found = self._part.judge_rows(name, self._sample(self.outputs[name], got))
+        return found if self.arrays.xp.isfinite(got).all() else found._replace(error=math.inf)
 
     def diagnose(self, outputs: Tensors) -> Diagnosis:
         judged = ((name, self.judge(name, got)) for name, got in outputs.items())
