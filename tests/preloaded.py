@@ -65,7 +65,8 @@ def _serve():
     """Returns only in a fork, with the request that it is to run."""
     for package in map(importlib.import_module, _PACKAGES):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
+            with contextlib.suppress(ModuleNotFoundError):  # a GPU machine may lack what only reports need
+                importlib.import_module(module.name)
     warm_up = typer.Typer()  # typer imports its converters when it first parses an option
     warm_up.command()(lambda number=1: None)
     warm_up(["--number", "2"], standalone_mode=False)
