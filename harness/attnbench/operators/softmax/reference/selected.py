@@ -13,7 +13,9 @@ from attnbench.operators.softmax.reference.tiles import Part, Tile, cut, tiles
 from attnbench.problem.definitions import Tensors
 from attnbench.reference.arrays import Arrays
 
-_SMALL_TILE = 16  # below this fraction of a full tile, the fixed cost of one more tile exceeds what it saves
+# Below this fraction of a full tile, the fixed cost of one more tile exceeds what it saves. On a GPU, the launches and
+# waits of a tile take as long as all the scores of a full one.
+_SMALL_TILE = {"cpu": 16, "gpu": 1}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,8 @@ def _pieces(arrays: Arrays, case: SoftmaxCase, part: Part) -> Iterator[Tile]:
     # With blocks, each head has a list of its own, and a tile has one KV head.
     heads, lists = (case.group, case.group) if case.top_k_block else (len(part.heads), 1)
     chosen = lists * int(case.selected_keys)
-    units = max(1, math.isqrt(arrays.tile_elements // (_SMALL_TILE * heads * size * chosen)))
+    elements = arrays.tile_elements // _SMALL_TILE["cpu" if arrays.device == "cpu" else "gpu"]
+    units = max(1, math.isqrt(elements // (heads * size * chosen)))
     if units * chosen >= max(len(block.keys) for block in blocks):  # even so few rows would select most keys
         yield from tiles(arrays, case, part)
         return
