@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import itertools
+import os
 import random
 from types import SimpleNamespace
 
@@ -12,6 +13,8 @@ from attnbench.problem.conditions import Conditions
 from attnbench.run.findings import Findings
 from attnbench.run.sampling import Sampler
 from attnbench.run.series import Series
+from attnbench.runtime.devices.base import usable_cores
+from attnbench.runtime.devices.cpu import CpuRuntime
 from attnbench.runtime.devices.cuda.card import Card
 from attnbench.runtime.messages import HostTimes, TimedCall, Verdict
 from attnbench.runtime.worker.server import BackendServer
@@ -124,3 +127,19 @@ def test_calls_that_other_processes_delayed_are_discarded_or_else_widen_the_inte
     assert (sometimes.time_ms, sometimes.samples) == (10, 4)
     always = Series([delayed] * 12).figures(GPU, 0)
     assert always.time_low_ms < 10 < always.time_ms == 20
+
+
+def test_on_a_busy_cpu_the_few_undelayed_calls_do_not_rank_twins_apart():
+    quiet = Series([timed_call(10.0, 0, timer="host")] * 12).figures(GPU, 0)
+    cold, delayed = timed_call(15.0, 0, timer="host"), timed_call(50.0, 0, delay_ms=40.0, timer="host")
+    assert Series([cold, delayed] * 6).figures(GPU, 0).time_low_ms < quiet.time_high_ms
+    assert Series([cold] * 11 + [delayed]).figures(GPU, 0).time_low_ms > quiet.time_high_ms
+
+
+@pytest.mark.skipif(len(usable_cores()) < 2, reason="needs two cores")
+def test_each_turn_starts_on_the_next_core_and_leaves_the_process_all_of_them(monkeypatch):
+    cores, usual, given = usable_cores(), os.sched_setaffinity, []
+    monkeypatch.setattr(os, "sched_setaffinity", lambda pid, mask: (given.append(tuple(mask)), usual(pid, mask)))
+    for turn in range(2):
+        CpuRuntime().take_place(turn)
+    assert given == [cores[:1], cores, cores[1:2], cores]

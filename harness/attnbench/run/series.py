@@ -10,6 +10,7 @@ from attnbench.runtime.worker.median import FEWEST_SAMPLES, Estimate, estimate
 
 FULL_CLOCK = 0.99  # of the best clock that the run has seen
 _DELAYED = 0.02  # of a call's time, lost to other processes
+_BUSY = 1 / 4  # of the calls. If more were delayed, the rest have shared their caches and cores too.
 _FEWEST_KEPT = 3
 _FAR_BEHIND = 3  # times the leader's time
 _CLOSE = 1.05
@@ -30,22 +31,25 @@ class Series:
     def steady(self, best_mhz: float) -> list[TimedCall]:
         """The calls that began at the full clock, and that no other process delayed."""
         least_mhz = FULL_CLOCK * best_mhz
-        return [one for one in self.calls if one.clock_mhz >= least_mhz and one.delay_ms <= _DELAYED * one.wall_ms]
+        return [one for one in self.calls if one.clock_mhz >= least_mhz and not _is_delayed(one)]
 
     def kept(self, best_mhz: float) -> list[TimedCall]:
         steady = self.steady(best_mhz)
         return steady if len(steady) >= _FEWEST_KEPT else self.calls
 
     def estimate(self, best_mhz: float) -> Estimate:
-        """If disturbed calls had to be kept, the interval reaches down to what they may have taken undisturbed."""
-        calls = self.kept(best_mhz)
-        times = [call.wall_ms if self.is_on_host else call.time_ms for call in calls]
-        undisturbed = [
-            max(time_ms - call.delay_ms, time_ms / 1000)
-            * (min(1, call.clock_mhz / best_mhz / FULL_CLOCK) if best_mhz else 1)
-            for time_ms, call in zip(times, calls, strict=True)
-        ]
-        return estimate(times)._replace(low=estimate(undisturbed).low)
+        """If disturbances cannot be left out, the interval reaches down to what the calls may have taken without them."""
+        kept, is_busy = self.kept(best_mhz), sum(map(_is_delayed, self.calls)) > _BUSY * len(self.calls)
+        found = estimate([self._time_ms(call) for call in kept])
+        undisturbed = [self._undisturbed_ms(call, best_mhz) for call in (self.calls if is_busy else kept)]
+        return found._replace(low=min(found.low, estimate(undisturbed).low))
+
+    def _time_ms(self, call: TimedCall) -> float:
+        return call.wall_ms if self.is_on_host else call.time_ms
+
+    def _undisturbed_ms(self, call: TimedCall, best_mhz: float) -> float:
+        time_ms, speed = self._time_ms(call), min(1, call.clock_mhz / best_mhz / FULL_CLOCK) if best_mhz else 1
+        return max(time_ms - call.delay_ms, time_ms / 1000) * speed
 
     def figures(self, device: Device, best_mhz: float) -> DeviceTimes:
         """The interval also holds the error that all samples of one run share, so it is honest about a second run."""
@@ -64,6 +68,10 @@ class Series:
             launches={name: launch for call in reversed(calls) for name, launch in call.launches.items()},
             kernels_differ=len({(call.kernel_count, *sorted(call.kernel_ms)) for call in self.calls}) > 1,
         )
+
+
+def _is_delayed(call: TimedCall) -> bool:
+    return call.delay_ms > _DELAYED * call.wall_ms
 
 
 def needing_more(rivals: Sequence[Series], best_mhz: float, has_time: bool) -> list[bool]:

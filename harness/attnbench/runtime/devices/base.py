@@ -167,6 +167,9 @@ class Runtime(ABC):
         """The device's true clock at this moment, or 0 if it cannot be measured."""
         return 0.0
 
+    def take_place(self, turn: int) -> None:  # noqa: B027
+        """Puts this process where every other one is for its sample of that turn."""
+
     @contextlib.contextmanager
     def interference(self) -> Iterator[list[float]]:
         """Yields a list that, once the block has ended, holds the seconds that it may have lost to other processes."""

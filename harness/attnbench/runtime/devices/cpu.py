@@ -63,6 +63,13 @@ class CpuRuntime(Runtime):
     def checksums(self, spans: list[tuple[int, int]]) -> list[int]:
         return [zlib.crc32((ctypes.c_char * nbytes).from_address(address)) for address, nbytes in spans]
 
+    def take_place(self, turn: int) -> None:
+        """A process tends to stay on its core, and a virtual machine's cores can differ by half for seconds on end."""
+        if hasattr(os, "sched_setaffinity"):
+            cores = sorted(os.sched_getaffinity(0))
+            os.sched_setaffinity(0, [cores[turn % len(cores)]])
+            os.sched_setaffinity(0, cores)
+
     @contextlib.contextmanager
     def interference(self) -> Iterator[list[float]]:
         """The time that this process's threads waited for a core, while its other threads did not fill the cores."""

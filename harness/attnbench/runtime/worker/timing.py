@@ -2,6 +2,7 @@
 
 import collections
 import gc
+import itertools
 import statistics
 import time
 from collections.abc import Iterator
@@ -50,6 +51,7 @@ class Timing:
         self._compilations = bound.framework.compilations()
         self.outputs: Outputs | None = None  # of the last call that was no sample
         self._fingerprint: list[int] = []  # of the last sample's outputs
+        self._turns = itertools.count()
         self._queue_length = 2
         self._loaded_queues: list[float] = []
 
@@ -59,6 +61,7 @@ class Timing:
         None if the warm-up of a repeatable kernel gave other bits than the last call did. `outputs` then has them.
         """
         bound, runtime, timer = self._bound, self._bound.runtime, self._timer
+        runtime.take_place(next(self._turns))
         with _no_garbage_collection():
             self._warm_up(flush, pace.heat_s)
             if is_repeatable and self.outputs and bound.fingerprint(self.outputs) != self._fingerprint:
