@@ -38,7 +38,7 @@ class Series:
         return steady if len(steady) >= _FEWEST_KEPT else self.calls
 
     def estimate(self, best_mhz: float) -> Estimate:
-        """If disturbances cannot be left out, the interval reaches down to what the calls may have taken without them."""
+        """If disturbed calls count, the interval reaches down to what they may have taken undisturbed."""
         kept, is_busy = self.kept(best_mhz), sum(map(_is_delayed, self.calls)) > _BUSY * len(self.calls)
         found = estimate([self._time_ms(call) for call in kept])
         undisturbed = [self._undisturbed_ms(call, best_mhz) for call in (self.calls if is_busy else kept)]
