@@ -129,8 +129,12 @@ def measure(folder: Path, device: str) -> dict[str, Any]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--out", type=Path, required=True, help="Earlier files of this benchmark there are replaced.")
-    parser.add_argument("--backend", action="append", help="Default: SDPA and its kernels.")
+    parser.add_argument(
+        "--out", type=Path, required=True, help="The output folder. Earlier files of this benchmark in it are replaced."
+    )
+    parser.add_argument(
+        "--backend", action="append", help="A backend to compare. Repeatable. Default: SDPA and its kernels."
+    )
     parser.add_argument("--program", action="append", choices=(names := sorted(p.stem for p in EXAMPLES.glob("*.py"))))
     options, began = parser.parse_args(), time.perf_counter()
     folders = [options.out / name for name in options.program or names]

@@ -116,9 +116,13 @@ def ratios(passes: dict[str, Figures]) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pass", dest="passes", action="append", choices=SIDES, help="Repeatable. Default: all.")
-    parser.add_argument("--folder", type=Path, default=Path("results/runs/bench"), help="For bench.json and caches.")
-    parser.add_argument("--budget", type=float, default=float("inf"), help="Start nothing new after so many seconds.")
+    parser.add_argument(
+        "--pass", dest="passes", action="append", choices=SIDES, help="A pass to run. Repeatable. Default: all."
+    )
+    parser.add_argument(
+        "--folder", type=Path, default=Path("results/runs/bench"), help="The folder for bench.json and the caches."
+    )
+    parser.add_argument("--budget", type=float, default=float("inf"), help="Start nothing new after this many seconds.")
     parser.add_argument("--gpu")
     parser.add_argument("--install", action="store_true")
     for flag in ("--backend", "--python", "--import-path"):

@@ -145,10 +145,14 @@ def _timed_cases(path: Path) -> collections.Counter[str]:
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to attnbench.", allow_abbrev=False)
-    parser.add_argument("--only", default="", help="The names of the runs, with commas or spaces. Default: all.")
+    parser.add_argument("--only", default="", help="The runs to renew, separated by commas or spaces. Default: all.")
     parser.add_argument("--folder", type=Path, help="Where to store them. Default: this GPU's folder of results/.")
-    parser.add_argument("--list", type=Path, default=LIST, help="Another list of runs.")
-    parser.add_argument("--accept-fewer", action="store_true", help="Store a run that has fewer timed cases.")
+    parser.add_argument(
+        "--list", type=Path, default=LIST, help="A TOML file that lists the runs, instead of the built-in list."
+    )
+    parser.add_argument(
+        "--accept-fewer", action="store_true", help="Store a run even if it has fewer timed cases than before."
+    )
     parser.add_argument("--dry-run", action="store_true", help="Show the runs, and measure nothing.")
     parser.add_argument("--device")
     parser.add_argument("--gpu")

@@ -71,7 +71,7 @@ def test_faults_on_the_card_cost_one_row_and_no_work_hides_from_the_clock(box):
     assert second.kernels["side-stream"] == second.kernels["plain"]
     assert "no device work" in second.warnings["on-the-host"]
     assert "kernels differ" in second.warnings["alternating"]
-    assert "card in use" not in str(table.warnings.to_list())
+    assert "GPU in use" not in str(table.warnings.to_list())
     output_mib = 4 * 1024 * 64 * 2 / 2**20
     assert second.peak_mem_mib[["plain", "jax-cudnn"]].between(output_mib, 1.2 * output_mib).all()
 
@@ -102,7 +102,7 @@ def test_a_stranger_on_the_card_is_noticed_and_the_host_clock_stands_in_for_cupt
     assert rows.timer.to_dict() == {"traced": "cupti", "untraced": "host"}
     assert set(zip(rows.load, rows.cache, strict=True)) == {("sustained", "warm")}
     assert "install the cupti-python" in rows.warnings["untraced"]
-    assert "card in use" in rows.warnings["traced"]
+    assert "GPU in use" in rows.warnings["traced"]
 
 
 def test_kill_9_leaves_nothing_on_the_card(box):

@@ -28,8 +28,8 @@ MEMORY_LAYOUT = Property(
     str,
     parsers.choice(*_VALUES, "transposed", transposed="bshd"),
     "contiguous",
-    "How the inputs lie in memory. `bshd` is a model's transposed views, `fused` views of one QKV projection, "
-    "and `sliced` parts of larger arrays.",
+    "How the inputs are laid out in memory. For example, `bshd` gives the transposed views that models "
+    "pass, `fused` gives views of one QKV projection, and `sliced` gives slices of larger arrays.",
     label="{} in memory",
     values=_VALUES,
     objection=_objection,

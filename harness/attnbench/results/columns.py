@@ -33,103 +33,133 @@ class Row(TypedDict, total=False):
     A column's `kind` and `filled` come from its annotation. The case's columns come from its properties.
     """
 
-    schema: Annotated[int, Column("The format's version.")]
+    schema: Annotated[int, Column("The version of the file format.")]
     scenario: Annotated[
-        str | None, Column("The name of the scenario, model or shape list, or `custom` for case options alone.")
+        str | None,
+        Column("The name of the scenario, model or shape list, or `custom` if only case options were given."),
     ]
-    case_id: Annotated[str, Column("A digest of the case. A property at its default does not enter it.")]
-    backend: Annotated[str, Column("The stem of the plugin's file.")]
-    variant: Annotated[str, Column("The name of the backend's options, or `default` when there are none.")]
-    status: Annotated[Status, Column("Only `ok` and `approximate` rows have times.", values=tuple(Status))]
+    case_id: Annotated[
+        str, Column("A hash of the case's properties. Optional properties at their defaults do not affect it.")
+    ]
+    backend: Annotated[str, Column("The backend's name, which is its plugin's file name without `.py`.")]
+    variant: Annotated[str, Column("The name of this set of backend options, or `default` if there are none.")]
+    status: Annotated[Status, Column("The outcome. Only `ok` and `approximate` rows have times.", values=tuple(Status))]
     reason: Annotated[str | None, Column("Why the status is not `ok`.")]
 
     # The case's use in the user's program
-    calls: Annotated[int | None, Column("How often the workload makes this call. Empty means 1.")]
+    calls: Annotated[int | None, Column("How many times the workload makes this call. Empty means 1.")]
     distinct_shapes: Annotated[
-        int | None, Column("How many of the program's shapes this case stands for, where their lengths were grouped.")
+        int | None, Column("How many of the program's shapes this case represents, if similar lengths were grouped.")
     ]
     called_from: Annotated[str | None, Column("The file and line from which the program made most of these calls.")]
-    program_backend: Annotated[str | None, Column("The backend that measures what the program called.")]
+    program_backend: Annotated[
+        str | None, Column("The backend that corresponds to the function that the program called.")
+    ]
     program_ms: Annotated[float | None, Column("The mean time of one such call in the program.")]
-    program_s: Annotated[float | None, Column("The program's whole time, without `startup_s`.")]
+    program_s: Annotated[float | None, Column("The program's total run time, excluding `startup_s`.")]
     startup_s: Annotated[
-        float | None, Column("The program's time before its first attention call, and in torch.compile.")
+        float | None, Column("The time that the program spent before its first attention call, and in torch.compile.")
     ]
 
     # The measurement
-    load: Annotated[str, Column("Whether the device rested between calls.", values=conditions.LOADS)]
-    cache: Annotated[str, Column("Whether the device's cache was flushed before each call.", values=conditions.CACHES)]
+    load: Annotated[
+        str, Column("Whether the device rested between calls, or was under sustained load.", values=conditions.LOADS)
+    ]
+    cache: Annotated[
+        str,
+        Column(
+            "Whether the GPU's L2 cache was flushed before each call (`cold`) or not (`warm`).",
+            values=conditions.CACHES,
+        ),
+    ]
     launch: Annotated[
         str | None,
         Column(
-            "Whether each call was issued anew, or replayed as a captured graph. Empty means `eager`.",
+            "Whether each call was launched eagerly, or replayed as a CUDA graph. Empty means `eager`.",
             values=conditions.LAUNCHES,
         ),
     ]
     time_ms: Annotated[float | None, Column("The median time of a call.")]
-    time_low_ms: Annotated[float | None, Column("The lower end of the median's 95% interval.")]
-    time_high_ms: Annotated[float | None, Column("The upper end of the median's 95% interval.")]
-    samples: Annotated[int | None, Column("The number of samples behind the median.")]
-    timer: Annotated[str | None, Column("`cupti`: the time for which the GPU was busy. `host`: the host's clock.")]
-    queued_ms: Annotated[
-        float | None, Column("Host time for each of many calls issued back to back: what a loop pays.")
+    time_low_ms: Annotated[float | None, Column("The lower end of the median's 95% confidence interval.")]
+    time_high_ms: Annotated[float | None, Column("The upper end of the median's 95% confidence interval.")]
+    samples: Annotated[int | None, Column("The number of timing samples.")]
+    timer: Annotated[
+        str | None,
+        Column(
+            "How `time_ms` was measured: `cupti` is the time for which the GPU was busy, and `host` is wall-clock time."
+        ),
     ]
-    wall_ms: Annotated[float | None, Column("Host time for one call and its wait.")]
+    queued_ms: Annotated[
+        float | None, Column("The wall-clock time per call when many calls are issued back to back, as in a loop.")
+    ]
+    wall_ms: Annotated[float | None, Column("The wall-clock time of a single call, including the wait for its result.")]
     plan_ms: Annotated[
         float | None,
-        Column("Host time for the plugin's `plan`, which an engine pays once a step for all layers."),
+        Column(
+            "The wall-clock time of the plugin's `plan`, which an inference engine runs once per step for all layers."
+        ),
     ]
     setup_s: Annotated[
         float | None,
         Column(
-            "`prepare` and the first call, with whatever compile caches the libraries find, while other workers "
-            "compile too."
+            "The time of `prepare` and the first call, including compilation. It depends on the libraries' "
+            "compile caches, and on other workers that compile at the same time."
         ),
     ]
     flops: Annotated[
         int | None,
         Column(
-            "For each visible (query, key) pair: 2 × (head_dim + value_dim) in `fwd`, 2 × (3 × head_dim + 2 × "
-            "value_dim) in `bwd`, and their sum in `fwdbwd`."
+            "The floating-point operations of one call. Each unmasked (query, key) pair counts 2 × (head_dim + "
+            "value_dim) in `fwd`, 2 × (3 × head_dim + 2 × value_dim) in `bwd`, and their sum in `fwdbwd`."
         ),
     ]
-    tflops: Annotated[float | None, Column("`flops` over `time_ms`, in 10¹² a second.")]
+    tflops: Annotated[float | None, Column("The achieved TFLOP/s: `flops` divided by the time.")]
     moved_bytes: Annotated[
         int | None,
-        Column("The least traffic: each input read once, but for keys that nobody sees, and each output written once."),
+        Column(
+            "The minimum memory traffic: each input is read once, except keys that no query sees, and each "
+            "output is written once."
+        ),
     ]
-    gb_per_s: Annotated[float | None, Column("`moved_bytes` over `time_ms`, in 10⁹ a second.")]
-    peak_mem_mib: Annotated[float | None, Column("Peak memory of one call, above its inputs.")]
+    gb_per_s: Annotated[
+        float | None, Column("The achieved memory bandwidth in GB/s: `moved_bytes` divided by the time.")
+    ]
+    peak_mem_mib: Annotated[float | None, Column("The peak memory of one call, excluding its inputs.")]
     total_mem_mib: Annotated[
         float | None,
         Column(
-            "Peak memory of one call, with its inputs. Empty in `bwd`, where those include what the forward pass saved."
+            "The peak memory of one call, including its inputs. Empty in `bwd`, whose inputs include what the "
+            "forward pass saved."
         ),
     ]
     clock_mhz: Annotated[int | None, Column("The GPU's median clock during timing.")]
-    throttling: Annotated[str | None, Column("A list of what held the clock down.")]
+    throttling: Annotated[str | None, Column("A list of the reasons for which the GPU lowered its clock.")]
 
     # The check
     error: Annotated[
         float | None,
         Column(
-            "The worst row's relative error, for the tensor and input set that came nearest to failing.", unbounded=True
+            "The relative error against float64 of the worst tensor row, in the output and input set that came "
+            "closest to failing.",
+            unbounded=True,
         ),
     ]
-    error_limit: Annotated[float | None, Column("The limit on that error.", unbounded=True)]
+    error_limit: Annotated[float | None, Column("The largest `error` that passes the check.", unbounded=True)]
     mean_error: Annotated[
         float | None,
-        Column("The mean relative error of the result's rows, on the main inputs.", unbounded=True),
+        Column("The mean relative error of the output's rows, on the main input set.", unbounded=True),
     ]
     cause: Annotated[str | None, Column("The mistake that explains a `wrong` row, if one is known.")]
     wrong_on: Annotated[
         str | None,
         Column("The input set on which a single call is wrong. Empty if the row failed in any other way."),
     ]
-    wrong_outputs: Annotated[str | None, Column("A list of the outputs that are past the limit in that call.")]
+    wrong_outputs: Annotated[
+        str | None, Column("A list of the outputs that exceed their error limit on the `wrong_on` inputs.")
+    ]
     tolerance: Annotated[
         float | None,
-        Column("The `--tolerance` on the mean error, under which a row may be `approximate`."),
+        Column("The run's `--tolerance`: the largest mean error that an `approximate` row may have."),
     ]
     baseline: Annotated[
         str | None, Column("The backend and variant that `output_diff` and `gradient_diff` compare with.")
@@ -137,7 +167,10 @@ class Row(TypedDict, total=False):
     output_diff: Annotated[
         float | None, Column("The largest absolute difference from the baseline's output.", unbounded=True)
     ]
-    output_step: Annotated[float | None, Column("One rounding step of the largest output.", unbounded=True)]
+    output_step: Annotated[
+        float | None,
+        Column("One rounding step (ULP) of the largest output value, as a scale for `output_diff`.", unbounded=True),
+    ]
     gradient_diff: Annotated[
         float | None,
         Column(
@@ -151,70 +184,85 @@ class Row(TypedDict, total=False):
     environment: Annotated[
         str | None,
         Column(
-            "Where the backend ran, unless in attnbench's own interpreter. JSON, with any of `python`, "
-            "`import_path` (a list) and `requires` (a list of requirements). Under `--against`, the "
-            "earlier code has its `revision` too."
+            "The backend's environment, if it is not attnbench's own interpreter: JSON with any of `python`, "
+            "`import_path` (a list) and `requires` (a list of requirements). With `--against`, rows of the "
+            "earlier code also have `revision`."
         ),
     ]
     options: Annotated[str | None, Column("The variant's options, as JSON.")]
-    mask_path: Annotated[str | None, Column("How the backend got the mask: `native` (a flag), `block` or `dense`.")]
-    detail: Annotated[str | None, Column("What the plugin says that it ran.")]
-    kernels: Annotated[
-        str | None, Column("A list of the kernels of one call. A name over 160 characters ends in a digest.")
+    mask_path: Annotated[
+        str | None,
+        Column(
+            "How the mask was passed to the kernel: `native` (as a flag), `block` (a block mask) or `dense` (a "
+            "full tensor)."
+        ),
     ]
-    kernel_ms: Annotated[str | None, Column("A list of the time in each of those kernels.")]
+    detail: Annotated[str | None, Column("The plugin's own description of what it ran.")]
+    kernels: Annotated[
+        str | None,
+        Column(
+            "A list of the GPU kernels that one call launches. A name over 160 characters is cut, and ends in a hash."
+        ),
+    ]
+    kernel_ms: Annotated[str | None, Column("A list of the time spent in each of `kernels`.")]
     kernel_launches: Annotated[
         str | None,
         Column(
-            "A list of how each of those kernels was first launched, as `grid=8x1x1 block=384x1x1 registers=168 "
-            "shared=231424`, with registers for each thread and bytes for each block. A copy has `-`."
+            "A list of the first launch configuration of each of `kernels`, such as `grid=8x1x1 block=384x1x1 "
+            "registers=168 shared=231424`. Registers are per thread, and shared memory is in bytes per block. A "
+            "memory copy has `-`."
         ),
     ]
     warnings: Annotated[str | None, Column("A list of reasons to doubt the row, each with its remedy.")]
 
     # Where it ran
-    vendor: Annotated[str | None, Column("The device's maker.")]
+    vendor: Annotated[str | None, Column("The device's vendor.")]
     device: Annotated[str | None, Column("The device's name.")]
-    form_factor: Annotated[str | None, Column("`SXM` or `PCIe`, where the GPU's name tells.")]
-    device_id: Annotated[str | None, Column("As in `--device`.")]
-    device_uuid: Annotated[str | None, Column("The GPU's own identifier.")]
+    form_factor: Annotated[str | None, Column("`SXM` or `PCIe`, if the GPU's name shows which.")]
+    device_id: Annotated[str | None, Column("The device, as `--device` names it.")]
+    device_uuid: Annotated[str | None, Column("The GPU's UUID.")]
     peak_tflops: Annotated[
         float | None,
         Column(
-            "The GPU's ceiling for dense tensor-core work in the case's dtype, at its top clock. Empty for "
+            "The GPU's peak dense tensor-core TFLOP/s for the case's dtype, at its maximum clock. Empty for "
             "strict float32."
         ),
     ]
-    peak_gb_per_s: Annotated[float | None, Column("The GPU's ceiling for memory traffic, at its top clock.")]
-    sm_count: Annotated[int | None, Column("The GPU's streaming multiprocessors.")]
+    peak_gb_per_s: Annotated[float | None, Column("The GPU's peak memory bandwidth, at its maximum clock.")]
+    sm_count: Annotated[int | None, Column("The GPU's number of streaming multiprocessors (SMs).")]
     driver: Annotated[str | None, Column("The version of the device's driver.")]
     framework: Annotated[str | None, Column("The plugin's `FRAMEWORK`.")]
     versions: Annotated[
-        str | None, Column("Of the framework and of what the plugin imports, as `name=version` with spaces between.")
+        str | None,
+        Column("The versions of the framework and of the plugin's imports, as `name=version`, separated by spaces."),
     ]
     plugin_digest: Annotated[
         str | None,
         Column(
-            "A digest of the code that ran: the plugin, what it imports beside it, and the C or CUDA files it names."
+            "A hash of the code that ran: the plugin, the local modules that it imports, and the C or CUDA "
+            "files that it names."
         ),
     ]
     commit: Annotated[
         str | None,
-        Column("The commit of the git repository that holds the plugin. It ends in `-dirty` if there were changes."),
+        Column(
+            "The commit of the git repository that contains the plugin. It ends in `-dirty` if there were "
+            "uncommitted changes."
+        ),
     ]
     committed_at: Annotated[str | None, Column("The date of that commit, in UTC, as `2026-01-31T09:30:00Z`.")]
-    shard: Annotated[int | None, Column("The I of `--shard I/N`.")]
-    shards: Annotated[int | None, Column("The N of `--shard I/N`.")]
+    shard: Annotated[int | None, Column("The shard's number: the I of `--shard I/N`.")]
+    shards: Annotated[int | None, Column("The number of shards: the N of `--shard I/N`.")]
     shard_rows: Annotated[
         int | None,
         Column(
-            "The number of rows in this row's shard. 0 if the shard was resumed with a plan that does not give it"
-            " this case."
+            "The number of rows planned for this shard. It is 0 if the shard was resumed with a plan that no "
+            "longer includes this case."
         ),
     ]
-    plan_digest: Annotated[str | None, Column("A digest of the ids of all cases that were divided into shards.")]
+    plan_digest: Annotated[str | None, Column("A hash of the ids of all cases in the sharded run.")]
     timeout_s: Annotated[float | None, Column("The `--timeout` that the row ran under.")]
-    seed: Annotated[int | None, Column("The seed of the inputs.")]
+    seed: Annotated[int | None, Column("The seed of the random inputs.")]
     started_at: Annotated[str | None, Column("When work on the row began, in UTC, as `2026-01-31T09:30:00Z`.")]
 
     # The properties that code reads by name. The others are reached through `cell`.
@@ -268,7 +316,7 @@ COLUMNS = _columns()
 
 
 def as_row(cells: Mapping[str, Any]) -> Row:
-    """For cells whose names are data, such as a case's properties. Elsewhere write `Row(...)`, which mypy checks."""
+    """Makes a row from columns that are named at run time. Elsewhere write `Row(...)`, which mypy checks."""
     return cast(Row, cells)
 
 
@@ -277,7 +325,7 @@ def empty_row() -> Row:
 
 
 def cell(row: Row, column: str) -> Any:
-    """For a column whose name is data."""
+    """Reads a column whose name is known only at run time."""
     return row[column]  # type: ignore[literal-required]
 
 
@@ -286,12 +334,12 @@ def key_of(row: Row) -> Key:
 
 
 def plain_text(text: str) -> str:
-    """One line, with nothing in it that a terminal would obey."""
+    """Returns the text on one line, without terminal control characters."""
     return _CONTROL_CHARACTERS.sub(" ", text)
 
 
 def stored_name(name: str) -> str:
-    """A backend's or a variant's, as it comes back from a file."""
+    """Returns a backend's or variant's name as it will read back from a file."""
     return plain_text(name).strip() or "_"
 
 

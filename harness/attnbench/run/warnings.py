@@ -1,4 +1,4 @@
-"""Reasons not to believe a right row's figures. Each reads "what: why; remedy"."""
+"""Warnings about the figures of a row that passed its check. Each has the form "name: cause; remedy"."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ _HOST_BOUND = 1.5
 
 def warnings_about(row: Row, findings: Findings, device: Device) -> Iterator[str]:
     if findings.reference and findings.reference.is_weak_check:
-        yield "weak check: rounding alone allows a row to be over 10% off here; check it in float32 too"
+        yield "weak check: rounding alone allows an error of over 10% on this case; check it in float32 too"
     if not findings.times:
         return
     times, host = findings.times
@@ -28,27 +28,27 @@ def warnings_about(row: Row, findings: Findings, device: Device) -> Iterator[str
     peak_tflops = peak_tflops and peak_tflops * device.headroom(row["dtype"], findings.clock_mhz)
     too_many_flops = not findings.is_approximate and _exceeds(row["tflops"], peak_tflops)  # it may use fewer bits
     if too_many_flops or too_many_bytes:
-        yield "above the card's peak: work is skipped or reused between calls; look for state that the plugin keeps"
+        yield "above the GPU's peak: work is skipped or reused between calls; look for state that the plugin keeps"
     if host.queued_ms is None:
         yield "repeated calls are too fast: queued_ms is left out; remove any cache or thread from the plugin"
     if host.compiled:
-        yield "compiled during timing: the host figures include a compiler; compile once, in prepare"
+        yield "compiled during timing: the host times include compilation; compile once, in prepare"
     if times.kernels_differ:
         yield "kernels differ between calls: the median mixes different work; finish tuning on the first call"
     if findings.throttling:
         remedy = "compare it with other sustained rows only" if conditions.sustained else "let it cool, and rerun"
-        yield f"throttled: the card lowered its clock ({', '.join(findings.throttling)}); {remedy}"
+        yield f"throttled: the GPU lowered its clock ({', '.join(findings.throttling)}); {remedy}"
     if findings.shared_device:
-        yield f"card in use: another process holds it; find that with {device.monitor}, and rerun when it has gone"
+        yield f"GPU in use: another process is using it; find it with {device.monitor}, and rerun when it has ended"
     if times.time_high_ms - times.time_low_ms > _WIDE_INTERVAL * times.time_ms:
         yield "wide interval: the samples scatter by over 10%; rerun on a quieter machine"
     # The wait is steady within a row, yet can double from one run to the next.
     wait_share = 1 - (host.queued_ms or times.time_ms) / host.wall_ms
     if times.timer != "host" and max(host.wall_width, wait_share) > STEADY_WALL:
-        yield f"{UNSTEADY_WALL}: it can differ by over 20% in another run; go by time_ms and queued_ms"
+        yield f"{UNSTEADY_WALL}: it can differ by over 20% in another run; rely on time_ms and queued_ms"
     if times.timer != "host" and _exceeds(host.queued_ms, _HOST_BOUND * times.time_ms):
         remedy = "" if conditions.launch == "graph" else "use CUDA graphs, as --launch graph does, or "
-        yield f"host-bound: a loop pays queued_ms, far above the kernel's time; {remedy}put more work in a call"
+        yield f"host-bound: a call in a loop takes queued_ms, far above the GPU time; {remedy}put more work in a call"
 
 
 def _exceeds(figure: float | None, limit: float | None) -> bool:

@@ -58,7 +58,7 @@ LISTED = (
         int,
         parsers.whole(2**14),
         None,
-        "Linear attention: the heads of q and k. `heads` counts those of v.",
+        "In linear attention, the number of heads of q and k. `heads` counts those of v.",
         follows="heads",
         objection=_needs_whole_groups,
     ),
@@ -67,7 +67,7 @@ LISTED = (
         bool,
         parsers.switch,
         False,
-        "Linear attention: whether the call starts from a state, and returns the final one.",
+        "In linear attention, whether the call takes an initial state and returns the final one.",
     ),
     Property(
         "min_gate",
@@ -75,7 +75,7 @@ LISTED = (
         parsers.real(LOWEST_GATE, -0.01),
         # Most chunked kda kernels need 16 tokens' decay to fit float32, and say so.
         lambda values: -5.0 if values["operator"] == "kda" else -30.0,
-        "Linear attention: the lowest value of g, the logarithm of the decay.",
+        "In linear attention, the lowest value of the gate g, which is the logarithm of the decay.",
         default_help="-5 for kda, otherwise -30",
     ),
 )

@@ -38,9 +38,9 @@ INPUTS = Property(
     str,
     _parse,
     None,
-    "A `.safetensors` or `.npz` file with the values of q, k and v, or a folder of such files.",
+    "Real values of q, k and v, from a `.safetensors` or `.npz` file, or a folder of such files.",
     label="{}",
-    default_help="drawn from the seed",
+    default_help="random values from the seed",
     objection=_needs_a_dense_batch,
 )
 

@@ -35,7 +35,7 @@ def _needs_a_prefix(case: SoftmaxCase) -> str | None:
 
 
 def _needs_room_for_the_shift(case: SoftmaxCase) -> str | None:
-    """It is the product of one channel of q and one of k."""
+    """The shift is the product of one channel of q and one of k, so their dtype limits it."""
     most = case.scale * (2**13 if case._has_fp8_queries else 2**21 if case.kv_dtype else 2**28)
     if abs(case.logit_shift) <= most:
         return None
@@ -46,9 +46,24 @@ LISTED = (
     common.OPERATOR,
     common.BATCH,
     common.HEADS,
-    basic("kv_heads", int, parsers.whole(2**14), None, "KV heads.", follows="heads", objection=_needs_whole_groups),
+    basic(
+        "kv_heads",
+        int,
+        parsers.whole(2**14),
+        None,
+        "The number of KV heads. Fewer than `heads` gives grouped-query attention (GQA), and 1 gives MQA.",
+        follows="heads",
+        objection=_needs_whole_groups,
+    ),
     common.SEQ,
-    basic("kv_seq", int, parsers.whole(LONGEST_SEQUENCE), None, "Key length.", follows="seq"),
+    basic(
+        "kv_seq",
+        int,
+        parsers.whole(LONGEST_SEQUENCE),
+        None,
+        "The sequence length of the keys and values. In decoding, this is the length of the KV cache.",
+        follows="seq",
+    ),
     replace(common.REQUESTS, objection=serving.objection_to_packing),
     serving.PAGE_SIZE,
     SHARED_PREFIX,
@@ -62,32 +77,45 @@ LISTED = (
         str,
         mask_option,
         lambda values: "causal" if values["requests"] or values["page_size"] else "none",
-        "Such as `causal` or `window:1024`; `attnbench list` shows all.",
+        "The attention mask, such as `causal` or the sliding window `window:1024`. `attnbench list` shows all masks.",
         default_help="none, or causal with requests or pages",
         parse_stored=mask_spelling,
     ),
     common.PHASE,
     common.SCALE,
     *(described for feature in features.ALL for described in feature.properties),
-    Property("lse", bool, parsers.switch, False, "Whether the log-sum-exp is a second output.", opt_in=True),
+    Property(
+        "lse",
+        bool,
+        parsers.switch,
+        False,
+        "Whether the call also returns the log-sum-exp (LSE) of each query's logits.",
+        opt_in=True,
+    ),
     Property(
         "stop_gradient",
         bool,
         parsers.switch,
         False,
-        "Whether later queries pass no gradient to the prefix's K and V.",
+        "Whether queries after the mask's prefix pass no gradient to the prefix's K and V.",
         opt_in=True,
         objection=_needs_a_prefix,
     ),
     common.PRECISION,
     replace(MEMORY_LAYOUT, objection=serving.objection_to_fusing),
-    Property("logit_gain", float, parsers.real(0.01, 100), 1.0, "The standard deviation of the scores."),
+    Property(
+        "logit_gain",
+        float,
+        parsers.real(0.01, 100),
+        1.0,
+        "The standard deviation of the attention logits. Larger values give a sharper softmax.",
+    ),
     Property(
         "logit_shift",
         float,
         parsers.real(-1e6, 1e6),
         0.0,
-        "Adds a constant to all logits, to test numerical stability.",
+        "Adds a constant to all attention logits, to test numerical stability.",
         objection=_needs_room_for_the_shift,
     ),
     Property(
@@ -95,7 +123,7 @@ LISTED = (
         float,
         parsers.real(-1e4, 1e4),
         0.0,
-        "Where the first channel of v lies.",
+        "Makes the first channel of v an outlier of about this value, to test accuracy.",
         matters=lambda values: not values["latent"],
     ),
     input_files.INPUTS,

@@ -33,7 +33,7 @@ SHARED_PREFIX = Property(
     int,
     parsers.whole(LONGEST_SEQUENCE, none=None, **{"0": None}),
     None,
-    "The number of keys with which all requests begin, in the same pages.",
+    "The length of a prefix that all requests share in the paged KV cache (prefix caching).",
     objection=_objection,
 )
 

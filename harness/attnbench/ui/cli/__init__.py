@@ -35,7 +35,7 @@ def main() -> None:
     except OSError as error:
         _give_up(error)
     except MemoryError:
-        sys.exit("error: this machine ran out of memory. Free some, or give the command less at once.")
+        sys.exit("error: this machine ran out of memory. Free some, or run fewer cases at once.")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
 
@@ -45,7 +45,7 @@ def _give_up(error: OSError) -> None:
     if isinstance(error, BrokenPipeError):  # as under `| head`
         sys.exit(1)
     where = plain_text(str(error.filename or "the output"))
-    remedy = "Make room, or write elsewhere" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right"
+    remedy = "Free some space, or write elsewhere" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Fix that"
     sys.exit(f"error: {where}: {error.strerror or error}. {remedy}; finished rows are in their file.")
 
 

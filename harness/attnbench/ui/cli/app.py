@@ -11,7 +11,7 @@ from attnbench.ui.cli import commands
 VERSION = "0.1.0"  # as in pyproject.toml. A checkout that is not installed has no metadata to ask.
 
 app = typer.Typer(
-    help="Check attention implementations against float64, then time them on one clock.",
+    help="Compare attention implementations: check each against a float64 reference, then time those that pass.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

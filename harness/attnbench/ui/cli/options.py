@@ -22,8 +22,11 @@ if TYPE_CHECKING:
 
 Command = Callable[..., None]
 
-_PANEL = "Cases: each option takes a comma list, and 4k is 4096"
-_CHOICE = "A comma list of names, globs or files. NAME@LABEL is a copy for another environment. Default: all."
+_PANEL = "Case options (each takes a comma-separated list, and 4k means 4096)"
+_CHOICE = (
+    "The backends to run, as a comma-separated list of names, globs or plugin files. NAME@LABEL runs a "
+    "second copy with its own environment. Default: all."
+)
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
 
 
@@ -61,16 +64,26 @@ Targets = Annotated[
     list[str] | None,
     Argument(metavar="[BACKEND|FILE.py]...", help=_CHOICE, autocompletion=backend_names, callback=_split_backends),
 ]
-Tables = Annotated[bool, Option("--tables", help="Print every case's table and every reason, however many.")]
+Tables = Annotated[bool, Option("--tables", help="Print every case's table and every reason, without shortening.")]
 Where = Annotated[
     list[str] | None,
-    Option(metavar="COLUMN=VALUE", help="Keep only these rows. Repeatable; takes comma lists and globs."),
+    Option(
+        metavar="COLUMN=VALUE",
+        help="Use only the rows with this value. Repeatable; takes comma-separated lists and globs.",
+    ),
 ]
-Json = Annotated[bool, Option("--json", help="Print one JSON object. All other output goes to standard error.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace --out if it exists.")]
+Json = Annotated[
+    bool, Option("--json", help="Print the result as one JSON object. All other output goes to standard error.")
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the --out file if it exists.")]
 Device = Annotated[str | None, _declared("device")]
 ModelDtype = Annotated[
-    str | None, Option("--dtype", metavar="DTYPE", help="Default: bfloat16 on a GPU, float32 on a CPU.")
+    str | None,
+    Option(
+        "--dtype",
+        metavar="DTYPE",
+        help="The dtype in which the model runs. Default: bfloat16 on a GPU, float32 on a CPU.",
+    ),
 ]
 
 
@@ -87,7 +100,7 @@ def model_dtype(given: str | None, default: str) -> str:
 
 
 def model_source(spelling: str) -> str:
-    """What `from_pretrained` takes: a name on the hub, or the folder of a config."""
+    """Returns the argument for `from_pretrained`: a name on the hub, or the folder of a config."""
     path = os.path.expanduser(spelling)  # noqa: PTH111
     return str(Path(path).parent) if os.path.isfile(path) else path  # noqa: PTH113
 
@@ -119,14 +132,14 @@ def with_case_options(command: Command) -> Command:
 
 
 def with_case_filters(command: Command) -> Command:
-    """For commands that choose among rows, where the options have no defaults to speak of."""
-    return _with_axes(command, {name: f"Only rows whose {name} is in this comma list." for name in PROPERTIES})
+    """Adds the case options as filters on stored rows, so they have no defaults."""
+    return _with_axes(command, {name: f"Use only the rows with one of these values of {name}." for name in PROPERTIES})
 
 
 def _help(described: Property) -> str:
     values = ("true", "false") if described.type is bool else described.values
     listed = f" Values: {', '.join(values)}." if values else ""
-    default = described.default_help or (described.follows and f"as {described.follows}") or described.default
+    default = described.default_help or (described.follows and f"the same as {described.follows}") or described.default
     return f"{described.help}{listed} Default: {default or str(default).lower()}.".replace("`", "")
 
 

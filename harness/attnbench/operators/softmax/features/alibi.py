@@ -23,7 +23,11 @@ def slopes(heads: int) -> tuple[float, ...]:
 
 
 class Alibi(Feature):
-    properties = (Property("alibi", bool, parsers.switch, False, "Whether the scores have ALiBi's bias.", opt_in=True),)
+    properties = (
+        Property(
+            "alibi", bool, parsers.switch, False, "Whether the ALiBi position bias is added to the logits.", opt_in=True
+        ),
+    )
     topics = (Topic("ALiBi", {"alibi": [True]}),)
     widens_limit = False  # the penalty can be huge on rows that it leaves unharmed
 

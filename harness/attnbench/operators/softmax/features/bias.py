@@ -27,7 +27,8 @@ class Bias(Feature):
             str,
             parsers.choice("none", "heads", "full", none=None),
             None,
-            "A bias on the scores, if any: one for the whole batch (`heads`), or one for each element (`full`).",
+            "Adds a bias tensor to the logits: one that the batch shares (`heads`), or one for each batch "
+            "element (`full`).",
             values=("heads", "full"),
             opt_in=True,
         ),
@@ -36,7 +37,7 @@ class Bias(Feature):
             bool,
             parsers.switch,
             False,
-            "Whether the bias is trained. False in phase `fwd`.",
+            "Whether the bias gets a gradient. It is always false in phase `fwd`.",
             opt_in=True,
             matters=lambda values: values["phase"] != "fwd",
             objection=_needs_a_bias,

@@ -27,7 +27,7 @@ class ModifiedScores(Feature):
             str,
             score_mod_spelling,
             None,
-            "A FlexAttention `score_mod` for the scaled scores, as `FILE.py:NAME`.",
+            "A FlexAttention `score_mod` to apply to the scaled logits, as `FILE.py:NAME`.",
             opt_in=True,
             objection=_needs_its_function,
         ),

@@ -42,7 +42,7 @@ class Selection(Feature):
             int,
             parsers.whole(LONGEST_SEQUENCE, none=None),
             None,
-            "How many keys each query selects, or how many blocks with `top_k_block`.",
+            "For sparse attention, the number of keys that each query selects, or of blocks with `top_k_block`.",
             spellings=("topk", "index_topk"),
             opt_in=True,
             objection=_objection,
@@ -52,7 +52,7 @@ class Selection(Feature):
             int,
             parsers.whole(2**16, none=None),
             None,
-            "The size of the blocks of queries and of keys, if whole blocks are selected.",
+            "For block-sparse attention, the number of queries and of keys in a block.",
             opt_in=True,
         ),
     )

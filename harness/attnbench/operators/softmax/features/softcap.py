@@ -23,7 +23,7 @@ class Softcap(Feature):
             float,
             parsers.real(0.1, 1e4, none=None),
             None,
-            "The cap on the scores, if any.",
+            "Soft-caps the logits at this value, as `cap * tanh(logit / cap)`.",
             spellings=("logit_softcap", "attn_logit_softcapping"),
             opt_in=True,
         ),

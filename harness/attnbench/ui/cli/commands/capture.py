@@ -15,16 +15,22 @@ _MOST_TEXT_BYTES = 16 << 20
 
 
 def command(
-    model: Annotated[str, Argument(metavar="NAME|FOLDER", help="A transformers model that takes text.")],
-    out: Annotated[Path, Option(metavar="DIR", help="A new folder, for one file a layer.")],
-    text: Annotated[Path | None, Option(metavar="FILE", help="Default: a built-in page of prose.")] = None,
-    layers: Annotated[str, Option(metavar="LIST", help="From 0. Default: five, spread over the model.")] = "",
-    tokens: Annotated[str, Option(metavar="N", help="Cut the text to at most so many.")] = "2k",
+    model: Annotated[
+        str, Argument(metavar="NAME|FOLDER", help="A transformers model that takes text, as a hub name or a folder.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder, which gets one file for each layer.")],
+    text: Annotated[
+        Path | None, Option(metavar="FILE", help="The text to run the model on. Default: a built-in page of prose.")
+    ] = None,
+    layers: Annotated[
+        str, Option(metavar="LIST", help="The layers to save, counted from 0. Default: five, spread evenly.")
+    ] = "",
+    tokens: Annotated[str, Option(metavar="N", help="Truncate the text to this many tokens.")] = "2k",
     dtype: options.ModelDtype = None,
     device: options.Device = None,
-    limit_mib: Annotated[float, Option(min=0, metavar="N", help="The most that is written.")] = 1024,
+    limit_mib: Annotated[float, Option(min=0, metavar="N", help="Write at most this many MiB.")] = 1024,
 ) -> None:
-    """Save the q, k and v of a model's layers, for `compare --inputs`."""
+    """Save a model's real q, k and v, for `compare --inputs`."""
     from attnbench.plan.model_configs.location import load_config
     from attnbench.run.model_run import require_transformers
     from attnbench.runtime.devices import find_device

@@ -16,17 +16,30 @@ def command(
     targets: options.Targets = None,
     backend: options.Backends = None,
     search: Annotated[
-        float, Option(min=0, metavar="SECONDS", help="Then go on drawing crossed cases, from --seed, for this long.")
+        float,
+        Option(
+            min=0,
+            metavar="SECONDS",
+            help="After the suite, test random combinations of features and sizes for this long. --seed chooses them.",
+        ),
     ] = 0,
     topic: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Run only this line of the table. Repeatable.")
+        list[str] | None,
+        Option(metavar="NAME", help="Run only this topic, which is one line of the printed table. Repeatable."),
     ] = None,
-    fail_fast: Annotated[bool, Option("--fail-fast", help="Stop at the first failure, without shrinking it.")] = False,
+    fail_fast: Annotated[
+        bool, Option("--fail-fast", help="Stop at the first failure, without shrinking it to a smaller case.")
+    ] = False,
     as_json: options.Json = False,
-    markdown: Annotated[Path | None, Option(metavar="FILE.md", help="Also write the table there.")] = None,
+    markdown: Annotated[
+        Path | None, Option(metavar="FILE.md", help="Also write the table to this Markdown file.")
+    ] = None,
     **given: Any,
 ) -> None:
-    """Run the conformance suite. Nothing is timed; the case options narrow it."""
+    """Test backends for correctness, without timing them.
+
+    This runs the conformance suite. The case options select part of it.
+    """
     from attnbench.run.conformance.examination import Examination
     from attnbench.ui.cli.check import run_check
     from attnbench.ui.cli.json_output import json_output

@@ -15,42 +15,66 @@ from attnbench.ui.cli.completion import scenario_names
 @options.with_run_options(OPTIONS)
 def command(
     scenario: Annotated[
-        str | None, Argument(help="A built-in name, or a .toml file.", autocompletion=scenario_names)
+        str | None,
+        Argument(
+            help="The scenario to run: a built-in name (see `attnbench list`) or a .toml file.",
+            autocompletion=scenario_names,
+        ),
     ] = None,
     backend: options.Backends = None,
-    out: Annotated[Path | None, Option(metavar="FILE.csv", help="Default: a new file under results/runs/.")] = None,
-    resume: Annotated[bool, Option("--resume", help="Run only what --out lacks or has as unavailable.")] = False,
+    out: Annotated[
+        Path | None, Option(metavar="FILE.csv", help="Where to save the results. Default: a new file in results/runs/.")
+    ] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Continue the run in --out: measure only its missing and unavailable rows.")
+    ] = False,
     overwrite: options.Overwrite = False,
-    report: Annotated[bool, Option("--report", help="Write an HTML report beside the results.")] = False,
+    report: Annotated[bool, Option("--report", help="Also write an HTML report next to the results.")] = False,
     tables: options.Tables = False,
-    watch: Annotated[bool, Option("--watch", help="Then measure your plugin again each time it is saved.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and run nothing.")] = False,
-    require_gates: Annotated[bool, Option("--require-gates", help="Exit with 1 unless the gates pass.")] = False,
+    watch: Annotated[
+        bool, Option("--watch", help="Keep running, and measure your plugin again each time you save it.")
+    ] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the cases and backends, without running them.")] = False,
+    require_gates: Annotated[
+        bool, Option("--require-gates", help="Exit with 1 unless the scenario's gates (its pass/fail rules) pass.")
+    ] = False,
     strict: Annotated[
-        bool, Option("--strict", help="Exit with 1 if any row is wrong, error, crashed or timeout.")
+        bool, Option("--strict", help="Exit with 1 if any row has the status wrong, error, crashed or timeout.")
     ] = False,
     as_json: options.Json = False,
     against: Annotated[
         str | None,
-        Option(metavar="REV", help="Also run your code at this git revision. Exit with 1 on a regression."),
+        Option(
+            metavar="REV", help="Also run your code as it was at this git revision, and exit with 1 on a regression."
+        ),
     ] = None,
     threshold: Annotated[
-        str | None, Option(metavar="PERCENT", help="For --against: smaller changes count as the same. Default: 5.")
+        str | None,
+        Option(metavar="PERCENT", help="With --against, ignore changes in time below this percentage. Default: 5."),
     ] = None,
     markdown: Annotated[
-        Path | None, Option(metavar="FILE.md", help="For --against: write the changes there, for a pull request.")
+        Path | None,
+        Option(metavar="FILE.md", help="With --against, write the changes to this Markdown file, for a pull request."),
     ] = None,
-    shard: Annotated[str | None, Option(metavar="I/N", help="Run the I-th of N parts of the cases, from 1.")] = None,
-    slurm: Annotated[bool, Option("--slurm", help="Run it as a Slurm job array, wait, and merge the shards.")] = False,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Split the cases into N shards, and run only shard I, counted from 1.")
+    ] = None,
+    slurm: Annotated[
+        bool, Option("--slurm", help="Submit the run as a Slurm job array, wait for it, and merge the shards.")
+    ] = False,
     shards: Annotated[
-        int | None, Option(min=1, metavar="N", help="The number of jobs for --slurm. Default: 4.")
+        int | None, Option(min=1, metavar="N", help="With --slurm, the number of jobs. Default: 4.")
     ] = None,
     sbatch: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="For --slurm: partition=gpu, time=2:00:00, mem=64G, ...")
+        list[str] | None,
+        Option(
+            metavar="KEY=VALUE",
+            help="With --slurm, an option for sbatch, such as partition=gpu or time=2:00:00. Repeatable.",
+        ),
     ] = None,
     **given: Any,
 ) -> None:
-    """Check each backend on each case, time the right ones, and rank them."""
+    """Check each backend, then time and rank those that pass."""
     from attnbench.analysis.investigation.changes import parse_threshold
     from attnbench.errors import InputError
     from attnbench.plan.shares import parse_shard
@@ -65,11 +89,11 @@ def command(
         part = None if shard is None else parse_shard(shard)
         request = options.request_from(given, scenario=scenario, backends=backend or (), shard=part, against=against)
         if not slurm and (shards or sbatch):
-            raise InputError("--shards and --sbatch belong to --slurm. Add it, or run one part here with --shard I/N.")
+            raise InputError("--shards and --sbatch need --slurm. Add it, or run one part here with --shard I/N.")
         if watch and slurm:
             raise InputError("--watch measures on this machine. Drop --slurm, and run it inside an interactive job.")
         if against is None and (threshold or markdown):
-            raise InputError("--threshold and --markdown belong to --against. Add it, or use `attnbench diff`.")
+            raise InputError("--threshold and --markdown need --against. Add it, or use `attnbench diff`.")
         if watch and (as_json or strict or against):
             raise InputError("--watch never ends, so it has no verdict for --json, --strict or --against. Choose one.")
         options.require_markdown_name("--markdown", markdown)

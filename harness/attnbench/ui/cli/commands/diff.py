@@ -11,14 +11,17 @@ from attnbench.ui.cli import options
 
 def command(
     old: Annotated[Path, Argument(metavar="OLD.csv", help="The results before the change.")],
-    new: Annotated[Path, Argument(metavar="NEW.csv", help="The results after it.")],
-    threshold: Annotated[str, Option(metavar="PERCENT", help="Smaller changes count as the same.")] = "5",
+    new: Annotated[Path, Argument(metavar="NEW.csv", help="The results after the change.")],
+    threshold: Annotated[str, Option(metavar="PERCENT", help="Ignore changes below this percentage.")] = "5",
     metric: Annotated[
-        str, Option(metavar="COLUMN", help="Gate on another figure: peak_mem_mib, queued_ms, mean_error, ...")
+        str, Option(metavar="COLUMN", help="The column to compare, such as peak_mem_mib, queued_ms or mean_error.")
     ] = "time_ms",
-    force: Annotated[bool, Option("--force", help="Compare even across different GPUs or timers.")] = False,
+    force: Annotated[bool, Option("--force", help="Compare the runs even if their GPUs or timers differ.")] = False,
     out: Annotated[
-        Path | None, Option(metavar="FILE.md", help="Also write Markdown for a pull request, with NEW's gates.")
+        Path | None,
+        Option(
+            metavar="FILE.md", help="Also write the changes and NEW's gates to this Markdown file, for a pull request."
+        ),
     ] = None,
     as_json: options.Json = False,
 ) -> None:

@@ -9,7 +9,7 @@ from attnbench.ui.cli import options
 
 @options.with_run_options(["device", "python", "import_path", "require", "install"])
 def command(targets: options.Targets = None, backend: options.Backends = None, **given: Any) -> None:
-    """Report the device, the timer, and whether each backend can run; if not, why, and the fix."""
+    """Show which backends can run here, and how to fix the others."""
     from attnbench.ui.cli.doctor import run_doctor
 
     request = options.request_from(given)

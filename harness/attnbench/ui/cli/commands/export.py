@@ -11,12 +11,13 @@ from attnbench.errors import InputError
 
 
 def command(
-    files: Annotated[list[Path], Argument(metavar="FILE.csv...", help="Result files.")],
+    files: Annotated[list[Path], Argument(metavar="FILE.csv...", help="The result files to export.")],
     out: Annotated[
-        Path | None, Option(metavar="FILE.jsonl|FILE.csv", help="Default: JSON Lines on standard output.")
+        Path | None,
+        Option(metavar="FILE.jsonl|FILE.csv", help="The file to write. Default: JSON Lines on standard output."),
     ] = None,
 ) -> None:
-    """Write result files as JSON Lines, or as one clean CSV."""
+    """Convert result files to JSON Lines, or to one clean CSV."""
     from attnbench.results.cells import columns_of, csv_lines
     from attnbench.results.reader import read_files
     from attnbench.results.schema import json_line

@@ -2,7 +2,7 @@
 
 
 def command() -> None:
-    """Show the backends, scenarios and masks."""
+    """List the available backends, scenarios and masks."""
     from attnbench.ui.cli.listing import print_everything
 
     print_everything()

@@ -10,8 +10,8 @@ from attnbench.ui.cli import options
 
 def command(
     files: Annotated[list[Path], Argument(metavar="FILE.csv...", help="The results of `compare --shard I/N`.")],
-    out: Annotated[Path, Option(metavar="FILE.csv", help="The merged file.")],
-    partial: Annotated[bool, Option("--partial", help="Merge although shards are missing or incomplete.")] = False,
+    out: Annotated[Path, Option(metavar="FILE.csv", help="Where to save the merged results.")],
+    partial: Annotated[bool, Option("--partial", help="Merge even if shards are missing or incomplete.")] = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Join the shards of one run into one result file."""

@@ -22,20 +22,29 @@ def command(
         list[str] | None,
         Option(
             metavar="LIST",
-            help="Of transformers' own: sdpa, eager, flex_attention, ... Or OWNER/NAME, to run a kernel from the hub.",
+            help="The attn_implementation settings of transformers to compare, such as sdpa, eager or "
+            "flex_attention. OWNER/NAME runs a kernel from the Hugging Face hub.",
         ),
     ] = None,
-    workload: Annotated[str, Option(metavar="LIST", help="The steps to time.")] = "prefill,train,decode",
-    seq: Annotated[str | None, Option(metavar="N", help="Tokens in a sequence. Default: 4k, or 256 on a CPU.")] = None,
-    batch: Annotated[int, Option(min=1, metavar="N", help="Sequences in a step.")] = 1,
+    workload: Annotated[
+        str, Option(metavar="LIST", help="The steps to time: any of prefill, train and decode.")
+    ] = "prefill,train,decode",
+    seq: Annotated[str | None, Option(metavar="N", help="The sequence length. Default: 4k, or 256 on a CPU.")] = None,
+    batch: Annotated[int, Option(min=1, metavar="N", help="The batch size.")] = 1,
     dtype: options.ModelDtype = None,
-    layers: Annotated[int | None, Option(min=1, metavar="N", help="Default: as many as fit in memory.")] = None,
-    weights: Annotated[bool, Option("--weights", help="Load the trained weights, in place of random ones.")] = False,
-    out: Annotated[Path | None, Option(metavar="FILE.csv", help="Default: a new file under results/runs/.")] = None,
+    layers: Annotated[
+        int | None, Option(min=1, metavar="N", help="The number of layers to build. Default: as many as fit in memory.")
+    ] = None,
+    weights: Annotated[
+        bool, Option("--weights", help="Load the trained weights instead of using random ones.")
+    ] = False,
+    out: Annotated[
+        Path | None, Option(metavar="FILE.csv", help="Where to save the results. Default: a new file in results/runs/.")
+    ] = None,
     overwrite: options.Overwrite = False,
     **given: Any,
 ) -> None:
-    """Check and time a whole model under each attention setting, and say which to use."""
+    """Compare attention implementations inside a whole model."""
     from attnbench.paths import new_run_path
     from attnbench.plan.model_configs.location import load_config
     from attnbench.results.destination import check_output

@@ -15,12 +15,21 @@ _TEMPLATES = {path.stem.removesuffix("_plugin"): path for path in sorted(_FOLDER
 
 
 def command(
-    name: Annotated[str, Argument(help="The backend's name. The file is NAME.py.")],
-    framework: Annotated[str, Option(metavar="|".join(_TEMPLATES), autocompletion=lambda: list(_TEMPLATES))] = "torch",
-    paged: Annotated[bool, Option("--paged", help="For an inference engine's ragged batches and paged cache.")] = False,
-    operator: Annotated[str, Option(metavar="|".join(OPERATORS), help="The kind of attention.")] = OPERATOR.default,
+    name: Annotated[str, Argument(help="The new backend's name. Its plugin is written to NAME.py.")],
+    framework: Annotated[
+        str,
+        Option(
+            metavar="|".join(_TEMPLATES), help="The framework of your kernel.", autocompletion=lambda: list(_TEMPLATES)
+        ),
+    ] = "torch",
+    paged: Annotated[
+        bool, Option("--paged", help="Write a plugin for serving, with ragged batches and a paged KV cache.")
+    ] = False,
+    operator: Annotated[
+        str, Option(metavar="|".join(OPERATORS), help="The kind of attention that it computes.")
+    ] = OPERATOR.default,
 ) -> None:
-    """Write a plugin that passes `attnbench check`, for you to put your kernel in."""
+    """Write a working plugin, as a template for your own kernel."""
     from attnbench.plan.builtin import builtin_backends
     from attnbench.results.store import create_file
 

@@ -2,7 +2,7 @@
 
 
 def command() -> None:
-    """Print the JSON Schema of a result row: each column's type and meaning."""
+    """Print the JSON Schema of a result row."""
     import json
 
     from attnbench.results.schema import json_schema

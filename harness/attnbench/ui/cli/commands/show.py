@@ -9,11 +9,11 @@ from attnbench.ui.cli import options
 
 
 def command(
-    files: Annotated[list[Path], Argument(metavar="FILE.csv...", help="Results, from one machine or several.")],
+    files: Annotated[list[Path], Argument(metavar="FILE.csv...", help="Result files, from one machine or several.")],
     tables: options.Tables = False,
     where: options.Where = None,
 ) -> None:
-    """Print the answer from result files, as at the end of their run."""
+    """Print the summary of a finished run from its result files."""
     from attnbench.analysis.answer.files import files_of_calls, summary_of_files
     from attnbench.ui.terminal.answer import print_results
     from attnbench.ui.terminal.console import print_line, say

@@ -12,14 +12,16 @@ from attnbench.ui.cli.options import with_case_filters
 
 @with_case_filters
 def command(
-    file: Annotated[Path, Argument(metavar="FILE.csv", help="Results that hold both backends.")],
-    a: Annotated[str, Argument(metavar="A", help="The one that seems slow: BACKEND or BACKEND:VARIANT.")],
-    b: Annotated[str, Argument(metavar="B", help="The one to compare it with.")],
-    case: Annotated[str | None, Option(metavar="ID", help="Only the case with this case_id.")] = None,
-    out: Annotated[Path | None, Option(metavar="FILE.md", help="Also save it as Markdown, for an issue.")] = None,
+    file: Annotated[Path, Argument(metavar="FILE.csv", help="A result file that contains both backends.")],
+    a: Annotated[str, Argument(metavar="A", help="The backend that seems slow, as NAME or NAME:VARIANT.")],
+    b: Annotated[str, Argument(metavar="B", help="The backend to compare it with.")],
+    case: Annotated[str | None, Option(metavar="ID", help="Use only the case with this case_id.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE.md", help="Also save the explanation to this Markdown file.")
+    ] = None,
     **axes: Any,
 ) -> None:
-    """Show why backend A is slower than B, from a result file."""
+    """Explain from a result file why backend A is slower than B."""
     from attnbench.analysis.investigation.dispute import MarkdownReport
     from attnbench.analysis.investigation.selection import numbered_rows, of_backend, of_cases
     from attnbench.results.store import save
