@@ -129,7 +129,7 @@ endif
 
 # The docs' figures, from the reference results.
 FIGURE = $(RUN) -m attnbench report results/h100/$1.csv --out docs/figures/$1.png --figure $2
-CARDS = $(RUN) -m attnbench report results/h100/$1.csv results/h200/$1.csv --out docs/figures/$1-cards.png --figure cards
+GPUS_FIGURE = $(RUN) -m attnbench report results/h100/$1.csv results/h200/$1.csv --out docs/figures/$1-cards.png --figure cards
 figures: $(SETUP)
 	$(call FIGURE,packed,time)
 	$(call FIGURE,training,tflops)
@@ -144,5 +144,5 @@ figures: $(SETUP)
 	$(call FIGURE,prefix-action,host)
 	$(call FIGURE,decode,gb-per-s)
 	$(call FIGURE,flash-paper,tflops)
-	$(call CARDS,default)
-	$(call CARDS,serving)
+	$(call GPUS_FIGURE,default)
+	$(call GPUS_FIGURE,serving)

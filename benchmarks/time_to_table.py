@@ -21,7 +21,7 @@ SIDES = {
     "scale": "attnbench",
     "baseline-empty": "baseline",
     "baseline-filled": "baseline",
-    "serial": "baseline",  # whatever is in those was tuned with no other process on the card
+    "serial": "baseline",  # whatever is in those was tuned with no other process on the GPU
 }
 _SCALED = ("--heads", "16", "--head-dim", "64,128", "--dtype", "float16,bfloat16", "--mask", "none,causal")
 

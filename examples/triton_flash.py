@@ -71,7 +71,7 @@ def prepare(case: attnbench.Case, block_q: int = 128, block_kv: int = 64, warps:
         raise attnbench.Unsupported("only no mask, or a causal one with no empty rows")
     # Triton's interpreter has no bfloat16, and tl.dot would round float32 to TF32.
     if case.dtype != "float16" and (case.dtype, attnbench.device()) != ("bfloat16", "cuda"):
-        raise attnbench.Unsupported("only float16, and bfloat16 on a card")
+        raise attnbench.Unsupported("only float16, and bfloat16 on a GPU")
     if case.head_dim not in (16, 32, 64, 128, 256):
         raise attnbench.Unsupported("head_dim must be a power of 2, from 16 to 256")
     if case.needs_gradients:

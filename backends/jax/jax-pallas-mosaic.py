@@ -27,7 +27,7 @@ TUNING = {"block_q": [64, 128], "block_kv": [64, 128, 256], "steps": [2, 3]}
 @attnbench.split_at_stop_gradient(LAYOUT)
 def prepare(case: attnbench.Case, block_q: int = 64, block_kv: int | None = None, steps: int = 2) -> Callable[..., Any]:
     if jax.devices()[0].compute_capability != "9.0":
-        raise attnbench.Unsupported("library limit: it needs a Hopper card")
+        raise attnbench.Unsupported("library limit: it needs a Hopper GPU")
     causal = not case.mask.same_as("none")
     if causal and not (case.mask.same_as("causal-top-left") and case.seq <= case.kv_seq):
         raise attnbench.Unsupported(NO_SUCH_MASK)

@@ -107,7 +107,7 @@ def test_two_cards_are_compared_on_the_rows_that_both_have():
         row("b", 1, **there),
         row("c", 9, **there),
     ]
-    assert list(map(str, Summary(rows).cards)) == [
+    assert list(map(str, Summary(rows).gpu_comparisons)) == [
         "Card B is 4.00× as fast as Card A: the geometric mean of 2 pairs of rows, from 2.00× to 8.00×."
     ]
 

@@ -272,11 +272,11 @@ def test_two_gpus_are_compared(browser, tmp_path):
         for name, time in zip("xy", own, strict=True)
     ]
     with opened(browser, page_of(rows, tmp_path), "chart=cards") as page:
-        assert page.locator(".cards").inner_text().startswith("B is 4.00× as fast as A")
+        assert page.locator(".gpus").inner_text().startswith("B is 4.00× as fast as A")
         assert points(page).count() == 2
         assert page.locator("svg").get_by_text("B against A").count() == 1
         option(page, "backend", "y").get_by_text("only").click()
-        assert page.locator(".cards").inner_text().startswith("B is 2.00× as fast as A")
+        assert page.locator(".gpus").inner_text().startswith("B is 2.00× as fast as A")
 
 
 def test_a_large_run_is_thinned_and_paged(browser, tmp_path):

@@ -12,7 +12,7 @@ from attnbench.plan.gates import Gate
 from attnbench.problem.case import properties
 from attnbench.results.columns import COLUMNS
 from attnbench.runtime.devices import is_model
-from attnbench.runtime.devices.cuda.card import Card, form_factor
+from attnbench.runtime.devices.cuda.gpu import Gpu, form_factor
 from attnbench.runtime.devices.cuda.tracer import BEGIN, END, Record, samples_from
 from attnbench.runtime.worker.median import estimate
 from attnbench.ui.terminal.tables import print_tables
@@ -126,6 +126,6 @@ def test_a_gate_that_never_ran_or_lacks_its_baseline_fails():
 )
 def test_cards_are_told_apart(name, form, accepted, refused):
     assert form_factor(name) == form
-    card = Card(index=0, name=name, vendor="", memory_bytes=0, form_factor=form, bus_id="", top_clock_mhz=0)
+    card = Gpu(index=0, name=name, vendor="", memory_bytes=0, form_factor=form, bus_id="", top_clock_mhz=0)
     assert all(is_model(card, model) for model in accepted.split())
     assert not any(is_model(card, model) for model in refused.split())

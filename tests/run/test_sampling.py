@@ -15,12 +15,12 @@ from attnbench.run.sampling import Sampler
 from attnbench.run.series import Series
 from attnbench.runtime.devices.base import usable_cores
 from attnbench.runtime.devices.cpu import CpuRuntime
-from attnbench.runtime.devices.cuda.card import Card
+from attnbench.runtime.devices.cuda.gpu import Gpu
 from attnbench.runtime.messages import HostTimes, TimedCall, Verdict
 from attnbench.runtime.worker.server import BackendServer
 
 TOP_MHZ = 1980
-GPU = Card(index=0, name="model", vendor="nvidia", memory_bytes=2**36, top_clock_mhz=TOP_MHZ)
+GPU = Gpu(index=0, name="model", vendor="nvidia", memory_bytes=2**36, top_clock_mhz=TOP_MHZ)
 
 
 def timed_call(time_ms, clock_mhz=TOP_MHZ, waited_s=0.0, delay_ms=0.0, timer="cupti"):

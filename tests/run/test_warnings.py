@@ -7,7 +7,7 @@ import pytest
 from attnbench.run.findings import Findings
 from attnbench.run.warnings import warnings_about
 from attnbench.runtime.devices import find_device
-from attnbench.runtime.devices.cuda.card import Card
+from attnbench.runtime.devices.cuda.gpu import Gpu
 from attnbench.runtime.messages import CaseInfo, DeviceTimes, HostTimes
 
 ROW = {"tflops": 500, "dtype": "float16", "gb_per_s": 100, "load": "rested", "cache": "cold", "launch": "eager"}
@@ -76,6 +76,6 @@ def test_each_warning_is_raised_with_a_remedy(figures, facts, warning):
 def test_a_geforce_is_held_to_the_clock_at_which_it_ran(dtype, tflops, clock_mhz, is_accused):
     """An RTX 4090 is rated at 2,520 MHz, with 165 TFLOP/s, or 330 when it sums in float16."""
     rated = {"name": "NVIDIA GeForce RTX 4090", "peak_tflops": 165.2, "top_clock_mhz": 2520}
-    gpu = Card(index=0, vendor="nvidia", memory_bytes=1, **rated)
+    gpu = Gpu(index=0, vendor="nvidia", memory_bytes=1, **rated)
     findings = Findings(reference=CASE, times=(TIMES, HOST), clock_mhz=clock_mhz)
     assert bool(list(warnings_about(ROW | {"dtype": dtype, "tflops": tflops}, findings, gpu))) == is_accused

@@ -10,7 +10,7 @@ import pytest
 from attnbench.errors import InputError
 from attnbench.runtime.devices import KINDS, device_class, find_devices, stand_ins
 from attnbench.runtime.devices.base import usable_cores
-from attnbench.runtime.devices.cuda.card import Card
+from attnbench.runtime.devices.cuda.gpu import Gpu
 from sharing import FOUR_CASES, HANGS, running
 from support import wait_until
 
@@ -86,5 +86,5 @@ def test_the_workers_of_the_second_card_see_it_alone(monkeypatch, visible, name,
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    card = Card(index=1, name=name, uuid=UUID, vendor="nvidia", memory_bytes=1)
+    card = Gpu(index=1, name=name, uuid=UUID, vendor="nvidia", memory_bytes=1)
     assert card.environment() == {"CUDA_VISIBLE_DEVICES": expected}

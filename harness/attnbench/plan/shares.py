@@ -1,4 +1,4 @@
-"""Dividing cases between cards or shards. A case is never split, so its backends are measured on one card."""
+"""Dividing cases between GPUs or shards. A case is never split, so its backends are measured on one GPU."""
 
 import re
 from collections.abc import Iterable
@@ -49,15 +49,15 @@ def divide(cases: list[Case], count: int) -> list[list[Case]]:
     return shares
 
 
-def card_of(row: Row) -> str | None:
+def gpu_id_of(row: Row) -> str | None:
     """Where the row was measured. None if it was not, or its file does not say."""
     return None if row["status"] in NOT_RUN else row["device_uuid"] or row["device_id"]
 
 
 def split_cases(rows: Iterable[Row]) -> list[list[Row]]:
-    """The measured rows of each case that has them from more than one card."""
-    by_case = grouped(filter(card_of, rows), lambda row: (row["case_id"], Conditions.of(row)))
-    return [own for own in by_case.values() if len(set(map(card_of, own))) > 1]
+    """The measured rows of each case that has them from more than one GPU."""
+    by_case = grouped(filter(gpu_id_of, rows), lambda row: (row["case_id"], Conditions.of(row)))
+    return [own for own in by_case.values() if len(set(map(gpu_id_of, own))) > 1]
 
 
 def _cost(case: Case) -> float:

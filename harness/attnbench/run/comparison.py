@@ -155,15 +155,15 @@ class Comparison:
             due = (key_of(identity(job, settings[0])) for jobs in shares for job in jobs)
             with store.replacing(key for key in due if key in store.rows and not is_result(store.rows[key])):
                 _on_each_device(runs, shares, Run.run, stop)
-            # Only now is it known which cases have gained a measurement from another card than their first.
+            # Only now is it known which cases have gained a measurement from another GPU than their first.
             if any(again := misplaced_jobs(self.plan.jobs, store, settings)):
-                self._observer.warn("some cases were begun on another card; measuring their earlier rows again")
+                self._observer.warn("some cases were begun on another GPU; measuring their earlier rows again")
                 start_workers(again)
                 able = [[job for job in jobs if job.backend in pools[n].loaded] for n, jobs in enumerate(again)]
                 _on_each_device(runs, able, Run.run, stop)
             if split := split_cases(store.rows.values()):
                 self._observer.warn(
-                    f"rows from several cards in {count_of(len(split), 'case')}; --resume with all backends"
+                    f"rows from several GPUs in {count_of(len(split), 'case')}; --resume with all backends"
                 )
 
 

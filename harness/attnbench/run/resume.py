@@ -5,7 +5,7 @@ from attnbench.grouping import grouped
 from attnbench.plan.against import Predecessor
 from attnbench.plan.backends import Backend
 from attnbench.plan.plan import Job
-from attnbench.plan.shares import card_of, divide, split_cases
+from attnbench.plan.shares import divide, gpu_id_of, split_cases
 from attnbench.problem.case import Case
 from attnbench.results.cells import to_cell
 from attnbench.results.columns import Row, as_row, cell, key_of, plain_text, stored_name
@@ -82,7 +82,7 @@ def _require_constants(store: Store, now: list[Row]) -> None:
 
 def _devices_for(rows: list[Row], devices: list[Device]) -> tuple[Device, ...]:
     """The devices that may go on with the case that has these rows."""
-    rows = list(filter(card_of, rows)) or rows
+    rows = list(filter(gpu_id_of, rows)) or rows
     same = [device for device in devices if any(_is_from(row, device) for row in rows)]
     alike = [device for device in devices if any(row["device"] == device.name for row in rows)]
     return tuple(same or alike or devices)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from attnbench.analysis.answer.cards import card_comparisons
 from attnbench.analysis.answer.contests import Contest, contests_of
+from attnbench.analysis.answer.gpus import gpu_comparisons
 from attnbench.analysis.answer.repeats import settle_repeats
 from attnbench.analysis.answer.sweeps import sweeps_of
 from attnbench.analysis.answer.totals import WorkloadTotals, is_weighted, totals_of
@@ -64,7 +64,7 @@ class Summary:
         self.backends = sorted({row["backend"] for row in rows})
         self.contests = contests_of(self.repeats.standing)
         self.sweeps = sweeps_of(self.contests)
-        self.cards = card_comparisons(self.sweeps)
+        self.gpu_comparisons = gpu_comparisons(self.sweeps)
         self.timed = [row for contest in self.contests for row in (*contest.timed, *contest.lossy)]
 
     @cached_property
@@ -107,7 +107,7 @@ class Summary:
         mixed = sum(map(_spans_machines, self.contests))
         cautions = [
             self.repeats.notice,
-            mixed and f"In {count_of(mixed, 'case')}, the ranked rows come from several cards or drivers of one model.",
+            mixed and f"In {count_of(mixed, 'case')}, the ranked rows come from several GPUs or drivers of one model.",
             bool(self.mixtures)
             and f"Not all of a backend's rows ran the same code. {CAUTION} Run it again, or choose rows with --where.",
         ]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from attnbench.analysis.investigation.changes import NOTABLE, REGRESSIONS, VERDICTS, Change, growth
 from attnbench.analysis.investigation.kernels import kernel_times, short
 from attnbench.analysis.investigation.pairs import conditions
-from attnbench.analysis.investigation.selection import card, spelling
+from attnbench.analysis.investigation.selection import gpu_name, spelling
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row, cell
 from attnbench.results.standing import is_failure, is_timed, margin_of, measured
@@ -141,7 +141,7 @@ def _remarks(change: Change) -> list[str]:
 
 def _differences(old: Row, new: Row) -> Iterator[str]:
     before, after = (
-        {"device": card(row)} | _versions(row) | {n: cell(row, n) for n in _SETTINGS} for row in (old, new)
+        {"device": gpu_name(row)} | _versions(row) | {n: cell(row, n) for n in _SETTINGS} for row in (old, new)
     )
     both_ran = is_timed(old) and is_timed(new)  # else an empty cell only shows how far the row got
     for name in before | after:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from attnbench.analysis.investigation.selection import card, spelling
+from attnbench.analysis.investigation.selection import gpu_name, spelling
 from attnbench.analysis.ranking import is_clearly_slower
 from attnbench.errors import InputError, unknown
 from attnbench.grouping import grouped
@@ -68,7 +68,7 @@ def is_beyond(ratio: float, threshold: float) -> bool:
 
 
 def without_repeats(rows: list[Row]) -> list[Row]:
-    return [latest(same) for same in grouped(rows, lambda row: (key_of(row), card(row))).values()]
+    return [latest(same) for same in grouped(rows, lambda row: (key_of(row), gpu_name(row))).values()]
 
 
 def compare_runs(
@@ -110,14 +110,14 @@ def _unmatched_by_options(rows: list[Row], others: list[Row]) -> dict[Key, list[
 
 
 def _matches(old: list[Row], new: list[Row], force: bool) -> list[tuple[Row | None, Row | None]]:
-    before, after = ({card(row): row for row in rows} for rows in (old, new))
+    before, after = ({gpu_name(row): row for row in rows} for rows in (old, new))
     if not old or not new or before.keys() & after.keys():
         return [(before.get(name), after.get(name)) for name in before | after]
-    cards = f"OLD ran on {' and '.join(before)}, and NEW on {' and '.join(after)}."
+    gpus = f"OLD ran on {' and '.join(before)}, and NEW on {' and '.join(after)}."
     if len(old) > 1 or len(new) > 1:
-        raise InputError(f"{cards} Give files that hold one kind of GPU each.")
+        raise InputError(f"{gpus} Give files that hold one kind of GPU each.")
     if not force:
-        raise InputError(f"{cards} {_FORCE}")
+        raise InputError(f"{gpus} {_FORCE}")
     return [(old[0], new[0])]
 
 

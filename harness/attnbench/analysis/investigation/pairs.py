@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from attnbench.analysis.investigation.selection import card, spelling
+from attnbench.analysis.investigation.selection import gpu_name, spelling
 from attnbench.analysis.ranking import ranked
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
@@ -48,7 +48,7 @@ class Pair:
 
 
 def conditions(row: Row) -> str:
-    return f"{card(row)}, {Conditions.of(row)}"
+    return f"{gpu_name(row)}, {Conditions.of(row)}"
 
 
 def pair_up(a_rows: list[Row], b_rows: list[Row]) -> list[Pair]:

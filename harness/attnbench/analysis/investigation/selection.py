@@ -37,7 +37,7 @@ def spelt(value: object) -> str:
     return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def card(row: Row) -> str:
+def gpu_name(row: Row) -> str:
     return " ".join(filter(None, [row["device"], row["form_factor"]])) or "an unnamed device"
 
 

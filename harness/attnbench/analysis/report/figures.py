@@ -76,7 +76,7 @@ def _chart(summary: Summary, records: Records, number: int, name: str, notes: li
     if name == "phases" and len(steps) == 1 and sweep.axis:
         notes.append(f"Only {steps.pop()} has both phases.")
     layout = Layout(**spec["usermeta"])
-    notes += [chart.note, *(str(it) for it in summary.cards if it.sweep is sweep and name == "cards")]
+    notes += [chart.note, *(str(it) for it in summary.gpu_comparisons if it.sweep is sweep and name == "cards")]
     shown = thinned(list(dict.fromkeys(it[layout.panel] for it in drawn)), layout.most, "panels", notes)
     present = {it["series"] for it in drawn if it[layout.panel] in shown}
     every_look = series_looks(records.lineups[number], looks_for(summary.backends), LIGHT)

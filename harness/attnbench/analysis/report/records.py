@@ -46,9 +46,9 @@ class Records:
                 self._join(kind, lineup)
             self._pair_phases(sweep, lineup)
             self._add_history(number, sweep, lineup, summary.rows)
-        for comparison in summary.cards:
+        for comparison in summary.gpu_comparisons:
             for row, speedup in comparison.speedups:
-                self.of(row).update(speedup=round(speedup, 4), base_card=comparison.base.setup.device)
+                self.of(row).update(speedup=round(speedup, 4), base_device=comparison.base.setup.device)
         for row in summary.repeats.superseded:
             self.of(row)["status"] += " (superseded)"
         self.all = sorted(self._by_row.values(), key=_order)

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from attnbench.analysis.investigation.selection import card, spelling
+from attnbench.analysis.investigation.selection import gpu_name, spelling
 from attnbench.analysis.repro.calls import library_call
 from attnbench.analysis.repro.command import case_values, device_of, environment_list, json_cell
 from attnbench.analysis.repro.lookup import backend_of
@@ -97,7 +97,7 @@ class Script:
     def _docstring(self) -> str:
         """Whatever the row's cells hold stays a string."""
         row = self._row
-        machine = ", ".join(filter(None, [card(row), row["driver"] and f"driver {row['driver']}", row["versions"]]))
+        machine = ", ".join(filter(None, [gpu_name(row), row["driver"] and f"driver {row['driver']}", row["versions"]]))
         remarks = " The plugin has changed since." * (self._is_edited and not self.is_built_in)
         remarks += " The row replayed a CUDA graph, and this script does not." * (row["launch"] == "graph")
         paragraphs = [f"{spelling(row)}: {case_title(row)}.", f"Seen on {machine}: {_outcome(row)}{remarks}"]

@@ -9,7 +9,7 @@ from pathlib import Path
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
 from attnbench.paths import log_folder_of
-from attnbench.plan.shares import card_of, split_cases
+from attnbench.plan.shares import gpu_id_of, split_cases
 from attnbench.problem.conditions import Conditions
 from attnbench.results.cells import columns_of, csv_lines, to_cell
 from attnbench.results.columns import COLUMNS, Row, as_row, key_of
@@ -98,7 +98,7 @@ def _require_same_backends(shards: Shards) -> None:
 def _require_whole_cases(entries: list[RowInFile]) -> None:
     paths = {key_of(entry.row): entry.path for entry in entries}
     for rows in split_cases(entry.row for entry in entries):
-        places = {card_of(row): f"{row_label(row)} on {card_of(row)} in {paths[key_of(row)]}" for row in rows}
+        places = {gpu_id_of(row): f"{row_label(row)} on {gpu_id_of(row)} in {paths[key_of(row)]}" for row in rows}
         raise InputError(
             f"case {rows[0]['case_id']} ({case_title(rows[0])}) is split over GPUs: {', '.join(places.values())}. "
             "Its backends must share one GPU: --resume its file with all of them."

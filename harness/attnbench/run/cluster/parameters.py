@@ -10,14 +10,14 @@ from attnbench.runtime.devices.base import Device
 
 Parameters = dict[str, str | bool]  # True for a flag without a value
 
-_CORES_FOR_A_CARD = 8  # backends compile side by side
+_CORES_PER_GPU = 8  # backends compile side by side
 # With these, the jobs or their files would not be where they are looked for.
 _OURS = (
     "array", "chdir", "clusters", "error", "help", "no-requeue", "open-mode", "output", "parsable", "quiet", "requeue",
     "signal", "test-only", "usage", "version", "wait", "wrap",
 )  # fmt: skip
-_ASK_FOR_CARDS = {"gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task", "tres-per-task"}
-_RIVALS = (_ASK_FOR_CARDS, {"mem", "mem-per-cpu", "mem-per-gpu"}, {"cpus-per-task", "cpus-per-gpu"})
+_ASK_FOR_GPUS = {"gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task", "tres-per-task"}
+_RIVALS = (_ASK_FOR_GPUS, {"mem", "mem-per-cpu", "mem-per-gpu"}, {"cpus-per-task", "cpus-per-gpu"})
 # The variables that are not named after their options.
 _OPTION_OF = {
     "SBATCH_ARRAY_INX": "array",
@@ -32,13 +32,13 @@ _OPTION_OF = {
 
 def job_parameters(settings: Sequence[str], devices: list[Device]) -> Parameters:
     given = dict(map(_parse, settings))
-    on_cards = devices[0].kind != "cpu"
+    on_gpus = devices[0].kind != "cpu"
     # Slurm's own requeueing is off, so that a stopped job is tried again in one way, and not for ever.
     usual: Parameters = {"job-name": "attnbench", "no-requeue": True}
     asked = given.keys() | _variables().values()
     if "cpus-per-gpu" not in asked:
-        usual["cpus-per-task"] = str(len(devices) * (_CORES_FOR_A_CARD if on_cards else 1))
-    if on_cards and not _ASK_FOR_CARDS & asked:
+        usual["cpus-per-task"] = str(len(devices) * (_CORES_PER_GPU if on_gpus else 1))
+    if on_gpus and not _ASK_FOR_GPUS & asked:
         usual["gres"] = f"gpu:{1 + max(device.index for device in devices)}"
     return usual | given
 

@@ -34,9 +34,9 @@ def find_device(spelling: str | None = None, gpu: str | None = None) -> Device:
         if index in (None, device.index) and (gpu is None or is_model(device, gpu)):
             return device
     asked = " ".join(f"--{flag} {value}" for flag, value in (("device", spelling), ("gpu", gpu)) if value is not None)
-    cards = [f"{device.name} ({device})" for device in present if device.kind != "cpu" or spelling]
-    remedy = "Name a device that is here" if cards else f"Check {device_class(kind or KINDS[0]).troubleshooting}"
-    raise InputError(f"{asked}: found {', '.join(cards) or 'no GPU'}. {remedy}, or leave the option out.")
+    gpus = [f"{device.name} ({device})" for device in present if device.kind != "cpu" or spelling]
+    remedy = "Name a device that is here" if gpus else f"Check {device_class(kind or KINDS[0]).troubleshooting}"
+    raise InputError(f"{asked}: found {', '.join(gpus) or 'no GPU'}. {remedy}, or leave the option out.")
 
 
 def find_devices(spelling: str | None, gpu: str | None) -> list[Device]:

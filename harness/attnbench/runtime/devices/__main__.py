@@ -10,13 +10,13 @@ from attnbench.runtime.devices.cuda.builds import VARIABLE
 
 
 def extra_to_install(venv: str, installed: str, gpu: str | None, device: str | None, slurm: bool) -> str:
-    for_cards = installed not in ("", "cpu")
+    for_gpus = installed not in ("", "cpu")
     here = find_device(gpu=None if slurm else gpu)
     if here.kind != "cpu":
         builds = here.builds
     elif os.environ.get(VARIABLE):  # a login node, told what the others have
         builds = stand_ins(None, None)[0].builds
-    elif for_cards:
+    elif for_gpus:
         return installed
     elif slurm and stand_ins(device, gpu)[0].kind != "cpu":
         raise InputError(
@@ -27,7 +27,7 @@ def extra_to_install(venv: str, installed: str, gpu: str | None, device: str | N
         builds = here.builds
     if builds.obstacle:
         raise InputError(builds.obstacle)
-    if for_cards and installed != builds.extra:  # the two versions' packages overwrite each other's files
+    if for_gpus and installed != builds.extra:  # the two versions' packages overwrite each other's files
         raise InputError(f"{venv} has builds for another CUDA version. Remove it, or add VENV={venv}-{builds.extra}.")
     return builds.extra
 

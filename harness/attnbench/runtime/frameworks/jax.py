@@ -26,7 +26,7 @@ class JaxAdapter(Framework):
     def variables(device: str, compile_threads: int) -> dict[str, str]:
         usual = {
             "JAX_PLATFORMS": device if device == "cpu" else f"{device},cpu",
-            # Otherwise JAX takes 75% of the card at once, and never returns what its own pool grew to.
+            # Otherwise JAX takes 75% of the GPU at once, and never returns what its own pool grew to.
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
             "XLA_PYTHON_CLIENT_ALLOCATOR": "cuda_async",
         }
@@ -47,7 +47,7 @@ class JaxAdapter(Framework):
         except (RuntimeError, AssertionError) as error:
             _blame_settings(device)
             build = "has its CUDA plugin" if importlib.util.find_spec("jax_plugins") else "was built without CUDA"
-            raise ImportError(f"jax {jax.__version__} {build}, and cannot use this card ({error})") from None
+            raise ImportError(f"jax {jax.__version__} {build}, and cannot use this GPU ({error})") from None
         super().__init__(device)
 
     def versions(self) -> dict[str, str]:
@@ -157,7 +157,7 @@ def _compile(
 
 
 def _blame_settings(device: str) -> None:
-    """JAX only logs a variable that it refuses, and then finds no card."""
+    """JAX only logs a variable that it refuses, and then finds no GPU."""
     platforms = os.environ.get("JAX_PLATFORMS", "")
     if platforms and device not in platforms.replace("gpu", "cuda").split(","):
         raise ImportError(f"JAX_PLATFORMS={platforms} keeps JAX off {device}. Unset it") from None

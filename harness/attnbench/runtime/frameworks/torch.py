@@ -40,7 +40,7 @@ class TorchAdapter(Framework):
         self.namespace = torch = importlib.import_module("torch")
         if device == "cuda" and not torch.cuda.is_available():
             build = f"was built for CUDA {torch.version.cuda}" if torch.version.cuda else "was built without CUDA"
-            raise ImportError(f"torch {torch.__version__} {build}, and cannot use this card")
+            raise ImportError(f"torch {torch.__version__} {build}, and cannot use this GPU")
         super().__init__(device)
 
     def versions(self) -> dict[str, str]:
@@ -216,6 +216,6 @@ def _capture(call: Callable[[], Any]) -> tuple[Any, Any, int]:
     except Exception as error:
         cause = str(error.__context__ or error).strip().partition("\n")[0]  # ending the capture fails too, less clearly
         raise Spoilt(
-            f"{Limit.PLUGIN}: it cannot be captured in a graph, as when it waits for the card: {cause}"
+            f"{Limit.PLUGIN}: it cannot be captured in a graph, as when it waits for the GPU: {cause}"
         ) from error
     return graph, result, peak()

@@ -72,7 +72,7 @@ class BackendServer(BaseServer):
     def compile(self, job: JobSpec, lock_path: str) -> None:
         """Compile and tune on stand-in inputs, while other workers do the same."""
         lock = functools.partial(self.runtime.launch_lock, lock_path, lambda waiting: self._send(LockWait(waiting)))
-        with lock():  # taken twice, or the card would be held idle while the compiler starts
+        with lock():  # taken twice, or the GPU would be held idle while the compiler starts
             self._bound = self._prepare(job)
             self._bound.fill_with_noise()
         with lock():

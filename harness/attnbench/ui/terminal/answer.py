@@ -32,7 +32,7 @@ def print_results(summary: Summary, in_full: bool) -> bool:
     for answer in summary.answers:
         _print_answer(answer, most)
         _print_lossy(answer.sweep, most)
-    for comparison in summary.cards:
+    for comparison in summary.gpu_comparisons:
         print_heading(f"{comparison.sweep.scenario}: {comparison}")
     _print_totals(summary.totals)
     _print_failures(summary, in_full)

@@ -75,7 +75,7 @@ CHARTS = {
         "Rings mark the best trade-offs: no faster row is within 5% of their error. Approximate rows are drawn too.",
     ),
     "cards": Chart(
-        "GPUs", "One GPU against another", dots.cards, ("speedup",),
+        "GPUs", "One GPU against another", dots.gpus, ("speedup",),
         "no backend ran the same case of one scenario on two kinds of GPU; give the files of both",
         "Each mark is one case, against the same backend on the other GPU, which is the line at 1.",
     ),

@@ -87,7 +87,7 @@ def accuracy(sweep: Sweep) -> Spec:
     return panels(Layout("panel", 12, 78, 220), transform, panel, "y")
 
 
-def cards(sweep: Sweep) -> Spec:
+def gpus(sweep: Sweep) -> Spec:
     x = {"field": "speedup", "type": "quantitative", "scale": {"zero": False, "padding": 12}}
     dots = marks(60, legend=None)
     dots["mark"]["opacity"] = 0.7
@@ -96,6 +96,6 @@ def cards(sweep: Sweep) -> Spec:
         "y": by_series("speedup", descending=True, op="median"),
     }
     even = {"mark": {"type": "rule", "color": MUTED}, "encoding": {"x": {"datum": 1, "type": "quantitative"}}}
-    transform = calculate(title="datum.device + ' against ' + datum.base_card")
+    transform = calculate(title="datum.device + ' against ' + datum.base_device")
     panel = {"height": {"step": 19}, "layer": [even, dots]}
     return panels(Layout("device", 1, 215, 300), transform, panel, field="title")

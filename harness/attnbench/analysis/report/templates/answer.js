@@ -46,7 +46,7 @@ function againstOtherGpu(rows) {
   const ratios = paired.map((row) => row.speedup).sort((a, b) => a - b);
   const mean = Math.exp(ratios.reduce((sum, ratio) => sum + Math.log(ratio), 0) / ratios.length);
   const how = `the geometric mean of ${countOf(ratios.length, "pair")} of rows, from ${times(ratios[0])} to ${times(ratios.at(-1))}`;
-  return element("h2", "cards", `${paired[0].device} is ${times(mean)} as fast as ${paired[0].base_card}`, element("span", "muted small", ` ${how}`));
+  return element("h2", "gpus", `${paired[0].device} is ${times(mean)} as fast as ${paired[0].base_device}`, element("span", "muted small", ` ${how}`));
 }
 
 function answerOf(contests, isFiltered) {
@@ -66,11 +66,11 @@ function answerOf(contests, isFiltered) {
 function showAnswer(rows) {
   const isFiltered = data.filtered || rows.length < records.length;
   const sweeps = grouped(contestsOf(rows), (contest) => contest.rows[0].sweep);
-  const cards = sweeps.map((own) => againstOtherGpu(own.flatMap(({ exact }) => exact)));
+  const gpus = sweeps.map((own) => againstOtherGpu(own.flatMap(({ exact }) => exact)));
   const answers = sweeps.map((own) => answerOf(own, isFiltered));
   const answered = new Set(sweeps.map(([contest]) => contest.rows[0].scenario));
   const untimed = distinct(rows.map((row) => row.scenario)).filter((name) => !answered.has(name));
   const nothing = untimed.map((name) => element("h2", "", `${isFiltered ? "Of the selected rows, no" : "No"} backend gave a right, timed result${name ? ` in ${name}` : ""}`));
   const empty = !rows.length && element("h2", "", records.length ? "No row matches these controls" : "There are no rows");
-  byId("answer").replaceChildren(element("div", "", cards, answers, nothing, empty));
+  byId("answer").replaceChildren(element("div", "", gpus, answers, nothing, empty));
 }

@@ -54,7 +54,7 @@ class Custom(Mask):
         import numpy as np
 
         if isinstance(rule := self._rule, MaskMod) and rule.tables:
-            # On a card, an index past a table's end would take the process down. The borders reach every end.
+            # On a GPU, an index past a table's end would take the process down. The borders reach every end.
             rows, keys = np.arange(self.seq), np.arange(self.kv_seq)
             for i, j in ((rows, keys[[0, -1]]), (rows[[0, -1]], keys)):
                 self.visible(*np.ix_(np.arange(batch), np.arange(heads), i, j))

@@ -39,7 +39,7 @@ class MaskMod:
             table.detach_()  # it is a constant, even if it is a Parameter
 
     def move_tables(self, device: Any) -> None:
-        """In place, since closures hold them. Made on a card, random ones would differ from the CPU's."""
+        """In place, since closures hold them. Made on a GPU, random ones would differ from the CPU's."""
         for table in self.tables:
             table.data = table.data.to(device)
 

@@ -1,11 +1,11 @@
 """NVIDIA GPUs."""
 
 from attnbench.runtime.devices.base import Runtime
-from attnbench.runtime.devices.cuda.card import Card, discover, why_absent
+from attnbench.runtime.devices.cuda.gpu import Gpu, discover, why_absent
 
 __all__ = ["DEVICE", "discover", "open_runtime", "why_absent"]
 
-DEVICE = Card
+DEVICE = Gpu
 
 
 def open_runtime() -> Runtime:

@@ -1,7 +1,7 @@
-"""Lets workers compile side by side, yet autotune on a quiet card.
+"""Lets workers compile side by side, yet autotune on a quiet GPU.
 
 Compilers interleave long stretches of CPU work with short measurements, and tell nobody which is which. CUPTI reports
-each launch before it happens, so a worker takes the card's lock at its first launch and gives it up when it goes quiet.
+each launch before it happens, so a worker takes the GPU's lock at its first launch and gives it up when it goes quiet.
 No published time depends on this: nothing at all runs while a row is timed.
 """
 

@@ -1,4 +1,4 @@
-"""A card as a worker drives it, through the primary context that every framework uses."""
+"""A GPU as a worker drives it, through the primary context that every framework uses."""
 
 import contextlib
 import ctypes
@@ -84,7 +84,7 @@ class CudaRuntime(Runtime):
             call("cuMemPoolTrimTo", wide(pool), wide(0))
 
     def suspend(self) -> None:
-        # Every thread that the card can hold has a stack: 264 MiB on an H100, or two fifths of a context.
+        # Every thread that the GPU can hold has a stack: 264 MiB on an H100, or two fifths of a context.
         self._suspended_stack_bytes = (
             self._suspended_stack_bytes or fetch(ctypes.c_size_t, "cuCtxGetLimit", _STACK_SIZE).value
         )

@@ -1,4 +1,4 @@
-"""The CUPTI timer: how long the card was busy, whichever framework gave it the work."""
+"""The CUPTI timer: how long the GPU was busy, whichever framework gave it the work."""
 
 import contextlib
 import ctypes
@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from attnbench.runtime.devices.base import HostTimer, Sample
 from attnbench.runtime.devices.cuda import driver
 
-# A call is fenced by two memsets of these sizes. They lie on the card's own timeline, so no record is lost to a
-# difference between the card's clock and the host's.
+# A call is fenced by two memsets of these sizes. They lie on the GPU's own timeline, so no record is lost to a
+# difference between the GPU's clock and the host's.
 BEGIN, END = "memset 4093", "memset 4091"
 _BUFFER_BYTES = 1 << 20
 _LONGEST_NAME = 160

@@ -27,7 +27,7 @@ _NVML_SM_CLOCK = 1
 
 
 @dataclass(frozen=True, kw_only=True)
-class Card(Device):
+class Gpu(Device):
     kind = "cuda"
     usual_dtype = "bfloat16"
     default_cache = "cold"
@@ -146,7 +146,7 @@ def form_factor(name: str) -> str:
     return "SXM" if any(mark in words for mark in ("SXM", "HBM3", " H200", " B200")) and "GH200" not in words else ""
 
 
-def _describe(index: int) -> Card:
+def _describe(index: int) -> Gpu:
     def read(which: int) -> int:
         return driver.attribute(which, index)
 
@@ -157,7 +157,7 @@ def _describe(index: int) -> Card:
     )
     version = driver.fetch(ctypes.c_int, "cuDriverGetVersion").value
     get_uuid = "cuDeviceGetUuid_v2" if version >= 11040 else "cuDeviceGetUuid"  # an old driver must live to be refused
-    return Card(
+    return Gpu(
         index=index,
         uuid=str(uuid.UUID(bytes=driver.fetch(ctypes.c_char * 16, get_uuid, index).raw)),
         name=name,

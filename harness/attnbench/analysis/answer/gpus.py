@@ -1,4 +1,4 @@
-"""One kind of card against another, where both ran the same backend on the same case."""
+"""One kind of GPU against another, where both ran the same backend on the same case."""
 
 import statistics
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ from attnbench.results.wording import count_of
 
 
 @dataclass(frozen=True)
-class CardComparison:
+class GpuComparison:
     sweep: Sweep
-    base: Sweep  # that of the first card in the files
+    base: Sweep  # that of the first GPU in the files
     speedups: list[tuple[Row, float]]  # for rows of `sweep`
 
     def __str__(self) -> str:
@@ -25,7 +25,7 @@ class CardComparison:
         )
 
 
-def card_comparisons(sweeps: list[Sweep]) -> list[CardComparison]:
+def gpu_comparisons(sweeps: list[Sweep]) -> list[GpuComparison]:
     found = []
     for base, *others in grouped(
         sweeps, lambda it: (it.scenario, it.operator, it.setup._replace(device=None))
@@ -33,5 +33,5 @@ def card_comparisons(sweeps: list[Sweep]) -> list[CardComparison]:
         times = {key_of(row): time_of(row) for row in base.timed} if others else {}
         for sweep in others:
             if speedups := [(row, times[key_of(row)] / time_of(row)) for row in sweep.timed if key_of(row) in times]:
-                found.append(CardComparison(sweep, base, speedups))
+                found.append(GpuComparison(sweep, base, speedups))
     return found
