@@ -113,7 +113,7 @@ class Bench:
         return {"seconds": round(seconds, 2), "rows": len(rows), "timed_rows": timed, "stages": stages, **memory}
 
     def edit_loop(self, *options: str) -> Figures:
-        """From a save to the new table, under `--watch`, for a plugin that compiles nothing."""
+        """Measures the time from a save to the new table, under `--watch`, for a plugin that compiles nothing."""
         plugin = self.folder / "edited.py"
         seconds: list[float] = []
         plugin.write_text(_EDITED)
@@ -141,7 +141,7 @@ class Bench:
         return _gaps(pairs, "time_ms")
 
     def repeatability(self, name: str, other: str) -> Figures:
-        """Of two honest runs. `diff` is run both ways, since either could be the old one."""
+        """Compares two runs of the same code. `diff` is run both ways, since either could be the old one."""
         pairs = self._pairs(name, other)
         ours, theirs = ([pair[side] for pair in pairs] for side in (0, 1))
         changes = [*compare_runs(ours, theirs, _THRESHOLD, False), *compare_runs(theirs, ours, _THRESHOLD, False)]
@@ -154,7 +154,7 @@ class Bench:
         }
 
     def wall_agreement(self, name: str, other: str) -> Figures:
-        """Of the rows that do not warn of it in either run."""
+        """Compares `wall_ms` of the rows that have no warning about it in either run."""
         pairs = self._pairs(name, other)
         steady = [pair for pair in pairs if not any(UNSTEADY_WALL in (row["warnings"] or "") for row in pair)]
         return _gaps(steady, "wall_ms") | {"warned": len(pairs) - len(steady)}

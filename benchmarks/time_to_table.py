@@ -72,7 +72,10 @@ def run_pass(bench: Bench, name: str, passes: dict[str, Figures], deadline: floa
 
 
 def add_agreements(bench: Bench, passes: dict[str, Figures]) -> None:
-    """After every pass, since either side of a comparison may have been run again."""
+    """Compares the passes' times.
+
+    It runs after every pass, since either side of a comparison may have been run again.
+    """
     if "serial" in passes:
         passes["serial"]["agreement"] = bench.agreement("attnbench-empty", "serial")
     runs = [name for name in passes if name.startswith("attnbench-")]

@@ -125,7 +125,7 @@ def _store(draft: Path, stored: Path) -> None:
 
 
 def _rows(path: Path) -> list[dict[str, str]]:
-    """Of `compare` or of `model`. A file that does not exist has none."""
+    """Reads the rows that `compare` or `model` wrote. A missing file has none."""
     if not path.exists():
         return []
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
@@ -137,7 +137,7 @@ def _devices_in(path: Path) -> set[str]:
 
 
 def _timed_cases(path: Path) -> collections.Counter[str]:
-    """By backend. Its variants count as one, since they come and go with its plugin."""
+    """Counts each backend's timed cases. Its variants count as one, since they come and go with its plugin."""
     timed = (row for row in _rows(path) if row.get("status") in PASSED)
     pairs = {(row.get("backend") or row["setting"], row.get("case_id") or row["workload"]) for row in timed}
     return collections.Counter(backend for backend, _ in pairs)

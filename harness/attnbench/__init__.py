@@ -1,4 +1,4 @@
-"""Compare attention implementations: check against float64, then time on one clock.
+"""Compare attention implementations: check each against a float64 reference, then time those that pass.
 
 The names in `__all__` are the public API, and every submodule but `kit` is private. Importing them needs only the
 standard library, because plugins do so in interpreters where attnbench is not installed.

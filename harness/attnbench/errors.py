@@ -22,7 +22,7 @@ class Unsupported(Exception):
 
 
 class Spoilt(Unsupported):
-    """The attempt has left the process unfit for further work."""
+    """The attempt has left the process unusable, so it must be restarted."""
 
 
 class Limit(enum.StrEnum):
@@ -50,7 +50,7 @@ class PluginError(Exception):
 
 
 class InputError(Exception):
-    """Something the user can put right. The message names the cause and the remedy."""
+    """An error that the user can fix. The message names the cause and the remedy."""
 
 
 def unknown(what: str, given: object, valid: Iterable[str]) -> InputError:
@@ -62,7 +62,10 @@ def unknown(what: str, given: object, valid: Iterable[str]) -> InputError:
 
 
 def shortened(error: str, most: int) -> str:
-    """One line, without boilerplate. Of a long one both ends stay, since compilers put the cause after a listing."""
+    """Returns an error on one line, without boilerplate.
+
+    A long one keeps both ends, since compilers put the cause last.
+    """
     line = " ".join(_BOILERPLATE.sub("", " ".join(error.split())).split())
     return line if len(line) <= most else f"{line[: most // 2]} ... {line[-(most // 2) :]}"
 

@@ -55,6 +55,6 @@ def verdict_path_of(results: Path) -> Path:
 
 
 def short_path(path: Path | str) -> str:
-    """From the current folder if it lies within, so that a shared result file tells little about this machine."""
+    """Makes a path inside the current folder relative, so that a shared result file reveals less."""
     full, here = Path(path), Path.cwd()
     return str(full.relative_to(here) if full.is_relative_to(here) else full)

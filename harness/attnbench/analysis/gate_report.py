@@ -35,7 +35,7 @@ def gate_report(verdict: dict[str, Any], file: str = "") -> GateReport:
 
 
 def stored_gate_report(results: Path) -> GateReport | None:
-    """From the verdict that `compare` wrote beside a result file, if there is one."""
+    """Reads the verdict that `compare` wrote beside a result file, if there is one."""
     if not (path := verdict_path_of(results)).is_file():
         return None
     try:

@@ -39,7 +39,7 @@ def _result(gate: Gate, rows: list[Row], baselines: dict[str, Row]) -> dict[str,
 
 
 def _value(gate: Gate, row: Row, baseline: Row | None) -> float | None:
-    """None where a figure is missing, or the two were not taken alike."""
+    """Returns the figure that the gate limits, or None if it is missing or the two rows are not comparable."""
     own = cell(row, gate.metric) if row["status"] in PASSED else None
     if own is None or not baseline or baseline["status"] not in PASSED:
         return None

@@ -7,7 +7,7 @@ _USUAL_RIDGE = 20  # FLOPs for each byte, at which a device whose peaks are unkn
 
 
 def least_times(row: Row) -> tuple[float, float] | None:
-    """In ms, what the device's peaks allow for the case's arithmetic, and for its traffic."""
+    """Returns the least times in ms that the device's peaks allow for the case's arithmetic and its memory traffic."""
     flops, moved = measured(row, "flops"), measured(row, "moved_bytes")
     peak_tflops, peak_gb_per_s = measured(row, "peak_tflops"), measured(row, "peak_gb_per_s")
     if flops is None or moved is None or not peak_tflops or not peak_gb_per_s:
@@ -22,7 +22,7 @@ def roofline_percent(row: Row) -> float | None:
 
 
 def is_memory_bound(row: Row) -> bool:
-    """Clearly so: near the ridge, kernels are still held back by their arithmetic."""
+    """Returns whether the case is clearly memory-bound. Near the roofline's ridge, arithmetic still limits kernels."""
     if least := least_times(row):
         return 2 * least[0] < least[1]
     return 2 * (measured(row, "flops") or 0) < _USUAL_RIDGE * (measured(row, "moved_bytes") or 0)

@@ -24,7 +24,7 @@ def code(text: str | None) -> str:
 
 
 def block(text: str) -> str:
-    """Whole, and ready to copy."""
+    """Returns the whole text as a fenced code block."""
     lines = "\n".join(map(plain_text, text.strip().split("\n")))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", lines))])
     return f"{fence}\n{lines}\n{fence}"
@@ -35,6 +35,9 @@ def cell(text: str | None) -> str:
 
 
 def prose(text: str) -> str:
-    """For a sentence that holds users' text. Each word that Markdown or a forge could act on becomes a code span."""
+    """Escapes a sentence that holds users' text.
+
+    Each word that Markdown or a forge could act on becomes a code span.
+    """
     words = re.findall(r"`([^`]+)`(?!\S)|(\S+)", plain_text(text))
     return " ".join(word if _PLAIN_WORD.fullmatch(word) else code(quoted or word) for quoted, word in words)

@@ -9,7 +9,7 @@ RUN_TO_RUN_NOISE = 0.01  # an interval from one run cannot see this
 
 
 def ranked(rows: list[Row]) -> list[tuple[int, Row]]:
-    """Fastest first. A row shares the rank of the first row of its group, if it cannot be told from that row."""
+    """Returns the rows with their ranks, fastest first. A row that ties with its group's first row shares its rank."""
     ranks: list[tuple[int, Row]] = []
     leader = 0
     for position, row in enumerate(sorted(rows, key=time_of)):
@@ -20,7 +20,7 @@ def ranked(rows: list[Row]) -> list[tuple[int, Row]]:
 
 
 def places(rows: list[Row]) -> list[tuple[str, Row]]:
-    """As `ranked`, with a shared rank written as =2."""
+    """Ranks the rows like `ranked`, and writes a shared rank as =2."""
     ranks = ranked(rows)
     counts = collections.Counter(rank for rank, _ in ranks)
     return [(f"{'=' if counts[rank] > 1 else ''}{rank}", row) for rank, row in ranks]

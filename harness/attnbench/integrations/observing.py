@@ -136,7 +136,7 @@ def never_compiled(function: _Function) -> _Function:
 
 @contextlib.contextmanager
 def hidden_from_program() -> Iterator[None]:
-    """For reading a call's tensors, which the program's modes and autograd must not see."""
+    """Hides the block from the program's dispatch modes and autograd, so that it can read a call's tensors."""
     with _lock, _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
         yield
 

@@ -58,6 +58,6 @@ class RouteTable:
 
 
 def _keys(q_shape: tuple[int, ...], kv_seq: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """One for these very sizes, and one for all the lengths of their family."""
+    """Returns two lookup keys: one for these exact sizes, and one for all lengths of their family."""
     _, heads, seq, head_dim = q_shape
     return (*q_shape, kv_seq), (heads, head_dim, seq == 1, seq == kv_seq)

@@ -27,7 +27,7 @@ class SdpaArguments(NamedTuple):
         )
 
     def signature(self) -> tuple[Any, ...]:
-        """All that decides the case, apart from the mask's contents. It takes a few microseconds."""
+        """Returns everything that determines the case, apart from the mask's contents. It takes a few microseconds."""
         tensors = (
             type(x) if x is None or x.is_nested else (x.shape, x.stride(), x.dtype, x.device, x.requires_grad)
             for x in self[:4]

@@ -23,7 +23,10 @@ class Behaviour:
     cause_of: Callable[[Expectation, Tensors], str | None]
 
     def explain(self, failed: Expectation, other: Expectation, fitting: str | None, was_right: bool) -> Explanation:
-        """What the kernel does over several calls comes before `fitting`, the mistake that fits one output."""
+        """Explains a failure.
+
+        A fault that shows over several calls takes priority over `fitting`, the mistake that fits one output.
+        """
         again, on_other = self.call(failed.inputs), self.call(other.inputs)
         is_zero = _is_zero(other, on_other)
         if same_bits(again, on_other) and not is_zero:

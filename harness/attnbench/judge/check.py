@@ -24,7 +24,10 @@ class Subject(Protocol):
     """The kernel under test, in this process or in another."""
 
     def call(self, inputs: Tensors, poison: float = POISON) -> Tensors:
-        """Its outputs. The poison fills whatever memory beside the inputs it must not read."""
+        """Calls the kernel and returns its outputs.
+
+        `poison` fills the memory around the inputs, which it must not read.
+        """
 
     def outputs_again(self) -> Tensors:
         """The last call's outputs, read once more. They differ if something was still writing them."""
@@ -41,7 +44,7 @@ def verdict_on(expectation: Expectation, outputs: Tensors) -> Verdict:
 
 
 class Check:
-    """What it has found stays in its attributes, also when `run` raises."""
+    """Checks one kernel on one case. The findings stay in its attributes, even when `run` raises."""
 
     def __init__(self, input_sets: Sequence[InputSet], subject: Subject, tolerance: float | None = None) -> None:
         self._input_sets, self._subject, self._tolerance = input_sets, subject, tolerance
@@ -93,7 +96,7 @@ class Check:
             if not (objection := expectation.why_not_lossy(outputs, most, self._mean_errors)):
                 self.is_approximate = True
                 return outputs
-            # Further calls would tell nothing, since a lossy kernel passes none.
+            # Further calls would show nothing more, since no call of a lossy kernel passes the exact limit.
             raise _wrong(_diagnosis(expectation, outputs)._replace(cause=objection), verdict, when)
         with contextlib.suppress(CallFailed):
             if verdict_on(expectation, self._subject.outputs_again()).passes:
@@ -106,7 +109,10 @@ class Check:
         raise error
 
     def why_wrong(self, outputs: Tensors, when: str, expectation: Expectation | None = None) -> WrongResult:
-        """Of outputs that do not pass, by default on the first input set. `when` is empty for a kernel's first call."""
+        """Explains outputs that do not pass, by default on the first input set.
+
+        `when` is empty for a kernel's first call.
+        """
         return self._explained(outputs, when, expectation or self.first)[0]
 
     def _explained(self, outputs: Tensors, when: str, expectation: Expectation) -> tuple[WrongResult, bool]:

@@ -44,7 +44,7 @@ class ReferenceServer(BaseServer):
         return warning
 
     def open(self, values: dict[str, Any], seed: int, save_memory: bool, keep: bool) -> CaseInfo:
-        """With `keep`, its answers stay for the next time, as long as half of the memory does too."""
+        """Opens a case. With `keep`, its reference answers are cached, as long as half of the memory stays free."""
         self._save_memory = save_memory
         if save_memory:
             self._kept.clear()
@@ -82,7 +82,7 @@ class ReferenceServer(BaseServer):
         return result
 
     def write_inputs(self, layout: str) -> None:
-        """Those of the first input set, on which a worker opens its job."""
+        """Writes the inputs of the first input set, on which a worker opens its job."""
         assert self._answers
         self._worker(layout).transfer.write(self._answers.first.inputs)
         self._make_room()
@@ -98,7 +98,7 @@ class ReferenceServer(BaseServer):
         self._worker(layout).transfer.write(self._turn.inputs)
 
     def judge_call(self, layout: str, caller: Caller) -> None:
-        """Of the outputs in the buffer. The verdict may have to wait for the end of the turn."""
+        """Judges the outputs in the buffer. The verdict may have to wait for the end of the turn."""
         assert self._turn
         self._turn.judge(caller, self._worker(layout).transfer.read(), self._observations.get(caller.name))
 
@@ -122,7 +122,7 @@ class ReferenceServer(BaseServer):
         self._baseline = None
 
     def open_probe(self, batch: dict[str, Any], alone: dict[str, Any], seed: int) -> BufferHandle:
-        """In place of `open`, for calls whose bits are only compared with each other."""
+        """Replaces `open`, for calls whose bits are only compared with each other."""
         buffer = self._open_buffer(flattened(case := build_case(batch)))
         self._probe = BitProbe(self._arrays, self.runtime, buffer.address, case, build_case(alone), seed)
         return buffer.handle

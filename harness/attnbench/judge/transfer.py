@@ -1,4 +1,4 @@
-"""Between the reference's logical tensors and the shared buffer, where they lie as a plugin gets them."""
+"""Copies tensors between the reference and the shared buffer, where they have the layout that the plugin gets."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ class Transfer:
             self._write(sharing, inputs, poison)
 
     def read(self) -> Tensors:
-        """All outputs. They are dense, and have no margins."""
+        """Reads all outputs. They are dense, and have no margins."""
         found = {}
         for name, slot in self._outputs.items():
             stored = self._arrays.read(self._runtime, self._address + slot.offset, slot.shape, slot.dtype)

@@ -39,7 +39,7 @@ DEFAULTS = {  # of the optional properties, where it is a plain value
 
 
 def operator_in(values: Values) -> Operator[Any]:
-    """Of a row, or of a case's properties."""
+    """Returns the operator of a row, or of a case's properties."""
     return OPERATORS[values.get("operator") or OPERATOR.default]
 
 

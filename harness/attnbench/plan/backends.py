@@ -41,7 +41,7 @@ class Backend:
 
     @functools.cached_property
     def source(self) -> PluginSource:
-        """As it was when the run was planned."""
+        """Returns the plugin's source as it was when the run was planned."""
         return self.read_source()
 
     def read_source(self) -> PluginSource:
@@ -50,7 +50,10 @@ class Backend:
 
     @property
     def devices(self) -> list[str]:
-        """Empty for all, and where the source does not settle it. The worker then looks at the real value."""
+        """Returns the plugin's DEVICES, or an empty list if it runs on all or only running it would tell.
+
+        The worker then checks the real value.
+        """
         return self._names("DEVICES")
 
     def matches(self, pattern: str) -> bool:
@@ -60,7 +63,10 @@ class Backend:
         return not self.devices or device_kind in self.devices
 
     def computes(self, operator: str) -> bool:
-        """True for all where the source does not settle OPERATORS. The worker then looks at the real value."""
+        """Returns whether the plugin computes this operator.
+
+        If only running it would tell, this is True, and the worker checks the real value.
+        """
         if self.source.declared("OPERATORS") is None and self.source.defines("OPERATORS"):
             return True
         return operator in (self._names("OPERATORS") or [OPERATOR.default])
@@ -95,7 +101,7 @@ def select_backends(selectors: Iterable[str]) -> list[Backend]:
 
 
 def all_backends() -> list[Backend]:
-    """Without complaint about a clash."""
+    """Returns every backend, including those whose names clash."""
     return [Backend(found) for alike in discover().values() for found in alike]
 
 

@@ -40,7 +40,10 @@ class PluginFile:
 
 
 def discover() -> dict[str, list[PluginFile]]:
-    """By name. A name with several entries is a clash, which matters only to those who ask for it."""
+    """Returns all plugin files by name.
+
+    A name with several entries is a clash, which matters only to those who ask for it.
+    """
     everything = [
         *(PluginFile(name, path, BUILT_IN) for name, path in builtin_backends().items()),
         *_local(),
@@ -71,7 +74,7 @@ def _installed() -> Iterator[PluginFile]:
 
 
 def _module_file(module: str) -> Path | None:
-    """Without importing its package, which may well import a framework."""
+    """Finds a module's file without importing its package, which may well import a framework."""
     top, *rest = module.split(".")
     try:
         spec = importlib.util.find_spec(top)

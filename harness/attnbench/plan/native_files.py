@@ -13,7 +13,7 @@ _DEEPEST = 3  # a name may be joined to folders, as in Path(__file__).parent / "
 
 
 def native_files(sources: dict[Path, bytes]) -> dict[Path, bytes]:
-    """With the headers that they include, in an order that does not depend on where the plugin lies."""
+    """Returns the files and their included headers, in an order that is independent of the plugin's folder."""
     found: dict[Path, bytes] = {}
     pending = [(path.parent, path.parent, source) for path, source in sources.items()]
     while pending:

@@ -115,7 +115,7 @@ def _entrants(contenders: list[Contender], operators: frozenset[str]) -> dict[st
 
 
 def _digest(cases: list[Case]) -> str:
-    """In whichever order they were given, as that does not change how they are divided."""
+    """Hashes the cases' ids. Their order is ignored, since it does not change how they are sharded."""
     return "d" + hashlib.sha256(" ".join(sorted(case.id for case in cases)).encode()).hexdigest()[:12]
 
 

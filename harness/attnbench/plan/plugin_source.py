@@ -112,7 +112,7 @@ class PluginSource:
 
     @property
     def framework(self) -> str | None:
-        """None for anything but a name. The worker then says what is wrong with it."""
+        """Returns FRAMEWORK, or None if it is not a string. The worker then reports the error."""
         return found if isinstance(found := self.declared("FRAMEWORK"), str) else None
 
     def defines(self, name: str) -> bool:

@@ -38,7 +38,10 @@ def parse_shard(spelling: str) -> Shard:
 
 
 def divide(cases: list[Case], count: int) -> list[list[Case]]:
-    """The dearest first, each to the share that has least so far. It depends on nothing but the cases."""
+    """Assigns the most expensive case first, each to the share with the least work so far.
+
+    The result depends only on the cases.
+    """
     loads, owner = [0.0] * count, {}
     for case in sorted(cases, key=lambda case: (-_cost(case), case.id)):
         owner[case] = share = loads.index(min(loads))
@@ -50,7 +53,7 @@ def divide(cases: list[Case], count: int) -> list[list[Case]]:
 
 
 def gpu_id_of(row: Row) -> str | None:
-    """Where the row was measured. None if it was not, or its file does not say."""
+    """Returns the id of the GPU that measured the row, or None if it was not measured or its file does not say."""
     return None if row["status"] in NOT_RUN else row["device_uuid"] or row["device_id"]
 
 

@@ -75,7 +75,10 @@ def tuned_variants(backends: list[Backend], given: ByBackend) -> ByBackend:
 
 
 def _expand(place: str, joint: str, backend: Backend, options: dict[Any, Any], presets: Presets) -> list[Variant]:
-    """Sorted, so that a variant's name, which is part of a row's key, does not depend on the order of the flags."""
+    """Expands options into variants.
+
+    They are sorted, so that a variant's name, which is part of a row's key, does not depend on the order of the flags.
+    """
     lists = {str(name): list(value) if isinstance(value, tuple | range) else value for name, value in options.items()}
     return VariantGrid(place, backend.name, None, dict(sorted(lists.items())), joint=joint).expand(backend, presets)
 

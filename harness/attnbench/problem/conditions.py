@@ -22,7 +22,7 @@ class Conditions:
 
     @classmethod
     def parse(cls, load: str, cache: str | None, launch: str, default_cache: str) -> "Conditions":
-        """From the options. `default_cache` is the device's."""
+        """Makes the conditions from the options. `default_cache` is the device's."""
         with located("--load"):
             load = choice(*LOADS)(load)
         with located("--cache"):

@@ -19,7 +19,10 @@ Tensors = dict[str, Any]  # arrays, by name
 
 @dataclass(frozen=True)
 class Property:
-    """An option, a scenario key, a column of shape lists and of results, an API keyword, and an attribute of `Case`."""
+    """One property of a case.
+
+    It becomes an option, a scenario key, a column, an API keyword and an attribute of `Case`.
+    """
 
     name: str
     type: type
@@ -30,14 +33,17 @@ class Property:
     label: str = ""  # in a case's title, with {} for the value; by default the name, then the value unless true
     default_help: str = ""  # for a default that is no plain value
     follows: str | None = None  # the property whose value it takes by default
-    values: tuple[str, ...] = ()  # the only ones that a result file holds
+    values: tuple[str, ...] = ()  # the only values that a result file may hold
     parse_stored: Callable[[str], Any] | None = None  # for a result file's cell, where `parse` would open a file
     spellings: tuple[str, ...] = ()  # other names of its column in a shape list
-    always_in_id: bool = False  # the others stay out of a case's id at their default, so stored ids remain valid
-    opt_in: bool = False  # off its default it changes the answer, so a plugin must name it in FEATURES
-    feature: str = ""  # its name there, if not its own
+    # Other properties stay out of a case's id at their defaults, so that stored ids remain valid.
+    always_in_id: bool = False
+    # Any other value than the default changes the answer, so a plugin must list the property in FEATURES.
+    opt_in: bool = False
+    feature: str = ""  # its name in FEATURES, if that differs from `name`
     opt_in_values: tuple[str, ...] = ()  # these alone are opt-in, each under its own name
-    matters: Callable[[Values], bool] = lambda values: True  # where it does not, it is reset to its default
+    # Whether it applies to a case. If not, it is reset to its default.
+    matters: Callable[[Values], bool] = lambda values: True
     objection: Callable[[Any], str | None] = lambda case: None  # why the case is refused, and the remedy
 
     def default_given(self, values: Values) -> Any:

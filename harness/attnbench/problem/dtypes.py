@@ -30,5 +30,5 @@ TF32 = Format(4, 10, 2.0**-126)
 
 
 def working_dtype(dtype: str) -> str:
-    """Of a case's result, and of whatever else is not quantised."""
+    """Returns the dtype of a case's result, and of whatever else is not quantised."""
     return "bfloat16" if dtype == QUANTISED else dtype

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Work(NamedTuple):
-    """Of one call. It is the same for every backend."""
+    """The work of one call. It is the same for every backend."""
 
     flops: int
     moved_bytes: int
@@ -53,7 +53,10 @@ class Operator(ABC, Generic[OwnCase]):
 
     @abstractmethod
     def work(self, case: OwnCase, expectation: Any = None) -> Work:
-        """Exact if it is given the first set's expectation. Without one, an estimate will do."""
+        """Returns the work of one call.
+
+        It is exact if it is given the first set's expectation. Without one, an estimate will do.
+        """
 
     def conformance(self) -> Conformance:
         """The cases of `attnbench check`."""
@@ -64,11 +67,11 @@ class Operator(ABC, Generic[OwnCase]):
         return None
 
     def timed_inputs(self, checked: FullExpectation, seed: int, most_work: float = math.inf) -> InputSet:
-        """Like the inputs that were checked first, but such that nothing computed from those is of use."""
+        """Returns fresh inputs like the first checked set, so that no result cached from that set is of use."""
         return self.input_sets(checked.arrays, cast(OwnCase, checked.case), seed, most_work)[0]
 
     def make_case(self, given: Values) -> OwnCase:
-        """From valid values. Only the dtype must be given, since its default is the device's."""
+        """Makes a case from valid values. Only the dtype must be given, since its default is the device's."""
         return self.case_type(**self.with_defaults(given))
 
     def with_defaults(self, given: Values) -> dict[str, Any]:

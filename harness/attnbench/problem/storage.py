@@ -113,7 +113,9 @@ def slots(case: Case, layout: str) -> dict[str, Slot]:
 
 
 def _fused_slots(case: Case) -> dict[str, Slot]:
-    """As `qkv.split(...)` gives them: in each token's row, all heads of the first argument, then those of the next."""
+    """Lays out q, k and v as `qkv.split(...)` does: in each token's row, all heads of the first argument, then those of
+    the next.
+    """
     widths = [(tensor, tensor.shape(case)[1] * tensor.shape(case)[3]) for tensor in arguments_of(case)]
     row = sum(width for _, width in widths)
     if case.memory_layout == "wide":

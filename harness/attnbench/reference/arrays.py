@@ -103,7 +103,7 @@ class Arrays:
 
     @functools.cached_property
     def _fp8_values(self) -> Any:
-        """By their bytes: a sign, four bits of exponent, and three of mantissa."""
+        """Returns all FP8 values, indexed by their byte: a sign, four bits of exponent, and three of mantissa."""
         sizes = [
             (mantissa + 8 * (power > 0)) * 2.0 ** (max(power, 1) - 10) for power in range(16) for mantissa in range(8)
         ]

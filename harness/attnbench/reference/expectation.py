@@ -38,10 +38,13 @@ class Expectation(ABC):
 
     @abstractmethod
     def diagnose(self, outputs: Tensors) -> Diagnosis:
-        """Of outputs that do not pass."""
+        """Explains outputs that do not pass."""
 
     def why_not_lossy(self, outputs: Tensors, tolerance: float, mean_errors: Mapping[str, float]) -> str | None:
-        """None if the outputs are off by noise alone. `mean_errors` are the kernel's on the input sets so far."""
+        """Returns None if the outputs are off by noise alone.
+
+        `mean_errors` are the kernel's on the input sets so far.
+        """
         return f"{self.case.operator} cannot tell noise from a mistake, so it admits no tolerance"
 
     def easier_inputs(self) -> Iterable[tuple[str, Tensors]]:
@@ -108,7 +111,7 @@ class FullExpectation(Expectation):
 
 
 def squared_norms(x: Any) -> Any:
-    """Of the rows. NumPy's einsum is several times faster than its sum, and torch's is slower."""
+    """Returns the rows' squared norms. NumPy's einsum is several times faster than its sum, and torch's is slower."""
     import numpy as np  # the command imports this module, and starts sooner without NumPy
 
     return np.einsum("...i,...i->...", x, x) if isinstance(x, np.ndarray) else (x * x).sum(-1)

@@ -1,4 +1,7 @@
-"""What a crash or a spreadsheet does to a result file. It is undone where that is certain, and refused elsewhere."""
+"""Detects damage that a crash or a spreadsheet does to a result file.
+
+It is repaired if the repair is certain, and otherwise the file is refused.
+"""
 
 import math
 import re

@@ -8,7 +8,7 @@ UNSHARDED = Row(shard=None, shards=None, shard_rows=None, plan_digest=None)
 
 
 def shard_columns_of(number: int, count: int, plan_digest: str, keys: set[Key], rows: Iterable[Row]) -> Row:
-    """For the shard that is to measure `keys`, in a file that has `rows` already."""
+    """Returns the shard columns for the shard that is to measure `keys`, in a file that has `rows` already."""
     columns = Row(shard=number, shards=count, plan_digest=plan_digest)
     cases = {case_id for case_id, *_ in keys}
     own = [row for row in rows if row["case_id"] in cases]

@@ -1,4 +1,4 @@
-"""What a row counts for: whether it has a time, what its empty cells mean, and which of its repeats stands."""
+"""How to read a row: whether it has a time, what its empty cells mean, and which of its repeats is used."""
 
 import collections
 import math
@@ -12,7 +12,7 @@ _PLAIN_DEFAULTS = [(name, value) for name, value in DEFAULTS.items() if value is
 
 
 def measured(row: Row, column: str) -> float | None:
-    """None too for what no measurement can be, which an edited file may hold."""
+    """Returns a measured figure, or None if it is missing or impossible, as it may be in an edited file."""
     value = cell(row, column)
     return value if value is not None and 0 <= value < math.inf else None
 
@@ -22,7 +22,7 @@ def is_timed(row: Row) -> bool:
 
 
 def is_exact(row: Row) -> bool:
-    """Only such rows are ranked."""
+    """Returns whether the row is `ok` and timed. Only such rows are ranked."""
     return row["status"] == Status.OK and is_timed(row)
 
 
@@ -32,26 +32,26 @@ def is_failure(row: Row) -> bool:
 
 
 def time_of(row: Row) -> float:
-    """Of a row that `is_timed`."""
+    """Returns the time of a row that `is_timed`."""
     time_ms = row["time_ms"]
     assert time_ms is not None
     return time_ms
 
 
 def interval_of(row: Row) -> tuple[float, float]:
-    """Of a row that `is_timed`. If an edited file lacks an end, it is the time alone."""
+    """Returns the confidence interval of a timed row. If an edited file lacks an end, both ends are the time."""
     low, high = measured(row, "time_low_ms"), measured(row, "time_high_ms")
     return (low, high) if low and high else (time_of(row), time_of(row))
 
 
 def margin_of(row: Row) -> float:
-    """Half its interval, as a share of its time."""
+    """Returns half the width of the row's interval, relative to its time."""
     low, high = interval_of(row)
     return (high - low) / 2 / time_of(row)
 
 
 def completed(row: Row) -> Row:
-    """With the defaults of its case, which an older or edited file may lack, and an interval for its time."""
+    """Fills in the case's defaults and the time's interval, which an older or edited file may lack."""
     gaps = {name: value for name, value in _PLAIN_DEFAULTS if cell(row, name) is None}
     if row["dtype"] != "float32":
         gaps.pop("precision", None)  # it has none
@@ -65,7 +65,7 @@ def with_warning(row: Row, warning: str) -> Row:
 
 
 def marked(rows: list[Row]) -> list[Row]:
-    """With a warning on each time of code that is wrong on another case."""
+    """Adds a warning to each timed row whose code is wrong on another case."""
 
     def code_of(row: Row) -> tuple[str | None, ...]:
         return row["backend"], row["variant"], row["plugin_digest"], row["versions"], row["device"]

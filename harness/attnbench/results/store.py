@@ -37,9 +37,9 @@ class Store:
 
     @contextlib.contextmanager
     def replacing(self, keys: Iterable[Key]) -> Iterator[None]:
-        """Rows with these keys say nothing, and are about to be replaced.
+        """Announces that the placeholder rows with these keys will be replaced.
 
-        All leave the file when the first is, so that the others can be appended. Their order comes back at the end.
+        All leave the file when the first is replaced, so that the rest can be appended. Their order returns at the end.
         """
         self._due = self.rows.keys() & keys
         count = len(self._due)
@@ -111,7 +111,7 @@ def drop_verdict(results: Path) -> None:
 
 
 def replace_file(path: Path, chunks: Iterable[bytes]) -> None:
-    """All at once, or not at all."""
+    """Replaces the file atomically."""
     target = path.resolve()
     draft = target.with_name(f".{target.name[:40]}.{os.getpid()}")  # cut, since the name may be at its limit
     try:
@@ -134,7 +134,7 @@ def create_file(path: Path, content: bytes) -> None:
 
 
 def save(path: Path, content: bytes) -> None:
-    """For what is made from rows, such as a report."""
+    """Writes a file that is derived from rows, such as a report. Raises SaveError if that fails."""
     try:
         path.resolve().parent.mkdir(parents=True, exist_ok=True)
         replace_file(path, [content])

@@ -23,7 +23,7 @@ _ABOVE_ZERO = ("time_ms", "timeout_s", "value_dim", *(name for name, one in PROP
 
 
 def cell_parser(name: str, notation: Notation, day_first: bool | None) -> Callable[[str], Any]:
-    """For the cells of one column. Most of them repeat, and each text is parsed once."""
+    """Returns a parser for the cells of one column. Most of them repeat, and each text is parsed once."""
 
     @functools.cache
     def parse(cell: str) -> Any:

@@ -30,7 +30,7 @@ def row_label(row: Row) -> str:
 
 
 def case_title(case: Values) -> str:
-    """From a row, or from a case's properties."""
+    """Returns the title of a case, given a row or the case's properties."""
     return describe(notable(case) | {"requests": case["requests"] and requests_title(case["requests"])})
 
 
@@ -76,7 +76,7 @@ def clock_name(timer: str) -> str:
 
 
 def figure(value: float | None, digits: int = 3) -> str:
-    """Significant digits, never an exponent for a large number."""
+    """Formats a number to significant digits, without an exponent for large ones."""
     if value is None:
         return ""
     return f"{value:,.0f}" if value >= 10 ** (digits - 1) else f"{value:#.{digits}g}"
@@ -87,7 +87,7 @@ def time_or_status(row: Row) -> str:
 
 
 def rank_warnings(row: Row) -> list[str]:
-    """Those that bear on its rank. The other is shown only beside the figure that it concerns."""
+    """Returns the warnings that affect the row's rank. The one about `wall_ms` is shown only next to that figure."""
     return [text for text in split_list(row["warnings"]) if not text.startswith(UNSTEADY_WALL)]
 
 

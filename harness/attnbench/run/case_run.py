@@ -97,7 +97,7 @@ class CaseRunner:
         return [job for job in waiting if job not in done]
 
     def _worker_for(self, job: Job) -> Worker | None:
-        """None if a new one must be started."""
+        """Returns a live worker for the job, or None if a new one must be started."""
         worker = self._compiled[job].worker
         return worker if worker.alive else next(iter(self._pool.workers(job.backend)), None)
 

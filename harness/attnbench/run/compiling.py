@@ -148,7 +148,7 @@ class ParallelCompilation:
         )
 
     def _waiting(self) -> int:
-        """For the launch lock. They leave their cores idle."""
+        """Counts the workers that wait for the launch lock. They leave their cores idle."""
         backends = {lane.backend for lane in self._queues}
         return sum(worker.waits_for_lock for backend in backends for worker in self._pool.workers(backend))
 
@@ -166,7 +166,10 @@ class ParallelCompilation:
         self._launch(lane, lambda: self._drain(lane, idle or (self._start_extra(lane) if is_extra else None)))
 
     def _start_extra(self, lane: Lane) -> Worker | None:
-        """Before it takes a job, because the others may finish them all meanwhile, and a first job is a slow one."""
+        """Starts an extra worker before giving it a job.
+
+        The others may finish all jobs meanwhile, and a worker's first job is slow.
+        """
         with contextlib.suppress(Failure), self._admitted(0):
             return self._pool.start(lane.backend)
         return None

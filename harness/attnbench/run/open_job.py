@@ -96,7 +96,7 @@ class OpenJob:
         self.close()
 
     def pause(self) -> None:
-        """Until its next request, so that its leftover threads cannot slow another job."""
+        """Suspends the worker until its next request, so that its leftover threads cannot slow another job."""
         if self.worker:
             self.worker.pause()
 

@@ -112,7 +112,7 @@ class Pool:
         return worker
 
     def spawn(self, backend: Backend, server: type[Server], framework: str | None) -> Process[Server]:
-        """In the backend's environment."""
+        """Starts a process in the backend's environment."""
         if problem := backend.environment.problem:
             raise Failure(Status(problem[0]), problem[1])
         allocator = {} if self.settings.timed else _KEEP_FREED_MEMORY  # a timed kernel runs as it would for its user
@@ -157,7 +157,7 @@ class Pool:
         return self.reference.ask(ReferenceServer.open, properties(case), settings.seed, save_memory, settings.watching)
 
     def workers_in_doubt(self, backend: Backend) -> list[Worker]:
-        """Those that may have read a file either before or after it changed."""
+        """Returns the workers that may have read a file either before or after it changed."""
         companions = _current_source(backend).companions
         return [worker for worker in self.workers(backend) if self.code[worker].source.companions != companions]
 

@@ -130,7 +130,10 @@ class Process(Generic[Server]):
         args: Sequence[Any],
         kwargs: dict[str, Any],
     ) -> Result:
-        """As `call`, for a request during which the process asks for things. The timeout does not run meanwhile."""
+        """Works like `call`, for a request during which the process asks for things.
+
+        The timeout does not run meanwhile.
+        """
         self._signal(signal.SIGCONT)
         began = time.monotonic()
         self._spent_s, self._since = 0.0, began
@@ -154,7 +157,10 @@ class Process(Generic[Server]):
         raise Failure(Status(reply.status), reply.reason)
 
     def pause(self) -> None:
-        """Until the next request. A plugin's leftover threads would otherwise slow the other backends' rows."""
+        """Suspends the process until the next request.
+
+        A plugin's leftover threads would otherwise slow the other backends' rows.
+        """
         self._signal(signal.SIGSTOP)
 
     def kill(self) -> None:

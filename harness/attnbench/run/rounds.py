@@ -54,7 +54,10 @@ class Run:
         self._retry_alone()
 
     def _turns(self, backends: Iterable[Backend]) -> Iterator[Sequence[Backend]]:
-        """All at once, unless the host's memory is too small for their workers."""
+        """Yields the backends in groups.
+
+        They form one group, unless the host's memory is too small for their workers.
+        """
         worker_bytes = self._settings.device.worker_bytes
         room = free_host_bytes() + self._pool.count() * worker_bytes
         for turn in (turns := in_turns(list(dict.fromkeys(backends)), room, worker_bytes)):

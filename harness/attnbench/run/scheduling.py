@@ -18,7 +18,7 @@ Key = TypeVar("Key")
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
-    """Of the host, by one device's pool. The reference counts too."""
+    """How much of the host one device's processes use, including the reference."""
 
     cores: int
     device_bytes: int
@@ -31,7 +31,7 @@ class Usage:
 
 @dataclass(frozen=True, kw_only=True)
 class Backlog:
-    """Of one backend, which has loaded."""
+    """The remaining jobs of one backend that has loaded."""
 
     jobs: int  # not yet begun
     busy_workers: int

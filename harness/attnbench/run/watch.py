@@ -28,7 +28,10 @@ class EditWatcher:
             raise InputError("--watch measures on one device, here. Name one with --device, and drop any --shard.")
 
     def saves(self, path: Path) -> Generator[tuple[list[Backend], list[Row]]]:
-        """After the comparison has filled the file: for each save, who was edited, and the plan's rows. Never ends."""
+        """Yields the edited backends and the plan's rows after each save, for ever.
+
+        The comparison must have finished.
+        """
         with contextlib.closing(OpenComparison(self._comparison, path, self._observer)) as comparison:
             edited = self._watched
             while True:
@@ -39,7 +42,7 @@ class EditWatcher:
                 yield edited, comparison.latest_rows(self._plan.jobs)
 
     def _next_edit(self) -> list[Backend]:
-        """Once the files have stayed the same for a moment, since an editor may write in steps."""
+        """Returns the edited backends once their files stop changing, since an editor may write in steps."""
         known = previous = {backend: backend.source.digest for backend in self._watched}
         while True:
             time.sleep(_POLL_S)

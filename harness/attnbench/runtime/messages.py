@@ -111,7 +111,7 @@ class Caller:
     """Whose timed call is being judged."""
 
     name: str
-    plugin: str  # the digest of its code. A plugin cannot bear itself out.
+    plugin: str  # The digest of its code. Two callers with the same code cannot confirm each other's outputs.
     slack: float  # times the limit
     is_lossy: bool
 
@@ -160,7 +160,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Differences:
-    """From the baseline's outputs."""
+    """The differences between a backend's outputs and the baseline's."""
 
     output_diff: float
     gradient_diff: float | None

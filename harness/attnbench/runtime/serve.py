@@ -36,7 +36,7 @@ class BaseServer:
 
     @contextlib.contextmanager
     def _spent_on(self, stage: str) -> Iterator[None]:
-        """For the run's profile: this part of the request belongs to another stage than the rest."""
+        """Counts the block's time under another stage of the run's profile than the rest of the request."""
         began = time.monotonic()
         yield
         self._stages_s[stage] = self._stages_s.get(stage, 0.0) + time.monotonic() - began

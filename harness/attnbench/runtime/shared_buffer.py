@@ -9,7 +9,7 @@ from attnbench.runtime.messages import BufferHandle
 
 
 class SharedBuffer:
-    """On the device where it can share memory; else in a nameless file, which the kernel reclaims whoever dies."""
+    """Device memory if the device can share it, and otherwise an anonymous file, which is freed even after a crash."""
 
     def __init__(self, runtime: Runtime, handle: BufferHandle, owned_address: int | None = None) -> None:
         self.handle = handle

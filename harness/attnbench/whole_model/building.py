@@ -33,7 +33,7 @@ def token_ids(name: str, text: str) -> Any:
 
 
 def language_model(config: Any, weights: str | None, dtype: str, device: str, seed: int) -> Any:
-    """In `eval` mode, also for training, so that there is no dropout."""
+    """Builds the model in `eval` mode, even for training, so that there is no dropout."""
     torch.manual_seed(seed)
     with _as_input_error():
         options = {"dtype": getattr(torch, dtype), "attn_implementation": "eager", "trust_remote_code": False}
@@ -47,7 +47,7 @@ def language_model(config: Any, weights: str | None, dtype: str, device: str, se
 
 
 def config_of(values: dict[str, Any]) -> Any:
-    """Of the language model, where the whole also sees or hears."""
+    """Returns the config of the language model, which in a multimodal model is only one part."""
     if (kind := values.get("model_type")) not in transformers.CONFIG_MAPPING:
         raise InputError(
             f"transformers {transformers.__version__} has no model_type {kind!r}. Upgrade it, or use --model."
@@ -69,7 +69,7 @@ def with_layers(config: Any, layers: int) -> Any:
 
 
 def layers_that_fit(config: Any, dtype: str, tokens: int, trains: bool, room: float) -> int:
-    """By a rough count of weights, gradients and activations."""
+    """Returns how many layers fit in memory, by a rough count of weights, gradients and activations."""
     model, size = language_model(config, None, dtype, "meta", 0), getattr(torch, dtype).itemsize
     vocabulary = sum(x.numel() for x in {model.get_input_embeddings().weight, model.get_output_embeddings().weight})
     layer = (sum(x.numel() for x in model.parameters()) - vocabulary) / config.num_hidden_layers

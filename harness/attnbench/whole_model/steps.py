@@ -43,7 +43,7 @@ def step_of(model: Any, workload: str, batch: int, seq: int) -> Step:
 def timed(
     step: Step, use_attention: Callable[[bool], None], synchronize: Callable[[], None]
 ) -> tuple[Estimate, int, float]:
-    """In milliseconds: the step, its number of samples, and the step without attention. The two take turns."""
+    """Returns the step's time in ms, its number of samples, and its time without attention. The two are interleaved."""
 
     def once(with_attention: bool) -> float:
         use_attention(with_attention)

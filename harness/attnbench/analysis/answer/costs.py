@@ -13,7 +13,7 @@ from attnbench.results.standing import measured, time_of
 from attnbench.results.wording import row_label
 from attnbench.runtime.status import Status
 
-_FEW_LENGTHS = 4  # a program with no more than these compiles at its start, and that is not charged
+_FEW_LENGTHS = 4  # A program with at most this many lengths compiles only at start-up, which is not counted.
 _LEAST_COMPILE_MS = 50  # a shorter set-up is allocation, and noise
 _CLEAR_GAIN = 0.03
 

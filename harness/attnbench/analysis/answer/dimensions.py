@@ -42,7 +42,10 @@ def varying(shapes: list[Shape]) -> list[str]:
 
 
 def swept_dimension(shapes: list[Shape]) -> Dimension:
-    """The one that leaves the fewest lines, its leading column first. Empty if nothing is swept."""
+    """Returns the columns of the swept dimension, which is the one that leaves the fewest lines.
+
+    Its leading column comes first. The result is empty if nothing is swept.
+    """
     moving = varying(shapes)
     numeric = [name for name in _SWEEPABLE if name in moving and all((shape[name] or 0) > 0 for shape in shapes)]
     lines: dict[Dimension, int] = {}
@@ -60,7 +63,7 @@ def title_of(shape: Shape, columns: Iterable[str]) -> str:
 
 
 def step_text(value: float) -> str:
-    """As on the command line, where 4k is 4096."""
+    """Formats a number as on the command line, where 4k is 4096."""
     return f"{value // 1024:.0f}k" if value % 1024 == 0 else f"{value:.7g}"
 
 

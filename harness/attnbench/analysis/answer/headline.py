@@ -40,7 +40,10 @@ def headline_of(contests: list[Contest], is_filtered: bool) -> str:
 
 
 def _without_a_race(contests: list[Contest], names: list[str]) -> str:
-    """For a sweep in which no case has two exact results. A backend that did not run is not thereby wrong."""
+    """Returns the headline for a sweep in which no case has two exact results.
+
+    It does not call a backend wrong just because that backend did not run.
+    """
     if len(names) != 1:
         return "no case has two exact results to compare" if names else "no backend gave an exact result"
     text = f"only {names[0]} was measured"

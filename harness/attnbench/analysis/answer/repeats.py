@@ -1,4 +1,4 @@
-"""Which row stands, where files hold the same key more than once."""
+"""Chooses the row to use when the files contain the same key more than once."""
 
 from dataclasses import dataclass, field
 

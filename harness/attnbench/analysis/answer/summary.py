@@ -1,4 +1,4 @@
-"""All that is said of a set of rows, before it is given a form."""
+"""The content of a summary of rows, independent of its form: terminal, page or Markdown."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,7 +24,7 @@ _LONGEST_REASON = 2000
 
 @dataclass(frozen=True)
 class Remark:
-    """Rows of which the same is to be said."""
+    """A group of rows that share one remark."""
 
     status: Status
     text: str
@@ -32,7 +32,7 @@ class Remark:
 
     @property
     def labels(self) -> list[str]:
-        """With their variants."""
+        """Returns the names of the rows' backends, with their variants."""
         return list(dict.fromkeys(map(row_label, self.rows)))
 
 
@@ -77,7 +77,7 @@ class Summary:
 
     @cached_property
     def left_out(self) -> list[Remark]:
-        """Wrong results first, and what a backend merely cannot do last."""
+        """Returns the rows that are not ranked: wrong results first, and unsupported cases last."""
         failed = (row for row in self.repeats.standing if not is_timed(row))
         groups = grouped(failed, lambda row: (row["status"], reason_of(row)))
         remarks = [Remark(*key, rows) for key, rows in groups.items()]
@@ -95,7 +95,7 @@ class Summary:
 
     @property
     def notices(self) -> list[str]:
-        """What to know before believing the answer."""
+        """Returns the notices that a reader should see before trusting the ranking."""
         wrong = sum(len(remark.rows) for remark in self.left_out if remark.status == Status.WRONG)
         notice = f"{count_of(wrong, 'row')} gave a wrong result. No such row is ranked or plotted."
         failed_gates = [report.headline for report in self.gates if not report.passed]
@@ -103,7 +103,7 @@ class Summary:
 
     @cached_property
     def cautions(self) -> list[str]:
-        """On how the rows came together."""
+        """Returns cautions about how the rows were combined, such as repeated or mixed runs."""
         mixed = sum(map(_spans_machines, self.contests))
         cautions = [
             self.repeats.notice,

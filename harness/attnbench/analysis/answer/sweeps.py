@@ -56,7 +56,7 @@ class Sweep:
 
 
 def sweeps_of(contests: list[Contest]) -> list[Sweep]:
-    """Those in which anything was timed."""
+    """Groups contests into sweeps, and returns the sweeps that have a timed row."""
     sweeps = []
     for (scenario, *_), own in grouped(
         contests, lambda it: (it.case["scenario"], operator_in(it.case), it.setup._replace(timer=None))

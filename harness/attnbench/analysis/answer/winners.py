@@ -43,7 +43,7 @@ class SweepAnswer:
 
     @property
     def sentences(self) -> list[str]:
-        """All that follows the table of winners."""
+        """Returns the sentences that follow the table of winners."""
         return self.frameworks + on_quantising_q(self.sweep.contests)
 
 

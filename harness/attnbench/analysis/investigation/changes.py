@@ -53,7 +53,7 @@ def parse_metric(text: str) -> str:
 
 
 def parse_threshold(text: str) -> float:
-    """From a percentage to a fraction."""
+    """Converts a percentage to a fraction."""
     try:
         if 0 <= (percent := float(text.strip().removesuffix("%"))) < math.inf:
             return percent / 100
@@ -63,7 +63,10 @@ def parse_threshold(text: str) -> float:
 
 
 def is_beyond(ratio: float, threshold: float) -> bool:
-    """By the longer time over the shorter, so that swapping the files only swaps faster and slower."""
+    """Returns whether the ratio exceeds the threshold.
+
+    It divides the longer time over the shorter, so that swapping the files only swaps faster and slower.
+    """
     return ratio > 1 + threshold or ratio * (1 + threshold) < 1
 
 
@@ -74,7 +77,7 @@ def without_repeats(rows: list[Row]) -> list[Row]:
 def compare_runs(
     old: list[Row], new: list[Row], threshold: float, force: bool, metric: str = "time_ms"
 ) -> list[Change]:
-    """As `match_runs`, but it refuses runs of which nothing can be compared."""
+    """Matches rows like `match_runs`, but raises InputError if nothing can be compared."""
     changes = match_runs(old, new, threshold, force, metric)
     if not any(change.old and change.new for change in changes) and not any(map(is_failure, new)):
         raise InputError(f"the files have no row in common: {_mismatch(old, new)}")
@@ -97,7 +100,10 @@ def match_runs(old: list[Row], new: list[Row], threshold: float, force: bool, me
 
 
 def _former_keys(old: list[Row], new: list[Row]) -> dict[Key, Key]:
-    """By the new key, for variants that differ only in name: `--option`, as in `repro`'s command, gives none."""
+    """Maps new keys to old ones, for variants that differ only in name.
+
+    That happens with `--option`, as in the command of `repro`, because it does not name its variant.
+    """
     before, after = _unmatched_by_options(old, new), _unmatched_by_options(new, old)
     pairs = [(before[alike], after[alike]) for alike in before if alike in after]
     return {now[0]: then[0] for then, now in pairs if len(then) == len(now) == 1}

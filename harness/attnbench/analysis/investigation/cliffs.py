@@ -43,7 +43,7 @@ _SWEEPS: list[tuple[str, Callable[[Row], dict[str, Any]]]] = [
 
 
 def cliffs(rows: list[Row]) -> Iterator[str]:
-    """Among one backend's rows."""
+    """Yields a sentence for each cliff in one backend's rows."""
     for axis, fixed in _SWEEPS:
         for sweep in _sweeps(rows, axis, fixed):
             for before, after in itertools.pairwise(sweep):

@@ -55,7 +55,7 @@ class MarkdownReport:
         self.table(("", "device", "libraries", "driver", "commit", "plugin digest"), sorted(lines))
 
     def _calls(self, pair: Pair) -> None:
-        """Only of built-in backends, since a user's plugin may not be meant for the readers."""
+        """Adds the code of each call. A user's own plugin is left out, since it may be private."""
         for row in (pair.a, pair.b):
             with contextlib.suppress(InputError):
                 if not row["plugin"] and (script := Script(row)).is_built_in:

@@ -100,7 +100,7 @@ def _device(pair: Pair, slow: Row, fast: Row) -> Iterator[str]:
 
 
 def _few_blocks(pair: Pair, slow: Row, fast: Row) -> Iterator[str]:
-    """Only where that kernel is most of the time, and the other side shows that the case has work for more."""
+    """Reports a kernel with too few blocks to fill the GPU, if it dominates the time and the other backend has more."""
     few, many = main_launch(slow), main_launch(fast)
     if pair.tied or not (few and many and few.fill and many.fill) or many.fill < _FULLER * few.fill:
         return

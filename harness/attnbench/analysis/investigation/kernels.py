@@ -20,7 +20,7 @@ _TAIL = 7  # the digest that ends a cut name
 
 
 def kernel_times(row: Row) -> dict[str, float]:
-    """Longest first. Empty if the cells are, or if they do not pair up."""
+    """Returns each kernel's time, longest first. It is empty if the names or times are missing or do not match."""
     try:
         times = dict(zip(split_list(row["kernels"]), map(float, split_list(row["kernel_ms"])), strict=True))
     except ValueError:

@@ -41,7 +41,7 @@ class Pair:
 
     @property
     def outcome(self) -> str:
-        """Of A."""
+        """Returns whether A is slower than B, faster or tied."""
         if not self.comparable:
             return "not comparable"
         return "tied" if self.tied else "slower" if self.ratio > 1 else "faster"
@@ -52,7 +52,7 @@ def conditions(row: Row) -> str:
 
 
 def pair_up(a_rows: list[Row], b_rows: list[Row]) -> list[Pair]:
-    """Never across kinds of GPU or conditions, and on the very same GPU where both have a result there."""
+    """Pairs rows of the same case, kind of GPU and conditions. It prefers rows from the very same GPU."""
     a_name, b_name = spelling(a_rows[0]), spelling(b_rows[0])
     if a_name == b_name:
         raise InputError(f"A and B are both {a_name}. Name two backends, or compare two runs with `attnbench diff`.")
@@ -78,7 +78,7 @@ def unit(row: Row) -> tuple[str | None, str | None]:
 
 
 def most_telling(pairs: list[Pair]) -> Pair:
-    """Where A is furthest behind; failing that, furthest ahead; failing that, where the hosts differ most."""
+    """Returns the pair where A is furthest behind, or else furthest ahead, or else where the host times differ most."""
 
     def weight(pair: Pair) -> tuple[int, float]:
         place = ("not comparable", "tied", "faster", "slower").index(pair.outcome)

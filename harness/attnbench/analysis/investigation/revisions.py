@@ -29,7 +29,10 @@ def mixtures(rows: Iterable[Row]) -> list[Mixture]:
 
 
 def differences(rows: list[Row]) -> dict[str, list[str]]:
-    """By column. An empty `environment` is attnbench's own; in the other columns, empty is unknown."""
+    """Returns the differing values by column.
+
+    An empty `environment` is attnbench's own; in the other columns, empty is unknown.
+    """
     found = {}
     for column in _COLUMNS:
         cells = dict.fromkeys(cell(row, column) for row in rows)

@@ -22,7 +22,7 @@ _LABEL = re.compile(r"([^:]+?) \[(.+)\]")
 
 
 def numbered_rows(path: Path) -> list[Row]:
-    """Each with its whole case, and its `number`: 1 for the first row under the header."""
+    """Reads the rows, and fills in their cases' defaults and their `number`, which is 1 under the header."""
     if not (rows := read_rows(path)):
         raise InputError(f"{path} has no rows. Give a file that `attnbench compare` wrote.")
     return [completed(row | {"number": number}) for number, row in enumerate(rows, start=1)]
@@ -60,7 +60,7 @@ def of_backend(rows: list[Row], given: str) -> list[Row]:
 
 
 def of_cases(rows: list[Row], case_id: str | None, grid: Grid) -> list[Row]:
-    """By `--case` and the case options, whose values are parsed already."""
+    """Filters rows by `--case` and the case options, whose values are parsed already."""
     if case_id is not None:
         rows = _keep(rows, f"--case {case_id}", "case_id", [case_id], _has)
     for name, wanted in grid.items():
@@ -69,7 +69,7 @@ def of_cases(rows: list[Row], case_id: str | None, grid: Grid) -> list[Row]:
 
 
 def matching(rows: list[Row], clauses: list[str]) -> list[Row]:
-    """By `--where COLUMN=VALUE`, on any column, with comma lists and globs."""
+    """Filters rows by `--where COLUMN=VALUE`, on any column, with comma lists and globs."""
     columns, rows = columns_of(rows), list(map(completed, rows))
     for clause in clauses:
         name, equals, wanted = clause.partition("=")

@@ -15,7 +15,10 @@ _HEADINGS = {"device": "GPU"}
 
 
 def add_controls(summary: Summary, records: Records) -> list[dict[str, Any]]:
-    """One for each column that varies. Each record gets the index of its value, under `at_` and the column's name."""
+    """Returns a control for each column that varies.
+
+    Each record gets the index of its value, under `at_` and the column's name.
+    """
     frameworks = {row["backend"]: row["framework"] for row in summary.rows if row["framework"]}
     cases = list({row["case_id"]: row for row in summary.rows}.values())
     controls = []

@@ -41,7 +41,7 @@ def one_figure(summary: Summary, name: str, form: str) -> bytes:
 
 
 def all_figures(summary: Summary) -> dict[str, bytes]:
-    """By file name."""
+    """Returns the content of every figure, by file name."""
     _need_timed_rows(summary)
     records, prefixes = Records(summary), dict(zip(summary.sweeps, _prefixes(summary.sweeps), strict=True))
     return {
@@ -53,7 +53,7 @@ def all_figures(summary: Summary) -> dict[str, bytes]:
 
 
 def figure_specs(summary: Summary, records: Records, name: str) -> dict[Sweep, Spec]:
-    """With their data, titles and notes, for the sweeps that have something to draw."""
+    """Returns the chart's spec, with data, title and notes, for each sweep that has something to draw."""
     specs = {}
     for number, sweep in enumerate(summary.sweeps):
         notes: list[str] = []
@@ -65,7 +65,7 @@ def figure_specs(summary: Summary, records: Records, name: str) -> dict[Sweep, S
 
 
 def _chart(summary: Summary, records: Records, number: int, name: str, notes: list[str]) -> Spec | None:
-    """As `charts.js` does on the page."""
+    """Builds one chart in the same way as `charts.js` does on the page."""
     chart, sweep = CHARTS[name], summary.sweeps[number]
     drawn = [it for it in records.all if it.get("sweep") == number and None not in map(it.get, chart.needs)]
     if not drawn:

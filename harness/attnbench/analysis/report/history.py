@@ -48,7 +48,7 @@ def history_of(sweep: Sweep, rows: list[Row]) -> Iterator[HistoryPoint]:
 
 
 def _commit_order(rows: list[Row]) -> dict[str, int]:
-    """By the commits' dates. Where those are equal or unknown, by when each was first measured."""
+    """Orders the commits by date. Where those are equal or unknown, by when each was first measured."""
     is_dated = all(row["committed_at"] for row in rows)
 
     def age(row: Row) -> tuple[str | None, bool, str]:
@@ -60,7 +60,7 @@ def _commit_order(rows: list[Row]) -> dict[str, int]:
 
 
 def _name(row: Row, names: set[str]) -> str:
-    """Without the `@REV` that `--against` gave it, if the report has that backend."""
+    """Returns the backend's name without the `@REV` that `--against` gave it, if the report has that backend."""
     plain = row["backend"].removesuffix(f"@{_revision(row)}")
     return plain if plain in names else row["backend"]
 

@@ -38,7 +38,7 @@ def markdown_of(summary: Summary) -> str:
 
 
 def _row_groups(summary: Summary) -> list[list[Row]]:
-    """Those that one command can give. A run in which all failed is worth a report too."""
+    """Groups the rows that one command can reproduce. Failed rows are included, since they are worth reporting."""
     groups = grouped(summary.repeats.standing, lambda row: (row["scenario"], row["device"], Conditions.of(row)))
     return list(groups.values())
 

@@ -12,7 +12,7 @@ Item = TypeVar("Item")
 
 
 def thinned(items: list[Item], most: int, what: str, notes: list[str]) -> list[Item]:
-    """At most so many, evenly spread from the first to the last. Says so in `notes`."""
+    """Returns at most `most` items, evenly spread, and adds a note if any were left out."""
     if len(items) <= most:
         return items
     notes.append(f"Only {most} of {len(items):,} {what} are drawn, evenly spread; choose others with --where.")

@@ -32,7 +32,10 @@ _MOST_HALOS = 2
 
 
 class Records:
-    """In the order of the answer. `contest` numbers the groups that are ranked, and `sweep` those that share charts."""
+    """The rows as flat records, in the order of the summary.
+
+    `contest` numbers the groups that are ranked, and `sweep` those that share charts.
+    """
 
     def __init__(self, summary: Summary) -> None:
         self._by_row = dict(zip(map(id, summary.rows), _plain_records(summary.rows), strict=True))
@@ -74,7 +77,7 @@ class Records:
                 self.of(row)["around_ms"] = time_around_kernel(row) if names else None
 
     def _join(self, kind: Kind, lineup: Lineup) -> None:
-        """Into lines. A line breaks where its row is missing, and is wider where others lie on it."""
+        """Joins the records into lines. A line breaks where its row is missing, and is wider where others lie on it."""
         picks = [lineup.pick(contest.timed) for contest in kind.contests]
         above: list[dict[int, float]] = []
         for series in lineup.series:
@@ -150,7 +153,7 @@ def _order(record: Record) -> tuple[Any, ...]:
 
 
 def _wrapped(title: str) -> str:
-    """Between the properties, where it can."""
+    """Wraps a case's title, between its properties where possible."""
     glued = ", ".join(it.replace(" ", "\0") if len(it) < _TITLE_WIDTH else it for it in title.split(", "))
     return (
         textwrap.fill(glued, _TITLE_WIDTH, break_on_hyphens=False).replace("\0", " ")

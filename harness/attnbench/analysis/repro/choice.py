@@ -26,7 +26,7 @@ def fitting_rows(
 
 
 def _of_file(rows: list[Row], file: str, label: str, variant: str) -> list[Row]:
-    """Without a label, in whichever environment it ran."""
+    """Returns the rows of a plugin file. Without a label, rows from any environment match."""
     stem = Path(file).stem
     own = dict.fromkeys(row["backend"] for row in rows if backend_name(row) == stem)
     names = list(own) if own and not label else [stem + label]

@@ -34,13 +34,13 @@ def rerun_command(row: Row) -> str:
 
 
 def selector_of(row: Row) -> str:
-    """With its @LABEL."""
+    """Returns the value of `--backend` for the row, including its @LABEL."""
     name = backend_name(row)
     return (row["plugin"] or name) + row["backend"].removeprefix(name)
 
 
 def setting_options(row: Row) -> list[tuple[str, object]]:
-    """Those that are off their defaults."""
+    """Returns the row's run options that differ from their defaults."""
     with located(_place(row, "load")):
         usual_cache = Conditions.parse(
             row["load"] or Request.load, None, Request.launch, device_of(row).default_cache
@@ -59,19 +59,19 @@ def environment_options(row: Row) -> list[tuple[str, object]]:
 
 
 def backend_name(row: Row) -> str:
-    """Without the label of its environment."""
+    """Returns the backend's name without the label of its environment."""
     name, _, label = row["backend"].rpartition("@")
     return row["backend"] if not name or (row["plugin"] or "").endswith(f"@{label}.py") else name
 
 
 def device_of(row: Row) -> Device:
-    """Only its kind, index and name are true."""
+    """Returns a stand-in for the row's device, in which only the kind, index and name are real."""
     with located(_place(row, "device_id")):
         return replace(stand_ins(row["device_id"], None)[0], name=row["device"] or "")
 
 
 def case_values(row: Row) -> dict[str, Any]:
-    """Held to the rules of the command line, since they go into a command and into code."""
+    """Returns the case's values, validated as on the command line, since they go into a command and into code."""
     values = {}
     for name, described in PROPERTIES.items():
         if row.get(name) is not None:

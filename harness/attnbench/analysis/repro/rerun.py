@@ -36,7 +36,7 @@ class Rerun:
 
 
 def rerun_of(rows: list[Row]) -> Rerun:
-    """For rows of one scenario and one set-up."""
+    """Returns the command for rows of one scenario and one set-up."""
     first = rows[0]
     device, cases = device_of(first), list({row["case_id"]: row for row in rows}.values())
     ran = [row for row in rows if row["status"] != Status.UNAVAILABLE]
@@ -72,7 +72,7 @@ def _is_built_in(name: str | None, kind: str, dtype: str, cases: list[Row]) -> b
 
 
 def _stated(cases: list[Row]) -> dict[str, list[Any]]:
-    """By property, the value in each case, without the properties that go without saying."""
+    """Returns each property's value in each case, without the properties that need not be stated."""
     table = {}
     for name, described in PROPERTIES.items():
         column = [None if case.get("requests") and name in LENGTHS else cell(case, name) for case in cases]

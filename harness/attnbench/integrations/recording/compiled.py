@@ -120,7 +120,7 @@ class _AttentionGraph:
 
     def _case(self, node: Any, sizes: dict[Any, int], given: dict[Any, Any], workload: Path) -> Case:
         def value(one: Any) -> Any:
-            """Of a mask or a number."""
+            """Returns the value of a graph's argument that is a mask or a number."""
             example = given[one] if one in given else _example(one)
             if isinstance(example, torch.Tensor) and one not in given:
                 raise Inexpressible("its mask is computed inside compiled code. Profile it without torch.compile")

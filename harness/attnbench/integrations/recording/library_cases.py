@@ -132,7 +132,7 @@ def _heads(q: Any, k: Any, v: Any) -> Arguments:
 
 
 def _dense(q: Any, k: Any, v: Any) -> Arguments:
-    """From tensors in BSHD. JAX's may lack the batch axis."""
+    """Returns a dense case's values from tensors in BSHD. JAX's may lack the batch axis."""
     shapes = [[(1, *x.shape)[axis] for axis in (-4, -2, -3, -1)] for x in (q, k, v)]
     strides = [[x.stride(axis) for axis in (0, 2, 1, 3)] for x in (q, k, v)] if hasattr(q, "stride") else None
     return dense_values(shapes, strides) | {"dtype": _dtype(q)}
@@ -152,7 +152,10 @@ def _requests(q_lens: list[int], kv_lens: list[int]) -> Arguments:
 
 
 def _band(left: int | None, right: int | None) -> str:
-    """From the number of keys that a query sees on each side of its own. None is no limit."""
+    """Returns the mask's spelling from the number of keys that a query sees on each side of its own.
+
+    None is no limit.
+    """
     if right == 0:
         return "causal" if left is None else f"window:{left + 1}"
     if (left is None) != (right is None):

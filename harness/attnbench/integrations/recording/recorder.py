@@ -36,7 +36,7 @@ class CallKind(NamedTuple):
 
 @dataclass(slots=True)
 class PassTimes:
-    """Of the forward or the backward passes of one kind of call."""
+    """The times of the forward or the backward passes of one kind of call."""
 
     count: int = 0
     timed: int = 0

@@ -64,7 +64,7 @@ class Chunk:
         return self._queries @ self._first_state + self._scores @ self._written
 
     def backward(self, dout: Any, dstate: Any) -> tuple[Tensors, Any]:
-        """From the gradients of `out` and `state`, those of the inputs and of the first state."""
+        """Returns the gradients of the inputs and of the initial state, given those of `out` and `state`."""
         xp, rounded, written = self._xp, self._round, self._written
         dsum = _transposed(self._whole_decay) * dstate
         dwritten = _transposed(self._scores) @ dout + self._writing_keys @ rounded(dsum)

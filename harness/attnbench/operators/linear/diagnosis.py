@@ -20,7 +20,7 @@ _FEWEST_ROWS = 8  # some factor fits fewer rows by chance
 
 
 def cause_of(right: LinearExpectation, outputs: Tensors) -> str | None:
-    """None if no known mistake fits, or if several do."""
+    """Returns the cause, or None if no known mistake fits, or if several do."""
     judged = {name: right.judge(name, got) for name, got in outputs.items()}
     errors = {name: one.row_errors for name, one in judged.items()}
     wrong = [name for name, one in judged.items() if one.error > one.limit]

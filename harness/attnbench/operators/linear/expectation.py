@@ -71,7 +71,7 @@ class LinearExpectation(FullExpectation):
 
     @functools.cached_property
     def _chunked_errors(self) -> dict[str, float]:
-        """Of a chunked kernel that rounds the operands of every matrix product."""
+        """Returns the errors of a chunked kernel that rounds the operands of every matrix product."""
         if self._format is DTYPES["float32"]:
             return dict.fromkeys(self.outputs, 0.0)
         rounded = recur(self.arrays, self.case, self.inputs, Arithmetic(self._format.mantissa_bits))

@@ -16,7 +16,7 @@ _WIDEST_EXPONENT = 500  # float64 reaches exp(709)
 
 
 def recur(arrays: Arrays, case: LinearCase, inputs: Tensors, arithmetic: Arithmetic = EXACT) -> Tensors:
-    """All outputs of a flattened case, in float64."""
+    """Returns all outputs of a flattened case, in float64."""
     return by_request(arrays, case, inputs, lambda batch: _dense(arrays, case, batch, arithmetic))
 
 
@@ -72,7 +72,7 @@ def _dense(arrays: Arrays, case: LinearCase, inputs: Tensors, arithmetic: Arithm
 
 
 def _chunks(steepest: list[float]) -> list[slice]:
-    """From the size of each token's steepest gate."""
+    """Cuts the sequence into chunks, given the size of each token's steepest gate."""
     starts, exponent = [0], 0.0
     for token, size in enumerate(steepest):
         exponent += size

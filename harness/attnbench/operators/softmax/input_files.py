@@ -1,4 +1,4 @@
-"""The property that gives a case the values of a file. `reference/input_file.py` reads them."""
+"""The property that gives a case the values of a file. `inputs/file.py` reads them."""
 
 from __future__ import annotations
 

@@ -40,7 +40,7 @@ class Config:
         self.asked: set[str] = set()
 
     def changed(self, changes: dict[str, ConfigValue]) -> "Config":
-        """As some of the layers see it."""
+        """Returns the config with the overrides that some layers have."""
         other = copy.copy(self)
         other._changes = self._changes | changes
         return other
@@ -60,7 +60,7 @@ class Config:
         return None
 
     def anywhere(self, *keys: str) -> ConfigValue | None:
-        """For what may stand beside a text_config, and not in it."""
+        """Finds a key in the text model's config, or else at the top level of the file."""
         return self.find(*keys) or next(
             (ConfigValue(self.whole[key], key) for key in keys if self.whole.get(key)), None
         )

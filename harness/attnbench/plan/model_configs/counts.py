@@ -13,7 +13,10 @@ def depth_of(config: Config) -> int:
 
 
 def layers_of_kind(config: Config, kind: str) -> int:
-    """For a config that does not list its layers. Without a known pattern, the kinds are taken to alternate."""
+    """Counts the layers of one kind in a config that does not list its layers.
+
+    Without a known pattern, the kinds are taken to alternate.
+    """
     depth = depth_of(config)
     if len(layer_kinds(config)[0]) == 1:
         return depth

@@ -77,7 +77,7 @@ def _parts(grid: Grid) -> list[Grid]:
 
 
 def _objection(grid: Grid) -> str | None:
-    """Only an engine's cases may be left out. An objection to a plain one is the user's to put right."""
+    """Returns why a serving case is left out. Other cases are never left out, since the user must fix those."""
     is_plain = not any(any(grid.get(name, ())) for name in ("requests", "page_size", "latent", "kv_dtype"))
     if is_plain and QUANTISED not in grid.get("dtype", ()):
         return None

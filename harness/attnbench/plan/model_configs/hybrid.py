@@ -80,7 +80,7 @@ class LinearLayers:
 
 
 def linear_layers_of(config: Config) -> LinearLayers | None:
-    """None unless the model is a hybrid whose linear layers are known."""
+    """Returns None unless the model is a hybrid whose linear layers are known."""
     if config.model_type in _QWEN:
         operator, sizes = "gdn", {name: config.count(key) for name, key in _QWEN_KEYS.items()}
         interval = config.count("full_attention_interval") or ConfigValue(4, "the default interval")

@@ -86,7 +86,10 @@ def layer_types(config: Config) -> ConfigValue | None:
 
 
 def layer_kinds(config: Config) -> tuple[list[str], str]:
-    """One for each layer if the config lists them, and else each kind once. With the reason for those not full."""
+    """Returns each layer's kind if the config lists them, and else each kind once.
+
+    It also returns the reason for the kinds that are not full attention.
+    """
     config.asked.update(("sliding_window_pattern", "_sliding_window_pattern", "max_window_layers"))
     if listed := layer_types(config):
         return listed.value, f"in the layers that {listed.origin} names"

@@ -37,7 +37,7 @@ def read_trace(path: Path, options: SourceOptions, device_kind: str, default_dty
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[IO[str]]:
-    """As text, whether or not it is gzipped."""
+    """Opens the file as text, whether or not it is gzipped."""
     require_size(path, MOST_BYTES)
     try:
         if path.exists() and not path.is_file():

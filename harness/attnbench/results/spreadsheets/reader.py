@@ -31,7 +31,7 @@ def read_tables(data: bytes, known: Container[str]) -> list[Table]:
 
 
 def _lines(data: bytes) -> list[str]:
-    """Without their ends. The last is empty if the file ends in a line break."""
+    """Returns the lines without their line breaks. The last is empty if the file ends in a line break."""
     if data.startswith(_WORKBOOKS):
         raise InputError("it is a workbook or an archive. Save the sheet as CSV.")
     text = decode(data).replace("\r\n", "\n").replace("\r", "\n")

@@ -31,7 +31,7 @@ def day_comes_first(texts: Iterable[str]) -> bool | None:
 
 
 def utc_stamp(text: str, day_first: bool | None) -> str:
-    """As 2026-01-31T09:30:00Z. A time without a zone is taken to be in UTC still."""
+    """Returns the time in the form 2026-01-31T09:30:00Z. A time without a zone is taken to be UTC."""
     if _STAMP.fullmatch(text):
         return text
     try:

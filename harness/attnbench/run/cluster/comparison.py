@@ -92,7 +92,10 @@ class SlurmComparison(Comparison):
         return store
 
     def _build_environments(self) -> None:
-        """Here and once, as nodes may have no network. The jobs find them in the cache."""
+        """Builds the environments once, on the login node, as nodes may have no network.
+
+        The jobs find them in the cache.
+        """
         if self.request.environment_options.install:
             provide(self.plan.backends, self.devices[0], True, self._observer.say)
             for backend in self.plan.backends:
@@ -100,7 +103,7 @@ class SlurmComparison(Comparison):
                     self._observer.warn(f"{backend.name}: {problem[1]}")
 
     def _renew_shard_columns(self, store: Store, shares: dict[Shard, list[Case]], settings: Settings) -> None:
-        """In finished shards too, so that the whole file describes one division of the cases."""
+        """Rewrites the shard columns of all rows, so that the whole file describes one division of the cases."""
         by_case: dict[str, Row] = {}
         for shard, cases in shares.items():
             by_case |= dict.fromkeys((case.id for case in cases), self._shard_columns(shard, cases, store, settings))

@@ -44,7 +44,7 @@ def job_parameters(settings: Sequence[str], devices: list[Device]) -> Parameters
 
 
 def overruled_variables(settings: Sequence[str]) -> list[str]:
-    """Those to hide from sbatch, where they would beat the job's script: what --sbatch sets, and what we need."""
+    """Returns the variables to hide from sbatch, because they would override --sbatch or our own options."""
     keys = dict(map(_parse, settings)).keys()
     settled = {*_OURS, *keys, *(option for rivals in _RIVALS if rivals & keys for option in rivals)}
 

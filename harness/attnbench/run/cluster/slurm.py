@@ -55,7 +55,7 @@ class Slurm:
         )
 
     def submit(self, work: Callable[..., str | None], calls: Sequence[tuple[Any, ...]]) -> list[str]:
-        """As one array. Returns the jobs' ids."""
+        """Submits the jobs as one array, and returns their ids."""
         from submitit.core.utils import FailedJobError, FailedSubmissionError
 
         # An interrupt waits, or a job could be queued that we do not know of.
@@ -103,7 +103,7 @@ class Slurm:
             _ask("scancel", "--quiet", *sorted(arrays))
 
     def _files(self) -> set[str]:
-        """Listed, because a network file system may remember that a name was absent."""
+        """Lists the folder, because a network file system may cache that a name was absent."""
         return {path.name for path in self._folder.iterdir()} if self._folder.is_dir() else set()
 
 

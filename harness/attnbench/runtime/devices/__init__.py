@@ -59,7 +59,10 @@ def find_devices(spelling: str | None, gpu: str | None) -> list[Device]:
 
 
 def stand_ins(spelling: str | None, gpu: str | None) -> list[Device]:
-    """For planning a run on another machine: only their kind and index are true. A CPU has to be asked for."""
+    """Returns placeholder devices, to plan a run on another machine.
+
+    Only their kind and index are real, and they are GPUs unless a CPU is asked for.
+    """
     names = [KINDS[0]] if spelling is None or _is_all(spelling) else _names(spelling)
     kind = _parse(names[0])[0]
     if kind == "cpu" and gpu is not None:
@@ -69,7 +72,7 @@ def stand_ins(spelling: str | None, gpu: str | None) -> list[Device]:
 
 
 def absences() -> dict[str, str]:
-    """Why each kind of device that is not here is not."""
+    """Returns the reason why each missing kind of device was not found."""
     return {kind: why for kind in KINDS if (why := _module(kind).why_absent())}
 
 

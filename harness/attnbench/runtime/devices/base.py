@@ -74,7 +74,7 @@ class Device:
         return replace(self, cores=cores)
 
     def ceiling_tflops(self, dtype: str, precision: str) -> float | None:
-        """None for strict float32, which kernels compute on different units."""
+        """Returns the dtype's peak TFLOP/s, or None for strict float32, which kernels compute on different units."""
         if dtype == QUANTISED:
             return self.peak_tflops and 2 * self.peak_tflops
         if dtype != "float32":
@@ -82,7 +82,7 @@ class Device:
         return self.peak_tflops / 2 if self.peak_tflops and precision == "tf32" else None
 
     def headroom(self, dtype: str, clock_mhz: float) -> float:
-        """By what factor an honest kernel can pass `peak_tflops`, if the device ran at this clock."""
+        """Returns the factor by which a correct kernel can exceed `peak_tflops`, if the device ran at this clock."""
         return 1.0
 
     def process_count(self) -> int:
@@ -90,7 +90,7 @@ class Device:
         return 0
 
     def used_bytes(self) -> int:
-        """Of its own memory, by all processes; 0 where it has none, or cannot tell."""
+        """Returns the device memory that all processes use, or 0 if that is unknown or the device has none."""
         return 0
 
     @abstractmethod
@@ -142,7 +142,7 @@ class Runtime(ABC):
         """Copy between any two addresses, and wait for it."""
 
     def copy_all(self, copies: Iterable[tuple[int, int, int]]) -> None:
-        """In their order, with one wait. Each has the arguments of `copy`."""
+        """Makes the copies in order, and waits once. Each entry has the arguments of `copy`."""
         for copy in copies:
             self.copy(*copy)
 
@@ -168,7 +168,7 @@ class Runtime(ABC):
         return 0.0
 
     def take_place(self, turn: int) -> None:  # noqa: B027
-        """Puts this process where every other one is for its sample of that turn."""
+        """Moves this process to the core that all workers use for their samples of that turn."""
 
     @contextlib.contextmanager
     def interference(self) -> Iterator[list[float]]:

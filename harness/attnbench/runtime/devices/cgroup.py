@@ -15,7 +15,7 @@ _MEMORY_FILES = (
 
 
 def cpu_limit() -> float:
-    """In cores' worth of time."""
+    """Returns the CPU quota, as a number of cores."""
     limits = []
     for folder in _folders("cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):

@@ -92,7 +92,10 @@ class CpuRuntime(Runtime):
 
 
 def _waited_s() -> float:
-    """On the scheduler's queue, by all threads so far. It is 0 where the kernel keeps no such count."""
+    """Returns how long all threads have waited on the scheduler's run queue.
+
+    It is 0 where the kernel keeps no such count.
+    """
     nanoseconds = 0
     for thread in os.listdir("/proc/self/task"):  # noqa: PTH208 (it runs beside each sample, and Path is slow)
         with contextlib.suppress(OSError), open(f"/proc/self/task/{thread}/schedstat", "rb", 0) as counts:  # noqa: PTH123

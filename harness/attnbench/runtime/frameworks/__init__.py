@@ -24,7 +24,10 @@ def compile_caches(folder: Path) -> dict[str, str]:
 
 
 def worker_environment(device: str, compile_threads: int) -> dict[str, str]:
-    """Of every framework, since a plugin may import several. The user's own environment overrides them."""
+    """Returns the variables of every framework, since a plugin may import several.
+
+    The user's own environment overrides them.
+    """
     found = compile_caches(cache_folder("compiled")) if device != "cpu" else {}
     for name in FRAMEWORKS:
         found |= _adapter(name).variables(device, compile_threads)

@@ -201,7 +201,7 @@ def _peak_from_now() -> Callable[[], int]:
 
 @functools.cache
 def _capture_stream() -> Any:
-    """One for all captures, since libraries keep a workspace for each stream."""
+    """Returns one stream for all captures, since libraries keep a workspace for each stream."""
     return torch.cuda.Stream()
 
 

@@ -15,7 +15,7 @@ _REMEDY = "that work belongs in run"
 
 
 def require_same_cache(case: Case, pool: Slot, stored: Any) -> None:
-    """As far as the shapes and dtypes show it."""
+    """Raises if the shapes or dtypes show that `store` did more than rearrange the KV cache."""
     assert pool.layout
     smallest = math.prod(pool.own_shape[:3]) * min(case.head_dim, case.value_dim)  # an array of scales is smaller
     repeated = sorted(

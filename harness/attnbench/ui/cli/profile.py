@@ -41,7 +41,7 @@ def run(
     record_only: bool,
     seconds: float | None,
 ) -> int:
-    """All that can be wrong with the options shows before the program starts."""
+    """Runs the command. All options are validated before the program starts."""
     command = _command(program, python)
     if seconds is not None and not 0 < seconds < math.inf:
         raise InputError(f"--seconds {seconds:g}: give a number above 0.")

@@ -47,7 +47,7 @@ def run_repro(rows: list[Row], out: Path | None) -> int:
 
 
 def _only(rows: list[Row]) -> Row:
-    """Of repeats, the one that stands."""
+    """Returns the one row to use, which is the latest result if the file repeats it."""
     if len(rows) == 1:
         return rows[0]
     lines = [

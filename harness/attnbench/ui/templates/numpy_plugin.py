@@ -25,7 +25,7 @@ def prepare(case: attnbench.Case) -> tuple[Callable[..., Any], Callable[..., Any
         return [x.astype(np.float32) for x in (q, k.repeat(case.group, 1), v.repeat(case.group, 1))]
 
     def weights_of(q: Any, k: Any) -> Any:
-        """In place, since new arrays of this size cost more than the arithmetic."""
+        """Computes the attention weights in place, since new arrays of this size cost more than the arithmetic."""
         scores = q @ k.swapaxes(2, 3)
         scores *= case.scale
         np.copyto(scores, -1e30, where=~seen)

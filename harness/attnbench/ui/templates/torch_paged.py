@@ -27,7 +27,7 @@ def prepare(case: attnbench.Case) -> attnbench.Kernel:
         return k.permute(2, 0, 1, 3).contiguous(), v.permute(2, 0, 1, 3).contiguous()
 
     def plan() -> None:
-        """Timed by itself, as plan_ms. Whatever depends on the lengths alone, and so serves every layer."""
+        """Timed separately, as plan_ms. Put here the work that depends only on the lengths, which all layers share."""
         steps.clear()
         for mask, pages in zip(case.mask.requests, case.page_table, strict=True):
             i, j = torch.arange(mask.seq, device=device)[:, None], torch.arange(mask.kv_seq, device=device)

@@ -78,7 +78,7 @@ def _print_answer(answer: SweepAnswer, most: int | None) -> None:
 
 
 def _print_lossy(sweep: Sweep, most: int | None) -> None:
-    """Case by case, which under `--inputs` is layer by layer."""
+    """Prints the approximate rows for each case. With `--inputs`, each case is a layer."""
     contests = [contest for kind in sweep.kinds() for contest in kind.contests if contest.lossy]
     lines = [
         (
@@ -115,7 +115,10 @@ def _print_left_out(summary: Summary, is_whole: bool) -> None:
 
 
 def _print_failures(summary: Summary, in_full: bool) -> None:
-    """Last, so that they stay on the screen. The rows of a backend seldom fail in the very same words."""
+    """Prints the failures last, so that they stay on screen.
+
+    They are grouped, since their reasons seldom match exactly.
+    """
     rows = [row for remark in reversed(summary.left_out) if remark.status not in NOT_RUN for row in remark.rows]
     if rows:
         print_heading("Failed")

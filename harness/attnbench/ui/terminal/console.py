@@ -20,7 +20,7 @@ def console(stderr: bool = False) -> Console:
 
 
 def say(text: str) -> None:
-    """On standard error, apart from the results."""
+    """Prints on standard error, apart from the results."""
     console(stderr=True).print(plain_text(text), soft_wrap=True)
 
 
@@ -35,7 +35,7 @@ def print_heading(text: str) -> None:
 def tabulate(
     columns: Sequence[str], lines: Iterable[Sequence[object]], right: Collection[str] = (), stderr: bool = False
 ) -> None:
-    """Only what a terminal must fold goes through rich's tables, which take a millisecond for each line."""
+    """Prints a table. rich takes a millisecond for each line, so it is used only for tables that must be wrapped."""
     out, cells = console(stderr), [[plain_text(str(cell)) for cell in line] for line in lines]
     if out.is_terminal and len(cells) <= _MOST_FOLDED:
         table = Table(box=None, pad_edge=False, header_style="dim", show_header=any(columns))

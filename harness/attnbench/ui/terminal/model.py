@@ -59,7 +59,7 @@ def _ranked(rows: list[ModelRow]) -> list[tuple[str, ModelRow]]:
 
 
 def _winner(workload: str, rows: list[ModelRow], suspects: list[ModelRow]) -> ModelRow:
-    """Of the settings that tie, the one that asks least of the user. One that is wrong elsewhere is a last resort."""
+    """Among tied settings, returns the easiest to adopt. One that is wrong in another workload is a last resort."""
     ranks = _ranked([row for row in rows if row not in suspects] or rows)
     tied = [row for place, row in ranks if place == ranks[0][0]]
     winner = min(tied, key=lambda row: (row.setting != _USUAL, row.kind != "transformers"))

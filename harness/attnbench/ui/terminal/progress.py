@@ -80,7 +80,7 @@ class Display:
 
 
 class OnlyWarnings(Display):
-    """For a program that starts many short runs, and reads their results itself."""
+    """Shows only warnings, for a program that starts many short runs and reads their results itself."""
 
     def progress(self, total_rows: int) -> Any:
         return contextlib.nullcontext()

@@ -145,7 +145,10 @@ def _time(row: Row) -> str:
 
 
 def _beyond_device(row: Row, column: str) -> str:
-    """Never below zero: queued calls find a warm cache, and so can beat the device's time."""
+    """Returns the time beyond the GPU time.
+
+    It is clamped at zero, since queued calls find a warm cache and can be faster.
+    """
     if not is_timed(row) or row["timer"] == "host" or cell(row, column) is None:
         return ""
     return _amount(max(0, cell(row, column) - time_of(row)))

@@ -1,4 +1,4 @@
-"""Naming the cause of a wrong output. No cause is better than a wrong one, so each must reproduce the whole output."""
+"""Names the cause of a wrong output. A wrong cause is worse than none, so each must reproduce the whole output."""
 
 import math
 from dataclasses import replace

@@ -21,7 +21,7 @@ _OVERRUN = "it reads past the end of a request, as when the last page is read wh
 
 
 def request_mistakes(arrays: Arrays, case: SoftmaxCase) -> Iterator[Mistake]:
-    """Of a flattened case."""
+    """Yields the mistakes with requests and pages that apply to a flattened case."""
     assert isinstance(case.mask, Packed)
     yield from _within_each_request(case, case.mask)
     yield from () if case.top_k else _across_requests(case)  # indices keep a query within its request
@@ -50,7 +50,7 @@ def scale_mistakes(case: SoftmaxCase) -> Iterator[Mistake]:
 
 
 def _within_each_request(case: SoftmaxCase, mask: Packed) -> Iterator[Mistake]:
-    """Those of a dense case, made in every request that they apply to."""
+    """Yields the mistakes of a dense case, made in every request that they apply to."""
     alone = [replace(case, seq=run.mask.seq, kv_seq=run.mask.kv_seq, mask=run.mask) for run in mask._runs]
     found = [{mistake.cause: mistake for mistake in mask_mistakes(one)} for one in alone]
     for cause, mistake in max(found, key=len).items():

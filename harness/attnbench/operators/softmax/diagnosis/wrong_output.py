@@ -72,7 +72,7 @@ class WrongOutput:
         return self.got[name].swapaxes(1, 2) if mistake.swaps_axes else self.got[name]
 
     def can_try(self, mistake: Mistake) -> bool:
-        """Not if it does not fit a feature's tensors, or if even screening it would take quadratic time."""
+        """Returns False if the mistake does not fit a feature's tensors, or screening it takes quadratic time."""
         case, inputs = mistake.case, mistake.inputs(self.right.inputs)
         needs_all_rows = "seq" not in self.first.axes
         if needs_all_rows and scores_per_head(case) > _CHEAP_SCORES + _MOST_GROWTH * scores_per_head(self.case):

@@ -103,7 +103,7 @@ class DropoutProbe:
         return objection
 
     def _depends_on_the_seed(self) -> bool:
-        """On random inputs. With q = 0, dropping a score changes nothing."""
+        """Tests the seed on random inputs, because with q = 0, dropping a score changes nothing."""
         inputs = random_inputs(self._arrays, self._case, 0)
         first, again, other = (self._result(inputs | {"seed": inputs["seed"] + n}, None) for n in (0, 0, 1))
         return bool((first == again).all() and (first != other).any())

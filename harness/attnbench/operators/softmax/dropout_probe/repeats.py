@@ -32,7 +32,7 @@ def _overlap(shift: list[int]) -> Index:
 
 
 def _usual_shifts(shape: tuple[int, ...]) -> Iterator[list[int]]:
-    """Along one axis: neighbours, and the sizes of tiles."""
+    """Yields shifts along one axis: neighbours, and the sizes of tiles."""
     for axis, length in enumerate(shape):
         for step in (1, 2, 3, *(2**n for n in range(2, length.bit_length()))):
             if step < length:
@@ -40,7 +40,10 @@ def _usual_shifts(shape: tuple[int, ...]) -> Iterator[list[int]]:
 
 
 def _likeliest_shifts(arrays: Arrays, dropped: Any, readable: Any) -> Iterator[list[int]]:
-    """Along any axes: the peak of the mask's autocorrelation. That wraps around, so each step may go either way."""
+    """Yields shifts along any axes, at the peak of the mask's autocorrelation.
+
+    That wraps around, so each step may go either way.
+    """
     batch, heads, rows, keys = _CORNER
     corner = (slice(batch), slice(heads), slice(-rows, None))
     seen = arrays.to_host(readable[corner])

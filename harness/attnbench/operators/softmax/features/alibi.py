@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def slopes(heads: int) -> tuple[float, ...]:
-    """One for each query head, as in the ALiBi paper."""
+    """Returns a slope for each query head, as in the ALiBi paper."""
     whole = 2 ** int(math.log2(heads))
     found = [2 ** (-8 * (n + 1) / whole) for n in range(whole)]
     return (*found, *(2 ** (-8 * (n + 0.5) / whole) for n in range(heads - whole)))

@@ -20,15 +20,17 @@ class RivalLogit(Tensor):
 
 @dataclass(frozen=True)
 class Mistake:
-    """A usual mistake, as the attention that it computes instead."""
+    """A common kernel bug, described by the attention that a kernel with the bug would compute."""
 
     cause: str
     case: SoftmaxCase
     inputs: Callable[[Tensors], Tensors] = lambda inputs: inputs
     reverses_features: bool = False  # they change the scores in the opposite order
     swaps_axes: bool = False  # the output has its heads and sequence swapped
-    families: tuple[str, ...] = ()  # ever vaguer causes, for an output that cannot tell it from its neighbours
-    is_decoy: bool = False  # it is never named, and only shows whether the output can tell its neighbours from it
+    # Increasingly general causes, for an output that cannot distinguish this mistake from similar ones.
+    families: tuple[str, ...] = ()
+    # A decoy is never reported. It only tests whether the output can distinguish similar mistakes.
+    is_decoy: bool = False
 
 
 class ScoreTile(Protocol):
@@ -42,7 +44,10 @@ class ScoreTile(Protocol):
         """b, h, i and j, each along its own axis."""
 
     def round(self, x: Any) -> Any:
-        """Nothing in the float64 answer. In plain attention, which sets the limit, it rounds to the case's dtype."""
+        """Rounds to the case's dtype in plain attention, which sets the limit.
+
+        It does nothing in the float64 answer.
+        """
 
     def position(self, i: Any) -> Any:
         """Where query i stands among the keys."""
@@ -64,7 +69,8 @@ class Feature:
 
     properties: tuple[Property, ...]
     topics: tuple[Topic, ...]
-    widens_limit = True  # the limit grows with the size of the scores, as they are before the first that does not
+    # The error limit grows with the size of the scores, as they are before the first feature for which this is false.
+    widens_limit = True
     keeps_gaps = True  # two logits that are far apart before its change are still far apart after it
 
     def tensors(self, case: SoftmaxCase) -> tuple[Tensor, ...]:

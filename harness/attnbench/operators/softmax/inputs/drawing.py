@@ -25,7 +25,7 @@ _SAMPLED = 8  # rows, and batch elements
 
 
 def random_inputs(arrays: Arrays, case: SoftmaxCase, seed: int) -> Tensors:
-    """Each tensor as it says it is drawn, for scores around `logit_shift` whose deviation is `logit_gain`."""
+    """Draws each tensor by its own rule, so that the scores have mean `logit_shift` and deviation `logit_gain`."""
     case = flattened(case)
     arrays.seed(2 * seed)
     inputs = draw(arrays, case, case.logit_gain)
@@ -86,12 +86,12 @@ def edge_inputs(arrays: Arrays, case: SoftmaxCase, seed: int) -> Tensors:
 
 
 def score_features(case: SoftmaxCase) -> list[Feature]:
-    """Those that change the keys' scores."""
+    """Returns the case's features that change the keys' scores."""
     return [one for one in features_of(case) if type(one).change_scores is not Feature.change_scores]
 
 
 def shift_scores(arrays: Arrays, case: SoftmaxCase, inputs: Tensors, shift: float) -> None:
-    """By an outlier channel, as models have them: the last of q and of k."""
+    """Shifts all scores through an outlier channel, as real models have: the last channel of q and of k."""
     if shift:
         factor = key_factor(case, shift)
         set_channel(arrays, case, inputs, "k", -1, arrays.vector((factor,)))
@@ -157,7 +157,10 @@ def with_rivals_at(arrays: Arrays, case: SoftmaxCase, inputs: Tensors, level: An
 
 
 def _longest_row(arrays: Arrays, case: SoftmaxCase) -> Part:
-    """In all heads. Roughly: among a few rows, from the last back, of the longest request or the first few elements."""
+    """Returns the query row that sees the most keys, in all heads.
+
+    It searches only a few rows, from the end of the longest request or of the first few batch elements.
+    """
     block = max(case.mask._blocks(0), key=lambda block: len(block.keys))
     rows = block.queries[:: -max(1, len(block.queries) // _SAMPLED)]
     candidates = (

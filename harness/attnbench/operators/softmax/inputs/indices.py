@@ -15,7 +15,7 @@ Choice = Literal["random", "nearest", "edges"]
 
 
 def drawn_indices(arrays: Arrays, case: SoftmaxCase, choice: Choice) -> Any:
-    """Of a flattened case. A unit is one token, or one block with `top_k_block`."""
+    """Draws the indices of a flattened case. A unit is one token, or one block with `top_k_block`."""
     size, indices = case.top_k_block or 1, arrays.zeros(indices_of(case).shape(case), "int32")
     lists = math.prod(indices.shape[:2])
     for block in case.mask._blocks(0):
@@ -61,7 +61,10 @@ def _visible(arrays: Arrays, case: SoftmaxCase, mask: Mask, units: range) -> tup
 
 
 def _ranks(arrays: Arrays, count: Any, shape: tuple[int, ...], choice: Choice) -> Any:
-    """In each row, distinct numbers below its count, shuffled, and then -1. One is drawn from each of equal spans."""
+    """Returns, in each row, distinct numbers below its count, shuffled, and then -1.
+
+    One is drawn from each of equal spans.
+    """
     xp, noise = arrays.xp, arrays.normal(shape, "float32")
     slot, taken = arrays.arange(0, shape[-1]), count.clip(1, shape[-1])
     bits = arrays.cast(abs(noise) * 2.0**22, "int64")

@@ -29,7 +29,10 @@ def parse_mask(spelling: str, seq: int, kv_seq: int) -> Mask:
 
 
 def mask_spelling(text: str) -> str:
-    """In lower case, without spaces, and with 4k written out. A custom mask's file and function stay as they are."""
+    """Returns the spelling in lower case, without spaces, and with 4k written out.
+
+    A custom mask's file and function stay as they are.
+    """
     kind, *arguments = (part.strip() for part in text.split(":"))
     if kind.lower() == "custom":
         return ":".join(["custom", *arguments])

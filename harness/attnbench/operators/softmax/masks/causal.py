@@ -36,7 +36,7 @@ class CausalTopLeft(Mask):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Window(Mask):
-    """The last `window` keys, the query's own included."""
+    """A sliding window: a query sees the last `window` keys, the query's own included."""
 
     kind = "window"
     _usage = ":KEYS"
@@ -58,7 +58,7 @@ class Window(Mask):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Band(Mask):
-    """The query's own key, `left` keys before it and `right` keys after it."""
+    """A query sees its own key, `left` keys before it and `right` keys after it."""
 
     kind = "band"
     _usage = ":LEFT:RIGHT"
@@ -80,7 +80,7 @@ class Band(Mask):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Gap(Mask):
-    """Only the keys more than `gap` behind the query."""
+    """A query sees only the keys more than `gap` behind the query."""
 
     kind = "gap"
     _usage = ":DISTANCE"

@@ -9,7 +9,7 @@ Rule = Callable[..., Any]
 
 
 def adapted(function: Rule) -> Rule:
-    """The function itself if it does without torch."""
+    """Returns the function, wrapped to take whole arrays if it needs torch."""
     import numpy as np
 
     try:
@@ -39,7 +39,10 @@ class MaskMod:
             table.detach_()  # it is a constant, even if it is a Parameter
 
     def move_tables(self, device: Any) -> None:
-        """In place, since closures hold them. Made on a GPU, random ones would differ from the CPU's."""
+        """Moves the tables in place, since closures hold them.
+
+        They are made on the CPU, because random tables made on a GPU would have other values.
+        """
         for table in self.tables:
             table.data = table.data.to(device)
 
@@ -84,13 +87,16 @@ class MaskMod:
 
 
 def _tensors_read(function: Rule, arguments: Sequence[Any]) -> dict[int, Any]:
-    """By id, those that outlive the call. A mask_mod cannot branch on its indices, so one call shows them all."""
+    """Returns, by id, the tensors that the function reads and that outlive the call.
+
+    A mask_mod cannot branch on its indices, so one call shows them all.
+    """
     import torch
 
     read: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def noted(value: Any) -> Any:
-        """On the CPU, where the arguments are."""
+        """Records the tensors in this value, and returns it with them on the CPU, where the arguments are."""
         if isinstance(value, torch.Tensor):
             read[id(value)] = value
             return value.cpu()

@@ -15,7 +15,7 @@ INDICES = ("b", "h", "i", "j")
 
 @dataclass(frozen=True)
 class MaskSource:
-    """Of the file, and of the modules beside it that it imports."""
+    """What is known about a mask's file and the local modules that it imports."""
 
     digest: str
     imports_torch: bool  # whenever it is run

@@ -57,7 +57,7 @@ def attend(
 
 
 class _Computation:
-    """To the features it is the `Tile` in hand."""
+    """One computation of attention. The features see it as the current tile."""
 
     indices: tuple[Any, Any, Any, Any]
 
@@ -145,7 +145,9 @@ class _Computation:
     def _probabilities(
         self, q: Any, k: Any, seen: Any, all_seen: bool
     ) -> tuple[Any, list[tuple[Any, Pullback]], list[Pullback]]:
-        """Of the keys, and of each extra logit with its pullback; then the pullbacks of the changes to the scores."""
+        """Returns the probabilities of the keys, and of each extra logit with its pullback; then the pullbacks of the
+        changes to the scores.
+        """
         xp, pullbacks, noted = self.xp, [], False
         # A power of two moves no rounding, and keeps the product from overflowing where the scores do not.
         ahead = 2.0 ** math.floor(math.log2(self.scale))

@@ -135,7 +135,11 @@ class SoftmaxExpectation(FullExpectation):
         return shared + scatter + plain if math.isfinite(plain) else math.inf
 
     def _averages_out(self, name: str) -> bool:
-        """Not in a log-sum-exp, whose error is a logit's own, nor where one rounding of a shift tilts every row."""
+        """Returns whether rounding errors average out.
+
+        They do not in a log-sum-exp, whose error is that of a logit, nor where one rounding of a shift biases every
+        row.
+        """
         is_swamped = self.strictness.ties_follow and self.format.epsilon * abs(self.case.logit_shift) >= 1
         return not (self.outputs[name].logarithmic or is_swamped or self.strictness.is_gross)
 
@@ -154,7 +158,7 @@ class SoftmaxExpectation(FullExpectation):
 
     @functools.cached_property
     def _plain(self) -> dict[str, _Plain]:
-        """In the case's dtype, at its worst."""
+        """Returns the worst errors of plain attention in the case's dtype."""
         found: dict[str, list[_Plain]] = {name: [] for name in self.outputs}
         for inputs, grid in self._trials():
             values = attend(self.arrays, self.case, inputs, self._part, grid, self._features).values
@@ -178,7 +182,7 @@ class SoftmaxExpectation(FullExpectation):
 
     @staticmethod
     def _mean(errors: Any) -> float:
-        """Over the rows that have any error, since hidden keys' rows are exact and would dilute it."""
+        """Returns the mean over the rows that have any error, since hidden keys' rows are exact and would dilute it."""
         return float(errors.clip(None, 1).sum()) / max(1, int((errors > 0).sum()))
 
     def _terms(self, tensor: Tensor) -> int:

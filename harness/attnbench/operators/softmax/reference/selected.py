@@ -34,7 +34,7 @@ class SelectedTile(Tile):
 
 
 def tiles_for(arrays: Arrays, case: SoftmaxCase, part: Part, inputs: Tensors) -> Iterator[Tile]:
-    """Of any case. Only one with `top_k` needs its inputs."""
+    """Yields the tiles of any case. Only a case with `top_k` needs `inputs`."""
     if not case.top_k:
         return tiles(arrays, case, part)
     return (_selecting(arrays, case, tile, inputs["indices"]) for tile in _pieces(arrays, case, part))

@@ -13,7 +13,7 @@ from attnbench.reference.expectation import Diagnosis, Expectation, Judgement
 
 
 def spot(case: SoftmaxCase, seed: int, most_scores: float) -> Part | None:
-    """Of a flattened case. None if all of it has no more than `most_scores`."""
+    """Chooses a part of a flattened case, or returns None if the whole case has at most `most_scores` scores."""
     head_scores = case.group * scores_per_head(case)
     if case.batch * case.kv_heads * head_scores <= most_scores:
         return None

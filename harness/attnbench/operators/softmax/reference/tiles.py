@@ -40,7 +40,7 @@ class Part:
         return range(self.kv_heads.start * self.group, self.kv_heads.stop * self.group)
 
     def shape(self, tensor: Tensor, case: SoftmaxCase) -> tuple[int, ...]:
-        """Of the piece of the tensor that this part spans."""
+        """Returns the shape of the piece of the tensor that this part spans."""
         spans = self._spans()
         sizes = zip(tensor.axes, tensor.shape(case), strict=True)
         return tuple(len(spans[axis]) if axis in spans else size for axis, size in sizes)

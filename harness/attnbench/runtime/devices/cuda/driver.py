@@ -63,7 +63,10 @@ def allocate(nbytes: int) -> int:
 
 
 def launch(ptx: str, name: str, blocks: int, threads: int, *values: int) -> None:
-    """On the default stream. The harness's kernels are PTX, so that a worker needs no compiler and no framework."""
+    """Launches a kernel on the default stream.
+
+    The harness's kernels are PTX, so that a worker needs no compiler and no framework.
+    """
     arguments = [wide(value) for value in values]
     pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, arguments))
     call("cuLaunchKernel", _kernel(ptx, name), blocks, 1, 1, threads, 1, 1, 0, None, pointers, None)

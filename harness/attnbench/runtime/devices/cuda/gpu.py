@@ -205,7 +205,7 @@ def _nvml_module() -> Any:
 
 
 def _nvml(function: str, *arguments: Any) -> Any:
-    """None where the figure is not to be had: sensors are never worth failing a run for."""
+    """Calls NVML, and returns None if the figure is unavailable. A missing sensor must never fail a run."""
     if pynvml := _nvml_module():
         with contextlib.suppress(pynvml.NVMLError, AttributeError):  # an older pynvml lacks some
             return getattr(pynvml, function)(*arguments)

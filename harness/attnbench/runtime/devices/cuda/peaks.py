@@ -29,5 +29,5 @@ def peak_gbps(name: str, memory_clock_khz: int, bus_bits: int, is_integrated: bo
 
 
 def _rate_of(name: str, table: dict[Rate, str]) -> Rate | None:
-    """None for a model that is not listed: no peak is better than a wrong one."""
+    """Returns None for a model that is not listed: no peak is better than a wrong one."""
     return next((rate for rate, models in table.items() if re.search(rf"\b({models})\b", name)), None)
