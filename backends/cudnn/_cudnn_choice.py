@@ -30,12 +30,12 @@ def require_selection(case: attnbench.Case, capability: Capability) -> None:
 
 def _objection_to_selection(case: attnbench.Case, capability: Capability) -> str | None:
     if case.alibi or case.bias or case.dtype == "fp8":
-        return "its selected keys go with no ALiBi, bias or FP8"
+        return "its sparse attention supports no ALiBi, bias or FP8"
     if case.top_k_block:
         if capability[0] < _HOPPER or (case.needs_gradients and capability[0] > 11):
             return "its block-sparse kernels need Hopper or later, and their backward pass a data-centre GPU"
         if case.top_k_block not in (64, 128) or not case.mask.same_as("none") or case.sinks:
-            return "its blocks have 64 or 128 keys, and go with no mask or sinks"
+            return "its blocks have 64 or 128 keys, and support no mask or sinks"
         return None
     if capability[0] not in (_HOPPER, _BLACKWELL):
         return "it selects keys by token only on Hopper and data-centre Blackwell GPUs"

@@ -81,7 +81,7 @@ def _flags(case: attnbench.Case) -> tuple[dict[str, Any], Segments | None] | Non
         return None
     if mask.same_as("none"):
         return {}, None
-    takes_band = case.seq == case.kv_seq or not case.dropout  # dropout goes with no bottom-right mask
+    takes_band = case.seq == case.kv_seq or not case.dropout  # its dropout does not support a bottom-right mask
     if sides and case.seq <= case.kv_seq and takes_band:
         return {"diagonal_alignment": alignment, "use_alibi_mask": case.alibi, **_bounds(*sides)}, None
     if mask.same_as("causal-top-left"):
@@ -99,7 +99,7 @@ def _flags(case: attnbench.Case) -> tuple[dict[str, Any], Segments | None] | Non
 def _request_flags(case: attnbench.Case) -> tuple[dict[str, Any], Segments | None]:
     """Paged requests with as many queries each are a plain batch."""
     if case.alibi:
-        raise attnbench.Unsupported("library limit: its ALiBi goes with no lengths of requests")
+        raise attnbench.Unsupported("library limit: its ALiBi does not support requests of unequal length")
     cut, sides = Segments(list(case.q_lens), list(case.kv_lens), causal=False), require_band(case)
     options = _lengths(cut.q_lens, cut.kv_lens)
     if sides != (None, None):

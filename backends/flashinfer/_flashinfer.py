@@ -131,7 +131,7 @@ def cascaded(case: attnbench.Case) -> attnbench.Kernel:
 def _latent(case: attnbench.Case, kernel: str, batch: PagedBatch) -> attnbench.Kernel:
     is_plain = not (case.softcap or case.sinks) and batch.window_left < 0
     if not is_plain or (case.kv_heads, case.value_dim) != (1, 512) or case.head_dim not in (512, 576):
-        raise attnbench.Unsupported("library limit: its latent attention is DeepSeek's, with no window, cap or sinks")
+        raise attnbench.Unsupported("library limit: its MLA is DeepSeek's, with no window, softcap or sinks")
     if case.k_scale != 1:
         raise attnbench.Unsupported("plugin limit: it passes no FP8 scales to the latent wrapper")
     wrapper = flashinfer.mla.BatchMLAPagedAttentionWrapper(_workspace(), backend=kernel)
@@ -164,7 +164,7 @@ def _plan(wrapper: Any, *arguments: Any, **keywords: Any) -> Callable[[], None]:
 
 def _sink_wrapper(case: attnbench.Case, kernel: str, settings: dict[str, Any]) -> Any:
     if case.softcap or case.dtype == "fp8":
-        raise attnbench.Unsupported("library limit: its sinks go with no softcap, and no FP8 q")
+        raise attnbench.Unsupported("library limit: its sinks do not combine with a softcap or an FP8 q")
     fixed = {name: settings[name] for name in ("q_data_type", "kv_data_type", "window_left")}
     dims = {"head_dim_qk": case.head_dim, "head_dim_vo": case.value_dim}
     return flashinfer.BatchAttentionWithAttentionSinkWrapper(_workspace(), backend=kernel, **fixed, **dims)

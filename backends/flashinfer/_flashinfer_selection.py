@@ -37,7 +37,7 @@ def by_block(case: attnbench.Case, kernel: str) -> attnbench.Kernel:
     if not case.mask.same_as("none") or case.kv_seq % size:
         raise attnbench.Unsupported("plugin limit: it builds no custom mask, which a partly visible block needs")
     if case.sinks or case.latent or case.value_dim != case.head_dim:
-        raise attnbench.Unsupported("library limit: its blocks go with no sinks, and no other value dim")
+        raise attnbench.Unsupported("library limit: its block-sparse attention supports no sinks or separate value dim")
     count = min(case.top_k, case.kv_seq // size)
     q_lens = [min(size, case.seq - start) for start in range(0, case.seq, size)] * (case.batch * heads)
     pages = int32(np.zeros((case.batch, heads, case.query_blocks, count)))

@@ -239,7 +239,7 @@ def test_blocks_are_not_blamed_where_they_explain_nothing(why, slow, fast):
         ({"flops": 10**11, "moved_bytes": 10**8}, "bound by arithmetic"),
         ({"flops": 10**9, "moved_bytes": 10**9}, "A reaches 40% of the peak for memory, and B 80%"),
         ({"flops": 10**9, "moved_bytes": 10**7}, "Neither is near a peak"),
-        ({"queued_ms": 5.0}, "the bound is the host: the GPU waits 50% of the time for A and 75% of the time for B"),
+        ({"queued_ms": 5.0}, "the call is host-bound: the GPU waits 50% of the time for A and 75% of the time for B"),
     ],
 )
 def test_what_bounds_a_case(why, cells, said):

@@ -167,7 +167,7 @@ def test_a_call_without_a_case_is_listed_and_an_error_keeps_the_rest(recorded, t
 
 def test_another_file_is_never_replaced_and_other_ranks_write_nothing(tmp_path, monkeypatch):
     (path := tmp_path / "mine.csv").write_text("seq\n8\n")
-    with pytest.raises(ValueError, match="is no recording"), attnbench.record(path):
+    with pytest.raises(ValueError, match="is not a recording"), attnbench.record(path):
         pass
     monkeypatch.setenv("RANK", "1")
     with attnbench.record(path):

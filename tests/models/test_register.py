@@ -253,7 +253,7 @@ def test_a_plugins_settings_apply_to_its_own_calls_alone(tmp_path):
         ("jax-xla", {}, "not one torch backend"),
         (attnbench.Function(sdpa, framework="jax"), {}, "Choose a torch backend"),
         (attnbench.Function(sdpa, features=["speed"]), {}, "FEATURES has speed"),
-        (["torch-sdpa"], {}, "is no backend"),
+        (["torch-sdpa"], {}, "is not a backend"),
     ],
 )
 def test_bad_input_is_refused_at_once(backend, options, message):

@@ -66,7 +66,7 @@ def test_only_the_config_is_fetched_and_then_serves_offline(box, hub):
     box.env["HF_HUB_OFFLINE"] = "1"
     cached, other = answers(box, "lab/open", "lab/other")
     assert cached == "16"
-    assert "out of reach" in other
+    assert "cannot be reached" in other
 
 
 def test_a_refusal_names_its_cause(box, hub):

@@ -87,7 +87,7 @@ def test_scenarios_and_shape_lists_find_files_beside_themselves(tmp_path):
         ({"q": Q * np.nan}, {}, "NaN"),
         ({"q": Q.astype(int)}, {}, "q is int64"),
         ({"q": np.array([{}])}, {}, "holds more than arrays"),
-        (dict.fromkeys("qkv", np.zeros((1, 256, 8, 4))), {}, "layout is not plain"),
+        (dict.fromkeys("qkv", np.zeros((1, 256, 8, 4))), {}, "layout cannot be inferred"),
         ({"layout": "NHD"}, {}, "BHSD or BSHD"),
         ({"mask": "custom:evil.py:f"}, {}, "nothing in such a file is run"),
         ({"mask": np.tri(12, dtype=bool)}, {}, "`mask` is an array"),

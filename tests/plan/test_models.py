@@ -186,10 +186,10 @@ def test_sources_and_assumptions_are_said(values, options, said):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        (config("novel", layer_types=["mamba"]), "no mask here fits"),
+        (config("novel", layer_types=["mamba"]), "no built-in mask fits"),
         ({"text_config": {"model_type": "novel", "hidden_size": 64}}, "none of num_attention_heads"),
         (LLAMA | {"num_key_value_heads": [4, 8]}, r"num_key_value_heads is \[4, 8\]"),
-        (LLAMA | {"num_attention_heads": 12}, "no multiple"),
+        (LLAMA | {"num_attention_heads": 12}, "not a multiple"),
         (LLAMA | {"torch_dtype": "float64"}, "torch_dtype.*--dtype"),
         ({"model_type": "mamba2", "num_heads": 128, "head_dim": 64}, "mamba2 has no attention"),
         ({"d_model": 768, "n_layer": 24, "ssm_cfg": {}}, "may have no attention"),

@@ -203,7 +203,7 @@ def test_a_shard_resumed_with_some_backends_still_owes_the_others(copy):
     ("arguments", "message"),
     [
         (("--shard", "0/2"), "from 1 to N"),
-        (("--shards", "2"), "belong to --slurm"),
+        (("--shards", "2"), "need --slurm"),
         (("--slurm", "--shards", "5"), "at most 4"),
         (("--slurm", "--device", "cuda:x"), "cuda:N"),
         (("--slurm", "--gpu", "h100"), "sbatch is not on PATH"),

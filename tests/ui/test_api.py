@@ -110,7 +110,7 @@ LOCK = threading.Lock()
         (lambda: attnbench.compare(plain, gpu="z9000"), "z9000: found"),
         (lambda: attnbench.check(plain, gpu="z9000"), "z9000: found"),
         (lambda: attnbench.compare(plain, gpu=100), "give a string"),
-        (lambda: attnbench.compare(3), "is no backend"),
+        (lambda: attnbench.compare(3), "is not a backend"),
         (lambda: attnbench.compare(lambda q, k, v: q), "which framework"),
         (lambda: attnbench.compare(lambda q, k, v: LOCK), "cannot be sent"),
         (lambda: attnbench.compare(plain, python="python3"), "Give a dict"),

@@ -54,12 +54,12 @@ def describe(
     if torch.is_autocast_enabled(q.device.type) and q.dtype in _DTYPES:
         q, k, v = (x.to(torch.get_autocast_dtype(q.device.type)) for x in (q, k, v))
     if not (q.dtype == k.dtype == v.dtype and q.dtype in (*_DTYPES, torch.float64)):
-        raise Inexpressible(f"q, k and v are {q.dtype}, {k.dtype} and {v.dtype}, and a case has one float dtype")
+        raise Inexpressible(f"q, k and v are {q.dtype}, {k.dtype} and {v.dtype}, but must share one float dtype")
     q, k, v, mask = _with_four_axes(q, k, v, mask)
     sizes = dense_values([x.shape for x in (q, k, v)], [x.stride() for x in (q, k, v)])
     (batch, heads, seq, head_dim), kv_seq = q.shape, v.shape[2]
     if sinks is not None and sinks.shape != (heads,):
-        raise Inexpressible(f"its sinks have the shape {tuple(sinks.shape)}, and a case has one for each head")
+        raise Inexpressible(f"its sinks have the shape {tuple(sinks.shape)}, but there must be one for each head")
     if indices is not None and (indices.shape[:-1] != (batch, seq) or indices.dtype not in (torch.int32, torch.int64)):
         raise Inexpressible(
             f"its `indices` are {indices.dtype} {tuple(indices.shape)}, not integers of (batch, seq, K)"

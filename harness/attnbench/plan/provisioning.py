@@ -85,9 +85,11 @@ def _provide(backend: Backend, device: Device, install: bool, say: Callable[[str
         cached.build(say)
     elif cached.changeable and cached.is_ready:
         if copy := _outdated_copy(backend, cached, dependencies.checkouts):  # its rows would claim today's code
-            environment.problem = Status.UNAVAILABLE, f"it would import {copy}; add --install to renew it"
+            environment.problem = Status.UNAVAILABLE, f"it would import {copy}; add --install to update it"
             return
-        say(f"warning: {backend.name} uses {', '.join(cached.changeable)} as last installed; add --install to renew it")
+        say(
+            f"warning: {backend.name} uses {', '.join(cached.changeable)} as last installed; add --install to update it"
+        )
     if cached.is_ready:
         environment.cached_python = str(cached.python)
         return

@@ -21,7 +21,7 @@ def parse(value: Any) -> str | None:
     if (text := str(value).strip().lower()) == "none":
         return None
     if len(text) > _LONGEST_SPELLING:
-        raise InputError(f"it may have {_LONGEST_SPELLING:,} characters at most. Give alike requests as COUNTqLEN.")
+        raise InputError(f"it may have {_LONGEST_SPELLING:,} characters at most. Write equal requests as COUNTqLEN.")
     lengths(text)
     return text
 
@@ -57,7 +57,7 @@ def _group(text: str, room: int) -> tuple[int, list[int]]:
     if min(first, last) < queries:
         raise InputError(f"TOTAL counts the queries' own keys too. Make it at least {queries}.")
     if count == 1 and first != last:
-        raise InputError("one request cannot have both ends of a spread. Put a COUNT before the q.")
+        raise InputError("a range of lengths needs more than one request. Put a COUNT before the q.")
     return queries, [first + (last - first) * n // max(1, count - 1) for n in range(count)]
 
 

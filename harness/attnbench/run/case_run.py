@@ -81,7 +81,7 @@ class CaseRunner:
                 if not self._settings.timed:
                     break
                 if emulated and not one.failure:
-                    reason = "it passed the check in an emulator, whose speed means nothing"
+                    reason = "it passed the check in an emulator, so it is not timed"
                     one.end(Failure(Status.UNSUPPORTED, f"{Limit.LIBRARY}: {reason}"))
                 if not one.failure:
                     held[one.worker] = one

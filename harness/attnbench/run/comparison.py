@@ -157,7 +157,7 @@ class Comparison:
                 _on_each_device(runs, shares, Run.run, stop)
             # Only now is it known which cases have gained a measurement from another GPU than their first.
             if any(again := misplaced_jobs(self.plan.jobs, store, settings)):
-                self._observer.warn("some cases were begun on another GPU; measuring their earlier rows again")
+                self._observer.warn("some cases were started on another GPU; measuring their earlier rows again")
                 start_workers(again)
                 able = [[job for job in jobs if job.backend in pools[n].loaded] for n, jobs in enumerate(again)]
                 _on_each_device(runs, able, Run.run, stop)

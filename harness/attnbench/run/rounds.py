@@ -62,7 +62,7 @@ class Run:
         room = free_host_bytes() + self._pool.count() * worker_bytes
         for turn in (turns := in_turns(list(dict.fromkeys(backends)), room, worker_bytes)):
             if len(turns) > 1:
-                self._observer.warn("the host's memory is short, so backends take turns; with more, a run is quicker")
+                self._observer.warn("host memory is low, so backends take turns; the run would be faster with more")
                 self._pool.stop_workers()
             yield turn
 

@@ -58,7 +58,7 @@ def make_row(
 def _outcome(row: Row, findings: Findings) -> tuple[Status, str | None]:
     if not findings.is_approximate:
         return Status.OK, None
-    return Status.APPROXIMATE, f"past the exact limit, with a mean error of {row['mean_error']:.2g}"
+    return Status.APPROXIMATE, f"above the limit for exact kernels, with a mean error of {row['mean_error']:.2g}"
 
 
 def _set_up_columns(job: Job, settings: Settings, loaded: PluginInfo | None) -> Row:

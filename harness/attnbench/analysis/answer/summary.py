@@ -109,7 +109,7 @@ class Summary:
             self.repeats.notice,
             mixed and f"In {count_of(mixed, 'case')}, the ranked rows come from several GPUs or drivers of one model.",
             bool(self.mixtures)
-            and f"Not all of a backend's rows ran the same code. {CAUTION} Run it again, or choose rows with --where.",
+            and f"A backend's rows did not all run the same code. {CAUTION} Run it again, or choose rows with --where.",
         ]
         return [caution for caution in cautions if caution]
 

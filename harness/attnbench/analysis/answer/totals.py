@@ -177,7 +177,7 @@ def _about_masks(cases: list[CaseCosts]) -> list[str]:
         return []
     places = few(sorted({case.row["called_from"] or "" for case in slowed} - {""}))
     return [
-        f"That gain needs the mask tensor gone{f' at {places}' * bool(places)}. "
+        f"To get that gain, remove the mask tensor{f' at {places}' * bool(places)}. "
         "Where it is only causal, pass is_causal=True in its place, and where it hides nothing, pass no mask."
     ]
 
@@ -189,9 +189,9 @@ def _cautions(cases: list[CaseCosts]) -> list[str]:
         each = [f"{label} ({_time(max(cost.compile_ms for cost in own))})" for label, own in compiling.items()]
         cautions.append(f"The lengths keep changing, so the totals include compiling for each new one: {few(each)}.")
     if any(cost.is_host_bound for case in cases for cost in (case.best, case.current) if cost):
-        cautions.append("Where the host is the limit, a call counts at its time in a loop, and not at its GPU time.")
+        cautions.append("A host-bound call is counted at its time in a loop, instead of its GPU time.")
     if any(case.current and case.row["program_ms"] is None for case in cases):
-        cautions.append("Some calls could not be timed in the program. They count at their backend's measured time.")
+        cautions.append("Some calls could not be timed in the program. Their backend's measured time is used instead.")
     if absent := sorted({_called(case.row) for case in cases if case.ranked and not case.current} - {""}):
         cautions.append(
             f"The program calls {few(absent)}, which has no right result in some cases. There the projection "

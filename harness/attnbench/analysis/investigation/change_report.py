@@ -54,7 +54,7 @@ class ChangeReport:
     def advice(self) -> str:
         if not any(change.verdict == "cannot tell" for change in self.changes):
             return ""
-        return "'cannot tell' means that the noise hides the answer. Use a quieter machine, or raise --threshold."
+        return "'cannot tell' means that the times are too noisy. Use a quieter machine, or raise --threshold."
 
     @property
     def columns(self) -> tuple[str, ...]:

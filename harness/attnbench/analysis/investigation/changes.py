@@ -18,7 +18,7 @@ METRICS = {
     "time_ms": 0.0, "queued_ms": 0.0, "wall_ms": 0.0, "plan_ms": 0.0, "setup_s": 0.1, "peak_mem_mib": 0.01,
     "total_mem_mib": 0.01, "mean_error": 1e-9, "error": 1e-9,
 }  # fmt: skip
-_FORCE = "Add --force to compare them all the same."
+_FORCE = "Add --force to compare them anyway."
 _KEY_BY_OPTIONS = tuple("options" if name == "variant" else name for name in KEY)
 
 

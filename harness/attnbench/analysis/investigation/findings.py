@@ -82,7 +82,7 @@ def _device(pair: Pair, slow: Row, fast: Row) -> Iterator[str]:
     elif is_same_code(slow_main):
         yield "Both spend the most time in the same kernel."
     else:
-        yield "Their longest kernels have one name, but such a name does not show that the code is the same."
+        yield "Their longest kernels have the same generated name, which does not prove that the code is the same."
     if pair.tied:
         return
     gap = time_of(slow) - time_of(fast)
@@ -126,7 +126,7 @@ def _bounds(pair: Pair) -> Iterator[str]:
         idle = " and ".join(
             f"{1 - time_of(row) / (row['queued_ms'] or 1):.0%} of the time for {pair.side(row)}" for row in waiting
         )
-        yield f"In a loop, the bound is the host: the GPU waits {idle}."
+        yield f"In a loop, the call is host-bound: the GPU waits {idle}."
 
 
 def _host(pair: Pair) -> Iterator[str]:
@@ -177,7 +177,7 @@ def _circumstances(pair: Pair, slow: Row, fast: Row) -> Iterator[str]:
     if all(clocks := [slow["clock_mhz"] or 0, fast["clock_mhz"] or 0]) and max(clocks) > _CLOCK_GAP * min(clocks):
         yield f"The GPU ran at {clocks[0]} MHz for {pair.side(slow)}, and at {clocks[1]} MHz for {pair.side(fast)}."
     if slow["backend"] == fast["backend"] and slow["options"] != fast["options"]:
-        yield "They are one backend, with different options."
+        yield "They are the same backend, with different options."
     if unit(slow) != unit(fast):
         yield "The two rows come from different GPUs of this kind, or different drivers."
 

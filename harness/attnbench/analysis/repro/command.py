@@ -86,7 +86,7 @@ def json_cell(row: Row, column: str) -> dict[str, Any]:
             return value
     except (ValueError, RecursionError):
         pass
-    raise InputError(f"{_place(row, column)}: it is not a JSON object. Mend or empty that cell.")
+    raise InputError(f"{_place(row, column)}: it is not a JSON object. Correct or empty that cell.")
 
 
 def environment_list(row: Row, key: str) -> list[Any]:

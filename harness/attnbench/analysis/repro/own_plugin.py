@@ -27,7 +27,7 @@ def plugin_call(backend: Backend, case: Case, options: dict[str, Any], device: s
     try:
         syntax = ast.parse(text := importlib.util.decode_source(read_file(path)))
     except (SyntaxError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {error}. Mend that file.") from None
+        raise InputError(f"cannot read {path}: {error}. Fix that file.") from None
     if "cloudpickle" in backend.source.libraries:
         raise InputError(f"{path.name} holds a pickled function, and no source. Write it as a plugin file.")
     helpers = [parsed(source) for source in _helpers(backend).values()]

@@ -63,7 +63,7 @@ class Script:
             name = self._backend.path.name
             yield f"{name} {changed} since this row, or code that it imports; the script has the new code"
         if row["status"] in ("unsupported", "unavailable"):
-            yield f"the row is {row['status']}, and the script tries the case all the same"
+            yield f"the row is {row['status']}, and the script tries the case anyway"
         if package:
             yield f"the script imports the package {package.partition('.')[0]}; install that where it is to run"
         elif self.call.header.startswith(("sys.path", "__file__")):

@@ -139,5 +139,5 @@ def _case(library: LibraryFunctions, arguments: Arguments) -> Case:
     left = dict(arguments)
     values = library.read(left)
     if unknown := [name for name in left if name not in library_cases.HARMLESS]:
-        raise Inexpressible(f"it passes {', '.join(f'`{name}`' for name in unknown)}, which no case expresses")
+        raise Inexpressible(f"it passes {', '.join(f'`{name}`' for name in unknown)}, which attnbench does not support")
     return case_of(**values)

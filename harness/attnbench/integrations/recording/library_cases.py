@@ -86,7 +86,7 @@ def xformers(given: Arguments) -> Arguments:
     if hasattr(bias, "shape") and type(bias).__name__ in ("Tensor", "Parameter"):
         return _dense(q, k, v) | options | {"bias": "full" if len(bias) > 1 and bias.stride(0) else "heads"}
     if (kind := type(bias).__name__) not in _XFORMERS_MASKS:
-        raise Inexpressible(f"its attn_bias is a {kind}, which no mask here equals")
+        raise Inexpressible(f"its attn_bias is a {kind}, which matches none of attnbench's masks")
     values = _dense(q, k, v)
     if kind.startswith("BlockDiagonal"):
         values = _heads(q, k, v) | _requests(*(_lengths(one.seqstart_py) for one in (bias.q_seqinfo, bias.k_seqinfo)))
@@ -116,9 +116,7 @@ def jax(given: Arguments) -> Arguments:
     mask = _band(left, 0 if given.pop("is_causal", False) else right)
     if values["seq"] != values["kv_seq"] and mask != "none":  # JAX aligns its masks with the first key
         if mask != "causal":
-            raise Inexpressible(
-                "its window is aligned with the first key, and it has other numbers of queries and keys"
-            )
+            raise Inexpressible("its window is aligned with the first key, and its query and key lengths differ")
         mask = "causal-top-left"
     if (bias := given.pop("bias", None)) is not None:
         values["bias"] = "full" if bias.ndim == 4 and bias.shape[0] > 1 else "heads"
@@ -159,5 +157,5 @@ def _band(left: int | None, right: int | None) -> str:
     if right == 0:
         return "causal" if left is None else f"window:{left + 1}"
     if (left is None) != (right is None):
-        raise Inexpressible("its window is open on one side, and no mask here is")
+        raise Inexpressible("its window is unbounded on one side, which matches none of attnbench's masks")
     return "none" if left is None else f"band:{left}:{right}"

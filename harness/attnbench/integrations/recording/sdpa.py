@@ -108,7 +108,7 @@ def case_of_sdpa(arguments: SdpaArguments, masks: MaskCache | None = None, **oth
     with observing.hidden_from_program():
         call = arguments.describe(masks)
         if call.tensors["q"].dtype == torch.float64:
-            raise Inexpressible("it is in float64, which no backend is compared in")
+            raise Inexpressible("it is in float64, in which attnbench compares no backends")
         learns_bias = bool(call.case.bias) and arguments.attn_mask.requires_grad
     if not (learns_bias or others):
         return call.case

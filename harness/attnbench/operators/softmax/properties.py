@@ -39,7 +39,7 @@ def _needs_room_for_the_shift(case: SoftmaxCase) -> str | None:
     most = case.scale * (2**13 if case._has_fp8_queries else 2**21 if case.kv_dtype else 2**28)
     if abs(case.logit_shift) <= most:
         return None
-    return f"at this scale and dtype, q and k cannot hold that shift. Keep --logit-shift within ±{most:.0f}."
+    return f"at this scale and dtype, that shift would overflow q and k. Keep --logit-shift within ±{most:.0f}."
 
 
 LISTED = (

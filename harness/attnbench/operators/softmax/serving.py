@@ -38,7 +38,7 @@ def _objection_to_pages(case: SoftmaxCase) -> str | None:
     if not case.page_size:
         return None
     if case.seq > case.kv_seq:
-        return f"a cache holds the queries' own keys too. Make --kv-seq at least {case.seq}."
+        return f"the KV cache includes the queries' own keys. Make --kv-seq at least {case.seq}."
     if case.page_count > pages.MOST_PAGES:
         return f"that makes {case.page_count:,} pages, and the limit is {pages.MOST_PAGES:,}. Use larger pages."
     return _forward_only(case, "a paged cache")

@@ -54,7 +54,9 @@ def _divided(config: Config, heads: ConfigValue) -> ConfigValue:
     if not hidden:
         raise InputError(f"it has neither head_dim nor any of {', '.join(_HIDDEN)}. Add one.")
     if hidden.value % heads.value:
-        raise InputError(f"{hidden.origin} ({hidden.value}) is no multiple of the {heads.value} heads. Add head_dim.")
+        raise InputError(
+            f"{hidden.origin} ({hidden.value}) is not a multiple of the {heads.value} heads. Add head_dim."
+        )
     return ConfigValue(hidden.value // heads.value, f"{hidden.value} / heads; {hidden.origin}")
 
 
@@ -63,7 +65,9 @@ def _kv_heads(config: Config, heads: ConfigValue) -> ConfigValue:
         return ConfigValue(1, single.origin)
     if (kind := config.find("attn_type")) and kind.value == "multiquery_attention":
         return ConfigValue(1, kind.origin)
-    return config.count(*_KV_HEADS) or ConfigValue(heads.value, "as heads, since the config gives no other number")
+    return config.count(*_KV_HEADS) or ConfigValue(
+        heads.value, "the same as heads, since the config gives no other number"
+    )
 
 
 def _scale(config: Config) -> ConfigValue | None:

@@ -14,7 +14,7 @@ def latent_shapes(config: Config, heads: ConfigValue, rank: ConfigValue) -> tupl
     if not ((rotary := config.find("qk_rope_head_dim")) and type(rotary.value) is int and rotary.value == 0):
         rotary = _size(config, "qk_rope_head_dim")  # a model without rotary embeddings has 0
     prompt = {
-        "kv_heads": ConfigValue(heads.value, "as heads, once the latent vector is expanded"),
+        "kv_heads": ConfigValue(heads.value, "the same as heads, once the latent vector is expanded"),
         "head_dim": ConfigValue(plain.value + rotary.value, f"{plain.origin} + {rotary.origin}"),
         "value_dim": value,
         "scale": _scale(config, plain.value + rotary.value),

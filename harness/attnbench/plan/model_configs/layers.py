@@ -28,7 +28,7 @@ def layers_of(config: Config, causal: ConfigValue, caveats: list[str]) -> list[L
             unfit.add(kind)
     if not layers:
         raise InputError(
-            f"no mask here fits its layers ({', '.join(sorted(unfit))}). Give the shape with case options."
+            f"no built-in mask fits its layers ({', '.join(sorted(unfit))}). Give the shape with case options."
         )
     caveats += [unread_layers(kind) for kind in sorted(unfit)]
     caveats += [INDEXER_CAVEAT] * any("top_k" in layer.properties for layer in layers.values())

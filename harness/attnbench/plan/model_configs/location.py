@@ -62,7 +62,7 @@ def _download(name: str) -> Path:
         if status := getattr(getattr(error.__cause__, "response", None), "status_code", None):
             cause = f"the hub answered with HTTP {status}. Check HF_TOKEN and try again, {_OR_LOCAL}."
         else:
-            cause = f"it is not a path or in the cache, and the hub is out of reach. Go online, {_OR_LOCAL}."
+            cause = f"it is not a path or in the cache, and the hub cannot be reached. Go online, {_OR_LOCAL}."
     except errors.EntryNotFoundError:
         cause = f"the hub has no {_FILE} under that name. Name the original model, not an adapter or a conversion."
     except Exception as error:  # the HTTP library's own errors differ between versions of huggingface_hub

@@ -11,7 +11,7 @@ from attnbench.problem.definitions import Grid
 from attnbench.problem.properties import lengths_of
 
 _UNKNOWN_TYPE = (
-    "This model type is not known here: its keys are assumed to mean what they usually do, "
+    "This model type is not known here: its config keys are assumed to have their usual meanings, "
     "and defaults that only its code has are not seen."
 )
 
@@ -46,7 +46,7 @@ def _properties(model: Model, overrides: Grid) -> list[str]:
         replaced = "; replaced by --dropout" if "dropout" in overrides else ""
         lines.append(value_line("dropout", found.value, f"in training: {found.origin}{replaced}"))
     if any("dtype" not in layer.properties for layer in model.main.layers[:1]) and "dtype" not in overrides:
-        lines.append(value_line("dtype", "", "not in the config, so as is usual on the device; choose with --dtype"))
+        lines.append(value_line("dtype", "", "not in the config, so the device's default is used; choose with --dtype"))
     return lines
 
 

@@ -44,13 +44,13 @@ def _encoder_decoder(config: Config) -> Model:
         )
     caveats: list[str] = []
     first, second = _side(config, "encoder", "source"), _side(config, "decoder", "target")
-    encoder = _stack(first, ConfigValue(False, "the source is seen whole"), caveats)
+    encoder = _stack(first, ConfigValue(False, "the whole source is visible"), caveats)
     decoder = _stack(second, ConfigValue(True, "a decoder"), caveats)
     if config.model_type == "whisper" or "patch_size" in first.values:
         encoder.tokens = encoder.longest  # every input is brought to this size
     own = {name: found for name, found in decoder.layers[0].properties.items() if not name.startswith("bias")}
     cross = Layer(
-        "cross", own | {"mask": ConfigValue("none", "the source is seen whole")}, dropout=decoder.layers[0].dropout
+        "cross", own | {"mask": ConfigValue("none", "the whole source is visible")}, dropout=decoder.layers[0].dropout
     )
     cross.count = sum(layer.count for layer in decoder.layers)
     for name, stack in (("encoder", encoder), ("decoder", decoder)):

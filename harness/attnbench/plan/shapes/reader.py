@@ -20,7 +20,7 @@ _MOST_BYTES = 256 << 20
 _MOST_ENTRIES = 10 * MOST_CASES  # before equal ones are added up
 _SUMMARIES = ("total", "totals", "grandtotal", "subtotal", "sum", "average", "mean", "summe", "gesamt")
 _BASIC = {name: one.default_help or one.default for name, one in PROPERTIES.items() if one.always_in_id and one.default}
-_USUAL = _BASIC | {"dtype": "as is usual on the device"}
+_USUAL = _BASIC | {"dtype": "the device's default"}
 _EXAMPLE = "Start with a header such as batch,heads,seq,head_dim, and give a case in each row below it."
 
 

@@ -69,7 +69,7 @@ def read_profiler_trace(file: IO[str], overrides: Grid, most_bytes: int) -> tupl
     ]
     if not counts:
         advice = "Attention from a matmul and a softmax does not show. Use SDPA, and profile with CPU activities."
-        raise InputError(" ".join(["it has no call of SDPA that a case expresses.", *(remarks or [advice])]))
+        raise InputError(" ".join(["it has no call of SDPA that attnbench supports.", *(remarks or [advice])]))
     chosen = representatives(counts)
     shapes = collections.Counter(chosen.values())
     calls_of: collections.Counter[Case] = collections.Counter()

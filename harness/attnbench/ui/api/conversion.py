@@ -32,7 +32,7 @@ def selectors(backends: Backends) -> list[str]:
         elif isinstance(backend, Function) or callable(backend):
             found.append(str(plugin_file(backend if isinstance(backend, Function) else Function(backend))))
         else:
-            raise InputError(f"{backend!r} is no backend. Give a name, the path of a plugin, or a function.")
+            raise InputError(f"{backend!r} is not a backend. Give a name, the path of a plugin, or a function.")
     for name, files in grouped(set(found) - set(map(str, listed(backends))), lambda path: Path(path).stem).items():
         if len(files) > 1:
             raise InputError(f"two functions are named {name}. Pass one as attnbench.Function(..., name='other').")

@@ -29,7 +29,7 @@ def local_plugin(backend: Backend, options: dict[str, Any]) -> LocalPlugin:
     if isinstance(backend, Function) or callable(backend):
         return _from_function(backend if isinstance(backend, Function) else Function(backend), options)
     if not isinstance(backend, str | os.PathLike):
-        raise InputError(f"{backend!r} is no backend. Give one name, the path of a plugin, or a function.")
+        raise InputError(f"{backend!r} is not a backend. Give one name, the path of a plugin, or a function.")
     chosen, *others = select_backends([os.fspath(backend)])
     if others or chosen.source.framework not in ("torch", None):
         raise InputError(f"{backend} is not one torch backend. Give the name or the file of one.")

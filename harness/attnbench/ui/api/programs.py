@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def record(path: str | os.PathLike[str], *, overwrite: bool = False) -> Iterator[None]:
     """Record the attention calls within the block, as a workload for `compare(shapes=path)`.
 
-    The program's results do not change, and no tensor is stored. Calls that no case expresses get a warning when the
+    The program's results do not change, and no tensor is stored. Unsupported calls get a warning when the
     block ends. Under torchrun, only rank 0 records. An earlier recording at `path` is replaced. Any other file there
     raises ValueError, unless `overwrite` is set.
     """
@@ -34,7 +34,7 @@ def record(path: str | os.PathLike[str], *, overwrite: bool = False) -> Iterator
     recording = Recording(file := Path(path).expanduser().absolute())
     try:
         if file.exists() and not (overwrite or is_recording(file)):
-            raise ValueError(f"{path} exists, and is no recording. Name another file, or pass overwrite=True.")
+            raise ValueError(f"{path} exists, and is not a recording. Name another file, or pass overwrite=True.")
         file.parent.mkdir(parents=True, exist_ok=True)
         recording.save()
     except OSError as error:

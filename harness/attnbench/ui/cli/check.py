@@ -41,5 +41,5 @@ def run_check(examination: Examination, markdown: Path | None, answer: dict[str,
         table = conformance_markdown(examination.outcomes, examination.invariance, examination.device.name)
         save(markdown, table.encode())
     for name in (without_a_pass := examination.named_without_a_pass):
-        print_line(f"{name} passed no case, so the check fails. Mend what is listed above, or leave it out.")
+        print_line(f"{name} passed no case, so the check fails. Fix the problems listed above, or leave it out.")
     return 1 if failed or without_a_pass or not passed else 0

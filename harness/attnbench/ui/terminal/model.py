@@ -76,7 +76,7 @@ def _winner(workload: str, rows: list[ModelRow], suspects: list[ModelRow]) -> Mo
 def _bound(row: ModelRow) -> str:
     share, margin = row.attention_share or 0, margin_of(row.as_result())
     if margin > max(share, 0.01):
-        return f"Its steps scatter by ±{margin:.0%}, which hides attention's share. Try a longer --seq."
+        return f"Its step times vary by ±{margin:.0%}, which hides attention's share. Try a longer --seq."
     about = f", give or take {margin:.0%}" if margin > 0.01 else ""
     return f"Attention is {share:.0%} of its step{about}, and no kernel can save more."
 

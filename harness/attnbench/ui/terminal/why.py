@@ -48,7 +48,7 @@ def write_why(report: Report, a_rows: list[Row], b_rows: list[Row]) -> list[Pair
             f"Only the latest result of each is used, leaving out {passed_over}."
         )
     if alone := len(a_rows) + len(b_rows) - 2 * len(pairs) - passed_over:
-        report.line(f"Left out, for lack of a partner on the same case and GPU: {count_of(alone, 'row')}.")
+        report.line(f"Left out, since the other backend has no row for that case and GPU: {count_of(alone, 'row')}.")
     for side in ([pair.a for pair in pairs], [pair.b for pair in pairs]):
         for mixture in mixtures(side):
             report.line(f"warning: {mixture} {CAUTION} No cliff is claimed across such a step.")
@@ -176,7 +176,7 @@ _FIGURES: dict[str, Callable[[Row], str | None]] = {
     "  fills at most": _of_launch(lambda launch: f"{launch.fill:.0%} of {launch.sm_count} SMs" if launch.fill else ""),
     "a call in a loop, ms": lambda row: figure(row["queued_ms"]),
     "  launch overhead, roughly": lambda row: _beyond_device(row, "queued_ms"),
-    "a call and its wait, ms": lambda row: figure(row["wall_ms"]),
+    "one call, wall-clock ms": lambda row: figure(row["wall_ms"]),
     "  beyond device time": lambda row: _beyond_device(row, "wall_ms"),
     "setup, s": lambda row: figure(row["setup_s"], 2),
     "peak memory, MiB": lambda row: _amount(row["peak_mem_mib"]),

@@ -66,7 +66,7 @@ def _safetensors(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
             entries = [(name, file.get_tensor(name)) for name in _used(file.keys())]
             return _sorted_out([*entries, *((name, metadata[name]) for name in _used(metadata))])
     except (SafetensorError, OSError) as error:
-        raise InputError(f"it is damaged, or no safetensors file ({error}). Save it again.") from None
+        raise InputError(f"it is damaged, or not a safetensors file ({error}). Save it again.") from None
     except (AttributeError, TypeError):
         raise InputError("it holds a dtype that NumPy lacks. Save the real values, in bfloat16 or wider.") from None
 
@@ -139,14 +139,14 @@ def _require_numbers(name: str, array: Any) -> None:
         raise InputError(f"{name} has shape {array.shape}. Give it {axes} axes, none of them empty.")
     if not np.isfinite(array).all():
         hint = ", and -30000 for a hidden key" if name == "bias" else ""
-        raise InputError(f"{name} holds NaN or an infinity, so no answer is right. Save finite values{hint}.")
+        raise InputError(f"{name} holds NaN or an infinity, so there is no correct result. Save finite values{hint}.")
 
 
 def _in_reference_layout(arrays: dict[str, Any], layout: str | None) -> dict[str, Any]:
     shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
     how = "set `layout` to BHSD or BSHD, in the metadata of safetensors or as an entry of the .npz"
     if layout is None and arrays["q"].shape[1] > max(_MOST_HEADS, arrays["q"].shape[2]):
-        raise InputError(f"its layout is not plain from the shapes ({shapes}): {how}.")
+        raise InputError(f"its layout cannot be inferred from the shapes ({shapes}): {how}.")
     if (layout := (layout or "BHSD").upper()) not in LAYOUTS:
         raise InputError(f"its layout is {layout!r}: {how}.")
     q, k, v = (arrays[name].swapaxes(1, 2) if layout == "BSHD" else arrays[name] for name in "qkv")
@@ -159,4 +159,4 @@ def _in_reference_layout(arrays: dict[str, Any], layout: str | None) -> dict[str
             found["sinks"] = arrays["sinks"].reshape(1, heads, 1, 1)
         if k.shape[:3] == v.shape[:3] and (k.shape[0], k.shape[3]) == (batch, head_dim) and not heads % k.shape[1]:
             return found
-    raise InputError(f"its shapes do not fit together as {layout} ({shapes}). Mend them, or {how}.")
+    raise InputError(f"its shapes do not fit together as {layout} ({shapes}). Correct them, or {how}.")

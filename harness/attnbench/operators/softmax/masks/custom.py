@@ -71,7 +71,9 @@ class Custom(Mask):
         try:
             inspect.signature(names[self.function]).bind(*"bhij")
         except TypeError:
-            raise CaseCodeError(f"mask {self} is no function of four indices; {how_to_define(self.function)}") from None
+            raise CaseCodeError(
+                f"mask {self} is not a function of four indices; {how_to_define(self.function)}"
+            ) from None
         with self._at_fault():
             return adapted(names[self.function])
 
