@@ -9,11 +9,13 @@ import torch
 import attnbench
 from attnbench.errors import InputError
 from attnbench.operators.softmax import definition
+from attnbench.operators.softmax.features.selection import indices_of
 from attnbench.operators.softmax.inputs.drawing import edge_inputs, random_inputs
+from attnbench.operators.softmax.inputs.indices import drawn_indices
 from attnbench.operators.softmax.reference.attention import attend
 from attnbench.operators.softmax.reference.selected import tiles_for
 from attnbench.operators.softmax.reference.tiles import Part
-from attnbench.problem.case import flattened
+from attnbench.problem.case import changed, flattened
 from attnbench.reference.arrays import Arrays
 from in_process import case_of, fault_of, plugin_of
 
@@ -136,3 +138,22 @@ def test_a_latent_plugins_backward_may_return_dv_apart():
 def test_a_selection_that_cannot_be_is_refused(values, cause):
     with pytest.raises(InputError, match=cause):
         case_of(**values)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"requests": "q3_q1s40_q9s12", "mask": "causal"},
+        {"requests": "q1s2_q2s30", "page_size": 16},
+        {"seq": 20, "kv_seq": 14, "mask": "window:9"},
+        {"seq": 30, "mask": "band:5:2", "top_k_block": 4, "top_k": 3},
+    ],
+)
+def test_a_kernel_compiles_on_indices_that_keep_the_contract(values):
+    case = flattened(case_of(**{"top_k": 6} | values))
+    stand_in = np.frombuffer(indices_of(case).encoding.stand_in(), "<i4").reshape(-1, case.top_k)
+    (arrays := Arrays()).seed(0)
+    everything = drawn_indices(arrays, changed(case, top_k=64), "random")[0, 0]
+    for row, visible in zip(stand_in.tolist(), everything.tolist(), strict=True):
+        first = sorted(index for index in visible if index >= 0)[: case.top_k]
+        assert row == first + [-1] * (case.top_k - len(first))

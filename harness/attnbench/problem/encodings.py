@@ -1,7 +1,6 @@
 """How a tensor's real values are stored for a plugin. A reference sees only the real values."""
 
 import functools
-import struct
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,15 +65,11 @@ class ScaledFp8(Encoding):
         return x / self.factor
 
 
-@dataclass(frozen=True)
-class Indices(Encoding):
-    """Rows of `width` distinct int32 indices, which may end in -1. Those below `valid` are in range in every row."""
-
-    width: int
-    valid: int
+class Integers(Encoding):
+    """int32 values, for which noise would not be valid."""
 
     def stand_in(self) -> bytes:
-        return struct.pack(f"<{self.width}i", *(n if n < self.valid else -1 for n in range(self.width)))
+        return bytes(4)
 
 
 @dataclass(frozen=True)

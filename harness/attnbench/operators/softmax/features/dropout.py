@@ -11,14 +11,14 @@ from attnbench.problem import parsers
 from attnbench.problem.case import changed
 from attnbench.problem.definitions import Property, Tensor, Topic
 from attnbench.problem.dtypes import QUANTISED
-from attnbench.problem.encodings import Indices
+from attnbench.problem.encodings import Integers
 
 if TYPE_CHECKING:
     from attnbench.operators.softmax.case import SoftmaxCase
 
 # All input sets have the same seed, so a kernel's mask is read only once.
 SEED = Tensor(
-    "seed", (None,) * 4, dtype="int32", encoding=Indices(1, 1), passed_as="seed", follows_layout=False, squeezed=True
+    "seed", (None,) * 4, dtype="int32", encoding=Integers(), passed_as="seed", follows_layout=False, squeezed=True
 )
 _MOST_GAIN = 4
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import itertools
+import struct
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from attnbench.operators.softmax.features.base import Feature, Mistake
+from attnbench.operators.softmax.masks.base import Mask, overlap
 from attnbench.operators.softmax.masks.none import NoMask
 from attnbench.operators.softmax.masks.packed import Packed
 from attnbench.problem import parsers
 from attnbench.problem.case import changed
 from attnbench.problem.definitions import Property, Tensor, Tensors, Topic
-from attnbench.problem.encodings import Indices
+from attnbench.problem.encodings import Integers
 from attnbench.problem.requests import LONGEST_SEQUENCE
 
 if TYPE_CHECKING:
@@ -97,13 +99,38 @@ class Selection(Feature):
             yield using(f"{_PADDING_READ}: {which} one", _reading_padding(key, once), on)
 
 
+@dataclass(frozen=True)
+class _Indices(Integers):
+    """Rows of `width` distinct indices, which may end in -1. An index stands for `unit` keys."""
+
+    mask: Mask
+    width: int
+    unit: int
+
+    def stand_in(self) -> bytes:
+        """Each row has the first keys that it may see, so it holds no -1 where a real call has a key."""
+        units = -(-max(block.single.kv_seq for block in self.mask._blocks(0)) // self.unit)
+        every, padding = memoryview(struct.pack(f"<{units}i", *range(units))), memoryview(b"\xff" * 4 * self.width)
+        pieces = []
+        for mask in (block.single for block in self.mask._blocks(0)):
+            for first in range(0, mask.seq, self.unit):
+                left, stop = self.width, 0
+                for span in mask._keys_for(range(first, min(first + self.unit, mask.seq))):
+                    if keys := overlap(span, range(mask.kv_seq)):
+                        taken = range(max(stop, keys.start // self.unit), keys[-1] // self.unit + 1)[:left]
+                        pieces.append(every[4 * taken.start : 4 * taken.stop])
+                        left, stop = left - len(taken), taken.stop
+                pieces.append(padding[: 4 * left])
+        return b"".join(pieces)
+
+
 def indices_of(case: SoftmaxCase) -> Tensor:
     axes = ("heads", "query_blocks") if case.top_k_block else (None, "seq")
     return Tensor(
         "indices",
         ("batch", *axes, "top_k"),
         dtype="int32",
-        encoding=Indices(case.top_k, -(-min(case.kv_lens) // (case.top_k_block or 1))),
+        encoding=_Indices(case.mask, case.top_k, case.top_k_block or 1),
         passed_as="keyword",
         follows_layout=False,
         squeezed=True,
