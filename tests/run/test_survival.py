@@ -137,6 +137,24 @@ def test_an_interrupt_while_compiling_leaves_nothing(box):
     assert not any(map(is_running, family))
 
 
+def test_an_interrupt_during_the_turns_keeps_the_rows_that_failed_their_check(box):
+    source = """
+        import time
+        calls = iter(range(10**9))
+        def run(q, k, v):
+            if next(calls) == 9:
+                open("hanging", "w").close()
+                time.sleep(600)
+            return attention(q, k, v)
+    """
+    plugins = *box.plugin("doubled", "def run(q, k, v): return 2 * attention(q, k, v)"), *box.plugin("stuck", source)
+    with box.start("compare", "--device=cpu", *plugins, "--heads=1", "--seq=8", "--out=out.csv") as coordinator:
+        wait_until((box.folder / "hanging").exists)
+        coordinator.send_signal(signal.SIGINT)
+        assert coordinator.wait(timeout=60) == 130
+    assert pd.read_csv(box.folder / "out.csv").set_index("backend").status.to_dict() == {"doubled": "wrong"}
+
+
 def test_two_runs_on_one_device_wait_for_each_other(box):
     arguments = ("compare", "--device", "cpu", *TWO_CASES)
     box.write("hang", "")

@@ -66,6 +66,7 @@ class CaseRunner:
         """Returns the jobs that are left. A worker holds one job at a time, since `prepare` may set its globals."""
         group: list[OpenJob] = []
         held: dict[Worker | None, OpenJob] = {}
+        done: set[Job] = set()
         try:
             for job in waiting:
                 if self._worker_for(job) in held:
@@ -85,6 +86,8 @@ class CaseRunner:
                     one.end(Failure(Status.UNSUPPORTED, f"{Limit.LIBRARY}: {reason}"))
                 if not one.failure:
                     held[one.worker] = one
+                elif not (one.is_baseline or self._pool.workers_in_doubt(job.backend)):
+                    done |= self._finish_group([group.pop()])  # now, so that a run that is stopped keeps this row
                 if not self._settings.device.has_room(_ROOM_TO_JUDGE * shared_bytes(job.case)):
                     break
             if held:
@@ -93,7 +96,7 @@ class CaseRunner:
         except ReferenceFailure as failure:
             for one in held.values():
                 one.end(one.failure or failure)
-        done = self._finish_group(group)
+        done |= self._finish_group(group)
         return [job for job in waiting if job not in done]
 
     def _worker_for(self, job: Job) -> Worker | None:
