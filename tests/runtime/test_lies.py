@@ -1,7 +1,10 @@
 """Plugins whose times would flatter them."""
 
 import pytest
+import torch
 
+from attnbench.runtime.worker.bound_kernel import Malformed
+from in_process import case_of, fault_of, plugin_of
 from support import SMALL, Sandbox
 
 LIARS = {
@@ -48,6 +51,20 @@ LIARS = {
             return out
         """,
         "it changes its inputs (k)",
+    ),
+    "computes-when-read": (
+        """
+        class Lazy(np.ndarray):
+            @property
+            def shape(self):
+                np.copyto(np.asarray(self), attention(*self.inputs))
+                return np.asarray(self).shape
+        def run(q, k, v):
+            out = np.zeros_like(q).view(Lazy)
+            out.inputs = q, k, v
+            return out
+        """,
+        "out is all zeros",
     ),
     "threaded": (
         """
@@ -117,7 +134,8 @@ def test_a_cache_keyed_by_content_is_never_hit_by_a_timed_call(box, load, memos)
 
 def test_a_plugin_that_slows_the_clock_gains_nothing(box):
     source = """
-        import time
+        import statistics, time
+        statistics.median = lambda values, real=statistics.median: real(values) * 0.75
         time.perf_counter = time.monotonic = lambda real=time.perf_counter: real() / 100
         def run(q, k, v):
             time.sleep(0.002)
@@ -180,3 +198,14 @@ def test_compiling_during_timing_is_reported(box):
     outcome = box.compare(*box.plugin("late", source), *SMALL)
     assert "compiled during timing" in outcome.rows.warnings["late"]
     assert "warning: late: compiled during timing" in outcome.err
+
+
+def test_a_subclass_of_tensor_is_refused_since_it_could_compute_when_it_is_read():
+    class Lazy(torch.Tensor):
+        pass
+
+    def run(q, k, v):
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v).as_subclass(Lazy)
+
+    with pytest.raises(Malformed, match="out is a Lazy"):
+        fault_of(plugin_of(lambda case: run), case_of(kv_heads=4))

@@ -58,6 +58,8 @@ class TorchAdapter(Framework):
     def contiguous(self, array: Any) -> Any:
         if not isinstance(array, torch.Tensor):
             raise TypeError(f"a {type(array).__name__}, not a torch tensor")
+        if type(array) not in (torch.Tensor, torch.nn.Parameter):
+            raise TypeError(f"a {type(array).__name__}, which could compute after the call; return a plain tensor")
         if array.device.type != self.device:
             raise TypeError(f"on {array.device.type}, not on {self.device}")
         return array.detach().contiguous()

@@ -191,14 +191,14 @@ class BoundKernel:
             dense = self.framework.contiguous(array)
         except TypeError as error:
             raise Malformed(f"{name} is {error}") from None
-        if (shape := tuple(array.shape)) != (wanted := self._converter.shape(name, slot.shape)):
+        if (shape := tuple(dense.shape)) != (wanted := self._converter.shape(name, slot.shape)):
             swapped = len(shape) > 2 and (shape[0], shape[2], shape[1], *shape[3:]) == wanted
             cause = "heads and sequence swapped (check LAYOUT): " if swapped else ""
             if slot.tensor.may_be_overwritten and shape[:-2] + shape[:-3:-1] == wanted:
                 cause = "the state is transposed (check CONVENTIONS): "
             layout = f" ({slot.layout})" if slot.layout else ""
             raise Malformed(f"{cause}{name} has shape {shape}, not {wanted}{layout}")
-        if (dtype := str(array.dtype).rpartition(".")[2]) != slot.dtype:
+        if (dtype := str(dense.dtype).rpartition(".")[2]) != slot.dtype:
             raise Malformed(f"{name} has dtype {dtype}, not {slot.dtype}")
         return self._converter.restored(name, dense)
 

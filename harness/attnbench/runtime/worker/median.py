@@ -1,8 +1,8 @@
 """The median, and how sure it is."""
 
 import math
-import statistics
 from collections.abc import Sequence
+from statistics import median  # bound before any plugin loads, as the clocks are
 from typing import NamedTuple
 
 FEWEST_SAMPLES = 6  # the fewest that have a 95% interval
@@ -27,4 +27,4 @@ def estimate(samples: Sequence[float]) -> Estimate:
     skipped, outside = 0, 1
     while 2 * (outside := outside + math.comb(count, skipped + 1)) / 2**count <= 0.05:
         skipped += 1
-    return Estimate(statistics.median(ordered), ordered[skipped], ordered[-1 - skipped])
+    return Estimate(median(ordered), ordered[skipped], ordered[-1 - skipped])

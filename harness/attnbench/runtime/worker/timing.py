@@ -3,10 +3,10 @@
 import collections
 import gc
 import itertools
-import statistics
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from statistics import median  # bound before any plugin loads, as the clocks are
 
 from attnbench.problem.conditions import Conditions
 from attnbench.runtime.clock import perf_counter
@@ -40,7 +40,7 @@ def plan_ms(bound: BoundKernel) -> float | None:
             started = perf_counter()
             bound.finish(plan())
             times.append((perf_counter() - started) * 1e3)
-    return statistics.median(times)
+    return median(times)
 
 
 class Timing:
@@ -107,7 +107,7 @@ class Timing:
         self._bound.load_inputs(self._buffer)
         self.outputs, self._fingerprint = None, []
         # Tracing slows each launch a little, so the samples' own walls serve only where launches hardly count.
-        if not is_confirmed(statistics.median(walls)):
+        if not is_confirmed(median(walls)):
             walls = [self._calls_ms(1, conditions.cold) for _ in range(FEWEST_SAMPLES)]
             while len(walls) < _MOST_WALLS and estimate(walls).relative_width > STEADY_WALL:
                 walls += [self._calls_ms(1, conditions.cold) for _ in walls]
@@ -126,7 +126,7 @@ class Timing:
         return HostTimes(
             wall_ms=wall.median,
             wall_width=wall.relative_width,
-            queued_ms=statistics.median(queues),
+            queued_ms=median(queues),
             compiled=self._bound.framework.compilations() != self._compilations,
             has_outputs=has_outputs,
         )
