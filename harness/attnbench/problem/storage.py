@@ -146,5 +146,10 @@ def shared_bytes(case: Case) -> int:
     return max(map(_after, slots(case, "BHSD").values()))
 
 
+def bytes_to_judge(case: Case) -> int:
+    """Returns the memory that the reference needs to check a call, since it compares in float64."""
+    return 16 * shared_bytes(case)
+
+
 def input_bytes(case: Case) -> int:
     return sum(first.nbytes for first, *_ in input_arrays(case, "BHSD").values())

@@ -8,7 +8,7 @@ from attnbench.errors import Limit
 from attnbench.judge.server import ReferenceServer
 from attnbench.plan.plan import Job
 from attnbench.problem.case import Case
-from attnbench.problem.storage import shared_bytes
+from attnbench.problem.storage import bytes_to_judge
 from attnbench.run.checking import check
 from attnbench.run.compiling import Compiled
 from attnbench.run.findings import Findings
@@ -22,7 +22,6 @@ from attnbench.runtime.messages import CaseInfo
 from attnbench.runtime.status import Status
 
 _TRIES_WHILE_EDITED = 3
-_ROOM_TO_JUDGE = 16  # times the size of the case: the reference compares in float64
 
 
 class CaseRunner:
@@ -88,7 +87,7 @@ class CaseRunner:
                     held[one.worker] = one
                 elif not (one.is_baseline or self._pool.workers_in_doubt(job.backend)):
                     done |= self._finish_group([group.pop()])  # now, so that a run that is stopped keeps this row
-                if not self._settings.device.has_room(_ROOM_TO_JUDGE * shared_bytes(job.case)):
+                if not self._settings.device.has_room(bytes_to_judge(job.case)):
                     break
             if held:
                 self._observer.activity(f"timing {len(held)} in turns" if len(held) > 1 else "timing")

@@ -10,7 +10,7 @@ from pathlib import Path
 from attnbench.errors import CaseCodeError, Limit, PluginError, Unsupported
 from attnbench.operators.registry import build_case
 from attnbench.problem.conditions import Conditions
-from attnbench.problem.storage import shared_bytes
+from attnbench.problem.storage import bytes_to_judge
 from attnbench.runtime import authoring
 from attnbench.runtime.bytecode import cache_bytecode_for
 from attnbench.runtime.devices import open_runtime
@@ -34,7 +34,6 @@ from attnbench.runtime.worker.plugin import Plugin, library_versions
 from attnbench.runtime.worker.timing import Timing, plan_ms
 
 _LATE_WORK_S = 0.3
-_ROOM_TO_JUDGE = 16  # times the size of the case: the reference compares in float64
 
 
 class BackendServer(BaseServer):
@@ -105,7 +104,7 @@ class BackendServer(BaseServer):
         with self._spent_on("transfer"):
             self._bound.hand_over(self._outputs, self._buffer.address)
         self._bound.require_no_stray_write()
-        if self.runtime.free_bytes() < _ROOM_TO_JUDGE * shared_bytes(self._bound.case):
+        if self.runtime.free_bytes() < bytes_to_judge(self._bound.case):
             self.release_memory()  # the call's scratch space is only pooled by now, and the reference needs room
         return CallInfo(authoring.context.notes, self._bound.peak_bytes)
 
