@@ -8,6 +8,7 @@ from attnbench.results.columns import LIST_SEPARATOR, Row, as_row, cell, split_l
 from attnbench.runtime.status import PASSED, Status
 
 NOT_RUN = (Status.UNSUPPORTED, Status.UNAVAILABLE)
+HOST_BOUND = 1.5  # a row is host-bound if `queued_ms` is over this many times `time_ms`
 _PLAIN_DEFAULTS = [(name, value) for name, value in DEFAULTS.items() if value is not None]
 
 

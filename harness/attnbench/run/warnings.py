@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from attnbench.problem.conditions import Conditions
 from attnbench.problem.dtypes import QUANTISED
 from attnbench.results.columns import Row
+from attnbench.results.standing import HOST_BOUND
 from attnbench.results.wording import UNSTEADY_WALL
 from attnbench.run.findings import Findings
 from attnbench.runtime.devices.base import Device
 from attnbench.runtime.messages import STEADY_WALL
 
 _WIDE_INTERVAL = 0.10
-_HOST_BOUND = 1.5
 
 
 def warnings_about(row: Row, findings: Findings, device: Device) -> Iterator[str]:
@@ -46,7 +46,7 @@ def warnings_about(row: Row, findings: Findings, device: Device) -> Iterator[str
     wait_share = 1 - (host.queued_ms or times.time_ms) / host.wall_ms
     if times.timer != "host" and max(host.wall_width, wait_share) > STEADY_WALL:
         yield f"{UNSTEADY_WALL}: it can differ by over 20% in another run; rely on time_ms and queued_ms"
-    if times.timer != "host" and _exceeds(host.queued_ms, _HOST_BOUND * times.time_ms):
+    if times.timer != "host" and _exceeds(host.queued_ms, HOST_BOUND * times.time_ms):
         remedy = "" if conditions.launch == "graph" else "use CUDA graphs, as --launch graph does, or "
         yield f"host-bound: a call in a loop takes queued_ms, far above the GPU time; {remedy}put more work in a call"
 

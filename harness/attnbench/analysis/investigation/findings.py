@@ -17,7 +17,7 @@ from attnbench.analysis.limits import least_times, roofline_percent
 from attnbench.operators.registry import operator_in
 from attnbench.problem.dtypes import DTYPES
 from attnbench.results.columns import Row, cell, split_list
-from attnbench.results.standing import is_timed, time_of
+from attnbench.results.standing import HOST_BOUND, is_timed, time_of
 from attnbench.results.wording import figure
 
 _NOTABLE_SHARE = 0.1  # of the gap
@@ -26,7 +26,6 @@ HOST_GAP = 1.2  # host figures have no interval, and a queue of calls can lower 
 _LONG_SETUP_S = 10  # shorter ones mostly show how busy the other workers were
 _CLOCK_GAP = 1.02
 _FULLER = 1.5
-_HOST_BOUND = 1.5
 _NEAR_THE_PEAK = 50  # percent
 _MASK_PATHS = {"native": "a flag", "block": "a block mask", "dense": "a dense array"}
 
@@ -121,7 +120,7 @@ def _bounds(pair: Pair) -> Iterator[str]:
             f"{verdict}: the GPU's peaks allow {_ms(least[0])} for its arithmetic and {_ms(least[1])} for its "
             f"traffic. A reaches {shares[0]:.0f}% of the peak for {what}, and B {shares[1]:.0f}%."
         )
-    waiting = [row for row in (pair.a, pair.b) if (row["queued_ms"] or 0) > _HOST_BOUND * time_of(row)]
+    waiting = [row for row in (pair.a, pair.b) if (row["queued_ms"] or 0) > HOST_BOUND * time_of(row)]
     if waiting and pair.a["timer"] != "host":
         idle = " and ".join(
             f"{1 - time_of(row) / (row['queued_ms'] or 1):.0%} of the time for {pair.side(row)}" for row in waiting
