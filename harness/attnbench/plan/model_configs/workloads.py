@@ -26,13 +26,13 @@ class Sizes:
 class ModelWorkload:
     name: str
     layers: list[Layer]
-    grid: Grid  # has the last word, since the options are in it already
+    grid: Grid  # overrides all else, since it already includes the user's options
     cached: bool = False
 
 
 ON_A_CPU = Sizes(256, 1024, longest=0, training_tokens=256, batch=1, requests=4, most_tokens=256, serves=False)
 ON_A_GPU = Sizes(4096, 8192, longest=16384, training_tokens=8192, batch=16, requests=32, most_tokens=2**24, serves=True)
-_PAGE_SIZE = 64  # FlashMLA, xformers and Flex take no smaller page
+SERVING_PAGE_SIZE = 64  # FlashMLA, xformers and Flex take no smaller page
 _MOST_LATENT_QUERIES = 128  # up to which vLLM gives a request to FlashMLA's decoding kernel
 
 
@@ -110,7 +110,7 @@ def _serving(stack: Stack, sizes: Sizes, overrides: Grid, left_out: list[str]) -
     elif given := [flag(name) for name in LENGTHS if name in overrides]:
         left_out.append(f"serving, whose requests cannot take {' or '.join(given)}. For that, pass --requests instead")
     elif not (sizes.serves or any(overrides.get("page_size", ()))):
-        left_out.append(f"serving, as this is a CPU. For that, pass --page-size {_PAGE_SIZE} or --requests")
+        left_out.append(f"serving, as this is a CPU. For that, pass --page-size {SERVING_PAGE_SIZE} or --requests")
     else:
         cache = max(4, _fitted(stack, sizes.cache, sizes))
         decoding = f"{sizes.requests}q1s{max(1, cache // 8)}-{cache}"
@@ -123,7 +123,7 @@ def _on_requests(stack: Stack, given: Sequence[str | None], overrides: Grid) -> 
     spellings = [spelling for spelling in given if spelling]
     phases = overrides.get("phase", ["fwd"])
     forward: Grid = {"requests": spellings, "phase": ["fwd"]}
-    paged = forward | {"page_size": overrides.get("page_size", [_PAGE_SIZE])}
+    paged = forward | {"page_size": overrides.get("page_size", [SERVING_PAGE_SIZE])}
     found = []
     if "fwd" in phases and not stack.is_causal:
         found.append(ModelWorkload("inference", stack.layers, forward))

@@ -6,6 +6,7 @@ from typing import IO
 from attnbench.errors import InputError
 from attnbench.operators.grid import expand, flag
 from attnbench.plan.model_configs.reader import read_model
+from attnbench.plan.model_configs.workloads import SERVING_PAGE_SIZE
 from attnbench.plan.options import SourceOptions
 from attnbench.plan.traces.batching import MOST_RUNNING, STEP_S, StepSample, replay
 from attnbench.plan.traces.request_log import read_log
@@ -15,7 +16,6 @@ from attnbench.problem.requests import spelling_of
 from attnbench.results.wording import count_of
 
 _TOKEN_BUDGET = 8192
-_PAGE_SIZE = 64
 _STEPS_OF_A_KIND = 6
 
 
@@ -54,4 +54,6 @@ def _layers(requests: str, options: SourceOptions, device_kind: str, default_dty
     overrides = options.overrides | {"requests": [requests]}
     if options.model is not None:
         return read_model(options.model, device_kind, default_dtype, overrides, options.tp or 1)
-    return Workload("", tuple(map(CountedCase, expand([{"page_size": [_PAGE_SIZE]} | overrides], default_dtype))))
+    return Workload(
+        "", tuple(map(CountedCase, expand([{"page_size": [SERVING_PAGE_SIZE]} | overrides], default_dtype)))
+    )
