@@ -29,13 +29,18 @@ def row_label(row: Row) -> str:
     return label(row["backend"], row["variant"])
 
 
+def row_labels(rows: list[Row]) -> list[str]:
+    """Returns the distinct labels, in the order of the rows."""
+    return list(dict.fromkeys(map(row_label, rows)))
+
+
 def case_title(case: Values) -> str:
     """Returns the title of a case, given a row or the case's properties."""
     return describe(notable(case) | {"requests": case["requests"] and requests_title(case["requests"])})
 
 
 def notable(case: Values) -> dict[str, Any]:
-    """Each property's value, or None where it goes without saying: at its default, unless it is a basic one."""
+    """Returns each property's value, or None if it need not be shown because it is optional and at its default."""
     said = LENGTHS if case["requests"] else ()
     return dict.fromkeys(PROPERTIES) | {
         name: case[name] if (one.always_in_id and not one.follows) or case[name] != one.default_given(case) else None

@@ -16,7 +16,7 @@ from attnbench.errors import shortened
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row, cell
 from attnbench.results.standing import NOT_RUN, completed, is_timed, marked, measured
-from attnbench.results.wording import count_of, figure, rank_warnings, row_label
+from attnbench.results.wording import count_of, figure, rank_warnings, row_labels
 from attnbench.runtime.status import PASSED, Status
 
 _LONGEST_REASON = 2000
@@ -33,7 +33,7 @@ class Remark:
     @property
     def labels(self) -> list[str]:
         """Returns the names of the rows' backends, with their variants."""
-        return list(dict.fromkeys(map(row_label, self.rows)))
+        return row_labels(self.rows)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from attnbench.errors import shortened
 from attnbench.grouping import grouped
 from attnbench.results.columns import Row
 from attnbench.results.standing import NOT_RUN, time_of
-from attnbench.results.wording import case_title, count_of, few, figure, on_devices, row_label
+from attnbench.results.wording import case_title, count_of, few, figure, on_devices, row_label, row_labels
 from attnbench.runtime.status import Status
 from attnbench.ui.terminal.console import console, print_heading, print_line, tabulate
 from attnbench.ui.terminal.tables import error_text, print_tables
@@ -111,7 +111,7 @@ def _print_left_out(summary: Summary, is_whole: bool) -> None:
         )
         print_line(f"{', '.join(remark.labels)}: {remark.status}{_where(remark.rows, summary)}: {said}")
     if rest := [row for remark in remarks[len(shown) :] for row in remark.rows]:
-        print_line(f"For other reasons, {count_of(len(rest), 'row')} of {few(_labels(rest), 8)}.")
+        print_line(f"For other reasons, {count_of(len(rest), 'row')} of {few(row_labels(rest), 8)}.")
 
 
 def _print_failures(summary: Summary, in_full: bool) -> None:
@@ -125,12 +125,8 @@ def _print_failures(summary: Summary, in_full: bool) -> None:
     is_each = in_full or len(summary.contests) == 1
     for own in grouped(rows, lambda row: (row["backend"], row["status"], is_each and reason_of(row))).values():
         status, example = own[0]["status"], f" ({case_title(own[0])})" * (len(summary.contests) > 1)
-        line = f"{few(_labels(own), 8)}: {status}{_where(own, summary)}: {reason_of(own[0])}{example}"
+        line = f"{few(row_labels(own), 8)}: {status}{_where(own, summary)}: {reason_of(own[0])}{example}"
         print_line(line, "red" if status == Status.WRONG else None)
-
-
-def _labels(rows: list[Row]) -> list[str]:
-    return list(dict.fromkeys(map(row_label, rows)))
 
 
 def _where(rows: list[Row], summary: Summary) -> str:
