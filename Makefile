@@ -1,5 +1,5 @@
 # make compare [GPU=h100] [SCENARIO=name] [ARGS="more options"] [PYTHON=python3]
-# make setup CUDA=12|13    on a login node, installs the builds for the other nodes' GPUs
+# make setup CUDA=12|13    on a login node, installs the builds that the compute nodes' GPUs need
 # make test [ARGS="pytest options"] [PYTHON=python3]
 # make test-quick    the tests that start no process, and a few that do
 # make test-gpu      the tests that need a GPU, one at a time
@@ -9,10 +9,10 @@
 # make bench [GPU=h100] [ARGS="more options"]    times attnbench against running the same plugins by hand
 # make results [SCENARIO="names"] [GPU=h100] [RESULTS=folder] [ARGS="more options"]    renews this GPU's stored runs
 # make figures       draws the docs' figures from results/h100/
-# make flash-attn    installs FlashAttention 2 into .venv: its makers' wheel, or else a build for this GPU
+# make flash-attn    installs FlashAttention 2 into .venv: the official wheel, or else a build for this GPU
 # make flash-attn-3  does the same for FlashAttention 3
 #
-# With PYTHON=... nothing is installed. Without it, .venv is made from BOOTSTRAP and filled for the device that is here,
+# With PYTHON=... nothing is installed. Without it, .venv is made from BOOTSTRAP and set up for this machine's device,
 # and a backend that cannot share it gets a cached environment. With LATEST=1, any target uses .venv-latest instead,
 # which has the newest releases in place of the tested ones.
 

@@ -1,4 +1,4 @@
-"""`make flash-attn` and `make flash-attn-3`: installs the makers' wheel if one fits, and else builds for this GPU."""
+"""`make flash-attn` and `make flash-attn-3`: installs the official wheel if one fits, and else builds for this GPU."""
 
 import argparse
 import os
@@ -87,8 +87,8 @@ def install(recipe: Recipe) -> str:
                 return "Installed its makers' wheel."
             _pip("uninstall", "--quiet", "--yes", recipe.distribution)  # other libraries would try to import it
     if recipe.obstacle:
-        raise InputError(f"none of its makers' wheels fits, and it cannot be built here: {recipe.obstacle}.")
-    print("None of its makers' wheels fits, so it is built for this GPU's architecture. That is slow.", flush=True)
+        raise InputError(f"none of the official wheels fits, and it cannot be built here: {recipe.obstacle}.")
+    print("None of the official wheels fits, so it is built for this GPU's architecture. That is slow.", flush=True)
     variables = recipe.variables | {"FLASH_ATTENTION_FORCE_BUILD": "TRUE"}
     is_built = _pip("install", *alone, "--no-build-isolation", recipe.source, variables=variables)
     if not (is_built and _imports(recipe.module)):

@@ -18,7 +18,7 @@ def reports_amax_s(capability: Capability) -> bool:
 
 
 def require_linear(case: attnbench.Case, capability: Capability) -> None:
-    """Its engines decline other cases themselves, but return NaN for these."""
+    """Refuses the cases for which cuDNN returns NaN. Its engines decline other unsupported cases themselves."""
     if case.operator == "kda" and case.min_gate < _LOWEST_KDA_GATE and capability[0] != _BLACKWELL:
         raise attnbench.Unsupported(f"library limit: its kda needs gates of {_LOWEST_KDA_GATE} or more")
 

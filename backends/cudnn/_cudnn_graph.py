@@ -10,7 +10,7 @@ import attnbench
 from _cudnn_choice import reports_amax_s
 from attnbench.kit import Segments, offsets
 
-# Or it takes the oldest runtime that it finds, such as the one that xformers needs.
+# Otherwise cuDNN loads the oldest CUDA runtime that it finds, such as the one that xformers needs.
 os.environ.setdefault("CUDNN_FRONTEND_CUDART_LIB_NAME", f"libcudart.so.{str(torch.version.cuda).partition('.')[0]}")
 
 import cudnn as _frontend
@@ -34,7 +34,7 @@ class Graphs:
         options = _in_fp8(case, options) if case.dtype == "fp8" else options
         self._tables = {name: value for name, value in options.items() if isinstance(value, torch.Tensor)}
         self._options = {name: value for name, value in options.items() if name not in self._tables}
-        # It leaves unwritten whatever belongs to no pair of a query and a key.
+        # cuDNN does not write the elements that belong to no (query, key) pair.
         has_gaps = "seq_len_kv" in options and (not ragged or case.q_lens != case.kv_lens)
         self._gradient_like = torch.zeros_like if has_gaps else torch.empty_like
 
@@ -97,7 +97,7 @@ class Graphs:
             if self._ragged and self._is_ragged(name):
                 token = size[1] * size[3] if x.is_contiguous() else x.flatten(0, 1).stride(0)
                 lens = self._ragged.kv_lens if name in ("k", "v") else self._ragged.q_lens
-                # Told that the longest is 1, it puts the log-sum-exp of grouped heads in the wrong places.
+                # With a maximum length of 1, cuDNN puts the log-sum-exp of GQA heads in the wrong places.
                 longest = max(*lens, 2 if "stats" in inputs | outputs else 1)
                 size, stride = [len(lens), size[1], longest, size[3]], [longest * token, size[3], token, 1]
                 starts = torch.tensor(offsets(lens), device="cuda").view(-1, 1, 1, 1) * token
@@ -167,5 +167,5 @@ def _dequantised() -> Any:
 
 @functools.lru_cache(64)
 def _built_for(case: attnbench.Case) -> dict[tuple[Any, ...], Any]:
-    """Building compiles, and `prepare` is called twice."""
+    """Caches the graphs, because building one compiles it and `prepare` is called twice."""
     return {}

@@ -25,7 +25,7 @@ def _by_token(case: attnbench.Case) -> Callable[..., Any]:
     attend = importlib.import_module(library.format("forward")).sparse_attention_forward_wrapper
 
     def options(rows: Any) -> dict[str, Any]:
-        """Given the rows' lengths, it skips the -1 at their ends."""
+        """Passes the rows' lengths, so that the kernel skips the -1 padding at their ends."""
         lengths = (rows >= 0).sum(1, dtype=torch.int32) if has_short_rows else None
         return {"softmax_scale": case.scale, "topk_length": lengths}
 

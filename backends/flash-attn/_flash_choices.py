@@ -6,7 +6,7 @@ Capability = tuple[int, int]
 
 
 def require_version_3(capability: Capability, is_built_for_ampere: bool) -> None:
-    """On any other GPU, its launch fails and ends the process."""
+    """Refuses a GPU that version 3 has no kernels for, since there its launch fails and ends the process."""
     if capability[0] not in (8, 9):
         raise attnbench.Unsupported("library limit: FlashAttention 3 has kernels for Ampere, Ada and Hopper GPUs only")
     if capability[0] == 8 and not is_built_for_ampere:

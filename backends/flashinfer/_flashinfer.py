@@ -43,7 +43,7 @@ class PagedBatch(NamedTuple):
 
 
 def batch_of(case: attnbench.Case) -> PagedBatch:
-    """Without pages, the pool is one of pages of a single token."""
+    """Returns the paged batch of a case. Without a paged KV cache, each token counts as a page."""
     pages = int32(list(itertools.chain(*case.page_table) if case.page_size else range(sum(case.kv_lens))))
     return PagedBatch(case.q_lens, case.kv_lens, pages, case.page_size or 1, case.heads, case.kv_heads, *_mask(case))
 

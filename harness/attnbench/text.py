@@ -6,8 +6,8 @@ from pathlib import Path
 
 from attnbench.errors import InputError
 
-# After a byte-order mark, the first of these in which all the bytes are valid. Latin-1 has a letter for every byte, so
-# a note in another code page costs no figure.
+# Without a byte-order mark, the first of these encodings that fits is used. Latin-1 accepts every byte, so text in
+# another code page never makes a file unreadable.
 _ENCODINGS = ["utf-8", "cp1252", "latin-1"]
 
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of lost characters when a file is merely empty

@@ -130,7 +130,7 @@ def test_tp_gives_one_gpus_heads_at_their_own_size(values, tp, expected):
 
 
 def test_tp_must_suit_the_kv_heads_too():
-    with pytest.raises(InputError, match="24 heads and 4 K/V heads"):
+    with pytest.raises(InputError, match="24 heads and 4 KV heads"):
         resolve(LLAMA | {"num_attention_heads": 24, "head_dim": 64}, tp=6)
 
 

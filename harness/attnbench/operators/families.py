@@ -35,7 +35,7 @@ def size_of(values: Values) -> int:
 
 
 def representatives(calls: Mapping[OwnCase, int]) -> dict[OwnCase, OwnCase]:
-    """Maps each case to the case that stands for it, which is itself unless its family has many lengths.
+    """Maps each case to the case that represents it, which is itself unless its family has many lengths.
 
     A large family is sorted by size, and cut into groups of equal work. The member nearest to a group's mean size
     stands for the group, so that the total work hardly changes.

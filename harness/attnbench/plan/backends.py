@@ -72,7 +72,7 @@ class Backend:
         return operator in (self._names("OPERATORS") or [OPERATOR.default])
 
     def joins(self, features: set[str]) -> bool:
-        """Whether it runs without being chosen, given what the cases need."""
+        """Returns whether the backend runs by default, given what the cases need."""
         wanted = self._names("DEFAULT_FOR")
         return not wanted or bool(features.intersection(wanted))
 

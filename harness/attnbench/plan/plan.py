@@ -108,7 +108,10 @@ def _computing(selectors: Sequence[str], operators: frozenset[str]) -> list[Back
 
 
 def _entrants(contenders: list[Contender], operators: frozenset[str]) -> dict[str, list[Contender]]:
-    """Backends meet only their own operators. A backend or an operator that would have no row gets unsupported ones."""
+    """Pairs backends with the cases of their own operators.
+
+    A backend or operator that would have no row gets `unsupported` rows.
+    """
     able = {name: [one for one in contenders if one.backend.computes(name)] for name in operators}
     idle = set(contenders).difference(*able.values())
     return {name: [one for one in contenders if one in own or one in idle or not own] for name, own in able.items()}
@@ -127,7 +130,7 @@ def default_backends(device: Device, cases: list[Case], tolerance: float | None 
 
 
 def _validate_variants(scenario: Scenario, known: dict[str, Backend], running: list[Backend] | None) -> None:
-    """A mistake shows even if this run leaves the entry out."""
+    """Validates every variant entry, including those that this run leaves out."""
     for grid in scenario.variants:
         if not (matching := [backend for backend in known.values() if backend.matches(grid.backend)]):
             raise InputError(f"{grid.place}: {unknown('backend', grid.backend, known)}")

@@ -1,4 +1,4 @@
-"""What can be learnt from a plugin's text. Running it would import a framework."""
+"""Reads a plugin's declarations from its source text, because running it would import a framework."""
 
 import ast
 import collections

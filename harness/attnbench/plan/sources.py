@@ -54,7 +54,7 @@ class CaseSource(SourceOptions):
 
 
 def _within(scenario: Scenario | None, workload: Workload) -> tuple[Scenario, Workload]:
-    """A scenario lends its backends, variants and gates to the cases of another source."""
+    """Combines a scenario's backends, variants and gates with the cases of another source."""
     name = re.sub(r"[^\w.-]+", "-", workload.name).strip(".-")[:48] or "custom"  # it starts the result file's name
     if scenario is None:
         return Scenario(name), workload

@@ -56,7 +56,10 @@ def called_variants(backend: Backend, workload: Workload) -> list[Variant]:
 
 
 def tuned_variants(backends: list[Backend], given: ByBackend) -> ByBackend:
-    """What `--option` sets stays set. A faulty grid is its own backend's error."""
+    """Returns the variants of `--tune`.
+
+    Values from `--option` stay fixed, and a faulty grid fails only its own backend.
+    """
     if not (tunable := [backend for backend in backends if backend.source.defines("TUNING")]):
         raise InputError("--tune: none of these backends declares a TUNING grid. Add one, or use --option.")
     tuned = {}

@@ -1,4 +1,4 @@
-"""What must stay the same within one run's file. `--resume` and `merge` both hold rows to this."""
+"""The columns that must be constant within one run's file. `--resume` and `merge` both enforce them."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ class Constant:
     column: str
     scope: str  # the rows that must agree: those of the "run", of one "backend", or of one "variant"
     change: str  # what a difference means. {} stands for the backend or variant.
-    may_be_unknown: bool = False  # whether an empty cell says nothing
+    may_be_unknown: bool = False  # whether an empty cell means unknown
 
     def group_of(self, row: Row) -> str:
         return "" if self.scope == "run" else row["backend"] if self.scope == "backend" else row_label(row)

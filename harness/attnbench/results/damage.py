@@ -49,7 +49,7 @@ def _is_cut(stamp: str, stamp_above: str | None) -> bool:
 
 
 def restore_scales(rows: list[Row]) -> None:
-    """A spreadsheet rounds the scale. The case's id tells which it was."""
+    """Restores scales that a spreadsheet has rounded, using the case's id to confirm the exact value."""
     exact: dict[tuple[str, float], float] = {}
     for row in rows:
         if row["scale"] != default_scale(row["head_dim"]):

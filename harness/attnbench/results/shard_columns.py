@@ -12,7 +12,7 @@ def shard_columns_of(number: int, count: int, plan_digest: str, keys: set[Key], 
     columns = Row(shard=number, shards=count, plan_digest=plan_digest)
     cases = {case_id for case_id, *_ in keys}
     own = [row for row in rows if row["case_id"] in cases]
-    # A shard that is resumed with some of its backends still owes the rows of the others.
+    # A shard that is resumed with only some backends must still count the rows of the others.
     owed = [row["shard_rows"] or 0 for row in own if columns.items() <= row.items()]
     return columns | {"shard_rows": max([len(keys.union(map(key_of, own))), *owed])}
 

@@ -85,7 +85,7 @@ def marked(rows: list[Row]) -> list[Row]:
 
 
 def is_result(row: Row) -> bool:
-    """A missing library says nothing about the backend."""
+    """Returns False for an `unavailable` row, since a missing library says nothing about the backend."""
     return row["status"] != Status.UNAVAILABLE
 
 

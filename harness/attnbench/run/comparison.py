@@ -41,7 +41,7 @@ _SIGNAL_GAP_S = 0.25
 
 class Comparison:
     def __init__(self, request: Request, observer: Observer, devices: list[Device] | None = None) -> None:
-        """Everything that can be wrong with the request shows here, before anything runs."""
+        """Validates the whole request, before anything runs."""
         self.request, self._observer = request, observer
         self.devices = devices or find_devices(request.device, request.gpu)
         self.scenario, self.workload = request.source.resolve(
@@ -127,7 +127,7 @@ class Comparison:
                 if row["status"] == Status.CRASHED:
                     stopped.wait(_SIGNAL_GAP_S)
                 with saving:
-                    if stopped.is_set():  # the row tells only of our having killed its worker
+                    if stopped.is_set():  # the row would only record that we killed its worker
                         raise KeyboardInterrupt
                     store.add(row)
                     self.saved = len(store.rows)

@@ -12,7 +12,7 @@ def now() -> str:
 
 @dataclass(slots=True)
 class Findings:
-    """Filled in as a job goes along, so a failed row still has what was learnt before."""
+    """It is filled in as a job runs, so that a failed row keeps what was found before the failure."""
 
     started_at: str = field(default_factory=now)
     digest: str | None = None  # of the code in the worker

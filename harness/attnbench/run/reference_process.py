@@ -12,7 +12,7 @@ _NEED_NO_CASE: set[object] = {ReferenceServer.open, ReferenceServer.close, Refer
 
 
 class ReferenceFailure(Failure):
-    """No fault of the backend's."""
+    """The reference failed, which is not the backend's fault."""
 
 
 class ReferenceProcess:

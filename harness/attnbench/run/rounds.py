@@ -163,5 +163,5 @@ def _by_case(jobs: list[Job]) -> list[tuple[Case, list[Job]]]:
 
 
 def _may_be_anothers_fault(failure: Failure) -> bool:
-    """A neighbour's memory, or the reference's death."""
+    """Returns whether the failure may be due to another backend's memory use, or to a crash of the reference."""
     return failure.status == Status.OOM or (failure.status == Status.CRASHED and isinstance(failure, ReferenceFailure))

@@ -10,7 +10,7 @@ _LONGEST_SET_UP_S = 7.0  # the same, for a library that imports a compiler and f
 _TURN_S = 0.025  # for which a job holds the launch lock, at the least
 _HELD_BACK = 1 / 3  # of the processes, at first: it shows only by and by which backends hold a round up
 _QUICK_S = 0.1
-QUICK_JOBS_AT_ONCE = 3  # they do little but queue for the lock, where more of them would hold the compilers up
+QUICK_JOBS_AT_ONCE = 3  # They mostly queue for the launch lock, where more of them would delay the compilers.
 _BYTES_FOR_EACH_WORKER = 2.5 * 2**30
 
 Key = TypeVar("Key")

@@ -36,7 +36,7 @@ class Settings:
 
     @property
     def always_rests(self) -> bool:
-        """The slow way, against which `make bench` holds the usual one."""
+        """Returns whether to use the slow way of timing, with which `make bench` compares the usual one."""
         return bool(os.environ.get("ATTNBENCH_ALWAYS_REST"))
 
     @property

@@ -28,7 +28,7 @@ class Kernel:
 
 @dataclass
 class Context:
-    """What the worker tells these helpers, and what they tell it."""
+    """The state that the worker shares with these helpers."""
 
     framework: Framework | None = None
     notes: dict[str, list[str]] = field(default_factory=dict)

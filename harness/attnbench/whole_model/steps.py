@@ -80,5 +80,5 @@ class _Idle(torch.autograd.Function):  # type: ignore[misc]
 
 
 def idle_attention(module: Any, q: Any, k: Any, v: Any, *arguments: Any, **keywords: Any) -> tuple[Any, None]:
-    """It only writes a result of the right shape, as any kernel must. A step with it is the least that a step takes."""
+    """Only writes a result of the right shape, as any kernel must. This gives a lower bound on the step's time."""
     return _Idle.apply(q, k, v), None

@@ -1,1 +1,1 @@
-"""From rows to who wins where. The terminal, the page and the Markdown all give this one answer."""
+"""Works out from the rows which backend wins where. The terminal, the page and the Markdown all show this summary."""

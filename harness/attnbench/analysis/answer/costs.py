@@ -1,4 +1,4 @@
-"""What a program would pay for its calls of a case with each backend: their time, and compiling for new lengths."""
+"""The cost of a program's calls of a case with each backend: their time, plus compiling for new lengths."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from attnbench.results.wording import row_label
 from attnbench.runtime.status import Status
 
 _FEW_LENGTHS = 4  # A program with at most this many lengths compiles only at start-up, which is not counted.
-_LEAST_COMPILE_MS = 50  # a shorter set-up is allocation, and noise
+_LEAST_COMPILE_MS = 50  # a shorter set-up is only allocation and noise, not compilation
 _CLEAR_GAIN = 0.03
 
 

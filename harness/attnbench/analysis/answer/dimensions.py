@@ -16,7 +16,7 @@ Dimension = tuple[str, ...]  # columns that move together
 _LENGTHS = ("seq", "kv_seq")
 _NUMERIC = [name for name, described in PROPERTIES.items() if described.type in (int, float)]
 _SWEEPABLE = list(dict.fromkeys([*_LENGTHS, "batch", "head_dim", *_NUMERIC]))  # the likeliest to lead an axis first
-_LEAST_MEAN_POINTS = 1.5  # with fewer on a line, the cases are a list and no sweep
+_LEAST_MEAN_POINTS = 1.5  # with fewer points on a line, the cases are shown as a list instead of a sweep
 
 
 def shapes_of(cases: list[Row]) -> list[Shape]:

@@ -1,4 +1,4 @@
-"""What the answer adds for an FP8 KV cache, where the fastest exact kernel may not be the one that an engine runs."""
+"""Remarks on an FP8 KV cache, where an inference engine may not run the fastest exact kernel."""
 
 from attnbench.analysis.answer.contests import Contest
 from attnbench.grouping import grouped

@@ -38,7 +38,7 @@ def settle_repeats(rows: list[Row]) -> Repeats:
         by_timer: dict[str | None, Row] = {}
         latest = in_order[0]
         for row in in_order:
-            # Another timer is another measurement, and no repeat.
+            # A row with another timer is a different measurement, not a repeat.
             if row is latest or (is_timed(latest) and is_timed(row) and row["timer"] not in by_timer):
                 by_timer[row["timer"]] = row
                 continue

@@ -57,7 +57,10 @@ def _labels(rows: list[Row]) -> set[str]:
 
 
 def _stretches(sweep: Sweep, kind: Kind) -> list[Stretch]:
-    """A tie that comes and goes is no change of winner, while one backend stays in it."""
+    """Groups neighbouring cases by winner.
+
+    Ties may come and go within a group, as long as one backend stays among the winners.
+    """
     runs: list[tuple[set[str], list[Contest]]] = []
     for contest in kind.contests:
         names = _labels(contest.winners)

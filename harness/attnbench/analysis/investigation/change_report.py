@@ -19,7 +19,7 @@ _SETTINGS = (
 _MOST_KERNELS = 3
 _WATCHED = ("peak_mem_mib", "mean_error")  # whatever the metric
 _GROWN = 1.5
-_HOST_SLOWDOWN = 1.5  # queued_ms has no interval, and moves by a third between honest runs
+_HOST_SLOWDOWN = 1.5  # queued_ms has no interval, and varies by a third between runs of the same code
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from attnbench.results.standing import interval_of, is_exact, is_failure, is_tim
 REGRESSIONS = ("slower", "worse", "now fails", "new failure", "fails differently", "now approximate", "missing")
 NOTABLE = (*REGRESSIONS, "cannot tell", "faster", "better")
 VERDICTS = (*NOTABLE, "same", "not measured", "now ok", "new", "never ok")
-# What can be gated on, where less is better; and for each, a difference too small to count whatever its ratio.
+# The columns for --metric, where lower is better. Each has an absolute difference below which a change is ignored.
 METRICS = {
     "time_ms": 0.0, "queued_ms": 0.0, "wall_ms": 0.0, "plan_ms": 0.0, "setup_s": 0.1, "peak_mem_mib": 0.01,
     "total_mem_mib": 0.01, "mean_error": 1e-9, "error": 1e-9,

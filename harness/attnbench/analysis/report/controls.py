@@ -40,7 +40,7 @@ def add_controls(summary: Summary, records: Records) -> list[dict[str, Any]]:
 
 
 def _says_something(name: str, cases: list[Any]) -> bool:
-    """A property that only follows others, as kv_seq often does, needs no control of its own."""
+    """Returns whether a property needs a control. One that only follows others, as kv_seq often does, needs none."""
     described = PROPERTIES[name]
     is_basic = described.always_in_id and not described.follows
     return is_basic or any(case[name] not in (None, described.default_given(case)) for case in cases)

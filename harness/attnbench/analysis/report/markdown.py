@@ -46,5 +46,5 @@ def _row_groups(summary: Summary) -> list[list[Row]]:
 def _rerun(rows: list[Row]) -> Rerun | None:
     try:
         return rerun_of(rows)
-    except InputError:  # an edited cell costs the command, and not the report
+    except InputError:  # if a cell was edited, the report is written without the command
         return None

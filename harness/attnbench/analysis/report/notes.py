@@ -1,4 +1,4 @@
-"""What a figure leaves out, said on the figure itself: it may travel without its page."""
+"""Notes on what a figure leaves out. They are drawn on the figure, since it may be shared without its page."""
 
 import collections
 from typing import TypeVar

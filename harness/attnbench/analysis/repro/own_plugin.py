@@ -117,7 +117,7 @@ def _attributes_of(name: str, syntax: ast.Module) -> list[str]:
 
 
 def _returns_backward(nodes: list[ast.AST]) -> bool:
-    """Whether `prepare` returns a backward function too. The source must settle that."""
+    """Returns whether `prepare` also returns a backward function. This must be evident from its source."""
     functions = {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
 
     def answers(node: ast.AST, within: tuple[str, ...]) -> Iterator[bool]:

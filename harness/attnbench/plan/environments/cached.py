@@ -36,7 +36,7 @@ class CachedEnvironment:
         by_url = [requirement.name for requirement in dependencies.requirements if requirement.url]
         # What lies behind a URL can change while its name and version stay.
         self.changeable = by_url + self._sources.changeable
-        # Whoever names a package's source knows which build they want.
+        # A user who names a package's source has chosen the build.
         chosen = {*map(canonicalize_name, by_url), *self._sources.by_package}
         self._constraints = [text for text in builds.constraints if Requirement(text).name not in chosen]
         suits = dependencies.suits_this_python

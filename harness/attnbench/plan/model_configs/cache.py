@@ -1,4 +1,4 @@
-"""The number format in which a quantised checkpoint keeps its K/V cache."""
+"""The number format in which a quantised checkpoint keeps its KV cache."""
 
 from attnbench.plan.model_configs.config import Config, ConfigValue
 

@@ -42,7 +42,7 @@ class LinearLayers:
         return self.count == len(self.kinds.value)
 
     def kinds_for_lengths(self) -> ConfigValue:
-        """The workloads are those of the softmax layers, so a model that has none is given one."""
+        """The workloads come from the softmax layers, so a model without any gets a placeholder layer."""
         return ConfigValue([*self.kinds.value, *FULL[: self.are_all]], self.kinds.origin)
 
     def keep_one_share(self, gpus: int) -> None:

@@ -1,4 +1,4 @@
-"""Multi-head latent attention, which has one shape for a prompt and another for its cache."""
+"""Multi-head latent attention (MLA), which has one shape in prefill and another in decoding from its KV cache."""
 
 import math
 

@@ -10,7 +10,7 @@ def keep_one_share(model: Model, gpus: int) -> None:
         heads, kv_heads = _counts(unfit)
         possible = [n for n in range(1, min(heads, 256) + 1) if all(_divides(layer, n) for layer in model.layers)]
         raise InputError(
-            f"--tp {gpus} does not divide its {heads} heads and {kv_heads} K/V heads evenly. "
+            f"--tp {gpus} does not divide its {heads} heads and {kv_heads} KV heads evenly. "
             f"Choose from: {', '.join(map(str, possible))}."
         )
     for layer in model.layers:

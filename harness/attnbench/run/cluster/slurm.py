@@ -21,7 +21,7 @@ _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class NoAnswer(Exception):
-    """The controller may only be busy, so this says nothing about the jobs."""
+    """Slurm's controller did not answer. It may only be busy, so this says nothing about the jobs."""
 
 
 def require_slurm() -> None:

@@ -1,4 +1,4 @@
-"""Loading a plugin file, and holding it to the protocol."""
+"""Loads a plugin file, and checks that it follows the protocol."""
 
 import contextlib
 import importlib.abc
@@ -44,7 +44,7 @@ class Plugin:
             raise PluginError("define run(q, k, v) or prepare(case)")
 
     def kernel(self, case: Case, options: dict[str, Any]) -> Functions:
-        # The coordinator has seen to this, unless the source does not settle DEVICES.
+        # The coordinator has already checked this, unless DEVICES cannot be read from the source.
         if self._devices and device() not in self._devices + self._emulated_on:
             reason = f"it does not run on {device()}; its DEVICES are {', '.join(self._devices)}"
             raise Unsupported(f"{Limit.LIBRARY}: {reason}")

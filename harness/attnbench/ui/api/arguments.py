@@ -13,7 +13,7 @@ ApiFunction = TypeVar("ApiFunction", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Function:
-    """A function as a backend, for when the defaults will not do. It is `run(q, k, v)`, or `prepare(case)`."""
+    """Wraps a function as a backend, with settings other than the defaults. It is `run(q, k, v)` or `prepare(case)`."""
 
     function: Callable[..., Any]
     _: KW_ONLY

@@ -16,7 +16,7 @@ INTERRUPTED = 130
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")  # an ASCII locale must not cost a run its tables
+            stream.reconfigure(errors="replace")  # so that an ASCII locale cannot stop the tables from printing
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
             signal.signal(ending, signal.default_int_handler)

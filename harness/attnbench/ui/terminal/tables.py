@@ -14,7 +14,7 @@ from attnbench.ui.terminal.console import print_heading, print_line, tabulate
 
 
 def print_tables(contests: list[Contest]) -> None:
-    """Why a backend is missing is said once, with the answer."""
+    """Prints a table for each case. The reasons for missing backends are printed once, with the summary."""
     is_mixed = len({(contest.case["scenario"], contest.setup.device) for contest in contests}) > 1
     for contest in contests:
         print_heading(case_title(contest.case))
@@ -33,7 +33,7 @@ def print_tables(contests: list[Contest]) -> None:
 
 
 def rate_column(row: Row) -> tuple[str, str]:
-    """The rate that says something of this case, and its unit."""
+    """Returns the rate column that matters for this case, and its unit."""
     return ("gb_per_s", "GB/s") if is_memory_bound(row) else ("tflops", "TFLOP/s")
 
 

@@ -13,7 +13,7 @@ _MOST_TABLES = 2
 
 
 class Changes:
-    """Remembers each row's last time, which outlasts a save that was broken."""
+    """Remembers each row's last time, even across a save that broke the plugin."""
 
     def __init__(self, rows: list[Row]) -> None:
         self._last: dict[Key, Row] = {key_of(row): row for row in rows if is_timed(row)}

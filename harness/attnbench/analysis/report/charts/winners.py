@@ -11,7 +11,7 @@ from attnbench.results.wording import few, rank_warnings, row_label
 
 NOTE = (
     "Each cell gives the winner's lead over the runner-up. Backends joined by = ran the same kernel. "
-    "A tie: the intervals overlap, or the times are within 1%. ! marks a warning on a winner."
+    "A tie means that the intervals overlap, or the times are within 1%. ! marks a warning on a winner."
 )
 _WIDTH = 660
 _LETTER = 6.4

@@ -2,7 +2,7 @@
 // #dtype=float16&seq=1024&seq=4096&chart=tflops&sort=-time_ms.
 const choice = () => new URLSearchParams(location.hash.slice(1));
 
-// No values at all means every value. An empty one matches no row.
+// A control without values selects all rows. One with an empty value selects none.
 function choose(name, values) {
   const next = choice();
   next.delete(name);

@@ -50,7 +50,7 @@ function showTip(event, text) {
   tip.style.left = beside(event.clientX, tip.offsetWidth, innerWidth);
 }
 
-// Where these are nested, the innermost one answers.
+// If these elements are nested, the innermost one gives the tooltip.
 function hoverable(made, row) {
   made.onpointermove = made.onpointerdown = (event) => (event.stopPropagation(), showTip(event, describe(row)));
   made.onpointerleave = leave;

@@ -39,7 +39,7 @@ const warningsOf = (record) => record.warnings?.split(" | ") ?? [];
 const rankWarningsOf = (record) => warningsOf(record).filter((text) => !text.startsWith(data.rules.wall));
 const figure = (value, digits = 3) => (value >= 10 ** (digits - 1) ? whole(Math.round(value)) : value.toPrecision(digits));
 
-// At most so many, evenly spread from the first to the last.
+// Returns a limited number of items, evenly spread from the first to the last.
 function thinned(items, most) {
   if (items.length <= most) return items;
   return Array.from({ length: most }, (_, at) => items[Math.round((at * (items.length - 1)) / Math.max(most - 1, 1))]);

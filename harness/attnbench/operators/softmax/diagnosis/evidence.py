@@ -10,7 +10,7 @@ from attnbench.operators.softmax.reference.expectation import SoftmaxExpectation
 from attnbench.operators.softmax.tensors import OUT
 from attnbench.reference.expectation import norms
 
-DECISIVE = 8.0  # a difference in `surprise` that noise gives less than once in 3,000 times
+DECISIVE = 8.0  # noise gives this difference in `surprise` less than once in 3,000 times
 _WORST_FIT = 0.5  # however wide the limit is
 BETTER_BY = 4  # a cause must fit the worst row this much better than the right answer does
 _WORSE_BY = 1.5  # no group of rows may fit it this much worse than the right answer

@@ -68,7 +68,7 @@ def _random(case: SoftmaxCase) -> Strictness:
     return Strictness(judges_bias=not case._has_fp8_queries, logits_are_large=are_large, ties_follow=ties_follow)
 
 
-# Right kernels scatter more on designed inputs, so those have more slack.
+# The errors of correct kernels vary more on designed inputs, so those have wider limits.
 _FREE_WEIGHTS = Strictness(slack=2, logits_are_tied=True, is_gross=True, weights_are_free=True)
 RECIPES = {
     # A model's rows share keys and values, so their rounding does not average out, and a bias is not judged.

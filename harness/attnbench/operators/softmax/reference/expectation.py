@@ -118,7 +118,7 @@ class SoftmaxExpectation(FullExpectation):
         logit = 0 if self.strictness.logits_are_tied and not (tensor.logarithmic or is_free) else self._largest_logit
         rounding = self.format.epsilon * max(_EPSILONS * slack, logit - 2)
         if is_free or (self.strictness.logits_are_large and not tensor.logarithmic):
-            # It is a factor on the weight, really, which can make a negligible row a typical one.
+            # That error multiplies the weight, so it can raise a negligible row to a typical size.
             rounding = max(rounding, math.expm1(min(rounding, -math.log(_NEGLIGIBLE))))
         if self.case._has_fp8_queries:  # each weight is rounded to it, and a few weights may decide a row
             rounding = max(rounding, DTYPES[FP8].epsilon / 2 * slack)

@@ -107,7 +107,10 @@ class Gpu(Device):
         return self.memory_bytes - self.used_bytes() > max(nbytes, self.memory_bytes / 4)
 
     def throttling(self, clock_mhz: float) -> list[str]:
-        """A reason's flag outlasts its load, so it counts only with a low clock."""
+        """Returns the reasons for a low clock.
+
+        Their flags stay set after the load ends, so they count only if the clock is low.
+        """
         if not 0 < clock_mhz < _FULL_SPEED * self.top_clock_mhz:
             return []
         reasons = self._sense("nvmlDeviceGetCurrentClocksEventReasons")
@@ -156,7 +159,8 @@ def _describe(index: int) -> Gpu:
         name, read(driver.MEMORY_CLOCK_KHZ), read(driver.MEMORY_BUS_BITS), bool(read(driver.INTEGRATED))
     )
     version = driver.fetch(ctypes.c_int, "cuDriverGetVersion").value
-    get_uuid = "cuDeviceGetUuid_v2" if version >= 11040 else "cuDeviceGetUuid"  # an old driver must live to be refused
+    # an old driver must not raise here, so that it can be refused with a clear message
+    get_uuid = "cuDeviceGetUuid_v2" if version >= 11040 else "cuDeviceGetUuid"
     return Gpu(
         index=index,
         uuid=str(uuid.UUID(bytes=driver.fetch(ctypes.c_char * 16, get_uuid, index).raw)),
