@@ -8,6 +8,7 @@ from attnbench.operators.softmax.reference.expectation import SoftmaxExpectation
 from attnbench.operators.softmax.reference.spot import SpotExpectation, spot
 from attnbench.operators.softmax.tensors import qkv_of
 from attnbench.problem.definitions import Tensors
+from attnbench.problem.dtypes import LARGEST
 from attnbench.reference.input_set import InputSet
 
 _JITTER = 1 / 8
@@ -24,10 +25,20 @@ def timed_inputs(checked: SoftmaxExpectation, seed: int, most_scores: float) -> 
 
 
 def _jittered(checked: SoftmaxExpectation, seed: int) -> Tensors:
-    """A user's values decide the speed of some kernels, so each is only shrunk a little, at random."""
+    """Changes each of a user's values a little, at random.
+
+    The size of the logits decides the speed and the error of some kernels, so q and k keep theirs on average. V only
+    shrinks, which makes an earlier result wrong even where a row averages over many keys.
+    """
     arrays, case, inputs = checked.arrays, checked.case, dict(checked.inputs)
     arrays.seed(seed)
     for tensor in qkv_of(case):
-        factors = 1 - _JITTER * abs(arrays.normal(tensor.shape(case), "float32")).clip(None, 2)
-        inputs[tensor.name] = representable(arrays, case, tensor, arrays.cast(inputs[tensor.name], "float32") * factors)
+        noise = arrays.normal(tensor.shape(case), "float32").clip(-2, 2)
+        values = arrays.cast(inputs[tensor.name], "float32")
+        if tensor.name == "v":
+            values = values * (1 - _JITTER * abs(noise))
+        else:
+            largest = LARGEST[tensor.real_dtype(case)]
+            values = (values * (1 + _JITTER / 2 * noise)).clip(-largest, largest)
+        inputs[tensor.name] = representable(arrays, case, tensor, values)
     return inputs | integer_inputs(arrays, case)
