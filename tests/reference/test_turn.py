@@ -48,3 +48,27 @@ def test_each_turn_has_other_norms_and_other_scores(answers):
     first, second = (Turn(answers, seed).inputs for seed in (1, 2))
     for name in ("q", "k", "v", "dout"):
         assert abs(np.corrcoef(abs(first[name]).ravel(), abs(second[name]).ravel())[0, 1]) < 0.05
+
+
+def is_wrong(turn, out, caller):
+    turn.judge(caller, {"out": out})
+    turn.finish()
+    return turn.wrong.pop(caller.name, None) is not None
+
+
+def test_zeros_do_not_pass_under_the_wide_limit_of_large_logits():
+    case = make_case(seq=128, dtype="bfloat16", logit_gain=100.0)
+    turn, caller = Turn(CaseAnswers(Arrays(), case, 0), 1), Caller("a", "a", 2, False, mean_error=0.01)
+    right = turn.whole.values["out"]
+    assert [is_wrong(turn, out, caller) for out in (right, right * 0)] == [False, True]
+
+
+def test_a_files_logits_keep_their_size_and_a_lossy_kernel_keeps_its_tolerance(tmp_path):
+    q, k, v, noise = np.random.default_rng(0).standard_normal((4, 1, 2, 128, 8), "f4")
+    np.savez(tmp_path / "own.npz", q=q, k=k, v=v)
+    turn = Turn(CaseAnswers(Arrays(), make_case(seq=128, inputs=str(tmp_path / "own.npz")), 0), 1)
+    given, timed = q @ k.swapaxes(2, 3), turn.inputs["q"] @ turn.inputs["k"].swapaxes(2, 3)
+    assert (given * timed).sum() / (given * given).sum() == pytest.approx(1, abs=0.02)
+    assert (timed != given).all()
+    right, caller = turn.whole.values["out"], Caller("a", "a", 2, True, mean_error=1e-5, tolerance=0.02)
+    assert [is_wrong(turn, right * (1 + size * noise), caller) for size in (0.01, 0.1)] == [False, True]

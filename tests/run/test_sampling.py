@@ -68,7 +68,9 @@ def sampler():
     device = SimpleNamespace(
         sampling_budget_s=60, run_error=GPU.run_error, process_count=int, throttling=lambda mhz: []
     )
-    settings = SimpleNamespace(device=device, conditions=Conditions("rested", "cold"), always_rests=False)
+    settings = SimpleNamespace(
+        device=device, conditions=Conditions("rested", "cold"), always_rests=False, tolerance=None
+    )
     return Sampler(SimpleNamespace(settings=settings, count=int, reference=SimpleNamespace(ask=lambda *_: [])))
 
 

@@ -209,3 +209,21 @@ def test_a_subclass_of_tensor_is_refused_since_it_could_compute_when_it_is_read(
 
     with pytest.raises(Malformed, match="out is a Lazy"):
         fault_of(plugin_of(lambda case: run), case_of(kv_heads=4))
+
+
+def test_a_dropout_mask_that_is_kept_for_its_seed_saves_no_time(box):
+    source = """
+        import functools, time
+        FEATURES = ("dropout",)
+        @functools.cache
+        def kept(seed, shape):
+            time.sleep(0.02)
+            return np.random.default_rng(seed).random(shape) >= 0.25
+        def run(q, k, v, seed):
+            scores = q @ k.swapaxes(2, 3) * q.shape[-1] ** -0.5
+            weights = np.exp(scores - scores.max(-1, keepdims=True))
+            return (weights / weights.sum(-1, keepdims=True) * kept(seed, scores.shape) / 0.75 @ v).astype(q.dtype)
+    """
+    row = box.compare(*box.plugin("keeps", source), "--heads=2", "--seq=32", "--dropout=0.25").rows.loc["keeps"]
+    assert row.status == "ok"
+    assert min(row.time_ms, row.wall_ms) >= 20

@@ -57,3 +57,12 @@ def test_a_backend_that_is_wrong_on_one_case_is_marked_in_the_ranking_of_another
     assert ["partly" in line for line in outcome.out.splitlines() if "! wrong elsewhere" in line] == [True]
     box.run("report", "out.csv", "--where=seq=8", "--out=report.md")
     assert "wrong elsewhere" in (box.folder / "report.md").read_text()
+
+
+def test_two_plugins_with_one_fault_do_not_bear_each_other_out(box):
+    """A sample of the rows cannot judge dk. The cache is cold so that no warm-up reveals the change."""
+    source = ONCE.replace("== nth", "> nth").replace("nth=0, tensor=0", "nth=5, tensor=1")
+    plugins = *box.plugin("one", source), *box.plugin("other", source + "    # a copy")
+    table = box.compare(*plugins, "--heads=1", "--head-dim=4", "--seq=520", "--phase=bwd", "--cache=cold").table
+    assert table.status.to_list() == ["wrong"] * 2
+    assert table.reason.str.contains(r"dk is wrong in 1 of 520 rows.* on timed call").all()

@@ -14,12 +14,13 @@ from attnbench.problem.case import Case, flattened, operator_of
 from attnbench.problem.definitions import Tensors
 from attnbench.problem.encodings import POISON
 from attnbench.problem.storage import shared_bytes
+from attnbench.problem.tensors import seeds_of
 from attnbench.reference.arrays import open_arrays
 from attnbench.reference.input_set import Observation
 from attnbench.runtime.bytecode import cache_bytecode_for
 from attnbench.runtime.devices import open_runtime
 from attnbench.runtime.devices.base import Runtime
-from attnbench.runtime.messages import BufferHandle, Caller, CaseInfo, CheckResult, Wanted
+from attnbench.runtime.messages import BufferHandle, Caller, CaseInfo, CheckResult, TurnKind, Wanted
 from attnbench.runtime.serve import BaseServer
 from attnbench.runtime.shared_buffer import SharedBuffer
 
@@ -31,6 +32,7 @@ class ReferenceServer(BaseServer):
     _turn: Turn | None = None
     _probe: BitProbe | None = None
     _baseline: Tensors | None = None
+    _has_trusted = False  # a turn's verdict has rested on the agreement of two plugins
     _save_memory = False  # the backend has run out of memory before
 
     def start(self, device: str, descriptor: int) -> str | None:
@@ -87,11 +89,11 @@ class ReferenceServer(BaseServer):
         self._worker(layout).transfer.write(self._answers.first.inputs)
         self._make_room()
 
-    def begin_turn(self, seed: int) -> None:
+    def begin_turn(self, seed: int, kind: TurnKind) -> None:
         """Draws fresh inputs for one timed call of each backend."""
         assert self._answers
         self._turn = None  # its memory is needed for the next
-        self._turn = Turn(self._answers, seed)
+        self._turn = Turn(self._answers, seed, kind)
 
     def write_turn(self, layout: str) -> None:
         assert self._turn
@@ -106,8 +108,16 @@ class ReferenceServer(BaseServer):
         """Returns the callers that were wrong."""
         assert self._turn
         self._turn.finish()
+        self._has_trusted |= self._turn.rests_on_agreement
         self._make_room()
         return list(self._turn.wrong)
+
+    def further_turns(self) -> list[TurnKind]:
+        """The kinds that a group needs after its samples, on a CPU."""
+        assert self._answers
+        needed: dict[TurnKind, object] = {"in full": self._has_trusted, "reseeded": seeds_of(self._answers.case)}
+        self._has_trusted = False
+        return [kind for kind, reason in needed.items() if reason and self._arrays.device == "cpu"]
 
     def explain(self, layout: str, caller: str, when: str) -> CheckResult:
         """Why that caller's timed call was wrong. It calls the kernel again, as `check` does."""
@@ -141,6 +151,7 @@ class ReferenceServer(BaseServer):
 
     def close(self) -> None:
         self._answers = self._baseline = self._turn = self._probe = None
+        self._has_trusted = False
         self._observations: dict[str, Observation] = {}  # by caller
         if buffer := self._buffer:
             self._buffer = None

@@ -17,6 +17,11 @@ def keywords_of(case: Case) -> list[Tensor]:
     return [tensor for tensor in inputs_of(case) if tensor.passed_as == "keyword"]
 
 
+def seeds_of(case: Case) -> list[str]:
+    """The names of the inputs that seed a kernel's random numbers."""
+    return [tensor.name for tensor in inputs_of(case) if tensor.passed_as == "seed"]
+
+
 def results_of(case: Case) -> list[Tensor]:
     """What the forward pass returns."""
     return operator_of(case).results(case)

@@ -20,7 +20,7 @@ from attnbench.run.pool import Pool
 from attnbench.run.process import Failure
 from attnbench.run.series import FULL_CLOCK, Series, needing_more
 from attnbench.runtime.devices.base import HostTimer
-from attnbench.runtime.messages import Caller, Pace, TimedCall
+from attnbench.runtime.messages import Caller, Pace, TimedCall, TurnKind
 from attnbench.runtime.status import Status
 from attnbench.runtime.worker.median import FEWEST_SAMPLES
 from attnbench.runtime.worker.server import BackendServer
@@ -30,6 +30,7 @@ _LOSSY_SLACK = 3  # times its own checked error
 _PATIENCE_S = 0.3  # for the dips of one group, beyond the time of its calls
 _FIRST_HEAT_S, _HEAT_S = 2.0, 0.15
 _REST_S = 0.01
+_SLOWER = 1.1
 _CACHED = 0.6  # of the time on fresh inputs. No warm cache explains repeated calls that are faster still.
 _HOST_OVERHEAD_MS = 0.2  # that a single call may have on the host's clock, and a queued one not
 
@@ -47,6 +48,7 @@ class Sampler:
         self._series = {job: Series() for job in jobs}
         self._seeds: dict[OpenJob, list[int]] = {job: [] for job in jobs}  # of the inputs of its judged calls
         self._in_doubt: list[OpenJob] = []
+        self._reseeded: list[OpenJob] = []  # whose samples have new seeds
         self._patience_s = _PATIENCE_S
         is_shared = self._settings.device.process_count() > self._pool.count()
         if self._conditions.sustained:  # each kernel settles at a clock of its own, so they take no turns
@@ -55,6 +57,11 @@ class Sampler:
                     self._turn([job], functools.partial(self._add_sample, pace=Pace(heat_s=heat_s)))
         else:
             self._take_turns()
+        further = self._pool.reference.ask(ReferenceServer.further_turns)
+        if "in full" in further:  # two plugins can share a fault that the sampled rows have missed
+            self._turn(self._running(), self._call_for_the_judge, kind="in full")
+        if "reseeded" in further:
+            self._resample_if_seed_is_cached()
         for job in self._running():
             job.findings.shared_device = is_shared
         self._turn(self._running(), self._time_host)
@@ -78,21 +85,23 @@ class Sampler:
                 break
             self._turn([job for job, is_wanted in zip(jobs, wanted, strict=True) if is_wanted], self._add_rested_sample)
 
-    def _turn(self, jobs: list[OpenJob], call: Callable[[OpenJob], bool], seed: int | None = None) -> None:
+    def _turn(
+        self, jobs: list[OpenJob], call: Callable[[OpenJob], bool], seed: int | None = None, kind: TurnKind = "usual"
+    ) -> None:
         """`call` returns whether it has left outputs to judge."""
         if not (jobs := [job for job in jobs if not job.failure]):
             return
         reference, layout = self._pool.reference, None
-        reference.ask(ReferenceServer.begin_turn, seed := seed or self._draw.getrandbits(40))
+        reference.ask(ReferenceServer.begin_turn, seed := seed or self._draw.getrandbits(40), kind)
         for job in self._draw.sample(jobs, len(jobs)):
             if job.layout != layout:
                 reference.ask(ReferenceServer.write_turn, layout := job.layout)
             with job.guarded():
                 has_outputs = call(job)
                 job.pause()
-                if has_outputs:
+                if has_outputs and kind != "reseeded":
                     self._seeds[job].append(seed)
-                    reference.ask(ReferenceServer.judge_call, job.layout, _as_caller(job))
+                    reference.ask(ReferenceServer.judge_call, job.layout, _as_caller(job, self._settings.tolerance))
         wrong = reference.ask(ReferenceServer.end_turn)
         for job in (job for job in jobs if str(job.job.contender) in wrong):
             with job.guarded():
@@ -123,6 +132,28 @@ class Sampler:
         self._series[job].calls.append(call)
         return True
 
+    def _call_for_the_judge(self, job: OpenJob) -> bool:
+        job.ask(BackendServer.sample, self._conditions.cold, Pace(), False)
+        return True
+
+    def _resample_if_seed_is_cached(self) -> None:
+        """Judged calls share one seed, so a kernel could keep its random numbers. Then every new seed slows it."""
+        slower = {job: Series() for job in self._running()}
+
+        def call_reseeded(job: OpenJob) -> bool:
+            usual = self._series[job].estimate(self._best_mhz)
+            call = job.ask(BackendServer.sample, self._conditions.cold, Pace(), False)
+            if call and call.time_ms - call.delay_ms > max(usual.high, _SLOWER * usual.median):
+                slower[job].calls.append(call)
+            else:
+                del slower[job]
+            return True
+
+        for _ in range(FEWEST_SAMPLES):
+            self._turn(list(slower), call_reseeded, kind="reseeded")
+        self._reseeded = [job for job in slower if not job.failure]
+        self._series |= {job: slower[job] for job in self._reseeded}
+
     def _time_host(self, job: OpenJob) -> bool:
         series, device, findings = self._series[job], self._settings.device, job.findings
         best_mhz = 0 if self._conditions.sustained else self._best_mhz
@@ -151,7 +182,7 @@ class Sampler:
         if not is_too_fast(on_device.time_ms):
             return
         for _ in range(3):
-            self._turn([job], call_unflushed)
+            self._turn([job], call_unflushed, kind="reseeded" if job in self._reseeded else "usual")
         if fresh and is_too_fast(
             min((call.time_ms if call.computed else call.wall_ms) - call.delay_ms for call in fresh)
         ):
@@ -164,7 +195,8 @@ def _hand_over_warm_up(job: OpenJob) -> bool:
     return True
 
 
-def _as_caller(job: OpenJob) -> Caller:
+def _as_caller(job: OpenJob, tolerance: float | None) -> Caller:
     findings, checked = job.findings, job.findings.verdicts[0]
     slack = max(_SLACK, _LOSSY_SLACK * checked.error / checked.error_limit) if findings.is_approximate else _SLACK
-    return Caller(str(job.job.contender), str(findings.digest), slack, findings.is_approximate)
+    name, plugin = str(job.job.contender), str(findings.digest)
+    return Caller(name, plugin, slack, findings.is_approximate, checked.mean_error, tolerance)

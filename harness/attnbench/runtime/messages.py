@@ -114,6 +114,12 @@ class Caller:
     plugin: str  # The digest of its code. Two callers with the same code cannot confirm each other's outputs.
     slack: float  # times the limit
     is_lossy: bool
+    mean_error: float = 1.0  # of its result, in its check
+    tolerance: float | None = None
+
+
+# "in full" takes no backend's word for another's rows. "reseeded" gives the kernels a new seed, and cannot be judged.
+TurnKind = Literal["usual", "in full", "reseeded"]
 
 
 @dataclass(frozen=True, kw_only=True)
