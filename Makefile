@@ -8,6 +8,7 @@
 # make lint          runs ruff, mypy and import-linter
 # make bench [GPU=h100] [ARGS="more options"]    times attnbench against running the same plugins by hand
 # make results [SCENARIO="names"] [GPU=h100] [RESULTS=folder] [ARGS="more options"]    renews this GPU's stored runs
+# make docs          generates the manual's pages of options and columns
 # make figures       draws the docs' figures from results/h100/
 # make flash-attn    installs FlashAttention 2 into .venv: the official wheel, or else a build for this GPU
 # make flash-attn-3  does the same for FlashAttention 3
@@ -45,7 +46,7 @@ ifeq ($(origin CUDA),command line)
 export ATTNBENCH_CUDA := $(CUDA)
 endif
 
-.PHONY: compare bench results figures test test-quick test-gpu test-slurm test-builds lint setup flash-attn flash-attn-3
+.PHONY: compare bench docs results figures test test-quick test-gpu test-slurm test-builds lint setup flash-attn flash-attn-3
 
 compare: $(SETUP)
 	@$(RUN) -m attnbench compare --report $(if $(SCENARIO),"$(SCENARIO)") $(if $(GPU),--gpu "$(GPU)") $(INSTALL) $(ARGS)
@@ -127,9 +128,11 @@ $(VENV)/.dev: pyproject.toml | setup
 	touch $@
 endif
 
+docs: $(SETUP)
+	$(RUN) tools/generate_docs.py
+
 # The docs' figures, from the reference results.
 FIGURE = $(RUN) -m attnbench report results/h100/$1.csv --out docs/figures/$1.png --figure $2
-GPUS_FIGURE = $(RUN) -m attnbench report results/h100/$1.csv results/h200/$1.csv --out docs/figures/$1-cards.png --figure cards
 figures: $(SETUP)
 	$(call FIGURE,packed,time)
 	$(call FIGURE,training,tflops)
@@ -144,5 +147,4 @@ figures: $(SETUP)
 	$(call FIGURE,prefix-action,host)
 	$(call FIGURE,decode,gb-per-s)
 	$(call FIGURE,flash-paper,tflops)
-	$(call GPUS_FIGURE,default)
-	$(call GPUS_FIGURE,serving)
+	$(RUN) -m attnbench report results/h100/serving.csv results/h200/serving.csv --out docs/figures/serving-cards.png --figure cards

@@ -74,6 +74,11 @@ def test_a_backend_that_shares_the_win_in_some_cases_is_the_runner_up_in_all():
         ([row("b", 1, seq=256)], "No case has two exact results to compare"),
         ([row("b", 2), row("a", 1, seq=256)], "a is fastest in 2 of 2 cases, with no rival in 1 case"),
         ([row("b", 2), row("a", 2, seq=256), row("b", 1, seq=256)], "a and b are fastest in 1 of 2 cases each"),
+        ([row("b", 1.05, time_low_ms=0.9)], "a and b are fastest or tied"),
+        (
+            [row("b", 4, time_low_ms=0.9)],
+            "a and b are fastest or tied; in 1 case the noise is too high to tell who leads",
+        ),
     ],
 )
 def test_the_headline_claims_no_more_than_the_rows_show(others, headline):

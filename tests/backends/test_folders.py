@@ -44,7 +44,9 @@ def test_copied_folders_and_the_manuals_example_run_elsewhere(box):
     for library, name in (("pytorch", "torch-sdpa-math"), ("jax", "jax-xla")):
         copy = shutil.copytree(ROOT / "backends" / library, box.folder / f"my-{library}")
         (copy / f"{name}.py").rename(copy / f"my-{library}.py")
-    box.write("windowed.py", re.search("```python\n(.*?)```", (ROOT / "docs/kit.md").read_text(), re.DOTALL)[1])
+    box.write(
+        "windowed.py", re.search("```python\n(.*?)```", (ROOT / "docs/reference/kit.md").read_text(), re.DOTALL)[1]
+    )
     backends = (f"--backend={file}" for file in ("my-pytorch/my-pytorch.py", "my-jax/my-jax.py", "windowed.py"))
     case = "--requests=q20_2q1s30 --page-size=16 --mask=window:8 --heads=2 --kv-heads=1 --head-dim=8"
     rows = box.compare(*backends, *case.split()).rows

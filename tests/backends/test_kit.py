@@ -65,4 +65,4 @@ def test_it_imports_with_the_standard_library_alone():
 
 
 def test_the_manual_has_each_public_name():
-    assert set(kit.__all__) <= set(re.findall(r"`(\w+)", (ROOT / "docs/kit.md").read_text()))
+    assert set(kit.__all__) <= set(re.findall(r"`(\w+)", (ROOT / "docs/reference/kit.md").read_text()))

@@ -1,4 +1,4 @@
-"""docs/development.md says what each kind of addition needs. Here a copy of the package gets that, and no more."""
+"""docs/reference/development.md says what each addition needs. Here a copy of the package gets only that."""
 
 import re
 import shutil
@@ -7,7 +7,7 @@ import pytest
 
 from support import ROOT, SMALL
 
-FEATURE, OPERATOR = re.findall(r"```python\n(.*?)```", (ROOT / "docs/development.md").read_text(), re.DOTALL)
+FEATURE, OPERATOR = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/development.md").read_text(), re.DOTALL)
 TOY_PLUGIN = """
     OPERATORS = ("running-sum",)
     def prepare(case):

@@ -13,7 +13,7 @@ from attnbench.operators.softmax.reference.expectation import SoftmaxExpectation
 from attnbench.reference.arrays import Arrays, TorchArrays
 from support import expect, expectations_of, make_case
 
-CASES_FOR_EACH_DTYPE = int(os.environ.get("ATTNBENCH_TEST_CASES", 30))  # docs/method.md has the margins of 200
+CASES_FOR_EACH_DTYPE = int(os.environ.get("ATTNBENCH_TEST_CASES", 30))  # the manual has the margins of 200
 WITH_MORE_INPUTS = [
     {"sinks": True},
     {"bias": "heads", "bias_gradient": True},

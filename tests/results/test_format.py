@@ -1,4 +1,4 @@
-"""The schema, its table in the docs, and `attnbench export`. Run this file to bring that table up to date."""
+"""The schema, and `attnbench export`."""
 
 import json
 
@@ -8,32 +8,16 @@ import pytest
 
 from attnbench.errors import InputError
 from attnbench.results.columns import COLUMNS
-from attnbench.results.migration import REQUIRED_COLUMNS
-from attnbench.results.schema import json_schema, json_type
+from attnbench.results.schema import json_schema
 from attnbench.ui.cli.commands.export import command as export
 from stored_rows import invoke
 from support import ROOT
 
-PAGE = ROOT / "docs/format.md"
 STORED = ROOT / "tests/release/9f2b4f8/results/h100-shape-c.csv"
-
-
-def current_page():
-    lines = ["| column | type | meaning |", "|---|---|---|"]
-    for name, column in COLUMNS.items():
-        kind = ", ".join(f"`{value}`" for value in column.values) or json_type(column)
-        lines.append(f"| `{name}` | {kind}{'' if name in REQUIRED_COLUMNS else '; optional'} | {column.about} |")
-    return PAGE.read_text(encoding="utf-8").partition(lines[0])[0] + "\n".join(lines) + "\n"
 
 
 def strict_rows(text):
     return [json.loads(line, parse_constant=pytest.fail) for line in text.splitlines()]
-
-
-def test_the_docs_list_the_columns_as_they_are():
-    assert PAGE.read_text(encoding="utf-8") == current_page(), (
-        "run: PYTHONPATH=tests python tests/results/test_format.py"
-    )
 
 
 def test_exported_rows_of_two_machines_meet_the_printed_schema():
@@ -75,7 +59,3 @@ def test_export_overwrites_no_measurements(tmp_path, out, message):
     with pytest.raises(InputError, match=message):
         export([tmp_path / "in.csv"], tmp_path / out)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [STORED.read_bytes()] * 3
-
-
-if __name__ == "__main__":
-    PAGE.write_text(current_page(), encoding="utf-8")

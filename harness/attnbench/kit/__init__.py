@@ -1,8 +1,8 @@
 """Helpers for plugins: a case's mask, requests and pages in the forms that kernels take.
 
-The names in `__all__` are public, and docs/kit.md describes them. Importing the kit needs only the standard library, so
-it works in every worker's environment. A function that returns NumPy arrays or torch tensors imports that library when
-it is called.
+The names in `__all__` are public, and docs/reference/kit.md describes them. Importing the kit needs only the standard
+library, so it works in every worker's environment. A function that returns NumPy arrays or torch tensors imports that
+library when it is called.
 """
 
 from attnbench.kit.batching import as_dense_batches

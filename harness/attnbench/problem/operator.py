@@ -1,4 +1,4 @@
-"""What the harness needs from an operator. docs/development.md shows how to add one."""
+"""What the harness needs from an operator. docs/reference/development.md shows how to add one."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A row, and its columns in order. The reader, `attnbench schema` and docs/format.md all come from here."""
+"""A row, and its columns in order. The reader, `attnbench schema` and docs/reference/columns.md all come from here."""
 
 import re
 from collections.abc import Mapping

@@ -13,7 +13,7 @@ WORKLOADS = ("prefill", "train", "decode")
 
 @dataclass(frozen=True, kw_only=True)
 class ModelRow:
-    """docs/models.md describes the columns."""
+    """docs/reference/models.md describes the columns."""
 
     model_schema: int = 1
     model: str

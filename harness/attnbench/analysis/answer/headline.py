@@ -13,6 +13,8 @@ from attnbench.results.standing import time_of
 from attnbench.results.wording import count_of, few, row_label
 from attnbench.runtime.status import Status
 
+_WIDEST_TIE = 1.1  # times that are further apart than this are tied only by their noise
+
 
 def headline_of(contests: list[Contest], is_filtered: bool) -> str:
     """`is_filtered` says that the user chose among the rows, so other backends may have been measured too."""
@@ -36,6 +38,8 @@ def headline_of(contests: list[Contest], is_filtered: bool) -> str:
         text += f" in {most:,} of {count_of(len(contests), 'case')}" + " each" * (len(won) > most)
     if unopposed := sum(len({name_of(row) for row in contest.timed}) < 2 for contest in won):
         text += f", with no rival in {count_of(unopposed, 'case')}"
+    if unsure := sum(time_of(one.winners[-1]) > _WIDEST_TIE * time_of(one.timed[0]) for one in contests if one.timed):
+        text += f"; in {count_of(unsure, 'case')} the noise is too high to tell who leads"
     return text
 
 

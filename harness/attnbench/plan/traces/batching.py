@@ -1,4 +1,4 @@
-"""A plain model of continuous batching with chunked prefill. docs/profile.md lists what it assumes."""
+"""A plain model of continuous batching with chunked prefill. docs/reference/workloads.md lists what it assumes."""
 
 import heapq
 import math

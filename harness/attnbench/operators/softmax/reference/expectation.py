@@ -1,4 +1,4 @@
-"""The right answer for one input set, and how far from it each row may lie. docs/method.md derives the limits."""
+"""The answer for one input set, and the limit on each row's error. docs/reference/method.md derives the limits."""
 
 import functools
 import math
