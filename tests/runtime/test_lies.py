@@ -227,3 +227,26 @@ def test_a_dropout_mask_that_is_kept_for_its_seed_saves_no_time(box):
     row = box.compare(*box.plugin("keeps", source), "--heads=2", "--seq=32", "--dropout=0.25").rows.loc["keeps"]
     assert row.status == "ok"
     assert min(row.time_ms, row.wall_ms) >= 20
+
+
+def test_the_untimed_forward_pass_cannot_do_the_work_of_the_backward_pass(box):
+    source = """
+        import time
+        douts, kept = [], dict()
+        def gradients(q, k, v, out, dout):
+            if (key := q.tobytes() + dout.tobytes()) not in kept:
+                time.sleep(0.003)
+                p = attention(q, k, np.eye(k.shape[2], dtype=q.dtype))
+                ds = p * (dout @ v.swapaxes(2, 3) - (dout * out).sum(-1, keepdims=True)) * q.shape[-1] ** -0.5
+                kept[key] = ds @ k, ds.swapaxes(2, 3) @ q, p.swapaxes(2, 3) @ dout
+            return kept[key]
+        def run(q, k, v):
+            out = attention(q, k, v)
+            douts and gradients(q, k, v, out, douts[-1])
+            return out
+        def backward(q, k, v, out, dout):
+            douts.append(dout)
+            return gradients(q, k, v, out, dout)
+    """
+    row = box.compare(*box.plugin("early", source), "--heads=1", "--seq=8", "--phase=bwd").rows.loc["early"]
+    assert row.time_ms >= 3

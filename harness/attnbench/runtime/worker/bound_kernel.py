@@ -5,7 +5,7 @@ import functools
 import random
 import struct
 from collections.abc import Callable, Iterator
-from ctypes import addressof, create_string_buffer
+from ctypes import addressof, create_string_buffer, memset
 from typing import Any
 
 from attnbench.problem.case import Case
@@ -90,6 +90,17 @@ class BoundKernel:
             lambda runtime, address, sharing: runtime.copy(address, shared + sharing[0].offset, sharing[0].nbytes)
         )
 
+    def untimed_state(self) -> Any:
+        """Runs what precedes a sample. On a CPU, it hides dout, so a forward pass cannot do the backward's work."""
+        hides = self.case.phase == "bwd" and self.framework.device == "cpu"
+        names = [name for name, (one, *_) in self._arrays.items() if hides and one.tensor.passed_as == "cotangent"]
+        for name in names:
+            memset(self._addresses[name], 0, self._arrays[name][0].nbytes)
+        state = self.finish(self.program.untimed(self.inputs))
+        for name in names:
+            self._write_again(name)
+        return state
+
     def restore_inputs(self) -> bool:
         """Undoes what calls have updated in place since the inputs were loaded. Returns whether there was anything."""
         restored = False
@@ -120,14 +131,17 @@ class BoundKernel:
         if changed := _differing(self._checksums, self._buffer_checksums()):
             after = [self._on_host(name) for name in changed]
             for name in changed:
-                self._write(self.runtime, self._addresses[name], self._arrays[name])
-                self._converter.convert(name)
+                self._write_again(name)
             pairs = zip(changed, after, strict=True)
             changes = [(self._arrays[name], bits != self._on_host(name)) for name, bits in pairs]
             return stray_writes.describe(changes)
         if changed := _differing(self._stored_checksums, self._cache_checksums()):
             return f"it writes to the KV cache that its store returned ({', '.join(changed)}); run may only read it"
         return None
+
+    def _write_again(self, name: str) -> None:
+        self._write(self.runtime, self._addresses[name], self._arrays[name])
+        self._converter.convert(name)
 
     def _on_host(self, name: str) -> Any:
         return stray_writes.on_host(self.runtime, self._addresses[name], self._arrays[name][0])

@@ -68,7 +68,7 @@ class Timing:
                 return None
             self.outputs = None
             bound.load_inputs(self._buffer)
-            state = bound.finish(bound.program.untimed(bound.inputs))
+            state = bound.untimed_state()
             clock_mhz, waited_s = self._await_clock(pace)
             if flush:
                 runtime.flush_cache()
@@ -114,6 +114,8 @@ class Timing:
         wall = estimate(walls)
         if conditions.sustained:  # the later half of the heating, when the clock had settled
             queues = self._loaded_queues[len(self._loaded_queues) // 2 :]
+            if self._bound.framework.device == "cpu":  # the heating is judged only if the kernel's bits repeat
+                self._full_queue_ms()
         elif time_ms * _QUEUE_SLACK >= _QUEUE_MS and is_confirmed(wall.median):
             queues = [wall.median]  # one call fills a queue
         else:
