@@ -28,6 +28,7 @@ _STAGES: dict[Request, str] = {
     ReferenceServer.check: "check",
     ReferenceServer.explain: "check",
     ReferenceServer.begin_turn: "timing",
+    ReferenceServer.further_turns: "timing",
     ReferenceServer.write_turn: "timing",
     ReferenceServer.judge_call: "timing",
     ReferenceServer.end_turn: "timing",
