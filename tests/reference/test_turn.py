@@ -56,9 +56,9 @@ def is_wrong(turn, out, caller):
     return turn.wrong.pop(caller.name, None) is not None
 
 
-def test_zeros_do_not_pass_under_the_wide_limit_of_large_logits():
+def test_zeros_do_not_pass_under_the_wide_limit_of_large_logits(arrays):
     case = make_case(seq=128, dtype="bfloat16", logit_gain=100.0)
-    turn, caller = Turn(CaseAnswers(Arrays(), case, 0), 1), Caller("a", "a", 2, False, mean_error=0.01)
+    turn, caller = Turn(CaseAnswers(arrays, case, 0), 1), Caller("a", "a", 2, False, mean_error=0.01)
     right = turn.whole.values["out"]
     assert [is_wrong(turn, out, caller) for out in (right, right * 0)] == [False, True]
 

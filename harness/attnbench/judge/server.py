@@ -113,11 +113,11 @@ class ReferenceServer(BaseServer):
         return list(self._turn.wrong)
 
     def further_turns(self) -> list[TurnKind]:
-        """The kinds that a group needs after its samples, on a CPU."""
+        """The kinds that a group needs after its samples."""
         assert self._answers
         needed: dict[TurnKind, object] = {"in full": self._has_trusted, "reseeded": seeds_of(self._answers.case)}
         self._has_trusted = False
-        return [kind for kind, reason in needed.items() if reason and self._arrays.device == "cpu"]
+        return [kind for kind, reason in needed.items() if reason]
 
     def explain(self, layout: str, caller: str, when: str) -> CheckResult:
         """Why that caller's timed call was wrong. It calls the kernel again, as `check` does."""

@@ -37,8 +37,7 @@ class _Witness:
 class Turn:
     def __init__(self, answers: CaseAnswers, seed: int, kind: TurnKind = "usual") -> None:
         self._first, arrays = answers.first, answers.first.arrays
-        self._is_on_cpu = arrays.device == "cpu"
-        most_work = math.inf if kind == "in full" else _SAMPLED_WORK["cpu" if self._is_on_cpu else "gpu"]
+        most_work = math.inf if kind == "in full" else _SAMPLED_WORK["cpu" if arrays.device == "cpu" else "gpu"]
         self._timed_inputs = functools.partial(operator_of(answers.case).timed_inputs, self._first, seed)
         self._sample = self._timed_inputs(most_work).expectation()
         self.inputs = self._sample.inputs
@@ -105,7 +104,7 @@ class Turn:
     def _keeps_its_mean(self, caller: Caller, outputs: Tensors) -> bool:
         """A wide limit on the worst row admits even zeros, so the mean row must stay near what it was in the check."""
         most = WEAK_LIMIT + 2 * caller.mean_error + 2 / math.sqrt(self._rows)
-        if not (self._is_on_cpu and self._is_like_the_check and caller.slack * self._first.limit(self._result) > most):
+        if not (self._is_like_the_check and caller.slack * self._first.limit(self._result) > most):
             return True
         return float(self.whole.row_errors(self._result, outputs[self._result]).clip(None, 1).mean()) <= most
 

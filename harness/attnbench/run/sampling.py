@@ -30,6 +30,7 @@ _LOSSY_SLACK = 3  # times its own checked error
 _PATIENCE_S = 0.3  # for the dips of one group, beyond the time of its calls
 _FIRST_HEAT_S, _HEAT_S = 2.0, 0.15
 _REST_S = 0.01
+_MANY_PLUGINS = 4  # fewer may be copies of one kernel, and share a fault that the sampled rows have missed
 _SLOWER = 1.1
 _CACHED = 0.6  # of the time on fresh inputs. No warm cache explains repeated calls that are faster still.
 _HOST_OVERHEAD_MS = 0.2  # that a single call may have on the host's clock, and a queued one not
@@ -58,7 +59,7 @@ class Sampler:
         else:
             self._take_turns()
         further = self._pool.reference.ask(ReferenceServer.further_turns)
-        if "in full" in further:  # two plugins can share a fault that the sampled rows have missed
+        if "in full" in further and len({job.findings.digest for job in self._running()}) < _MANY_PLUGINS:
             self._turn(self._running(), self._call_for_the_judge, kind="in full")
         if "reseeded" in further:
             self._resample_if_seed_is_cached()

@@ -5,7 +5,7 @@ import functools
 import random
 import struct
 from collections.abc import Callable, Iterator
-from ctypes import addressof, create_string_buffer, memset
+from ctypes import addressof, create_string_buffer
 from typing import Any
 
 from attnbench.problem.case import Case
@@ -68,21 +68,7 @@ class BoundKernel:
 
     def fill_with_noise(self) -> None:
         """Stand-in inputs for compiling. Zeros would mislead an autotuner, because they draw less power."""
-
-        def write(runtime: Runtime, address: int, sharing: list[Slot]) -> None:
-            own, total = sharing[0].tensor.encoding.stand_in(), sharing[0].nbytes
-            noise = (
-                create_string_buffer(own, len(own))
-                if own
-                else _noise(sharing[0].dtype, sharing[0].tensor.stand_in_range)
-            )
-            copies = [(address, addressof(noise), done := min(total, len(noise)))]
-            while done < total:
-                copies.append((address + done, address, step := min(done, total - done)))
-                done += step
-            runtime.copy_all(copies)
-
-        self._fill(write)
+        self._fill(_write_noise)
 
     def load_inputs(self, shared: int) -> None:
         """Always into the same buffers, which exposes a result cached by identity or by address."""
@@ -91,11 +77,11 @@ class BoundKernel:
         )
 
     def untimed_state(self) -> Any:
-        """Runs what precedes a sample. On a CPU, it hides dout, so a forward pass cannot do the backward's work."""
-        hides = self.case.phase == "bwd" and self.framework.device == "cpu"
+        """Runs what precedes a sample. It hides dout meanwhile, so a forward pass cannot do the backward's work."""
+        hides = self.case.phase == "bwd"
         names = [name for name, (one, *_) in self._arrays.items() if hides and one.tensor.passed_as == "cotangent"]
         for name in names:
-            memset(self._addresses[name], 0, self._arrays[name][0].nbytes)
+            _write_noise(self.runtime, self._addresses[name], self._arrays[name])
         state = self.finish(self.program.untimed(self.inputs))
         for name in names:
             self._write_again(name)
@@ -219,6 +205,16 @@ class BoundKernel:
 
 def _differing(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
     return [name for name in before if before[name] != after[name]]
+
+
+def _write_noise(runtime: Runtime, address: int, sharing: list[Slot]) -> None:
+    own, total = sharing[0].tensor.encoding.stand_in(), sharing[0].nbytes
+    noise = create_string_buffer(own, len(own)) if own else _noise(sharing[0].dtype, sharing[0].tensor.stand_in_range)
+    copies = [(address, addressof(noise), done := min(total, len(noise)))]
+    while done < total:
+        copies.append((address + done, address, step := min(done, total - done)))
+        done += step
+    runtime.copy_all(copies)
 
 
 @functools.cache

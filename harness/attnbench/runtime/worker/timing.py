@@ -114,8 +114,7 @@ class Timing:
         wall = estimate(walls)
         if conditions.sustained:  # the later half of the heating, when the clock had settled
             queues = self._loaded_queues[len(self._loaded_queues) // 2 :]
-            if self._bound.framework.device == "cpu":  # the heating is judged only if the kernel's bits repeat
-                self._full_queue_ms()
+            self._full_queue_ms()  # for the judge, since the heating is judged only if the kernel's bits repeat
         elif time_ms * _QUEUE_SLACK >= _QUEUE_MS and is_confirmed(wall.median):
             queues = [wall.median]  # one call fills a queue
         else:
