@@ -179,6 +179,11 @@ def test_a_doubtful_winner_carries_its_warning(rows, warning):
     assert Summary(rows).answers[0].stretches[0].warnings == [warning]
 
 
+def test_a_noisy_queue_on_a_cpu_casts_no_doubt_on_the_winner():
+    rows = [row("a", 1, queued_ms=5, timer="host"), row("b", 2, queued_ms=2, timer="host")]
+    assert Summary(rows).answers[0].stretches[0].warnings == []
+
+
 @pytest.mark.parametrize(
     ("cases", "axis", "kinds"),
     [

@@ -105,7 +105,9 @@ def _turning_points(values: list[float]) -> list[float]:
 
 
 def _faster_in_a_loop(contest: Contest) -> str | None:
-    """Who beats all the winners once launch cost is counted."""
+    """Who beats all the winners once launch cost is counted. On the host's clock, `time_ms` counts it already."""
+    if contest.setup.timer == "host":
+        return None
     queued = {row_label(row): time for row in contest.timed if (time := measured(row, "queued_ms"))}
     if not (theirs := [queued[name] for name in _labels(contest.winners) if name in queued]):
         return None

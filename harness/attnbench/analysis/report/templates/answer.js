@@ -8,7 +8,7 @@ function doubts({ exact, winners }) {
     own.length < winners.length ? `${own[0][0]} (${own.map(([, label]) => label).join(", ")})` : own[0][0],
   );
   const [quickest] = exact.filter((row) => row.queued_ms).sort((a, b) => a.queued_ms - b.queued_ms);
-  if (quickest && winners.every((row) => quickest.queued_ms * data.rules.loop < row.queued_ms)) {
+  if (quickest && quickest.timer !== "host" && winners.every((row) => quickest.queued_ms * data.rules.loop < row.queued_ms)) {
     notes.push(`${quickest.label} is faster in a loop`);
   }
   return notes;
