@@ -72,3 +72,11 @@ def test_a_files_logits_keep_their_size_and_a_lossy_kernel_keeps_its_tolerance(t
     assert (timed != given).all()
     right, caller = turn.whole.values["out"], Caller("a", "a", 2, True, mean_error=1e-5, tolerance=0.02)
     assert [is_wrong(turn, right * (1 + size * noise), caller) for size in (0.01, 0.1)] == [False, True]
+
+
+def test_threads_change_no_bit_of_the_answers_or_their_limits(answers):
+    for one, other in zip(answers.input_sets, CaseAnswers(Arrays(), CASE, 0, threads=3).input_sets, strict=True):
+        alone, threaded = one.expectation(), other.expectation()
+        for name in alone.outputs:
+            assert np.array_equal(alone.values[name], threaded.values[name])
+            assert alone.limit(name) == threaded.limit(name)

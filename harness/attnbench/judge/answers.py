@@ -1,6 +1,7 @@
 """The right answers of one case, which are computed once and serve all of its backends."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from attnbench.problem.case import Case, operator_of
@@ -14,9 +15,16 @@ from attnbench.runtime.messages import BufferHandle, CaseInfo, Differences
 
 
 class CaseAnswers:
-    def __init__(self, arrays: Arrays, case: Case, seed: int) -> None:
+    def __init__(self, arrays: Arrays, case: Case, seed: int, threads: int = 1) -> None:
+        """`threads` compute the answers of several input sets at once. They do not change a bit of them."""
         self._arrays, self.case = arrays, case
-        self.input_sets = [_computed(one) for one in operator_of(case).input_sets(arrays, case, seed)]
+        # The draws share one generator, so they are made here, in order.
+        drawn = ((one, one.draw()) for one in operator_of(case).input_sets(arrays, case, seed))
+        if threads > 1:
+            with ThreadPoolExecutor(threads, initializer=arrays.ignore_float_errors) as pool:
+                self.input_sets = list(pool.map(lambda pair: _computed(*pair), drawn))
+        else:
+            self.input_sets = [_computed(*pair) for pair in drawn]
         first = self.input_sets[0].expectation()
         assert isinstance(first, FullExpectation)
         self.first = first
@@ -46,9 +54,9 @@ class CaseAnswers:
         return Differences(output_diff, gradient_diff)
 
 
-def _computed(input_set: InputSet) -> InputSet:
+def _computed(input_set: InputSet, inputs: Tensors) -> InputSet:
     """Judging the answer itself computes what every verdict needs now, while no backend holds memory."""
-    expectation = input_set.expectation()
+    expectation = input_set.expect(inputs)
     assert isinstance(expectation, FullExpectation)
     name = next(iter(expectation.outputs))
     expectation.judge(name, expectation.values[name])

@@ -19,10 +19,12 @@ from attnbench.reference.arrays import open_arrays
 from attnbench.reference.input_set import Observation
 from attnbench.runtime.bytecode import cache_bytecode_for
 from attnbench.runtime.devices import open_runtime
-from attnbench.runtime.devices.base import Runtime
+from attnbench.runtime.devices.base import Runtime, usable_cores
 from attnbench.runtime.messages import BufferHandle, Caller, CaseInfo, CheckResult, TurnKind, Wanted
 from attnbench.runtime.serve import BaseServer
 from attnbench.runtime.shared_buffer import SharedBuffer
+
+_SMALL_CASE_BYTES = 1 << 19  # below this, threads would mostly wait for the GIL
 
 
 class ReferenceServer(BaseServer):
@@ -40,7 +42,7 @@ class ReferenceServer(BaseServer):
         if device != "cpu":
             cache_bytecode_for("torch")
         self._arrays, warning = open_arrays(device)
-        self.runtime, self._descriptor = open_runtime(device), descriptor
+        self.runtime, self._device, self._descriptor = open_runtime(device), device, descriptor
         self._kept: dict[str, CaseAnswers] = {}
         self._free_at_start = self.runtime.free_bytes()
         return warning
@@ -51,7 +53,7 @@ class ReferenceServer(BaseServer):
         if save_memory:
             self._kept.clear()
         buffer = self._open_buffer(case := flattened(build_case(values)))
-        self._answers = self._kept.get(str(values)) or CaseAnswers(self._arrays, case, seed)
+        self._answers = self._kept.get(str(values)) or CaseAnswers(self._arrays, case, seed, self._threads_for(case))
         if keep and 2 * self.runtime.free_bytes() > self._free_at_start:
             self._kept[str(values)] = self._answers
         info = self._answers.info(buffer.handle)
@@ -164,6 +166,12 @@ class ReferenceServer(BaseServer):
     def _make_room(self) -> None:
         if self._save_memory or self.runtime.is_low_on_memory():
             self.release_memory()
+
+    def _threads_for(self, case: Case) -> int:
+        """On a CPU the workers are paused while the answers are computed, so all cores are free."""
+        if self._device != "cpu" or self._save_memory or operator_of(case).runs_users_code(case):
+            return 1
+        return 1 if shared_bytes(case) < _SMALL_CASE_BYTES else len(usable_cores())
 
     def _open_buffer(self, case: Case) -> SharedBuffer:
         self.close()

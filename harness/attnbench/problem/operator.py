@@ -117,6 +117,10 @@ class Operator(ABC, Generic[OwnCase]):
     def get_ready(self, case: OwnCase, device: str) -> None:
         """Called in each process that works on the case, before anything is compiled. `device` is torch's."""
 
+    def runs_users_code(self, case: OwnCase) -> bool:
+        """Whether the reference calls a function of the user's, which several threads must not do at once."""
+        return False
+
     def require_script(self, case: OwnCase) -> None:
         """Raises InputError, which says why, unless `script_steps` can write this case."""
         raise InputError(f"there are no scripts for the operator {self.name}.")

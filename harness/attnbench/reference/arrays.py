@@ -25,7 +25,11 @@ class Arrays:
 
     def __init__(self) -> None:
         self.xp: Any = importlib.import_module("numpy")
-        self.xp.seterr(all="ignore")  # wrong outputs are full of NaN, and that is for the verdict to say
+        self.ignore_float_errors()
+
+    def ignore_float_errors(self) -> None:
+        """In this thread. Wrong outputs are full of NaN, and that is for the verdict to say."""
+        importlib.import_module("numpy").seterr(all="ignore")
 
     def seed(self, seed: int) -> None:
         self._noise = NormalStream(seed)

@@ -38,6 +38,8 @@ _HARNESS_TIMEOUT_S = 600  # for the harness's own work: importing a framework, c
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
 # The reference's products are small. BLAS threads would spin while a row is timed, and crawl on a busy machine.
 _REFERENCE_VARIABLES = {"OPENBLAS_NUM_THREADS": "1", **_KEEP_FREED_MEMORY}
+# A kernel's idle threads spin, and keep the judge from a core. On a busy machine that makes `check` several times slower.
+_NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE"}
 
 Item = TypeVar("Item")
 Worker = Process[BackendServer]
@@ -231,9 +233,10 @@ class Pool:
 
     def _interpreter(self, python: str, variables: dict[str, str]) -> Interpreter:
         device = self.settings.device
-        environment = (
-            worker_environment(device.kind, self.compile_threads) | dict(os.environ) | device.environment() | variables
-        )
+        defaults = worker_environment(device.kind, self.compile_threads)
+        if device.kind == "cpu" and not self.settings.timed:
+            defaults |= _NO_SPINNING
+        environment = defaults | dict(os.environ) | device.environment() | variables
         return Interpreter(python, environment, device.cores, [self._shared.fileno()])
 
     def _forker(self, interpreter: Interpreter, framework: str) -> Forker:

@@ -113,6 +113,9 @@ class Softmax(Operator[SoftmaxCase]):
             case.score_mod.get_ready(device)
         case.mask._get_ready(case.batch, case.heads, device)
 
+    def runs_users_code(self, case: SoftmaxCase) -> bool:
+        return bool(case.score_mod) or case.mask.kind == "custom"
+
     def require_script(self, case: SoftmaxCase) -> None:
         from attnbench.operators.softmax.script.steps import require_plain
 

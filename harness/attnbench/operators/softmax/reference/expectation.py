@@ -1,6 +1,5 @@
 """The answer for one input set, and the limit on each row's error. docs/reference/method.md derives the limits."""
 
-import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -53,6 +52,7 @@ class _Plain(NamedTuple):
 
 class SoftmaxExpectation(FullExpectation):
     case: SoftmaxCase
+    _plain_errors: dict[str, _Plain] | None = None
 
     def __init__(
         self,
@@ -156,8 +156,13 @@ class SoftmaxExpectation(FullExpectation):
         sums = terms if self.strictness.terms_cancel else min(64 + terms / 8, 1536)  # partial sums outweigh the result
         return _SINGLE * (sums + 2 * self._largest_score)
 
-    @functools.cached_property
+    @property
     def _plain(self) -> dict[str, _Plain]:
+        """No `cached_property`, since in Python 3.11 that lets only one thread at a time compute it, for any object."""
+        self._plain_errors = self._plain_errors or self._measure_plain()
+        return self._plain_errors
+
+    def _measure_plain(self) -> dict[str, _Plain]:
         """Returns the worst errors of plain attention in the case's dtype."""
         found: dict[str, list[_Plain]] = {name: [] for name in self.outputs}
         for inputs, grid in self._trials():
