@@ -4,8 +4,8 @@ import copy
 import functools
 from typing import Any
 
-_BLOCK = 1 << 18
-_KEPT_BLOCKS = 16  # for each seed
+_BLOCK = 1 << 15  # every timed call has a new seed, and a small case should not pay for much more than it takes
+_KEPT_BLOCKS = 128  # for each seed
 
 
 class NormalStream:
