@@ -13,13 +13,14 @@ settings.load_profile("quick")
 # A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of a thousand subprocesses compiles the package anew
-# Two tests run at once, and a spinning thread holds up the other.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Two tests run at once on tiny shapes, so further threads would only wait for each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["USE_HUB_KERNELS"] = "NO"  # or a test's own from_pretrained may download code and run it
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")  # or Inductor first compiles a probe for each instruction set
 
 STARTING_PROCESSES = {"box", "browser", "project", "shards"}  # fixtures
+LONGEST_FILES = {"test_tutorial.py", "test_installation.py"}
 
 
 @pytest.fixture
@@ -28,6 +29,11 @@ def box(tmp_path, request):
     if not request.node.get_closest_marker("gpu"):
         box.env |= QUICK_XLA
     return box
+
+
+def pytest_collection_modifyitems(items):
+    """At the end of the run, a long test would leave the other core idle."""
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
 
 
 def pytest_collection_finish():

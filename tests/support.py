@@ -13,7 +13,7 @@ import pandas as pd
 
 from attnbench.operators.registry import build_case
 from attnbench.operators.softmax.inputs import sets
-from preloaded import PreloadedCommand, start_up_variables
+from preloaded import PreloadedCommand, can_fork
 
 ROOT = Path(__file__).resolve().parents[1]
 H100 = ROOT / "results/h100"
@@ -24,6 +24,7 @@ SMALL = ("--batch", "2", "--heads", "4", "--seq", "48", "--head-dim", "16")
 QUICK_XLA = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
 if any(found.version.startswith("0.10.") for found in importlib.metadata.distributions(name="jaxlib")):
     QUICK_XLA["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+_IMPORT_PATH = [str(ROOT / "harness"), str(ROOT / "tests"), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
 _TIMEOUT_S = 540
 _COMMAND = PreloadedCommand()
 
@@ -64,8 +65,7 @@ def wait_until(condition):
 
 
 def _environment():
-    paths = [str(ROOT / "harness"), str(ROOT / "tests"), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
-    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, dict.fromkeys(paths)))}
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, dict.fromkeys(_IMPORT_PATH)))}
 
 
 @dataclass
@@ -111,9 +111,9 @@ class Sandbox:
 
         Forks share their hash seed, so ask for a new one to show that two runs agree on a digest or an order.
         """
-        env = env or self.env
-        if not (new_python or options) and start_up_variables(env) == start_up_variables(_environment()):
-            outcome = Outcome(*_COMMAND.run(list(map(str, arguments)), self.folder, env, _TIMEOUT_S))
+        env, usual = env or self.env, _environment()
+        if not (new_python or options) and can_fork(env, usual):
+            outcome = Outcome(*_COMMAND.run(list(map(str, arguments)), self.folder, env, usual, _TIMEOUT_S))
         else:
             with self.start(*arguments, env=env, **options) as process:
                 try:

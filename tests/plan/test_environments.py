@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -128,8 +129,13 @@ def test_two_versions_of_jax_share_a_table(tmp_path):
 
 @pytest.mark.downloads
 def test_tokamax_is_right_in_the_environment_that_it_declares(box):
+    box.env.pop("XLA_FLAGS", None)  # they are for the JAX that is installed here, and another aborts on them
     features = ("--kv-heads", "2", "--softcap", "5", "--value-dim", "8", "--scale", "0.3", "--phase", "fwdbwd")
+    # It needs a newer Python than 3.11, and uv does not see those of pyenv that are not selected.
+    box.env["PATH"] += "".join(f":{folder}" for folder in Path.home().glob(".pyenv/versions/3.1[23]*/bin"))
     table = box.compare("--backend", "tokamax", *SMALL, *features, "--mask", "window:9,prefix-lm:7", "--install").table
+    if "python-build-standalone" in str(table.reason[0]):
+        pytest.skip("needs Python 3.12 or 3.13, which is not installed and cannot be downloaded")
     assert list(table.status) == ["ok", "ok"], table.reason
 
 

@@ -13,10 +13,16 @@ SOURCE = (ROOT / "tests/plugins/sized.py").read_text()
 NARROW = ("--device=cpu", "--head-dim=8", "--mask=none", "--memory-layout=contiguous", "--logit-shift=0")
 # For each fault: the cases that its plugin takes, to save time, and a pattern for its smallest failure.
 FAULTS = {
-    "tile_padding": ("case.dtype == 'bfloat16'", r"dq is NaN.*\n.* --kv-seq 64 "),
+    "tile_padding": (
+        "case.dtype == 'bfloat16' and max(case.batch, case.seq, case.kv_seq) < 300",
+        r"dq is NaN.*\n.* --kv-seq 64 ",
+    ),
     "many_blocks": ("case.dtype == 'float32' and case.phase == 'fwd'", r"\n.* --batch \d{3,} |\n.* --heads \d{3} "),
     "short_row_index": ("case.dtype == 'float32' and case.phase == 'fwd'", r"\n.* --seq 8300 "),
-    "fp8_scales_run_out": ("case.kv_dtype", r"\n.* --kv-seq 1\d{3} .*--kv-dtype fp8"),
+    "fp8_scales_run_out": (
+        "case.kv_dtype and max(case.batch, case.seq) < 300",
+        r"\n.* --kv-seq 1\d{3} .*--kv-dtype fp8",
+    ),
     "sum_overflows": ("case.dtype == 'float16' and case.phase == 'fwd'", r"\n.* --kv-seq 70000 "),
 }
 PAGED = """
@@ -41,7 +47,7 @@ def taking(box, name, condition):
     guard = f"""
         unguarded = prepare
         def prepare(case):
-            if not ({condition}):
+            if case.logit_gain > 1 or not ({condition}):
                 raise attnbench.Unsupported("not tried")
             return unguarded(case)
     """

@@ -12,7 +12,7 @@ import pytest
 from attnbench.judge.server import ReferenceServer
 from attnbench.run import profile
 from attnbench.runtime.worker.server import BackendServer
-from support import ROOT, SMALL
+from support import ROOT, SMALL, Sandbox
 
 
 def test_a_framework_without_bytecode_gets_it_in_the_cache_and_not_beside_its_source(box):
@@ -90,33 +90,45 @@ def bench(box, backend, name, *wrapper):
     return subprocess.run(command, cwd=box.folder, env=env, capture_output=True, text=True, timeout=120)
 
 
-def test_the_benchmarks_passes_add_up_to_a_ratio_and_end_in_a_background_job(box):
-    assert "Finish that pass first" in bench(box, "torch-sdpa", "baseline-filled").stderr
-    assert "times as fast" not in bench(box, "torch-sdpa", "baseline-empty").stdout
-    assert "With empty caches" in bench(box, "torch-sdpa", "attnbench-empty").stdout
-    bench(box, "torch-sdpa", "edit-loop", "sh", "-c", 'trap "" INT; exec "$@"', "sh")  # as `&` does in a script
-    found = json.loads((box.folder / "results/runs/bench/bench.json").read_text())
+@pytest.fixture(scope="module")
+def benchmarked(tmp_path_factory):
+    """The benchmark's folder, what each pass printed, and the caches that the plugin saw."""
+    box = Sandbox(tmp_path_factory.mktemp("benchmarked"))
+    source = """
+        import os, torch
+        FRAMEWORK, LAYOUT = "torch", "BHSD"
+        def prepare(case):
+            return lambda *qkv: torch.nn.functional.scaled_dot_product_attention(*qkv, is_causal=case.mask == "causal")
+        with open("caches", "a") as file:
+            print(os.environ.get("XDG_CACHE_HOME"), file=file)
+    """
+    _, plugin = box.plugin("caching", base=source)
+    names = ("baseline-filled", "baseline-empty", "attnbench-empty", "serial", "attnbench-empty")
+    printed = {name: bench(box, plugin, name) for name in names}
+    bench(box, plugin, "edit-loop", "sh", "-c", 'trap "" INT; exec "$@"', "sh")  # as `&` does in a script
+    return box.folder / "results/runs/bench", printed, set((box.folder / "caches").read_text().split())
+
+
+@pytest.mark.slow
+def test_the_benchmarks_passes_add_up_to_a_ratio_and_end_in_a_background_job(benchmarked):
+    folder, printed, _ = benchmarked
+    assert "Finish that pass first" in printed["baseline-filled"].stderr
+    assert "times as fast" not in printed["baseline-empty"].stdout
+    assert "With empty caches" in printed["attnbench-empty"].stdout
+    found = json.loads((folder / "bench.json").read_text())
     baseline, ours = found["passes"]["baseline-empty"], found["passes"]["attnbench-empty"]
     assert baseline["timed_rows"] == ours["timed_rows"] == 2
     assert found["speed_up"] == {"empty": round(baseline["seconds"] / ours["seconds"], 2)}
     assert len(found["passes"]["edit-loop"]["saves"]) == 5
 
 
-def test_a_repeated_pass_is_compared_again_and_the_sides_share_no_cache(box):
-    source = """
-        import os
-        with open("caches", "a") as file:
-            print(os.environ.get("XDG_CACHE_HOME"), file=file)
-    """
-    _, plugin = box.plugin("caching", source)
-    for name in ("baseline-empty", "attnbench-empty", "serial", "attnbench-empty"):
-        bench(box, plugin, name)
-    folder = box.folder / "results/runs/bench"
+@pytest.mark.slow
+def test_a_repeated_pass_is_compared_again_and_the_sides_share_no_cache(benchmarked):
+    folder, _, caches = benchmarked
     ours, serial = (pd.read_csv(folder / f"{name}.csv").time_ms for name in ("attnbench-empty", "serial"))
     agreement = json.loads((folder / "bench.json").read_text())["passes"]["serial"]["agreement"]
     assert agreement["worst"] == pytest.approx((ours / serial - 1).abs().max(), abs=1e-5)
-    sides = {f"{folder}/{side}/xdg" for side in ("cold-disk", "baseline", "attnbench")}
-    assert set((box.folder / "caches").read_text().split()) == sides
+    assert caches == {f"{folder}/{side}/xdg" for side in ("cold-disk", "baseline", "attnbench")}
 
 
 def test_with_little_memory_backends_take_turns_and_all_get_their_rows(box):

@@ -47,7 +47,7 @@ def test_a_worker_that_dies_or_hangs_is_replaced_for_its_next_case(box, fatal_ca
             return attention(q, k, v)
     """
     backends = [box.plugin(name, source.format(fatal_call, fault)) for name, (fault, *_) in faults.items()]
-    rows = box.compare(*sum(backends, ()), *TWO_CASES, "--timeout", "5").table.set_index(["backend", "seq"])
+    rows = box.compare(*sum(backends, ()), *TWO_CASES, "--timeout", "2").table.set_index(["backend", "seq"])
     for name, (_, status, reason) in faults.items():
         assert (rows.status[name, 16], rows.status[name, 32]) == (status, "ok")
         assert reason in rows.reason[name, 16]
@@ -57,7 +57,7 @@ def test_a_worker_that_dies_or_hangs_is_replaced_for_its_next_case(box, fatal_ca
 
 def test_a_hang_in_import_is_paid_for_once(box):
     hanging = box.plugin("stuck", "import time\nopen('imports', 'a').write('x')\ntime.sleep(600)")
-    table = box.compare(*hanging, *box.plugin("fine"), *TWO_CASES, "--timeout", "5").table
+    table = box.compare(*hanging, *box.plugin("fine"), *TWO_CASES, "--timeout", "2").table
     assert table.groupby("backend").status.agg(set).to_dict() == {"stuck": {"timeout"}, "fine": {"ok"}}
     assert (box.folder / "imports").read_text() == "x"
 
@@ -216,7 +216,8 @@ def test_the_references_death_is_not_held_against_a_backend(box):
                 next(p for p in siblings if "attnbench.judge.server" in p.cmdline()).kill()
             return attention(q, k, v)
     """
-    assert box.compare(*box.plugin("innocent", source), *TWO_CASES).table.status.to_list() == ["ok", "ok"]
+    outcome = box.compare(*box.plugin("innocent", source), *TWO_CASES, new_python=True)  # for its command line
+    assert outcome.table.status.to_list() == ["ok", "ok"]
     assert (box.folder / "killed").exists()
 
 
@@ -225,14 +226,14 @@ def test_a_long_compilation_is_cut_into_rounds_that_each_save_their_rows(box):
         import time
         def prepare(case):
             open("saved", "a").write(f"{len(open('out.csv').readlines()) - 1} ")
-            time.sleep(0.6)
+            time.sleep(0.15)
             return attention
     """
     arguments = ["compare", "--device", "cpu", "--out", "out.csv", *box.plugin("slow", source), "--seq", "1,2,3,4,5,6"]
     script = """
         from attnbench.ui.cli import main
         from attnbench.run import compiling
-        compiling._LONGEST_S = 0.5
+        compiling._LONGEST_S = 0.1
         main()
     """
     subprocess.run([sys.executable, box.write("short.py", script), *arguments], cwd=box.folder, env=box.env, check=True)

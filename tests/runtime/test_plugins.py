@@ -43,7 +43,6 @@ CALLS = {
 
 @pytest.mark.parametrize("framework", SOURCES)
 def test_right_plugins_are_ok_and_the_classic_mistakes_are_wrong(box, framework):
-    box.env["OMP_NUM_THREADS"] = "1"
     backends = []
     for name, (layout, call) in CALLS.items():
         source = f"FRAMEWORK = {framework!r}\nLAYOUT = {layout!r}\ndef run(q, k, v):\n    return {call}"
