@@ -1,7 +1,6 @@
 """Runs the command as a fork of a process that has already imported it, which halves the cost of a small run.
 
-Only the start-up of the command and of its reference is saved. It is still a process of its own, and it starts its
-workers as usual.
+It is still a process of its own, and so is each of its servers. It also spends less time on optional samples.
 """
 
 import atexit
@@ -20,8 +19,9 @@ from pathlib import Path
 
 import typer
 
-import warm_reference
+import warm_servers
 from attnbench.run.pool import _REFERENCE_VARIABLES
+from attnbench.runtime.devices.cpu import Cpu
 
 _PACKAGES = ("attnbench.ui.cli", "attnbench.ui.terminal", "attnbench.plan", "attnbench.run", "attnbench.analysis")
 # Neither Python nor a module reads these as it starts, so a fork can be given other values.
@@ -88,6 +88,7 @@ def _serve():
             with contextlib.suppress(ModuleNotFoundError):  # a GPU machine may lack what only reports need
                 importlib.import_module(module.name)
     importlib.import_module("numpy.random")
+    Cpu.sampling_budget_s /= 10
     warm_up = typer.Typer()  # typer imports its converters when it first parses an option
     warm_up.command()(lambda number=1: None)
     warm_up(["--number", "2"], standalone_mode=False)
@@ -110,7 +111,7 @@ def _run_command(arguments, folder, env, streams, timeout):
     for descriptor, path in enumerate([os.devnull, *streams]):
         with Path(path).open("w" if descriptor else "r") as file:
             os.dup2(file.fileno(), descriptor)
-    warm_reference.hold_one_ready()
+    warm_servers.hold_ready()
     sys.path.insert(0, folder)  # as `python -m` does
     sys.argv[1:] = arguments
     importlib.import_module("attnbench.__main__")

@@ -173,12 +173,14 @@ def test_large_logits_leave_room_on_both_sides(dtype, logits):
     for seed, (seq, kv_seq) in enumerate([(2, 2), (3, 3), (1, 17), (20, 40)] * 3):
         shape = {"heads": 3, "seq": seq, "kv_seq": kv_seq, "head_dim": 128, "mask": "causal"}
         case = make_case(**shape, **logits, dtype=dtype, phase="fwdbwd", lse=True)
-        for input_set, expectation in expectations_of(Arrays(), case, seed).items():
+        expectations = expectations_of(Arrays(), case, seed)
+        for input_set, expectation in expectations.items():
+            problem = Problem(case, expectation.inputs, "cpu")
             for kernel in (online_softmax, prescaled_queries, scores_in_the_dtype):
-                for name, value in kernel(Problem(case, expectation.inputs, "cpu")).items():
+                for name, value in kernel(problem).items():
                     error, limit = expectation.verdict(name, value.float().numpy())
                     assert error <= limit, (kernel.__name__, name, input_set, seed)
-        ties = expect(Arrays(), case, "ties", seed)
+        ties = expectations["ties"]
         error, limit = ties.verdict("out", ties.values["out"] * 1.2)
         assert error > limit
 

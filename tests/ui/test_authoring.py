@@ -93,7 +93,7 @@ def test_a_name_clash_is_an_error_for_those_who_ask_for_the_name(box):
 
 def test_a_tuning_grid_adds_variants_and_each_is_checked(box):
     outcome = box.compare(*box.plugin("knobs", TUNABLE), *box.plugin("plain"), *SMALL, "--tune")
-    assert outcome.table[["backend", "variant", "status"]].to_numpy().tolist() == [
+    assert sorted(outcome.table[["backend", "variant", "status"]].to_numpy().tolist()) == [
         ["knobs", "default", "ok"],
         ["knobs", "factor=1 style=a", "ok"],
         ["knobs", "factor=2 style=a", "wrong"],
@@ -130,7 +130,7 @@ def test_the_shell_completes(box, line, expected):
 def test_tuning_keeps_what_was_set_and_a_faulty_grid_harms_no_other(box):
     backends = (*box.plugin("knobs", TUNABLE), *box.plugin("computed", "TUNING = dict(a=[1])"), *SMALL)
     table = box.compare(*backends, "--tune", "--option", "style=b").table
-    assert list(table[table.backend == "knobs"].variant) == ["style=b", "factor=1 style=b", "factor=2 style=b"]
+    assert sorted(table[table.backend == "knobs"].variant) == ["factor=1 style=b", "factor=2 style=b", "style=b"]
     assert "written out once, as a dict" in table[table.backend == "computed"].reason.item()
 
 

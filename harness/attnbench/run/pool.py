@@ -38,7 +38,7 @@ _HARNESS_TIMEOUT_S = 600  # for the harness's own work: importing a framework, c
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
 # The reference's products are small. BLAS threads would spin while a row is timed, and crawl on a busy machine.
 _REFERENCE_VARIABLES = {"OPENBLAS_NUM_THREADS": "1", **_KEEP_FREED_MEMORY}
-# A kernel's idle threads spin, and keep the judge from a core. On a busy machine that makes `check` several times slower.
+# A kernel's idle threads would spin, which makes `check` several times slower on a busy machine.
 _NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE"}
 
 Item = TypeVar("Item")
