@@ -119,7 +119,8 @@ def test_an_existing_file_is_replaced_only_when_asked(project):
     assert list(pd.read_csv(project).status) == ["ok"]
 
 
-def test_resume_adds_what_is_missing_and_keeps_all_else(project):
+def test_resume_adds_what_is_missing_and_keeps_all_else(project, monkeypatch):
+    monkeypatch.setattr("attnbench.run.sampling._FIRST_HEAT_S", 0.1)
     annotated = pd.read_csv(project, dtype=str).assign(comment="mine")
     project.write_text(annotated.to_csv(index=False) + "1,custom,c12")  # with a torn last row
     compare(*FINE, "--resume", "--seq", "20")
