@@ -1,6 +1,7 @@
 """What backends need, environments built by uv, and the doctor."""
 
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -133,10 +134,17 @@ def test_tokamax_is_right_in_the_environment_that_it_declares(box):
     features = ("--kv-heads", "2", "--softcap", "5", "--value-dim", "8", "--scale", "0.3", "--phase", "fwdbwd")
     # It needs a newer Python than 3.11, and uv does not see those of pyenv that are not selected.
     box.env["PATH"] += "".join(f":{folder}" for folder in Path.home().glob(".pyenv/versions/3.1[23]*/bin"))
+    box.env["UV_PYTHON_DOWNLOADS"] = "never"
     table = box.compare("--backend", "tokamax", *SMALL, *features, "--mask", "window:9,prefix-lm:7", "--install").table
-    if "python-build-standalone" in str(table.reason[0]):
-        pytest.skip("needs Python 3.12 or 3.13, which is not installed and cannot be downloaded")
+    if "nor download Python" in str(table.reason[0]):
+        pytest.skip("needs Python 3.12 or 3.13")
     assert list(table.status) == ["ok", "ok"], table.reason
+
+
+def test_a_missing_python_is_named_with_the_remedy(box):
+    plugin = box.plugin("future", '# /// script\n# requires-python = ">=3.99"\n# ///')
+    reason = box.compare(*plugin, *SMALL, "--install", env=box.env | {"UV_PYTHON_DOWNLOADS": "never"}).table.reason[0]
+    assert re.search(r"nor download Python \S*3.99\S* Put one on PATH", reason)
 
 
 def test_a_jax_without_mha_is_pointed_to_its_successor(box):

@@ -80,7 +80,12 @@ class CachedEnvironment:
         shutil.rmtree(self.folder / "venv", ignore_errors=True)
         refresh = [f"--refresh-package={name}" for name in self.changeable]
         limited = [f"--constraint={limits}"] if self._constraints else []
-        _uv(say, "venv", "--quiet", "--no-project", "--python", self._base, self.folder / "venv")
+        try:
+            _uv(say, "venv", "--quiet", "--no-project", "--python", self._base, self.folder / "venv")
+        except BuildError:
+            if self._base == sys.executable:
+                raise
+            raise BuildError(f"uv could neither find nor download Python {self._base}. Put one on PATH") from None
         _uv(say, "pip", "compile", *refresh, "--python", self.python, wanted, *limited, "--output-file", pinned)
         _uv(say, "pip", "sync", *refresh, "--python", self.python, pinned, wanted)  # which names the indexes
         (self.folder / "ready").touch()
