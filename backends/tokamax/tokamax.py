@@ -1,8 +1,9 @@
 """tokamax's attention, the successor of Pallas `mha`, pinned to its best kernel for the device."""
 
-# Python 3.11 gets only very old releases of it, and 3.14 has no device timer.
+# Python 3.11 gets only very old releases of it, and 3.14 has no device timer. It imports flax, whose newest
+# release fails to import beside JAX 0.12.2.
 # /// script
-# dependencies = ["jax", "tokamax>=0.0.17"]
+# dependencies = ["jax!=0.12.2", "tokamax>=0.0.17"]
 # requires-python = ">=3.12,<3.14"
 # tool.attnbench.tested = ["tokamax==0.0.17", "jax==0.11.2", "jaxlib==0.11.2"]
 # ///

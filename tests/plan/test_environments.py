@@ -57,7 +57,7 @@ def test_nothing_is_built_unasked_and_each_need_has_its_reason(box):
 def test_an_environment_is_built_once_and_then_serves_offline(box):
     for version in ("2.0", "3.0"):
         wheel(box.folder / "wheels", "tiny_kernel_for_tests", version)
-    box.env["UV_FIND_LINKS"] = str(box.folder / "wheels")
+    box.env |= {"UV_FIND_LINKS": str(box.folder / "wheels"), "ATTNBENCH_LATEST": "0"}
     source = """
         import importlib.metadata, tiny_kernel_for_tests
         assert sorted(found.name for found in importlib.metadata.distributions()) == ["numpy", "tiny_kernel_for_tests"]
