@@ -31,7 +31,7 @@ _PATIENCE_S = 0.3  # for the dips of one group, beyond the time of its calls
 _FIRST_HEAT_S, _HEAT_S = 2.0, 0.15
 _REST_S = 0.01
 _MANY_PLUGINS = 4  # fewer may be copies of one kernel, and share a fault that the sampled rows have missed
-_SLOWER = 1.1
+_SLOWER = 1.1  # times its usual time, which a call on a new seed must pass to count as slowed
 _CACHED = 0.6  # of the time on fresh inputs. No warm cache explains repeated calls that are faster still.
 _HOST_OVERHEAD_MS = 0.2  # that a single call may have on the host's clock, and a queued one not
 
@@ -134,7 +134,7 @@ class Sampler:
         return True
 
     def _call_for_the_judge(self, job: OpenJob) -> bool:
-        job.ask(BackendServer.sample, self._conditions.cold, Pace(), False)
+        _extra_call(job, self._conditions.cold)
         return True
 
     def _resample_if_seed_is_cached(self) -> None:
@@ -143,7 +143,7 @@ class Sampler:
 
         def call_reseeded(job: OpenJob) -> bool:
             usual = self._series[job].estimate(self._best_mhz)
-            call = job.ask(BackendServer.sample, self._conditions.cold, Pace(), False)
+            call = _extra_call(job, self._conditions.cold)
             if call and call.time_ms - call.delay_ms > max(usual.high, _SLOWER * usual.median):
                 slower[job].calls.append(call)
             else:
@@ -177,7 +177,7 @@ class Sampler:
             return (on_host.queued_ms or single_ms) < _CACHED * single_ms - overhead_ms
 
         def call_unflushed(job: OpenJob) -> bool:
-            fresh.extend(filter(None, [job.ask(BackendServer.sample, False, Pace(), False)]))
+            fresh.extend(filter(None, [_extra_call(job, flush=False)]))
             return True
 
         if not is_too_fast(on_device.time_ms):
@@ -189,6 +189,11 @@ class Sampler:
         ):
             wall_ms = statistics.median(call.wall_ms for call in self._series[job].calls)
             job.findings.times = on_device, replace(on_host, queued_ms=None, wall_ms=wall_ms)
+
+
+def _extra_call(job: OpenJob, flush: bool) -> TimedCall | None:
+    """One call on the turn's inputs. It does not wait for the clock, and its warm-up is not compared."""
+    return job.ask(BackendServer.sample, flush, Pace(), False)
 
 
 def _hand_over_warm_up(job: OpenJob) -> bool:
