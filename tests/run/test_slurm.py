@@ -70,23 +70,24 @@ def test_a_run_with_a_killed_job_has_the_cases_and_statuses_of_a_local_one(box, 
 def test_ctrl_c_cancels_the_jobs_and_resume_ends_with_one_verdict(box, slurm):
     box.plugin("first")
     box.plugin("second", HANGS.format(seq=32))
-    arguments = (*ON_SLURM, box.write("gated.toml", GATED), *TWO_CASES, "--require-gates")
+    arguments = (*ON_SLURM, box.write("gated.toml", GATED), *FOUR_CASES, "--require-gates")
     box.write("hang", "")
-    with running(box, *arguments) as command:
+    # The job that hangs has finished a case before, so some rows are saved however far the other job has got.
+    with running(box, *arguments, "--shards", "2") as command:
         wait_until((box.folder / "hanging").exists)
         command.send_signal(signal.SIGINT)
         _, err = command.communicate(timeout=120)
     assert command.returncode == 130, err
     assert not slurm.jobs()
     before = pd.read_csv(box.folder / "out.csv")
-    assert 0 < len(before) < 4
+    assert 0 < len(before) < 8
     assert set(before.status) == {"ok"}
     assert not list(box.folder.rglob("*.verdict.json"))
 
     (box.folder / "hang").unlink()
     assert box.run(*arguments, "--resume", "--shards", "1").code == 0
     after = pd.read_csv(box.folder / "out.csv")
-    assert list(after.status) == ["ok"] * 4
+    assert list(after.status) == ["ok"] * 8
     assert set(before.time_ms) <= set(after.time_ms)
     (verdict,) = box.folder.rglob("*.verdict.json")
     (gate,) = json.loads(verdict.read_text())["backends"]["second"]["variants"]["default"]["gates"]
@@ -96,12 +97,12 @@ def test_ctrl_c_cancels_the_jobs_and_resume_ends_with_one_verdict(box, slurm):
     assert box.run(*arguments, "--resume").code == 0
     assert submissions(box) == so_far
 
-    longer = ["8,16,32" if word == TWO_CASES[-1] else word for word in arguments]
+    longer = ["8,16,24,32,40" if word == FOUR_CASES[-1] else word for word in arguments]
     assert box.run(*longer, "--resume", "--shards", "3").code == 0
     assert submissions(box) == so_far + 1
     assert box.run("merge", "out.csv", "--out", "merged.csv").code == 0
     merged = pd.read_csv(box.folder / "merged.csv")
-    assert (list(merged.shard), merged.plan_digest.nunique()) == ([1, 1, 2, 2, 3, 3], 1)
+    assert (len(merged), set(merged.shard), merged.plan_digest.nunique()) == (10, {1, 2, 3}, 1)
     assert set(after.time_ms) <= set(merged.time_ms)
 
 
