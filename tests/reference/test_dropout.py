@@ -36,6 +36,14 @@ def drawn_at(*strides):
     return lambda: torch.rand(math.prod(SHAPE)).as_strided(SHAPE, strides) > P
 
 
+def symmetric(*axes):
+    def kept():
+        noise = torch.rand(4, *SHAPE[1:])
+        return (noise + noise.transpose(*axes)).remainder(1)[:2] > P
+
+    return kept
+
+
 def on_the_scores(p, kept):
     return (p.log() - p.log().mean(-1, True)).mul(kept).softmax(-1)
 
@@ -54,6 +62,8 @@ FAULTS = {
     ),
     f"{SHIFTED} batch element +1, head -1": attention(drawn_at(4096, 4096, 64, 1)),
     f"{SHIFTED} row +1, key -16": attention(drawn_at(16384, 4096, 16, 1)),
+    "the dropout mask repeats between each weight and the one with row and key swapped": attention(symmetric(2, 3)),
+    "the dropout mask repeats between each weight and the one with batch element and head": attention(symmetric(0, 1)),
     "dropout is applied before the softmax, such as to the scores": attention(weigh=on_the_scores),
     "its dropout mask does not depend on the seed": attention(lambda: mask_from(0)),
     "its dropout mask differs between two calls": attention(lambda: mask_from(next(UNSEEDED))),

@@ -10,8 +10,9 @@ from attnbench.reference.arrays import Arrays
 
 AXES = ("batch element", "head", "row", "key")
 _CORNER = (2, 16, 64, 512)  # the part of the mask in which every shift is tried
+_MIRRORED = 128  # the side of the square that is compared with its transpose
 
-Index = tuple[slice, ...]
+Index = tuple[Any, ...]  # slices, or arrays of indices
 
 
 def pairs_to_compare(
@@ -25,6 +26,11 @@ def pairs_to_compare(
         yield "requests", these, those
     for shift in itertools.chain(_usual_shifts(dropped.shape), _likeliest_shifts(arrays, dropped, readable)):
         yield _described(shift), _overlap(shift), _overlap([-n for n in shift])
+    for axis in (0, 2):  # an offset such as `row * key` is the same when the two are swapped
+        side = min(*dropped.shape[axis : axis + 2], _MIRRORED)
+        low, high = (arrays.indices(x.tolist()) for x in np.triu_indices(side, 1))
+        before, names = (slice(None),) * axis, " and ".join(AXES[axis : axis + 2])
+        yield f"each weight and the one with {names} swapped", (*before, low, high), (*before, high, low)
 
 
 def _overlap(shift: list[int]) -> Index:
