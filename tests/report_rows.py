@@ -19,7 +19,7 @@ def row(backend, time=None, **values):
     made = dict.fromkeys(COLUMNS) | DEFAULTS | case | {"precision": None, "vendor": "nvidia", "seed": 0}
     made |= {"schema": 1, "scenario": "custom", "case_id": "c" + hashlib.sha256(str(case).encode()).hexdigest()[:12]}
     made |= {"backend": backend, "variant": "default", "status": "ok", "scale": case["head_dim"] ** -0.5}
-    made |= {"load": "rested", "cache": "cold", "device": "Card A", "started_at": "2026-01-01T00:00:00Z"}
+    made |= {"load": "rested", "cache": "cold", "device": "GPU A", "started_at": "2026-01-01T00:00:00Z"}
     if time is not None:
         made |= {"time_ms": time, "time_low_ms": time * 0.999, "time_high_ms": time * 1.001, "timer": "cupti"}
     return made | values

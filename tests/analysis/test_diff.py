@@ -130,13 +130,13 @@ def test_it_shows_what_changed(diff):
 
 
 @pytest.mark.parametrize("cells", [{"device": "A100"}, {"form_factor": "PCIe"}, {"timer": "host"}])
-def test_other_cards_and_timers_only_when_told(diff, cells):
+def test_other_gpus_and_timers_only_when_told(diff, cells):
     with pytest.raises(InputError, match="--force"):
         diff([make_row()], [make_row(ms=2.0, **cells)])
     assert diff([make_row()], [make_row(ms=2.0, **cells)], "--force").exit_code == 1
 
 
-def test_each_card_of_a_mixed_file_meets_itself(diff):
+def test_each_gpu_of_a_mixed_file_meets_itself(diff):
     rows = [make_row(ms=1.0), make_row(ms=3.0, device="A100")]
     assert "No regression: 2 same" in diff(rows, rows[::-1]).stdout
     with pytest.raises(InputError, match="one kind of GPU"):

@@ -102,8 +102,8 @@ def test_an_approximate_row_is_timed_and_never_ranked():
     assert Summary([row("lossy", 1, status="approximate")]).answers[0].headline == "No backend gave an exact result"
 
 
-def test_two_cards_are_compared_on_the_rows_that_both_have():
-    there = {"device": "Card B"}
+def test_two_gpus_are_compared_on_the_rows_that_both_have():
+    there = {"device": "GPU B"}
     rows = [
         row("a", 8),
         row("b", 2),
@@ -113,7 +113,7 @@ def test_two_cards_are_compared_on_the_rows_that_both_have():
         row("c", 9, **there),
     ]
     assert list(map(str, Summary(rows).gpu_comparisons)) == [
-        "Card B is 4.00× as fast as Card A: the geometric mean of 2 pairs of rows, from 2.00× to 8.00×."
+        "GPU B is 4.00× as fast as GPU A: the geometric mean of 2 pairs of rows, from 2.00× to 8.00×."
     ]
 
 
@@ -139,7 +139,7 @@ def test_a_case_that_nobody_got_right_is_in_the_answer():
 
 
 @pytest.mark.parametrize(
-    "other", [{"scenario": "other"}, {"device": "Card B"}, {"timer": "host"}, {"load": "sustained"}, {"cache": "warm"}]
+    "other", [{"scenario": "other"}, {"device": "GPU B"}, {"timer": "host"}, {"load": "sustained"}, {"cache": "warm"}]
 )
 def test_unlike_measurements_are_ranked_apart(other):
     summary = Summary([row("a", 1), row("b", 2), row("a", 9, **other), row("b", 3, **other)])
@@ -222,7 +222,7 @@ ANY_ROW = st.builds(
     status=st.sampled_from(["ok", "ok", "approximate", "wrong", "unavailable"]),
     seq=st.sampled_from([1, 128, 256]),
     phase=st.sampled_from(["fwd", "bwd"]),
-    device=st.sampled_from(["Card A", None]),
+    device=st.sampled_from(["GPU A", None]),
     scenario=st.sampled_from(["custom", "other"]),
 )
 

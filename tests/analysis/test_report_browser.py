@@ -267,8 +267,8 @@ def test_warnings_wrong_variants_and_lossy_rows_sit_where_they_belong(browser, t
 
 def test_two_gpus_are_compared(browser, tmp_path):
     rows = [
-        row(name, time, device=card)
-        for card, own in {"A": (8, 2), "B": (1, 1)}.items()
+        row(name, time, device=gpu)
+        for gpu, own in {"A": (8, 2), "B": (1, 1)}.items()
         for name, time in zip("xy", own, strict=True)
     ]
     with opened(browser, page_of(rows, tmp_path), "chart=cards") as page:

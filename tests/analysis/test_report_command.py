@@ -107,8 +107,8 @@ def test_one_command_writes_every_form():
 
 
 def test_two_devices_need_a_choice_for_one_figure():
-    written(Path("other.csv"), [row("a", 5, device="Card B")])
-    with pytest.raises(InputError, match="--where device=VALUE with one of: Card A, Card B"):
+    written(Path("other.csv"), [row("a", 5, device="GPU B")])
+    with pytest.raises(InputError, match="--where device=VALUE with one of: GPU A, GPU B"):
         report("run.csv", "other.csv", "--out", "r.svg")
     report("run.csv", "other.csv", "--out", "r.svg", "--where", "device=*B")
     assert "5.00" in svg_texts("r.svg")
@@ -193,7 +193,7 @@ def test_an_edit_in_the_middle_of_a_sweep_is_pointed_out_in_every_form():
     written(Path("run.csv"), [*rows, row("b", 2, seq=16), row("b", 3, seq=48)])
     outcome = report("run.csv", "--out", "r.html", "--out", "r.md", "--out", "r.svg", "--figure", "winners")
     for text in (outcome.stderr, Path("r.html").read_text(), Path("r.md").read_text()):
-        assert "The rows of k on Card A differ in plugin_digest (p1; " in text
+        assert "The rows of k on GPU A differ in plugin_digest (p1; " in text
     assert "<img src=x" not in Path("r.html").read_text() + MarkdownIt().render(Path("r.md").read_text())
     assert "differ in plugin_digest within: k." in " ".join(svg_texts("r.svg"))
 
@@ -201,7 +201,7 @@ def test_an_edit_in_the_middle_of_a_sweep_is_pointed_out_in_every_form():
 def test_superseded_rows_and_other_devices_may_have_other_code():
     written(Path("old.csv"), [row("k", 1, plugin_digest="p1")])
     written(Path("new.csv"), [row("k", 2, plugin_digest="p2", started_at="2026-02-01T00:00:00Z")])
-    written(Path("other.csv"), [row("k", 3, plugin_digest="p3", device="Card B")])
+    written(Path("other.csv"), [row("k", 3, plugin_digest="p3", device="GPU B")])
     notes = report("old.csv", "new.csv", "other.csv", "--out", "r.md").stderr
     assert "1 row set aside" in notes
     assert "same code" not in notes

@@ -124,8 +124,8 @@ def test_a_gate_that_never_ran_or_lacks_its_baseline_fails():
         ("NVIDIA GH200 144G HBM3e", "", "gh200", "h200"),
     ],
 )
-def test_cards_are_told_apart(name, form, accepted, refused):
+def test_gpus_are_told_apart(name, form, accepted, refused):
     assert form_factor(name) == form
-    card = Gpu(index=0, name=name, vendor="", memory_bytes=0, form_factor=form, bus_id="", top_clock_mhz=0)
-    assert all(is_model(card, model) for model in accepted.split())
-    assert not any(is_model(card, model) for model in refused.split())
+    gpu = Gpu(index=0, name=name, vendor="", memory_bytes=0, form_factor=form, bus_id="", top_clock_mhz=0)
+    assert all(is_model(gpu, model) for model in accepted.split())
+    assert not any(is_model(gpu, model) for model in refused.split())

@@ -1,4 +1,4 @@
-"""The paths of the built-in backends that only a card can run."""
+"""The paths of the built-in backends that only a GPU can run."""
 
 import os
 import shlex

@@ -32,8 +32,8 @@ def test_the_naive_backends_do_everything_and_the_padded_ones_what_their_librari
 
 
 def test_a_backend_that_compiles_for_minutes_joins_only_the_cases_that_it_is_for():
-    (card,) = stand_ins("cuda", None)
-    dense, paged = ({one.name for one in default_backends(card, [make_case(page_size=size)])} for size in (None, 16))
+    (gpu,) = stand_ins("cuda", None)
+    dense, paged = ({one.name for one in default_backends(gpu, [make_case(page_size=size)])} for size in (None, 16))
     assert paged - dense == {"flashinfer"}
 
 
@@ -54,7 +54,7 @@ def test_a_graph_replays_each_phase_on_new_inputs_and_holds_its_memory(box):
 
 
 @pytest.mark.gpu
-def test_a_call_that_waits_for_the_card_cannot_be_captured_and_spoils_no_other(box):
+def test_a_call_that_waits_for_the_gpu_cannot_be_captured_and_spoils_no_other(box):
     source = """
         import torch
         FRAMEWORK, LAYOUT = "torch", "BHSD"

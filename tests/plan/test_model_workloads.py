@@ -16,7 +16,7 @@ def dense(scenario):
     return [case for case in cases(scenario) if not case.packed]
 
 
-def test_a_window_of_w_sees_w_keys_and_a_card_gets_lengths_beyond_it():
+def test_a_window_of_w_sees_w_keys_and_a_gpu_gets_lengths_beyond_it():
     for case in dense(resolve(config("mistral", sliding_window=4096))):
         assert case.kv_seq > 4096
         assert sum(case.mask.visible(0, 0, case.seq - 1, j) for j in range(case.kv_seq)) == 4096

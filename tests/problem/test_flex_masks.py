@@ -176,7 +176,7 @@ def test_every_framework_gets_the_same_mask_and_a_faulty_one_spoils_only_its_row
 
 
 @pytest.mark.gpu
-def test_tables_reach_the_card_and_a_short_one_does_not_take_it_down(box):
+def test_tables_reach_the_gpu_and_a_short_one_does_not_take_it_down(box):
     box.write("flex.py", MASKS, "short = lambda b, h, i, j: WIDTHS[i] > j")
     box.write("tables.py", "import torch\nNOISE = torch.rand(48, 48)")
     box.write("noise.py", RANDOM)

@@ -186,7 +186,7 @@ def test_large_logits_leave_room_on_both_sides(dtype, logits):
 
 
 def softmax_gradient_rounded_twice(problem):
-    """As PyTorch has it on a card: p * dp is rounded, and then a row's constant is subtracted. That errs one way."""
+    """As PyTorch has it on a GPU: p * dp is rounded, and then a row's constant is subtracted. That errs one way."""
     q, k, v, dout = (x.float() for x in (problem.q, problem.k, problem.v, problem.dout))
     p = problem.low(problem.low(problem.low(q * problem.case.scale) @ k.mT).softmax(-1))
     product = problem.low(p * problem.low(dout @ v.mT))

@@ -125,7 +125,7 @@ def test_the_properties_that_row_names_have_their_columns_types():
 
 def test_joined_files_keep_their_own_columns_and_separators(read):
     other = FRAME.assign(note="für mich").iloc[:, ::-1].to_csv(index=False, sep=";", decimal=",")
-    rows = read(TEXT.encode() + TEXT.encode("utf-8-sig") + b"Second card\n" + other.encode("cp1252"))
+    rows = read(TEXT.encode() + TEXT.encode("utf-8-sig") + b"Second GPU\n" + other.encode("cp1252"))
     assert rows == [*read(TEXT), *read(TEXT), *(row | {"note": "für mich"} for row in read(TEXT))]
 
 

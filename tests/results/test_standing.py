@@ -15,7 +15,7 @@ FILES = {
     "same second": [make_row(NAME, 2.0), make_row(NAME, 3.0)],
     "no date": [make_row(NAME, 3.0), make_row(NAME, 2.0, started_at=None)],
     "then unavailable": [make_row(NAME, 3.0), MISSING],
-    "unavailable on the rival's card": [make_row(NAME, 3.0, device_uuid="another"), MISSING],
+    "unavailable on the rival's GPU": [make_row(NAME, 3.0, device_uuid="another"), MISSING],
     "no interval": [make_row(NAME, 3.0, time_low_ms=None)],
     "empty switches": [make_row(NAME, 3.0, alibi=None, lse=None, precision=None)],
 }

@@ -222,7 +222,7 @@ def test_sbatch_settings_that_would_break_the_script_are_refused(setting):
         job_parameters([setting], stand_ins(None, None))
 
 
-def test_a_job_asks_for_its_cards_unless_the_user_does():
+def test_a_job_asks_for_its_gpus_unless_the_user_does():
     assert job_parameters([], stand_ins("cuda:0,cuda:1", None))["gres"] == "gpu:2"
     assert "gres" not in job_parameters(["gpus=h100:1"], stand_ins("all", None))
     assert "gres" not in job_parameters([], stand_ins("cpu", None))

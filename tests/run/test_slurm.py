@@ -123,7 +123,7 @@ def test_jobs_that_outlive_the_command_are_not_doubled_and_their_rows_are_kept(b
     assert (list(after.status), after.time_ms[0]) == (["ok", "ok"], time_ms)
 
 
-def test_a_job_without_a_card_fails_once_and_does_not_use_the_cpu(box):
+def test_a_job_without_a_gpu_fails_once_and_does_not_use_the_cpu(box):
     box.write("out.csv", "earlier results")
     resources = ("--sbatch", "gres=none", "--sbatch", "cpus-per-task=1")
     box.env["CUDA_VISIBLE_DEVICES"] = ""

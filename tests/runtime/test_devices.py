@@ -1,4 +1,4 @@
-"""Several devices in one run, with shares of the CPU standing in for cards."""
+"""Several devices in one run, with shares of the CPU standing in for GPUs."""
 
 import shutil
 import signal
@@ -82,9 +82,9 @@ def test_a_bad_list_of_devices_is_refused(spelling):
         ("", "H100 MIG 1g.10gb", f"MIG-{UUID}"),
     ],
 )
-def test_the_workers_of_the_second_card_see_it_alone(monkeypatch, visible, name, expected):
+def test_the_workers_of_the_second_gpu_see_it_alone(monkeypatch, visible, name, expected):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    card = Gpu(index=1, name=name, uuid=UUID, vendor="nvidia", memory_bytes=1)
-    assert card.environment() == {"CUDA_VISIBLE_DEVICES": expected}
+    gpu = Gpu(index=1, name=name, uuid=UUID, vendor="nvidia", memory_bytes=1)
+    assert gpu.environment() == {"CUDA_VISIBLE_DEVICES": expected}

@@ -1,4 +1,4 @@
-"""What only a card can show. Each run starts several CUDA processes, so each test asks much of one run."""
+"""What only a GPU can show. Each run starts several CUDA processes, so each test asks much of one run."""
 
 import os
 import signal
@@ -59,7 +59,7 @@ PLUGINS = {
 }
 
 
-def test_faults_on_the_card_cost_one_row_and_no_work_hides_from_the_clock(box):
+def test_faults_on_the_gpu_cost_one_row_and_no_work_hides_from_the_clock(box):
     backends = [box.plugin(name, source, base=TORCH) for name, source in PLUGINS.items()]
     arguments = ("--heads", "4", "--seq", "2048,1024", "--backend", "jax-cudnn")
     table = box.compare(*sum(backends, ()), *box.plugin("in-numpy"), *arguments, device="cuda").table
@@ -80,16 +80,16 @@ def test_a_suspended_worker_returns_its_threads_stacks(box):
     script = """
         import torch
         from attnbench.runtime.devices import open_runtime
-        runtime, card = open_runtime("cuda"), torch.cuda.get_device_properties(0)
+        runtime, gpu = open_runtime("cuda"), torch.cuda.get_device_properties(0)
         before = torch.cuda.mem_get_info()[0]
         runtime.suspend()
-        threads = card.multi_processor_count * card.max_threads_per_multi_processor
+        threads = gpu.multi_processor_count * gpu.max_threads_per_multi_processor
         assert torch.cuda.mem_get_info()[0] - before > 0.9 * 1024 * threads
     """
     subprocess.run([sys.executable, box.write("worker.py", script)], cwd=box.folder, env=box.env, check=True)
 
 
-def test_a_stranger_on_the_card_is_noticed_and_the_host_clock_stands_in_for_cupti(box):
+def test_a_stranger_on_the_gpu_is_noticed_and_the_host_clock_stands_in_for_cupti(box):
     box.write("no-cupti/cupti/__init__.py", "raise ImportError('not installed')")
     hold = "from attnbench.runtime.devices import open_runtime; open_runtime('cuda'); print(flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -105,20 +105,20 @@ def test_a_stranger_on_the_card_is_noticed_and_the_host_clock_stands_in_for_cupt
     assert "GPU in use" in rows.warnings["traced"]
 
 
-def test_kill_9_leaves_nothing_on_the_card(box):
+def test_kill_9_leaves_nothing_on_the_gpu(box):
     source = """
         def run(q, k, v):
             open("hanging", "w").close()
             while True:
                 attention(q, k, v)
     """
-    card = find_device("cuda")
-    before = card.process_count()
+    gpu = find_device("cuda")
+    before = gpu.process_count()
     with box.start("compare", *box.plugin("busy", source, base=TORCH), *SMALL) as coordinator:
         wait_until((box.folder / "hanging").exists)
-        assert card.process_count() > before
+        assert gpu.process_count() > before
         os.kill(coordinator.pid, signal.SIGKILL)
-    wait_until(lambda: card.process_count() == before)
+    wait_until(lambda: gpu.process_count() == before)
 
 
 def test_a_triton_kernel_from_a_notebook_cell_runs_in_its_worker(box):

@@ -1,4 +1,4 @@
-"""Workers that compile side by side take turns on the card."""
+"""Workers that compile side by side take turns on the GPU."""
 
 import subprocess
 import sys
@@ -31,7 +31,7 @@ def run(box, source, **variables):
     assert done.returncode == 0, done.stderr
 
 
-def test_a_tuner_keeps_the_card_through_its_measurements_and_a_compiler_gives_it_up(box):
+def test_a_tuner_keeps_the_gpu_through_its_measurements_and_a_compiler_gives_it_up(box):
     source = """
         import torch
         x, runtime = torch.ones(1 << 20, device="cuda").mul_(1), open_runtime("cuda")
@@ -64,7 +64,7 @@ def test_a_quiet_worker_returns_its_pool_with_the_lock(box):
     run(box, source, XLA_PYTHON_CLIENT_PREALLOCATE="false", XLA_PYTHON_CLIENT_ALLOCATOR="cuda_async")
 
 
-def test_a_quiet_worker_keeps_the_card_while_it_holds_scratch_space(box):
+def test_a_quiet_worker_keeps_the_gpu_while_it_holds_scratch_space(box):
     source = """
         import time, torch
         from attnbench.runtime.devices.cuda import launch_lock

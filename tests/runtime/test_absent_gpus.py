@@ -1,4 +1,4 @@
-"""Cards and drivers that are not here, behind a stand-in for the driver's library. The figures are from data sheets."""
+"""GPUs and drivers that are not here, behind a stand-in for the driver's library. The figures are from data sheets."""
 
 import json
 import os
@@ -26,7 +26,7 @@ def insert(box, library):
         attributes |= {36: memory[0] * 1000, 37: memory[1]}
         attributes |= {} if mps is None else {133: mps}
         described = ";".join([name, str(cuda), *(f"{key}={value}" for key, value in attributes.items())])
-        box.env |= {"LD_LIBRARY_PATH": str(library), "FAKE_CARD": described}
+        box.env |= {"LD_LIBRARY_PATH": str(library), "FAKE_GPU": described}
 
     return insert
 
@@ -62,7 +62,7 @@ def make_setup(box, *arguments, installed=None):
 
 
 @pytest.mark.parametrize(
-    ("card", "arguments", "installed", "expected"),
+    ("gpu", "arguments", "installed", "expected"),
     [
         (H100, ["GPU=h100"], None, ".[cuda]"),
         (H100 | {"cuda": 12020}, [], None, ".[cuda12]"),
@@ -87,10 +87,10 @@ def make_setup(box, *arguments, installed=None):
         (None, ["LATEST=1", "PYTHON=python3"], None, "Choose one"),
     ],
 )
-def test_make_installs_what_the_card_can_run_or_refuses_first(box, insert, card, arguments, installed, expected):
-    box.env["CUDA_VISIBLE_DEVICES"] = ""  # hides a real card
-    if card:
-        insert(**card)
+def test_make_installs_what_the_gpu_can_run_or_refuses_first(box, insert, gpu, arguments, installed, expected):
+    box.env["CUDA_VISIBLE_DEVICES"] = ""  # hides a real GPU
+    if gpu:
+        insert(**gpu)
     assert expected in make_setup(box, *arguments, installed=installed)
 
 
@@ -143,7 +143,7 @@ def test_a_peak_is_the_data_sheets_or_none(box, insert, name, capability, sms, m
 
 
 @pytest.mark.parametrize("command", ["compare", "check", "doctor"])
-def test_a_card_for_one_process_is_refused_at_once(box, insert, command):
+def test_a_gpu_for_one_process_is_refused_at_once(box, insert, command):
     insert(**H100, mode=3)
     plugin = box.plugin("mine")
     outcome = box.run(command, *(plugin if command == "compare" else plugin[1:]))
@@ -153,7 +153,7 @@ def test_a_card_for_one_process_is_refused_at_once(box, insert, command):
     assert not list(box.folder.rglob("*.log"))
 
 
-def test_under_mps_such_a_card_takes_several(box, insert):
+def test_under_mps_such_a_gpu_takes_several(box, insert):
     insert(**H100, mode=3, mps=1)
     assert python(box, "find_device().vet(print)") is None
 
@@ -177,7 +177,7 @@ def test_an_older_pynvml_still_tells_of_throttling(box, insert):
         def nvmlDeviceGetCurrentClocksThrottleReasons(handle): return 4
     """
     box.write("pynvml.py", source)
-    found = python(box, "[card.driver, card.throttling(1200), card.throttling(1980)]", "card = find_device()")
+    found = python(box, "[gpu.driver, gpu.throttling(1200), gpu.throttling(1980)]", "gpu = find_device()")
     assert found == ["535.104", ["power limit"], []]
 
 
@@ -203,7 +203,7 @@ def test_jax_takes_the_users_share_of_memory(box, variables, fraction):
         ({"JAX_PLATFORMS": "cpu"}, "JAX_PLATFORMS=cpu keeps JAX off cuda"),
     ],
 )
-def test_a_setting_that_keeps_jax_off_the_card_is_named(box, variables, words):
+def test_a_setting_that_keeps_jax_off_the_gpu_is_named(box, variables, words):
     box.env |= variables
     opening = "from attnbench.runtime.frameworks import open_framework\n"
     opening += "try: open_framework('jax', 'cuda')\nexcept ImportError as error: reason = str(error)"
