@@ -92,6 +92,15 @@ def test_the_gain_is_the_ratio_applied_to_the_programs_own_time(capsys):
     assert "sdpa_kernel(SDPBackend.FLASH_ATTENTION)" in out
 
 
+def test_a_case_that_runs_on_two_backends_has_both_as_its_baseline(tmp_path):
+    text = "name,calls,seq,program_backend,program_ms\na.py:3,900,8,torch-sdpa,2\na.py:7,100,8,torch-sdpa-math,22\n"
+    (path := tmp_path / "workload.csv").write_text(text)
+    (entry,) = (workload := read_shapes(path, "float32", {})).entries
+    assert (entry.called_from, workload.called_backends) == ("a.py:7", ["torch-sdpa", "torch-sdpa-math"])
+    use = entry.columns | {"program_s": 10.0}
+    assert "2.00 s in place of 4.00 s" in advice([row("torch-sdpa", 1, **use), row("torch-sdpa-math", 11, **use)])
+
+
 def test_a_needless_mask_tensor_is_the_baseline_and_no_kernel_is_pinned_around_it():
     use = PROGRAM | {"calls": 1000, "program_ms": 4.0, "program_backend": "torch-sdpa [mask_tensor=true]"}
     rows = [row("torch-sdpa", 4, variant="mask_tensor=true", **use), row("torch-sdpa-flash", 1, **use)]

@@ -1,10 +1,13 @@
 """`attnbench.apply`: which calls it reroutes, and that the program's results stay."""
 
+import functools
+from concurrent.futures import ThreadPoolExecutor
+
 import programs
 import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention as sdpa
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import attnbench
 from attnbench.integrations.masks import MaskCache
@@ -27,8 +30,8 @@ def rows_of(case, times, **use):
 @pytest.fixture
 def results(tmp_path):
     """Made-up times for the case of `qkv`, in which SDPA takes 10 ms."""
-    return lambda times, phase="fwd": written(
-        tmp_path / "results.csv", rows_of(make_case(phase=phase), {"torch-sdpa": 10} | times)
+    return lambda times, phase="fwd", **values: written(
+        tmp_path / "results.csv", rows_of(make_case(phase=phase, **values), {"torch-sdpa": 10} | times)
     )
 
 
@@ -102,6 +105,42 @@ def test_on_a_gpu_a_training_call_with_a_mask_tensor_is_rerouted_but_not_in_a_gr
     graph.replay()
     assert applied.calls == {winner: 2}, applied
     torch.testing.assert_close([*found, replayed], [*expected, expected[0]], rtol=0.05, atol=0.05)
+
+
+@pytest.mark.parametrize(("slope", "rerouted"), [(1 / 4, 1), (100.7, 0)])
+def test_a_float32_bias_is_rounded_only_where_that_changes_nothing(results, slope, rerouted):
+    tensors, bias = qkv(dtype=torch.bfloat16), (slope * torch.arange(8)).expand(1, 2, 8, 8).contiguous()
+    with attnbench.apply(results({"torch-naive": 1}, dtype="bfloat16", bias="heads")) as applied:
+        sdpa(*tensors, bias)
+    assert applied.calls.total() == rerouted
+
+
+def test_threads_meet_no_pinned_kernel_and_leave_no_setting_behind(results):
+    tensors, before = qkv(), torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high")
+    try:
+        with attnbench.apply(results({"torch-sdpa-flash": 1})) as applied, ThreadPoolExecutor(4) as threads:
+            list(threads.map(lambda dropout: sdpa(*tensors, dropout_p=dropout), [0, 0.5] * 200))  # flash has no dropout
+        assert (torch.get_float32_matmul_precision(), torch.backends.cuda.math_sdp_enabled()) == ("high", True)
+    finally:
+        torch.set_float32_matmul_precision(before)
+    assert applied.calls == {"torch-sdpa-flash": 200}
+
+
+def test_selective_checkpointing_with_a_mask_and_a_missing_gradient_work(results):
+    class Stop(torch.autograd.Function):
+        forward, backward = staticmethod(lambda _, x: x.clone()), staticmethod(lambda _, gradient: None)
+
+    def loss(*tensors):
+        return (sdpa(*tensors, mask).sin() + Stop.apply(sdpa(*tensors, mask))).sum()
+
+    tensors, mask = qkv(requires_grad=True), torch.ones(8, 8, dtype=torch.bool).tril()
+    expected = torch.autograd.grad(loss(*tensors), tensors)
+    contexts = functools.partial(create_selective_checkpoint_contexts, [torch.ops.aten.mm.default])
+    with attnbench.apply(results({"torch-sdpa-flash": 1}, "fwdbwd", mask="causal")) as applied:
+        found = torch.autograd.grad(checkpoint(loss, *tensors, use_reentrant=False, context_fn=contexts), tensors)
+    assert applied.calls
+    torch.testing.assert_close(found, expected)
 
 
 def test_checkpointing_gets_the_same_gradients(results):

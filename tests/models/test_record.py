@@ -3,7 +3,9 @@
 import collections
 import gc
 import sys
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import programs
 import pytest
@@ -11,6 +13,7 @@ import torch
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.functional import scaled_dot_product_attention as sdpa
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import attnbench
@@ -95,6 +98,46 @@ def test_a_pinned_kernel_or_a_needless_mask_tensor_decides_the_programs_backend(
     recorded(program)
     expected = ["torch-sdpa", "torch-sdpa-math", "torch-sdpa-flash", "torch-sdpa [mask_tensor=true]"]
     assert [entry.program_backend for entry in recorded.entries] == expected
+
+
+def test_a_case_with_a_second_derivative_is_left_out_everywhere(recorded):
+    def program():
+        q, k, v = qkv(requires_grad=True)
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+            torch.autograd.grad(sdpa(q, k, v).sum(), q, create_graph=True)
+        sdpa(q, k, v).sum().backward()
+        sdpa(q, k, v, is_causal=True).sum().backward()
+
+    with pytest.warns(match="differentiated twice"):
+        assert recorded(program, "mask") == {"causal": 1}
+
+
+def test_torch_func_works_after_a_kernel_was_called_directly(recorded):
+    def program():
+        torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v)
+        return torch.func.grad(lambda q: sdpa(q, k, v).sum())(q)
+
+    q, k, v = qkv()
+    with pytest.warns(match="Left out"):
+        recorded(program)
+    torch.testing.assert_close(recorded.result, program())
+
+
+def test_the_share_is_unknown_where_threads_overlap(recorded):
+    class Meeting(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+            if "attention" in str(operator):
+                both.wait(60)
+            return operator(*arguments, **keywords or {})
+
+    def attend(tensors):
+        with Meeting():
+            sdpa(*tensors)
+
+    both = threading.Barrier(2)
+    with pytest.warns(match="Several threads"), ThreadPoolExecutor(2) as threads:
+        recorded(lambda: list(threads.map(attend, [qkv(), qkv()])))
+    assert [(entry.calls, entry.program_s) for entry in recorded.entries] == [(2, None)]
 
 
 def test_no_tensor_outlives_the_programs_use(recorded):

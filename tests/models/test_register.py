@@ -62,6 +62,21 @@ def test_a_right_backend_gives_the_logits_gradients_and_tokens_of_eager_on_a_pad
     torch.testing.assert_close(results(model_of(values, "torch-naive")), expected, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("model_type", ["bloom", "falcon"])
+def test_a_model_that_computes_its_own_attention_is_refused(model_type):
+    config = transformers.AutoConfig.for_model(model_type, hidden_size=32, num_attention_heads=2, num_hidden_layers=1)
+    with pytest.raises(attnbench.Unsupported, match="computes its own attention"):
+        transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attnbench.register("torch-sdpa"))
+
+
+def test_a_subclass_without_a_source_file_is_served():
+    mine = type("Mine", (transformers.LlamaForCausalLM,), {"__module__": "notebook"})
+    name = attnbench.register(lambda q, k, v: 0 * q, device="cpu")
+    model = mine._from_config(transformers.AutoConfig.for_model(**LLAMA), attn_implementation=name)
+    with torch.no_grad(), pytest.raises(attnbench.WrongResult):
+        model(IDS)
+
+
 def test_the_check_does_not_disturb_checkpointing_under_autocast():
     def gradients(model):
         model.train().gradient_checkpointing_enable({"use_reentrant": False})

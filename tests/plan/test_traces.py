@@ -49,6 +49,28 @@ def test_a_profiler_trace_gives_its_calls_and_says_what_it_assumed(trace, tmp_pa
     assert "Left out 1 call: its q is double" in said
 
 
+def test_a_frozen_call_takes_no_backward_pass_and_a_kernels_bias_is_a_bias(tmp_path):
+    import torch
+    from torch.nn.functional import scaled_dot_product_attention as sdpa
+
+    frozen, trained = torch.randn(1, 2, 8, 16), torch.randn(1, 2, 8, 16, requires_grad=True)
+    with torch.profiler.profile(record_shapes=True) as profiler:
+        sdpa(frozen, frozen, frozen)
+        sdpa(trained, trained, trained, is_causal=True).sum().backward()
+        sdpa(frozen, frozen, frozen)
+        torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(*[frozen] * 3, attn_mask=torch.randn(1, 2, 8, 8))
+    profiler.export_chrome_trace(str(path := tmp_path / "trace.json"))
+    found = {(str(one.case.mask), one.case.bias, one.case.phase): one.calls for one in read(path).entries}
+    assert found == {("none", None, "fwd"): 2, ("causal", None, "fwdbwd"): 1, ("none", "heads", "fwd"): 1}
+
+
+def test_a_log_is_not_replayed_on_an_encoder(tmp_path):
+    (log := tmp_path / "log.csv").write_text("timestamp,ContextTokens,GeneratedTokens\n0,5,2\n")
+    (tmp_path / "config.json").write_text('{"model_type": "bert", "num_attention_heads": 2, "hidden_size": 32}')
+    with pytest.raises(InputError, match="decoder-only"):
+        read(log, model=str(tmp_path))
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

@@ -42,6 +42,12 @@ def test_seconds_stops_a_long_job(box):
     assert calls(box) == [3]
 
 
+def test_seconds_stops_the_other_ranks_too_and_they_write_nothing(box):
+    box.env["RANK"] = "1"
+    assert box.run("profile", "--out", "out", "--seconds", "0.1", script(box, "time.sleep(500)")).code == 0
+    assert not (box.folder / "out").exists()
+
+
 def test_ctrl_c_keeps_the_recording_and_lets_the_program_save_its_own_work(box):
     ending = """
     try:

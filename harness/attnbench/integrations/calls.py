@@ -73,7 +73,7 @@ def describe(
             mask = mask[tuple(slice(None if stride else 1) for stride in mask.stride())]
         spelling, from_mask = recognise(masks.and_causal(mask, seq, kv_seq) if is_causal else mask, seq, kv_seq)
     if terms := [term for term in (bias, from_mask) if term is not None]:
-        bias = sum(terms[1:], terms[0]).clamp(min=masks.HIDDEN).to(q.dtype)
+        bias = _in_dtype_of(q, sum(terms[1:], terms[0]).clamp(min=masks.HIDDEN))
         bias = bias[(None,) * (4 - bias.ndim)].expand(-1, -1, seq, kv_seq)
 
     given = {"q": q, "k": k, "v": v, "bias": bias, "sinks": sinks}
@@ -96,6 +96,16 @@ def describe(
     if indices is not None:
         tensors["indices"] = _visible_indices(case, indices)
     return AttentionCall(case, tensors, from_mask is not None)
+
+
+def _in_dtype_of(q: Any, bias: Any) -> Any:
+    """A case's bias has the dtype of q. SDPA keeps a wider one, except under autocast."""
+    rounded = bias.to(q.dtype)
+    if bias.itemsize > q.itemsize and not torch.is_autocast_enabled(q.device.type):
+        changes = (rounded - bias).detach().abs().where(bias > masks.HIDDEN / 2, 0)
+        if changes.max() > torch.finfo(q.dtype).eps:
+            raise Inexpressible(f"its bias is {bias.dtype}, and would change the result if it were {q.dtype}, as q is")
+    return rounded
 
 
 def _visible_indices(case: SoftmaxCase, indices: Any) -> Any:

@@ -5,6 +5,7 @@ import functools
 import importlib
 import operator
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -30,6 +31,8 @@ def _matmul_precision() -> str:
         return "highest"
 
 
+# The settings are process-wide, so a thread that has changed them must be alone in attention until it restores them.
+SETTINGS_LOCK = threading.RLock()
 _STRICT = {"matmul precision": "highest", "cuda precision": "ieee", "mkldnn precision": "ieee"}
 _CONFIGS = ("torch._dynamo.config", "torch._inductor.config")
 # These are compared around every call of a plugin. Setting one can change those after it, so the order matters.
@@ -87,25 +90,26 @@ class PluginSettings:
         Reading every setting takes milliseconds, so it is done only with `watch_all`. Otherwise this watches the
         common ones, and those that the plugin has changed before.
         """
-        switches = _every_switch() if watch_all else _COMMON | {name: _switch(name) for name in self._own}
-        users, grad_mode = _read(switches), torch.is_grad_enabled()
-        # A precision of "none", which is the default, already means "ieee".
-        changes = [
-            (name, own)
-            for name, own in self._own.items()
-            if users[name] != own and (users[name], own) != ("none", "ieee")
-        ]
-        _write(changes)
-        before = _read(switches) if changes else users
-        try:
-            yield
-        finally:
-            torch.set_grad_enabled(grad_mode)
-            after = _read(switches)
-            if after != before:
-                self._own |= {name: value for name, value in after.items() if value != before[name]}
-            if after != users:
-                _write(users.items())
+        with SETTINGS_LOCK:
+            switches = _every_switch() if watch_all else _COMMON | {name: _switch(name) for name in self._own}
+            users, grad_mode = _read(switches), torch.is_grad_enabled()
+            # A precision of "none", which is the default, already means "ieee".
+            changes = [
+                (name, own)
+                for name, own in self._own.items()
+                if users[name] != own and (users[name], own) != ("none", "ieee")
+            ]
+            _write(changes)
+            before = _read(switches) if changes else users
+            try:
+                yield
+            finally:
+                torch.set_grad_enabled(grad_mode)
+                after = _read(switches)
+                if after != before:
+                    self._own |= {name: value for name, value in after.items() if value != before[name]}
+                if after != users:
+                    _write(users.items())
 
 
 @functools.cache
@@ -146,5 +150,7 @@ def unobserved(device: Any) -> Iterator[None]:
         torch.autocast(device.type, enabled=False),
         torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor),
         torch.random.fork_rng([device] if is_in_use else []),
+        # For a GPU, autograd's own thread would wait for SETTINGS_LOCK, while this one holds it and waits for autograd.
+        torch.autograd.set_multithreading_enabled(False),
     ):
         yield

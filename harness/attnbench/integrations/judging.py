@@ -163,7 +163,7 @@ def as_models_give_it(dout: Any) -> Any:
     SDPA keeps cuDNN's backward graph for a shape whatever the strides of dout are. If the check and the model gave
     different ones, whichever came second would get wrong gradients.
     """
-    return dout.transpose(1, 2).contiguous().transpose(1, 2)
+    return None if dout is None else dout.transpose(1, 2).contiguous().transpose(1, 2)
 
 
 def _laid_out_like(x: Any) -> Any:

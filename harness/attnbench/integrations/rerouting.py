@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from attnbench.errors import WrongResult, shortened
 from attnbench.integrations.calls import AttentionCall, Inexpressible
-from attnbench.integrations.isolation import unobserved
+from attnbench.integrations.isolation import SETTINGS_LOCK, unobserved
 from attnbench.integrations.masks import HIDDEN, MaskCache
 from attnbench.integrations.observing import COMPILED, CallListener, is_capturing
 from attnbench.integrations.register import CheckedPlugin
@@ -62,6 +63,10 @@ class Rerouting(CallListener):
         self._was_compiled |= what == COMPILED
 
     def on_sdpa(self, arguments: SdpaArguments, run: Callable[[], Any]) -> Any:
+        with SETTINGS_LOCK:  # even for a call that stays, since another thread's backend may have pinned a kernel
+            return self._reroute(arguments, run)
+
+    def _reroute(self, arguments: SdpaArguments, run: Callable[[], Any]) -> Any:
         q, k, v, mask = arguments[:4]
         is_plain = all(type(x) in _PLAIN and not x.is_nested and x.ndim == 4 for x in (q, k, v))
         least_ms = 0 if mask is None or q.is_cpu else _READING_A_MASK_MS
@@ -73,7 +78,8 @@ class Rerouting(CallListener):
         if mask is not None:
             if self._misses[signature] >= _MOST_MISSES or is_capturing(q.device):
                 return run()
-            call, empty_rows = self._with_mask(arguments)
+            with _disable_current_modes():  # selective checkpointing must see the same operators in both passes
+                call, empty_rows = self._with_mask(arguments)
         decision = self._decision(signature, arguments, call, least_ms, run) if call or mask is None else None
         out: Any = decision and self._attend(decision, call or replace(decision.call, tensors={"q": q, "k": k, "v": v}))
         if mask is not None:

@@ -1,6 +1,8 @@
 """The calls that transformers' models make through its `AttentionInterface`."""
 
 import contextlib
+import functools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -103,6 +105,35 @@ def add_implementation(name: str, attention: Attention) -> None:
     """Registers SDPA's mask function under the same name, since a model would otherwise pass no mask at all."""
     transformers.AttentionInterface.register(name, attention)
     transformers.AttentionMaskInterface.register(name, transformers.AttentionMaskInterface()["sdpa"])
+    _guarded_names().add(name)
+
+
+@functools.cache
+def _guarded_names() -> set[str]:
+    """Returns the set of implementations that a model must refuse if it computes attention by itself.
+
+    transformers would load such a model. It would never call the backend, and would misread SDPA's mask.
+    """
+    names: set[str] = set()
+    choose = transformers.PreTrainedModel.get_correct_attn_implementation
+
+    def choose_or_refuse(model: Any, requested_attention: str | None, *arguments: Any, **keywords: Any) -> Any:
+        if requested_attention in names and not _uses_the_interface(type(model)):
+            raise Inexpressible(
+                f"{type(model).__name__} computes its own attention, without transformers' AttentionInterface, so "
+                "no backend can be registered in it. Use the `eager` implementation for it"
+            )
+        return choose(model, requested_attention, *arguments, **keywords)
+
+    transformers.PreTrainedModel.get_correct_attn_implementation = choose_or_refuse
+    return names
+
+
+def _uses_the_interface(model_class: Any) -> bool:
+    """transformers' own test reads the source, and so turns down a model that is defined in a notebook."""
+    modules = {one.__module__ for one in model_class.__mro__} - {transformers.PreTrainedModel.__module__}
+    imports_it = any(hasattr(sys.modules.get(name), "ALL_ATTENTION_FUNCTIONS") for name in modules)
+    return imports_it or model_class._can_set_attn_implementation()
 
 
 @contextlib.contextmanager

@@ -49,7 +49,7 @@ def given_variants(backends: list[Backend], options: dict[str, Any], presets: Pr
 
 def called_variants(backend: Backend, workload: Workload) -> list[Variant]:
     """The variants that a recorded program called, which its workload gives as BACKEND [NAME=VALUE]."""
-    labels = sorted({entry.program_backend or "" for entry in workload.entries})
+    labels = workload.called_backends
     found = filter(None, (re.fullmatch(rf"{re.escape(backend.name)} \[(\w+=\w+)\]", text) for text in labels))
     options = (parse_option_flags([match[1]]) for match in found)
     return [variant for own in options for variant in _expand("program_backend", " ", backend, own, {})]

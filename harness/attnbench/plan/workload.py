@@ -1,10 +1,12 @@
 """A workload: the cases of a run, each with its number of calls. Every source of cases returns one."""
 
+import collections
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
+from attnbench.integrations.known_backends import called_shares, program_backend_of
 from attnbench.operators.grid import MOST_CASES, expand
 from attnbench.problem.case import Case
 from attnbench.problem.definitions import Grid
@@ -54,14 +56,24 @@ class Workload:
     def cases(self) -> list[Case]:
         return [entry.case for entry in self.entries]
 
+    @property
+    def called_backends(self) -> list[str]:
+        """The labels of the backends that the program called, such as "torch-sdpa [mask_tensor=true]"."""
+        return sorted({label for entry in self.entries for label in called_shares(entry.program_backend)})
+
 
 def _sum_of(entries: list[CountedCase]) -> CountedCase:
-    """The entry with the most calls names the place and the backend."""
+    """The entry that takes the most time, or else has the most calls, names the place."""
     if len(entries) == 1:
         return entries[0]
     timed = [(entry.calls, entry.program_ms) for entry in entries if entry.program_ms is not None]
+    by_backend: dict[str, float] = collections.defaultdict(float)
+    for entry in entries:
+        for label, share in called_shares(entry.program_backend).items():
+            by_backend[label] += share * entry.calls
     return replace(
-        max(entries, key=lambda entry: entry.calls),
+        max(entries, key=lambda entry: (entry.calls * (entry.program_ms or 0), entry.calls)),
+        program_backend=program_backend_of(by_backend),
         calls=sum(entry.calls for entry in entries),
         distinct_shapes=max(entry.distinct_shapes or 0 for entry in entries) or None,
         program_ms=sum(calls * ms for calls, ms in timed) / sum(calls for calls, _ in timed) if timed else None,

@@ -51,9 +51,13 @@ class Row(TypedDict, total=False):
     distinct_shapes: Annotated[
         int | None, Column("How many of the program's shapes this case represents, if similar lengths were grouped.")
     ]
-    called_from: Annotated[str | None, Column("The file and line from which the program made most of these calls.")]
+    called_from: Annotated[str | None, Column("The file and line whose calls of this case took the most time.")]
     program_backend: Annotated[
-        str | None, Column("The backend that corresponds to the function that the program called.")
+        str | None,
+        Column(
+            "The backend that corresponds to the function that the program called. Several are written with their "
+            "calls, as in `60 x torch-sdpa + 30 x torch-sdpa-math`."
+        ),
     ]
     program_ms: Annotated[float | None, Column("The mean time of one such call in the program.")]
     program_s: Annotated[float | None, Column("The program's total run time, excluding `startup_s`.")]

@@ -28,11 +28,11 @@ class ProgramOutcome:
     device_kind: str  # on which its attention ran, or empty if that is not known
 
 
-def run_recorded(command: list[str], workload: Path, seconds: float | None) -> ProgramOutcome:
+def run_recorded(command: list[str], workload: Path, seconds: float | None, any_rank: bool = False) -> ProgramOutcome:
     """`seconds` count from the first attention call, so that a slow start does not use them up."""
     with tempfile.TemporaryDirectory(prefix="attnbench-profile-") as name:
         messages, notes = Path(name), []
-        process = subprocess.Popen(command, env=whole_program.environment(workload, messages, seconds))
+        process = subprocess.Popen(command, env=whole_program.environment(workload, messages, seconds, any_rank))
         with _passing_on_signals(process) as received:
             if reason := _wait(process, messages, seconds):
                 notes.append(reason)
@@ -44,6 +44,16 @@ def run_recorded(command: list[str], workload: Path, seconds: float | None) -> P
             notes.append("Several processes made attention calls, and only the first of them was recorded.")
         device_kind = device.read_text() if (device := messages / whole_program.DEVICE).exists() else ""
     return ProgramOutcome(128 - status if status < 0 else status, bool(received), notes, device_kind)
+
+
+def run_beside(command: list[str], seconds: float) -> int:
+    """Runs a rank whose recording is not wanted, and stops it when the first rank stops.
+
+    It may fail just before, as it loses that rank. Its status is always 0, or the launcher would end the comparison.
+    """
+    with tempfile.TemporaryDirectory(prefix="attnbench-profile-") as name:
+        run_recorded(command, Path(name, "workload.csv"), seconds, any_rank=True)
+    return 0
 
 
 def _wait(process: subprocess.Popen[bytes], messages: Path, seconds: float | None) -> str | None:

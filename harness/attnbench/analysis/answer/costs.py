@@ -6,7 +6,7 @@ from attnbench.analysis.answer.contests import Contest
 from attnbench.analysis.answer.winners import CLEARLY_FASTER_LOOP
 from attnbench.analysis.ranking import is_clearly_slower
 from attnbench.grouping import grouped
-from attnbench.integrations.known_backends import SDPA_WITH_MASK
+from attnbench.integrations.known_backends import SDPA_WITH_MASK, called_shares
 from attnbench.operators.families import family_of
 from attnbench.results.columns import Row
 from attnbench.results.standing import measured, time_of
@@ -56,11 +56,16 @@ class CaseCosts:
     contest: Contest
     all: list[BackendCost]
     ranked: list[BackendCost]  # cheapest first, and without the backends that are wrong elsewhere
-    current: BackendCost | None  # of the backend that the program called
+    called: dict[BackendCost, float]  # the program's backends with their shares of its calls, if all were timed
 
     @property
     def row(self) -> Row:
         return self.contest.case
+
+    @property
+    def current(self) -> BackendCost | None:
+        """The backend that the program uses for all these calls."""
+        return next(iter(self.called)) if len(self.called) == 1 else None
 
     @property
     def best(self) -> BackendCost | None:
@@ -72,16 +77,17 @@ class CaseCosts:
     @property
     def now_ms(self) -> float | None:
         """The time of all calls in the program. Where it was not timed there, its backend's time stands in."""
-        if self.current:
-            return self.projected_ms(self.current)
+        if self.called:
+            return sum(share * self.projected_ms(cost) for cost, share in self.called.items())
         own = measured(self.row, "program_ms")
         return None if own is None else own * calls_of(self.row)
 
     def projected_ms(self, cost: BackendCost) -> float:
-        """Scales the program's own time by the ratio of the two backends."""
-        if (own := measured(self.row, "program_ms")) is None or not self.current:
+        """Scales the program's own time by the ratio of this backend to those that it called."""
+        if (own := measured(self.row, "program_ms")) is None or not self.called:
             return cost.total_ms
-        return own * calls_of(self.row) * cost.call_ms / self.current.call_ms + cost.compiling_ms
+        called_ms = sum(share * one.call_ms for one, share in self.called.items())
+        return own * calls_of(self.row) * cost.call_ms / called_ms + cost.compiling_ms
 
     def cost_of(self, label: str) -> BackendCost | None:
         return next((cost for cost in self.ranked if cost.label == label), None)
@@ -98,12 +104,12 @@ def costs_of(contests: list[Contest]) -> list[CaseCosts]:
     for family in grouped(contests, lambda contest: family_of(contest.case)).values():
         compile_ms = _compile_times(family)
         for contest in family:
-            called = contest.case["program_backend"]
-            timed = (row for row in contest.timed if row_label(row) != SDPA_WITH_MASK or called == SDPA_WITH_MASK)
+            shares = called_shares(contest.case["program_backend"])
+            timed = (row for row in contest.timed if row_label(row) != SDPA_WITH_MASK or SDPA_WITH_MASK in shares)
             costs = [BackendCost(row, compile_ms.get(row_label(row), 0)) for row in timed]
             ranked = sorted((cost for cost in costs if cost.label not in wrong), key=lambda cost: cost.total_ms)
-            current = next((cost for cost in costs if cost.label == called), None)
-            found.append(CaseCosts(contest, costs, ranked, current))
+            called = {cost: shares[cost.label] for cost in costs if cost.label in shares}
+            found.append(CaseCosts(contest, costs, ranked, called if len(called) == len(shares) else {}))
     return found
 
 

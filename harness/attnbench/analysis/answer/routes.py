@@ -4,7 +4,7 @@ import math
 
 from attnbench.analysis.answer.costs import BackendCost, CaseCosts, calls_of, costs_of
 from attnbench.analysis.answer.summary import Summary
-from attnbench.integrations.known_backends import OF_SDPA, SDPA, SDPA_KERNELS
+from attnbench.integrations.known_backends import OF_SDPA, SDPA, SDPA_KERNELS, called_shares
 from attnbench.integrations.routes import Route, RouteBackend
 from attnbench.operators.registry import PROPERTIES, build_case, operator_in
 from attnbench.problem.properties import OPERATOR
@@ -25,23 +25,29 @@ def _may_be_of_sdpa(row: Row) -> bool:
     is_dense = not any(cell(row, name) for name in ("requests", "page_size", "inputs"))
     has_named_mask = not (cell(row, "mask") or "custom").startswith("custom") and not row.get("score_mod")
     is_softmax = operator_in(row).name == OPERATOR.default
-    return is_softmax and is_dense and has_named_mask and row["program_backend"] in (None, *OF_SDPA)
+    return is_softmax and is_dense and has_named_mask and bool(_called(row))
+
+
+def _called(row: Row) -> set[str]:
+    """The backends that stand for the program's calls of SDPA."""
+    return set(called_shares(row["program_backend"] or SDPA)).intersection(OF_SDPA)
 
 
 def _route(case: CaseCosts) -> Route:
-    row, called = case.row, case.row["program_backend"] or SDPA
-    baseline = next((cost for cost in case.all if cost.label == called), None)
+    row, called = case.row, _called(case.row)
+    # A winner gets all of the case's calls, so it must beat the best of the program's ways to make them.
+    baseline = min((cost for cost in case.all if cost.label in called), key=lambda cost: cost.total_ms, default=None)
     routing_ms = _ROUTING_MS * (1 if row["phase"] == "fwd" else 2)
     shapes, winners = row["distinct_shapes"] or 1, []
     # Inside a program that pins a kernel, SDPA cannot choose another.
-    for cost in (cost for cost in case.ranked if called not in SDPA_KERNELS or cost.row["backend"] != SDPA):
+    for cost in (cost for cost in case.ranked if called.isdisjoint(SDPA_KERNELS) or cost.row["backend"] != SDPA):
         saved_ms = math.inf
         if baseline:
             saved_ms = (baseline.total_ms - cost.total_ms - _PREPARING_MS * (shapes - 1)) / calls_of(row) - routing_ms
         if _runs_here(cost) and (not baseline or (cost.clearly_beats(baseline) and saved_ms > 0)):
             backend = RouteBackend(cost.label, cost.row["plugin"] or cost.row["backend"], cost.row["options"])
             winners.append((backend, saved_ms))
-    is_sdpa_wrong = any(row_label(one) == called and one["status"] == Status.WRONG for one in case.contest.failed)
+    is_sdpa_wrong = any(row_label(one) in called and one["status"] == Status.WRONG for one in case.contest.failed)
     made = build_case({name: value for name in PROPERTIES if (value := cell(row, name)) is not None})
     device_kind = (row["device_id"] or "").partition(":")[0]
     return Route(device_kind, made, tuple(winners), bool(baseline) or is_sdpa_wrong, shapes > 1)

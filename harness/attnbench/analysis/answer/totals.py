@@ -7,7 +7,7 @@ from attnbench.analysis.answer.costs import BackendCost, CaseCosts, calls_of, co
 from attnbench.analysis.answer.dimensions import in_order, title_of, varying
 from attnbench.analysis.answer.sweeps import Sweep
 from attnbench.grouping import grouped
-from attnbench.integrations.known_backends import SDPA, SDPA_KERNELS, SDPA_WITH_MASK
+from attnbench.integrations.known_backends import SDPA, SDPA_KERNELS, SDPA_WITH_MASK, called_shares
 from attnbench.operators.families import family_of
 from attnbench.problem.properties import OPERATOR
 from attnbench.results.columns import Row, cell
@@ -42,7 +42,7 @@ def totals_of(sweep: Sweep) -> WorkloadTotals:
     cases = sorted(costs_of(sweep.contests), key=lambda case: -(case.now_ms or _best_ms(case)))
     single = _best_single(cases)
     table, left_off = _table(sweep, cases)
-    sentences = [*left_off, *_advice(cases, single), *_about_masks(cases), *_cautions(cases)]
+    sentences = [*left_off, *_advice(cases, single), *_about_masks(cases), *_about_mixtures(cases), *_cautions(cases)]
     lines = [list(line) for line in zip(*table.values(), strict=True)]
     about = "; ".join(filter(None, [sweep.title, sweep.fixed]))
     return WorkloadTotals(_headline(sweep, cases), about, list(table), lines, sentences, _plain_pytorch(cases))
@@ -182,6 +182,15 @@ def _about_masks(cases: list[CaseCosts]) -> list[str]:
     ]
 
 
+def _about_mixtures(cases: list[CaseCosts]) -> list[str]:
+    mixed = [case for case in cases if len(called_shares(_called(case.row))) > 1]
+    return [
+        f"One case runs in several ways ({_called(case.row)}), and the gain needs all its calls on the best backend. "
+        "The workload's file says where each is made."
+        for case in mixed[:1]
+    ]
+
+
 def _cautions(cases: list[CaseCosts]) -> list[str]:
     costs: list[BackendCost] = [cost for case in cases for cost in case.ranked]
     cautions = []
@@ -190,7 +199,7 @@ def _cautions(cases: list[CaseCosts]) -> list[str]:
         cautions.append(f"The lengths keep changing, so the totals include compiling for each new one: {few(each)}.")
     if any(cost.is_host_bound for case in cases for cost in (case.best, case.current) if cost):
         cautions.append("A host-bound call is counted at its time in a loop, instead of its GPU time.")
-    if any(case.current and case.row["program_ms"] is None for case in cases):
+    if any(case.called and case.row["program_ms"] is None for case in cases):
         cautions.append("Some calls could not be timed in the program. Their backend's measured time is used instead.")
     if absent := sorted({_called(case.row) for case in cases if case.ranked and not case.current} - {""}):
         cautions.append(

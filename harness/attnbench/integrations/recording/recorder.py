@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import sys
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -60,6 +61,7 @@ class PassTimes:
 class CallTally:
     forward: PassTimes = field(default_factory=PassTimes)
     backward: PassTimes = field(default_factory=PassTimes)
+    has_second_derivative: bool = False  # whether a backward pass ran with `create_graph`
 
 
 class Recorder:
@@ -71,6 +73,8 @@ class Recorder:
         self.first_call: float | None = None
         self.overhead_s = 0.0  # our own work between a CPU's calls, which is no part of the program's time
         self.has_hidden_calls = False  # whether calls ran that could not be counted
+        self.has_overlaps = False  # whether calls of several threads ran at once
+        self._last_end = (0, 0.0)  # the thread of the last call, and when it was counted
         self.compiling_s: Callable[[], float] = lambda: 0.0  # all that torch.compile has taken so far
         self.compiled_before_s = 0.0  # what it had taken at the first call
         self._on_first_call = on_first_call
@@ -86,6 +90,8 @@ class Recorder:
         kind = CallKind(description, backend, _place(), device_kind)
         tally = self.tallies.get(kind) or self.tallies.setdefault(kind, CallTally())
         tally.forward.count += 1
+        (thread, ended), self._last_end = self._last_end, (threading.get_ident(), time.perf_counter())
+        self.has_overlaps |= thread != threading.get_ident() and began < ended
         if self.first_call is None:
             self.first_call, self.compiled_before_s = began, self.compiling_s()
             self._on_first_call()

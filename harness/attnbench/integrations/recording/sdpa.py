@@ -128,7 +128,8 @@ def _backend_in_use(call: SdpaArguments, case: Description) -> str:
 
 def _identity(out: Any) -> object:
     with torch._C.DisableTorchFunction():
-        return (out.data_ptr(), out.shape) if type(out) is torch.Tensor and not out.is_nested else None
+        has_memory = type(out) is torch.Tensor and not out.is_nested and torch._C._has_storage(out)
+        return (out.data_ptr(), out.shape) if has_memory else None
 
 
 def _hidden() -> Case:

@@ -70,6 +70,7 @@ def _watch_backward(recorder: Recorder, tallies: list[CallTally], first: Any, la
     def before(gradients: Any) -> None:
         for tally in () if starts else tallies:  # with `retain_graph` it may run again
             tally.backward.count += 1
+            tally.has_second_derivative |= torch.is_grad_enabled()
         starts[:] = [mark(device) if is_timed else None]
 
     @never_compiled

@@ -19,14 +19,19 @@ from attnbench.integrations.recording.workload_file import omissions
 CLAIMED, NOTES, DEVICE, TIME_IS_UP, OTHERS = "claimed", "notes", "device", "time-is-up", "others"
 
 
-def environment(workload: Path, messages: Path, seconds: float | None) -> dict[str, str]:
+def environment(workload: Path, messages: Path, seconds: float | None, any_rank: bool) -> dict[str, str]:
     paths = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
     return os.environ | {
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         "ATTNBENCH_PROFILE_WORKLOAD": str(workload.absolute()),
         "ATTNBENCH_PROFILE_MESSAGES": str(messages),
         "ATTNBENCH_PROFILE_SECONDS": str(seconds or 0),
+        "ATTNBENCH_PROFILE_ANY_RANK": "1" * any_rank,
     }
+
+
+def _may_record() -> bool:
+    return bool(os.environ.get("ATTNBENCH_PROFILE_ANY_RANK")) or is_recording_rank()
 
 
 class ProgramRecording(Recording):
@@ -39,7 +44,7 @@ class ProgramRecording(Recording):
         self._owner = 0  # no process has claimed the file yet
 
     def on_first_call(self) -> None:
-        if not is_recording_rank():  # a process from `torch.multiprocessing.spawn` may have set its rank by now
+        if not _may_record():  # a process from `torch.multiprocessing.spawn` may have set its rank by now
             return
         try:
             (self._messages / CLAIMED).touch(exist_ok=False)
@@ -75,7 +80,7 @@ _hooks = contextlib.ExitStack()  # never closed, since other threads may be insi
 
 
 def start() -> None:
-    if not is_recording_rank():
+    if not _may_record():
         return
     recording, exit_at_once = ProgramRecording(), os._exit
 

@@ -15,6 +15,8 @@ from attnbench.problem.case import Case, changed, essentials, properties
 _USUAL = ("batch", "heads", "kv_heads", "seq", "kv_seq", "head_dim", "dtype", "mask", "phase")
 _USE = ("distinct_shapes", "program_backend", "program_ms", "program_s", "startup_s")
 _ON_THE_CPU = "it ran on the CPU, and the other calls are compared on the GPU"
+_SECOND_DERIVATIVE = "such calls are differentiated twice (create_graph=True), which fused kernels do not support"
+_OVERLAPS = "Several threads ran attention at once, so its share of the program is unknown."
 NO_CALLS = (
     "No attention call was seen. The program may compute attention with its own matmul and softmax, as transformers "
     'does with attn_implementation="eager" and nn.MultiheadAttention does unless need_weights=False. It may also '
@@ -29,7 +31,7 @@ def write_workload(recorder: Recorder, has_startup: bool) -> None:
         began += recorder.compiling_s() - recorder.compiled_before_s
     program = {"program_s": _rounded(max(0, time.perf_counter() - began - recorder.overhead_s))}
     program["startup_s"] = _rounded(began - recorder.started or None)
-    if recorder.has_hidden_calls:  # attention's share would be far too small
+    if recorder.has_hidden_calls or recorder.has_overlaps:  # attention's share would be far too small, or too large
         program = {}
     path, rows = recorder.path, _rows(_tallies(recorder))
     given = {name for case, _ in rows for name in essentials(case)}
@@ -57,19 +59,25 @@ def omissions(recorder: Recorder) -> list[str]:
     sentences += recorder.notes
     if recorder.has_hidden_calls and sentences:
         sentences[-1] += " Not all calls could be counted, so attention's share of the program is unknown."
+    sentences += [_OVERLAPS] * recorder.has_overlaps
     return sentences or ([] if recorder.tallies else [NO_CALLS])
 
 
 def _tallies(recorder: Recorder) -> dict[CallKind, CallTally]:
-    """A workload is compared on one device, so a GPU program's calls on the CPU are left out."""
-    tallies = dict(recorder.tallies)
-    if recorder.device_kind != "cuda":
-        return tallies
+    """Gives a reason in place of a case to the calls that must not be compared.
+
+    A workload is compared on one device, so a GPU program's calls on the CPU are left out. So are all calls of a case
+    that has a second derivative somewhere, since `apply` could not tell them apart.
+    """
+    tallies, is_on_a_gpu = dict(recorder.tallies), recorder.device_kind == "cuda"
+    twice = {kind.description for kind, tally in tallies.items() if tally.has_second_derivative}
     found: dict[CallKind, CallTally] = {}
     for number, (kind, tally) in enumerate(tallies.items()):
-        is_elsewhere = kind.device_kind == "cpu" and not isinstance(kind.description, str)
-        # The number keeps apart the kinds that differed only in their cases.
-        found[kind._replace(description=_ON_THE_CPU, backend=str(number)) if is_elsewhere else kind] = tally
+        is_elsewhere = is_on_a_gpu and kind.device_kind == "cpu"
+        if not isinstance(kind.description, str) and (is_elsewhere or kind.description in twice):
+            # The number keeps apart the kinds that differed only in their cases.
+            kind = kind._replace(description=_ON_THE_CPU if is_elsewhere else _SECOND_DERIVATIVE, backend=str(number))
+        found[kind] = tally
     return found
 
 

@@ -18,7 +18,9 @@ from attnbench.problem.definitions import Grid
 from attnbench.problem.properties import OPERATOR
 
 
-def read_model(spelling: str, device_kind: str, default_dtype: str, overrides: Grid, gpus: int) -> Workload:
+def read_model(
+    spelling: str, device_kind: str, default_dtype: str, overrides: Grid, gpus: int, must_serve: bool = False
+) -> Workload:
     left_out: list[str] = []
     with located(f"--model {spelling}"):
         name, values = load_config(spelling)
@@ -26,6 +28,8 @@ def read_model(spelling: str, device_kind: str, default_dtype: str, overrides: G
         if linear := linear_layers_of(config):
             config = config.changed({"layer_types": linear.kinds_for_lengths()})
         model = diffusion_model_of(config) if is_of_diffusers(config) else transformer_of(config)
+        if must_serve and (model.cross or not model.main.is_causal):
+            raise InputError("a log of requests is replayed on a decoder-only model, and this is none. Choose another.")
         if gpus > 1:
             keep_one_share(model, gpus)
         operators, options = wanted_operators(linear, overrides), _for_softmax(overrides, linear)

@@ -28,6 +28,7 @@ _ARGUMENTS = {
 }
 _DTYPES = {"float": "float32", "c10::Half": "float16", "c10::BFloat16": "bfloat16"}
 _OTHER_ATTENTION = re.compile(r"flex_attention|FlashAttn\w*Func$|^flash_attn\w*::|^xformers\w*::|_native_multi_head")
+_FUSED_NODE = re.compile(r"ScaledDotProduct\w+Backward0")
 _ASSUMED = "A trace lacks the contents of masks, so in {} the mask tensor is taken to be {}. Correct that with --mask."
 
 
@@ -37,27 +38,26 @@ class _TracedCall:
     end: float
     arguments: dict[str, Any]
     backward: object = None  # what identifies the event of its backward pass
+    node: object = None  # autograd's sequence number at its kernel, which compiled code lacks
+    is_trained: bool = False
 
 
 def read_profiler_trace(file: IO[str], overrides: Grid, most_bytes: int) -> tuple[list[CountedCase], list[str]]:
     """Returns the cases, and remarks on what was assumed or left out."""
     try:
-        calls, backward, others = _calls_in(file, most_bytes)
+        calls, others = _calls_in(file, most_bytes)
     except (KeyError, TypeError, AttributeError, ValueError):
         raise InputError("an event lacks a field that the profiler writes. Give the file as it was exported.") from None
     if calls and not any(call.arguments.get("Input Dims") for call in calls):
         raise InputError("its attention calls have no shapes. Profile again with record_shapes=True.")
     counts: collections.Counter[Case] = collections.Counter()
-    backends: dict[Case, str] = {}
+    by_backend: collections.Counter[tuple[Case, str]] = collections.Counter()
     said: collections.Counter[tuple[str, str]] = collections.Counter()
-    # Of several calls with one shape, those that autograd recorded take the backward passes.
-    for call in sorted(calls, key=lambda call: "Sequence number" not in call.arguments):
-        is_trained = backward[call.backward] > 0
-        backward[call.backward] -= is_trained
+    for call in calls:
         try:
             values, assumed = _values(call)
-            counts[case := case_of(**values, phase="fwdbwd" if is_trained else "fwd")] += 1
-            backends[case] = SDPA_WITH_MASK if assumed and not case.bias else SDPA
+            counts[case := case_of(**values, phase="fwdbwd" if call.is_trained else "fwd")] += 1
+            by_backend[case, SDPA_WITH_MASK if assumed and not case.bias else SDPA] += 1
             said.update([(_ASSUMED, assumed)] if assumed else [])
         except Inexpressible as error:
             said["Left out {}: {}.", str(error).rstrip(".")] += 1
@@ -72,12 +72,12 @@ def read_profiler_trace(file: IO[str], overrides: Grid, most_bytes: int) -> tupl
         raise InputError(" ".join(["it has no call of SDPA that attnbench supports.", *(remarks or [advice])]))
     chosen = representatives(counts)
     shapes = collections.Counter(chosen.values())
-    calls_of: collections.Counter[Case] = collections.Counter()
-    for case, count in counts.items():
-        calls_of[chosen[case]] += count
+    calls_of: collections.Counter[tuple[Case, str]] = collections.Counter()
+    for (case, backend), count in by_backend.items():
+        calls_of[chosen[case], backend] += count
     entries = [
-        CountedCase(varied, count, shapes[case], program_backend=None if overrides else backends[case])
-        for case, count in calls_of.items()
+        CountedCase(varied, count, shapes[case], program_backend=None if overrides else backend)
+        for (case, backend), count in calls_of.items()
         for varied in expand(
             [overridden({name: [one] for name, one in essentials(case).items()}, overrides)], case.dtype
         )
@@ -85,11 +85,10 @@ def read_profiler_trace(file: IO[str], overrides: Grid, most_bytes: int) -> tupl
     return entries, [f"{count_of(counts.total(), 'call')} of SDPA, with {count_of(len(counts), 'shape')}.", *remarks]
 
 
-def _calls_in(
-    file: IO[str], most_bytes: int
-) -> tuple[list[_TracedCall], collections.Counter[object], collections.Counter[str]]:
-    """Returns the outermost calls, the backward passes, and the events of other kinds of attention by name."""
+def _calls_in(file: IO[str], most_bytes: int) -> tuple[list[_TracedCall], collections.Counter[str]]:
+    """Returns the outermost calls, and the events of other kinds of attention by name."""
     forward, backward, others = [], collections.Counter[object](), collections.Counter[str]()
+    nodes = set()  # the sequence numbers of the fused kernels' backward passes
     for event in events_in(file, most_bytes):
         if event.get("cat") != "cpu_op":
             continue
@@ -98,7 +97,9 @@ def _calls_in(
             start = float(event["ts"])
             forward.append((str(event["pid"]), str(event["tid"]), start, start + event["dur"], name, arguments))
         elif name.removesuffix("_backward") in _ARGUMENTS:
-            backward[str(arguments.get("Input Dims", [])[1:4])] += 1
+            backward[_tensors(arguments, 1)] += 1
+        elif _FUSED_NODE.fullmatch(name):
+            nodes.add(arguments.get("Sequence number", ""))
         elif name == "SafeSoftmaxBackward0":
             backward[arguments.get("Sequence number", "")] += 1
         elif _OTHER_ATTENTION.search(name) and "backward" not in name.lower():
@@ -117,8 +118,25 @@ def _calls_in(
         elif name == _SOFTMAX:  # the math kernel
             calls[-1].backward = arguments.get("Sequence number")
         else:
-            calls[-1].backward = str(arguments.get("Input Dims", [])[:3])
-    return calls, backward, others
+            calls[-1].backward, calls[-1].node = _tensors(arguments, 0), arguments.get("Sequence number")
+    _mark_trained(calls, backward, nodes)
+    return calls, others
+
+
+def _tensors(arguments: dict[str, Any], first: int) -> str:
+    """The shapes and dtypes of q, k and v, which a kernel and its backward kernel share."""
+    return str([arguments.get(name, [])[first : first + 3] for name in ("Input Dims", "Input type")])
+
+
+def _mark_trained(calls: list[_TracedCall], backward: collections.Counter[object], nodes: set[object]) -> None:
+    """Gives each backward pass to the call whose node it ran, or else to one with the same tensors.
+
+    A call that records no node shows the number of the next node, so of two calls with one number, the later has it.
+    """
+    owners = {call.node: call for call in calls if call.node in nodes}
+    for call in sorted(calls, key=lambda call: (owners.get(call.node) is not call, call.node is not None)):
+        call.is_trained = backward[call.backward] > 0
+        backward[call.backward] -= call.is_trained
 
 
 def _values(call: _TracedCall) -> tuple[dict[str, Any], str | None]:
@@ -137,7 +155,9 @@ def _values(call: _TracedCall) -> tuple[dict[str, Any], str | None]:
     if mask_at is None or not dims[mask_at]:
         return values, None
     mask_batch, mask_heads, mask_seq, _ = [1, 1, 1, *dims[mask_at]][-4:]
-    if call.name == _SDPA and types[mask_at] != "bool" and mask_heads > 1:
+    mask_strides = [0, 0, 0, *call.arguments.get("Input Strides", [[]] * len(dims))[mask_at]][-4:]
+    # Before a kernel gets a mask, SDPA may expand it over the heads.
+    if types[mask_at] != "bool" and mask_heads > 1 and (call.name == _SDPA or mask_strides[1]):
         return values | {"bias": "full" if mask_batch > 1 else "heads"}, "a bias, as it differs between heads"
     if 1 < mask_seq <= kv_seq:
         return values | {"mask": "causal"}, "causal, as it has a row for each query"

@@ -53,7 +53,7 @@ def _layers(requests: str, options: SourceOptions, device_kind: str, default_dty
     """The cases of one step, each with its number of layers."""
     overrides = options.overrides | {"requests": [requests]}
     if options.model is not None:
-        return read_model(options.model, device_kind, default_dtype, overrides, options.tp or 1)
+        return read_model(options.model, device_kind, default_dtype, overrides, options.tp or 1, must_serve=True)
     return Workload(
         "", tuple(map(CountedCase, expand([{"page_size": [SERVING_PAGE_SIZE]} | overrides], default_dtype)))
     )

@@ -21,7 +21,7 @@ from attnbench.plan.shapes.reader import read_shapes
 from attnbench.plan.sources import CaseSource
 from attnbench.results.wording import count_of
 from attnbench.run.comparison import Comparison
-from attnbench.run.profiled_program import run_recorded
+from attnbench.run.profiled_program import run_beside, run_recorded
 from attnbench.runtime.devices import find_devices
 from attnbench.runtime.devices.base import Device
 from attnbench.ui.cli import INTERRUPTED
@@ -46,7 +46,7 @@ def run(
     if seconds is not None and not 0 < seconds < math.inf:
         raise InputError(f"--seconds {seconds:g}: give a number above 0.")
     if not is_recording_rank():  # torchrun has started this command once for each rank
-        return subprocess.call(command)
+        return run_beside(command, seconds) if seconds else subprocess.call(command)
     select_backends(request.backends)
     devices = [] if record_only else find_devices(request.device, request.gpu)
     workload, results = _files(out, overwrite)
@@ -120,7 +120,7 @@ def _with_workload(request: Request, path: Path, device: Device, python: str | N
     Unless the user has chosen the others, they are those of the program's framework.
     """
     workload = read_shapes(path, device.default_dtype, {})
-    called = {(entry.program_backend or "").partition(" ")[0] for entry in workload.entries}  # without the variant
+    called = {label.partition(" ")[0] for label in workload.called_backends}  # without the variant
     own = [backend for backend in all_backends() if backend.name in called]
     frameworks = {backend.source.framework for backend in own}
     usual = [
