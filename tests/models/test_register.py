@@ -69,6 +69,24 @@ def test_a_model_that_computes_its_own_attention_is_refused(model_type):
         transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attnbench.register("torch-sdpa"))
 
 
+def test_a_model_that_is_made_for_eager_masks_keeps_its_causal_mask():
+    """Its attention modules say that they are not causal."""
+    sizes = {"d_model": 32, "decoder_ffn_dim": 32, "decoder_layers": 1, "decoder_attention_heads": 2, "init_std": 0.3}
+    values = {
+        "model_type": "bigbird_pegasus",
+        "vocab_size": 64,
+        "encoder_layers": 1,
+    } | sizes
+    with torch.no_grad():
+        found, expected = (model_of(values, backend)(IDS).logits for backend in ("torch-naive", None))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_padding_gives_zeros_as_in_sdpa_where_the_mask_becomes_a_bias():
+    q, mask = torch.randn(1, 2, 6, 8), torch.ones(1, 1, 6, 6, dtype=torch.bool).tril().triu(-1) & (torch.arange(6) > 1)
+    torch.testing.assert_close(attention_of("torch-naive")(q, q, q, mask).transpose(1, 2), sdpa(q, q, q, mask))
+
+
 def test_a_subclass_without_a_source_file_is_served():
     mine = type("Mine", (transformers.LlamaForCausalLM,), {"__module__": "notebook"})
     name = attnbench.register(lambda q, k, v: 0 * q, device="cpu")

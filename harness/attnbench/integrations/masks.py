@@ -36,6 +36,11 @@ def recognise(mask: Any, seq: int, kv_seq: int) -> tuple[str, Any]:
     return "causal" if is_causal else "none", hiding if bias is None else hiding + bias
 
 
+def empty_rows_of(mask: Any) -> Any:
+    """Returns the queries that see no key, with an axis of 1 in place of the keys."""
+    return ~(mask if mask.dtype == torch.bool else mask > HIDDEN).any(-1, keepdim=True)
+
+
 def and_causal(mask: Any, seq: int, kv_seq: int) -> Any:
     """Returns the mask with SDPA's `is_causal` applied on top."""
     causal = torch.ones(seq, kv_seq, dtype=torch.bool, device=mask.device).tril()

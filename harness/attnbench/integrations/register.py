@@ -10,7 +10,9 @@ from attnbench.errors import InputError, Limit, PluginError, Unsupported, WrongR
 from attnbench.integrations.calls import AttentionCall
 from attnbench.integrations.isolation import PluginSettings, unobserved
 from attnbench.integrations.judging import CallJudge, as_models_give_it
-from attnbench.integrations.transformers_calls import Attention, TransformersCalls
+from attnbench.integrations.masks import empty_rows_of
+from attnbench.integrations.transformers_calls import TransformersCalls
+from attnbench.integrations.transformers_interface import Attention
 from attnbench.problem.case import Case
 from attnbench.problem.definitions import Tensors
 from attnbench.runtime import authoring
@@ -122,7 +124,10 @@ def attention_of(plugin: CheckedPlugin) -> Attention:
     calls = TransformersCalls()
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def attention(*arguments: Any, **keywords: Any) -> tuple[Any, None]:
-        return plugin(calls.describe(*arguments, **keywords)).transpose(1, 2).contiguous(), None
+    def attention(module: Any, query: Any, key: Any, value: Any, attention_mask: Any = None, **keywords: Any) -> Any:
+        out = plugin(call := calls.describe(module, query, key, value, attention_mask, **keywords))
+        if call.bias_holds_mask:  # SDPA gives padding zeros, and some models mix it into the tokens after it
+            out = out.masked_fill(empty_rows_of(attention_mask), 0)
+        return out.transpose(1, 2).contiguous(), None
 
     return attention

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from attnbench.errors import WrongResult, shortened
 from attnbench.integrations.calls import AttentionCall, Inexpressible
 from attnbench.integrations.isolation import SETTINGS_LOCK, unobserved
-from attnbench.integrations.masks import HIDDEN, MaskCache
+from attnbench.integrations.masks import MaskCache, empty_rows_of
 from attnbench.integrations.observing import COMPILED, CallListener, is_capturing
 from attnbench.integrations.register import CheckedPlugin
 from attnbench.integrations.routes import Route, RouteBackend, RouteTable
@@ -119,7 +119,7 @@ class Rerouting(CallListener):
         case = call.case
         if case.mask.kind in _WITHOUT_EMPTY_ROWS and case.seq <= case.kv_seq and not case.bias:
             return call, None
-        empty_rows = ~(mask if mask.dtype == torch.bool else mask > HIDDEN).any(-1, keepdim=True)
+        empty_rows = empty_rows_of(mask)
         if arguments.is_causal or (mask.dtype != torch.bool and empty_rows.any()):
             return None, None
         return call, empty_rows if mask.dtype == torch.bool else None

@@ -1,18 +1,14 @@
 """The calls that transformers' models make through its `AttentionInterface`."""
 
 import contextlib
-import functools
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-import transformers
 
 from attnbench.integrations.calls import AttentionCall, Inexpressible, describe
 from attnbench.integrations.masks import HIDDEN, MaskCache
-
-Attention = Callable[..., Any]  # from (module, query, key, value, attention_mask, **keywords) to (out in BSHD, weights)
+from attnbench.integrations.transformers_interface import Attention, gets_eager_masks
 
 # Models hand all their own keywords down to attention. These ones cannot change its result.
 _HARMLESS = frozenset(
@@ -69,12 +65,13 @@ class TransformersCalls:
         elif indices is not None and attention_mask is not None:
             attention_mask = _without_selection(attention_mask, indices)
         is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+        is_causal = is_causal and self._implies_causal and not gets_eager_masks(getattr(module, "config", None))
         return describe(
             query,
             key,
             value,
             attention_mask,
-            is_causal=bool(self._implies_causal and is_causal and attention_mask is None and query.shape[2] > 1),
+            is_causal=bool(is_causal and attention_mask is None and query.shape[2] > 1),
             scale=scaling,
             dropout=dropout,
             softcap=softcap,
@@ -99,41 +96,6 @@ def _without_selection(mask: Any, indices: Any) -> Any:
     repeats = mask == chosen if mask.dtype == torch.bool else torch.where(chosen, mask == 0, mask <= HIDDEN)
     causal = chosen.new_ones(1, 1, seq, kv_seq).tril(kv_seq - seq)
     return causal if repeats.all() and not (chosen & ~causal).any() else mask
-
-
-def add_implementation(name: str, attention: Attention) -> None:
-    """Registers SDPA's mask function under the same name, since a model would otherwise pass no mask at all."""
-    transformers.AttentionInterface.register(name, attention)
-    transformers.AttentionMaskInterface.register(name, transformers.AttentionMaskInterface()["sdpa"])
-    _guarded_names().add(name)
-
-
-@functools.cache
-def _guarded_names() -> set[str]:
-    """Returns the set of implementations that a model must refuse if it computes attention by itself.
-
-    transformers would load such a model. It would never call the backend, and would misread SDPA's mask.
-    """
-    names: set[str] = set()
-    choose = transformers.PreTrainedModel.get_correct_attn_implementation
-
-    def choose_or_refuse(model: Any, requested_attention: str | None, *arguments: Any, **keywords: Any) -> Any:
-        if requested_attention in names and not _uses_the_interface(type(model)):
-            raise Inexpressible(
-                f"{type(model).__name__} computes its own attention, without transformers' AttentionInterface, so "
-                "no backend can be registered in it. Use the `eager` implementation for it"
-            )
-        return choose(model, requested_attention, *arguments, **keywords)
-
-    transformers.PreTrainedModel.get_correct_attn_implementation = choose_or_refuse
-    return names
-
-
-def _uses_the_interface(model_class: Any) -> bool:
-    """transformers' own test reads the source, and so turns down a model that is defined in a notebook."""
-    modules = {one.__module__ for one in model_class.__mro__} - {transformers.PreTrainedModel.__module__}
-    imports_it = any(hasattr(sys.modules.get(name), "ALL_ATTENTION_FUNCTIONS") for name in modules)
-    return imports_it or model_class._can_set_attn_implementation()
 
 
 @contextlib.contextmanager

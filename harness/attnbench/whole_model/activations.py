@@ -7,7 +7,8 @@ import torch
 from attnbench.errors import InputError
 from attnbench.integrations.calls import AttentionCall, Inexpressible
 from attnbench.integrations.capture import CaptureFolder
-from attnbench.integrations.transformers_calls import Attention, TransformersCalls, intercepted
+from attnbench.integrations.transformers_calls import TransformersCalls, intercepted
+from attnbench.integrations.transformers_interface import Attention
 from attnbench.whole_model import building
 
 _USUAL_LAYERS = 5

@@ -9,7 +9,8 @@ from typing import Any
 from attnbench.errors import InputError, WrongResult
 from attnbench.integrations.calls import AttentionCall, Inexpressible
 from attnbench.integrations.judging import CallJudge
-from attnbench.integrations.transformers_calls import Attention, TransformersCalls, intercepted
+from attnbench.integrations.transformers_calls import TransformersCalls, intercepted
+from attnbench.integrations.transformers_interface import Attention
 from attnbench.whole_model import building, steps
 
 _READABLE = ("eager", "sdpa")  # the other implementations get their masks in formats of their own

@@ -26,7 +26,7 @@ class ModelServer(BackendServer):
         self._spec, self._allows_hub_kernels = spec, spec.allows_hub_kernels
         if not spec.allows_hub_kernels:
             forbid_hub_kernels()
-        from attnbench.integrations.transformers_calls import add_implementation
+        from attnbench.integrations.transformers_interface import add_implementation
         from attnbench.whole_model import building, steps
 
         self._framework, self.runtime = open_framework("torch", self._device), open_runtime(self._device)
@@ -68,7 +68,7 @@ class ModelServer(BackendServer):
 
     def _check(self, step: Any, implementation: str, judge: Any) -> None:
         from attnbench.integrations.register import CheckedPlugin, attention_of
-        from attnbench.integrations.transformers_calls import add_implementation
+        from attnbench.integrations.transformers_interface import add_implementation
         from attnbench.whole_model.checking import StepChecker
 
         checker = StepChecker(step)

@@ -136,7 +136,7 @@ def register(backend: Backend, *, device: str | None = None, **options: Any) -> 
     """
     from attnbench.integrations.judging import CallJudge
     from attnbench.integrations.register import CheckedPlugin, attention_of
-    from attnbench.integrations.transformers_calls import add_implementation
+    from attnbench.integrations.transformers_interface import add_implementation
     from attnbench.runtime.devices import find_device
     from attnbench.ui.api.local_plugins import local_plugin
 
