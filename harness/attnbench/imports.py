@@ -136,7 +136,7 @@ def read_file(path: Path) -> bytes:
 def parsed(source: bytes | str) -> ast.Module:
     try:
         return ast.parse(source)
-    except (SyntaxError, ValueError):  # whatever runs it reports that, with its line
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # whatever runs it reports that, with its line
         return ast.Module([], [])
 
 

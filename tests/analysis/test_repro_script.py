@@ -204,6 +204,11 @@ def prepare(case):
     assert_right(run_here(script_of(box, source, case)))
 
 
+def test_a_backward_function_may_be_returned_through_a_variable(box):
+    source = RIGHT_NUMPY + "def prepare(case):\n    pair = attention, None\n    return pair"
+    assert_right(run_here(script_of(box, source, {})))
+
+
 def test_the_script_leaves_the_plugins_globals_alone(box):
     source = "from __future__ import annotations\n" + RIGHT_NUMPY + "scale = time = q = None\n"
     source += "def run(x: Undefined, k, v):\n    assert scale is time is q is None\n    return attention(x, k, v)\n"

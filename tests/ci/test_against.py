@@ -184,11 +184,66 @@ def test_an_installed_copy_that_is_out_of_date_is_refused(repo, box, monkeypatch
         earlier()
 
 
+@pytest.mark.parametrize("module", ["src/nested/__init__.py", "nested.py"])
+def test_a_copy_of_a_project_in_a_subfolder_gives_way_to_the_revision(repo, box, monkeypatch, module):
+    repo.write(source := f"packages/one/{module}", "TILE = 256")
+    repo.write("bench/other.py", "import nested")
+    repo.commit()
+    box.write(f"site-packages/{(copy := module.removeprefix('src/'))}", "TILE = 1")
+    origin = {"url": (repo.folder / "packages/one").as_uri(), "dir_info": {}}
+    box.write("site-packages/one-1.dist-info/direct_url.json", json.dumps(origin))
+    box.write("site-packages/one-1.dist-info/RECORD", f"{copy},,")
+    monkeypatch.setenv("PYTHONPATH", path := f"{box.env['PYTHONPATH']}{os.pathsep}{box.folder / 'site-packages'}")
+    with pytest.raises(InputError, match="Install the working tree again"):
+        earlier(selector="bench/other.py")
+    repo.write(source, "TILE = 1")
+    env = box.env | {"PYTHONPATH": path} | earlier(selector="bench/other.py").earlier.variables
+    worker = _WORKER.format(set_up="").replace("tiled_attention", "nested")
+    assert subprocess.check_output([sys.executable, "-c", worker], env=env, text=True) == "256\n"
+
+
+def test_a_worktree_is_refused_while_its_library_comes_from_another_checkout(repo, box, monkeypatch):
+    repo.git("worktree", "add", "--quiet", other := box.folder / "other")
+    (other / repo.KERNEL).write_text("TILE = 1")
+    monkeypatch.chdir(other)
+    with pytest.raises(InputError, match="Install the working tree again"):
+        earlier()
+
+
+def test_a_moved_plugin_meets_its_earlier_self(repo):
+    repo.git("mv", "bench/tiled.py", "moved.py")
+    found = earlier(selector="moved.py")
+    assert (found.earlier.path, found.is_added) == (found.export / "bench/tiled.py", False)
+
+
+def test_an_option_that_the_revision_lacks_is_no_pass(repo):
+    repo.edit("def prepare(case", "def prepare(case, *, tile=1", "bench/tiled.py")
+    with pytest.raises(InputError, match="tiled@main has no option tile"):
+        invoke(*COMPARE, "--option", "tile=2", "--against", "main")
+
+
+def test_the_comment_names_a_failure_of_strict_that_the_revision_had_too(repo):
+    repo.plant_bug()
+    repo.commit()
+    assert invoke(*COMPARE, "--against", "main", "--strict", "--markdown", "comment.md").exit_code == 1
+    heading, *_, failure = (repo.folder / "comment.md").read_text().splitlines()[:5]
+    assert "FAIL" in heading
+    assert "tiled (wrong on" in failure
+
+
+def test_commits_of_one_second_are_ranked(repo):
+    repo.env["GIT_COMMITTER_DATE"] = "2090-01-01T00:00:00Z"
+    commits = [repo.commit() for _ in range(2)]
+    assert [earlier(commit).earlier.commit.rank for commit in commits] == [0, 1]
+
+
 def test_a_new_plugin_runs_on_the_earlier_library_whose_failures_do_not_count(repo, box, monkeypatch):
     repo.plant_bug()
-    repo.git("mv", "bench/tiled.py", "bench/other.py")
+    repo.git("rm", "bench/tiled.py")
     broken = repo.commit()
     repo.git("revert", "--no-edit", broken)
+    repo.write("bench/helper.py", "")
+    repo.edit("import attnbench", "import attnbench, helper", "bench/tiled.py")
     monkeypatch.setenv("PYTHONPATH", box.env["PYTHONPATH"])
     outcome = invoke(*COMPARE, "--against", "HEAD~1", "--import-path", "tiled=src", "--strict", "--json")
     answer = json.loads(outcome.stdout)
@@ -230,6 +285,7 @@ def test_an_export_has_the_pinned_submodule_and_what_an_archive_would_drop(repo,
 
 def test_what_cannot_be_compared_is_refused_with_a_remedy(repo, box, monkeypatch):
     repo.write("loader.py", "import runpy\nglobals().update(runpy.run_path('bench/tiled.py'))")
+    repo.write("indirect.py", "from loader import *")
     repo.commit()
     repo.edit("no masks", "no mask", "bench/tiled.py")
     repo.git("update-ref", "refs/remotes/origin/stable", "main")
@@ -238,6 +294,7 @@ def test_what_cannot_be_compared_is_refused_with_a_remedy(repo, box, monkeypatch
         ("--output=x", "bench/tiled.py", "Give a branch"),
         ("main", "torch-naive", "Add --backend"),
         ("main", "loader.py", "Start the path from"),
+        ("main", "indirect.py", "Start the path from"),
     ]:
         with pytest.raises(InputError, match=remedy):
             earlier(revision, selector)

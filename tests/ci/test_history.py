@@ -37,5 +37,10 @@ def test_commits_are_drawn_in_their_own_order_with_the_latest_run_of_each():
     assert not drawn(rows, "accuracy")  # a superseded row is in no other figure
 
 
+def test_commits_of_one_second_are_drawn_by_their_ancestry():
+    rows = [at("b", 1, 1, commit_rank=1), at("a", 1, 2, commit_rank=0)]
+    assert [it["commit"][0] for it in sorted(drawn(rows), key=lambda it: it["commit_order"])] == ["a", "b"]
+
+
 def test_runs_on_different_devices_make_no_history():
     assert not drawn([at("a", 1, 1), at("b", 2, 2, device="A100")])

@@ -90,6 +90,7 @@ def test_a_computed_name_could_be_any_of_the_users_modules(tmp_path):
         ("plugins", ""),
         ("on-pythonpath", ""),
         ("lib/src", "sys.path.insert(0, str(Path(__file__).parents[1] / 'lib' / 'src'))"),
+        ("lib", "from sys import path; path.insert(0, str(Path(__file__).parents[1] / 'lib'))"),
         ("checkout/src", '# /// script\n# tool.uv.sources.kern = { path = "../checkout" }\n# ///'),
     ],
 )

@@ -53,9 +53,18 @@ def test_a_users_column_under_a_name_that_a_later_release_took_stays_theirs(read
     assert read(old) == [row | {f"{name.lower()} (column {place + 1})": note} for row in read_rows(path)]
 
 
+@pytest.mark.parametrize(("name", "note"), [("operator", "night shift"), ("dropout", "0.1"), ("state", "done")])
+def test_a_users_column_stays_theirs_in_the_very_place_of_a_new_one(read, name, note):
+    old = text_of(SECOND)
+    before = [other for other in list(COLUMNS)[: list(COLUMNS).index(name)] if other in old][-1]
+    old.insert(place := list(old).index(before) + 1, name, note)
+    assert read(old) == [row | {f"{name} (column {place + 1})": note} for row in read_rows(SECOND)]
+
+
 def test_a_new_column_needs_no_entry(read, monkeypatch):
+    released = {name: COLUMNS[name] for name in text_of(SECOND)}
     monkeypatch.setitem(COLUMNS, "repeats", Column("A column of the next release.", int))
-    monkeypatch.setattr(migration, "COLUMNS", {"schema": COLUMNS["schema"], "repeats": COLUMNS["repeats"]} | COLUMNS)
+    monkeypatch.setattr(migration, "COLUMNS", {"schema": COLUMNS["schema"], "repeats": COLUMNS["repeats"]} | released)
     frame = text_of(SECOND)
     assert {row["repeats"] for row in read(frame)} == {None}
     assert read(frame.assign(repeats="often"))[0][f"repeats (column {frame.shape[1] + 1})"] == "often"

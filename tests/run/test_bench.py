@@ -25,7 +25,8 @@ def test_each_candidate_gets_its_own_verdict_and_a_failure_costs_no_other(box, m
         assert "seq 8" in wrong.failed_case
         assert evaluate("import os\nrun = lambda *qkv: os.abort()").status == "crashed"
         assert evaluate(SLEEPS.format(1000)).status == "timeout"
-        assert "SyntaxError" in evaluate("def run(:").reason
+        assert "SyntaxError" in evaluate("def prepare(:", options={"tile": 1}).reason
+        assert evaluate("x = " + "+".join(["1"] * 50_000)).status == "error"
         with pytest.raises(ValueError, match="one value for each option"):
             evaluate(SLEEPS.format(0), options={"seconds": [0, 1]})
         with pytest.raises(ValueError, match="unknown argument"):
@@ -38,7 +39,7 @@ def test_each_candidate_gets_its_own_verdict_and_a_failure_costs_no_other(box, m
     with pytest.raises(ValueError, match="closed"):
         evaluate("")
     saved = attnbench.load("all.csv")
-    assert saved.backend.to_list() == ["rival"] * 2 + [f"mine@{n}" for n in (1, 2, 3, 4, 5, 5)]
+    assert saved.backend.to_list() == ["rival"] * 2 + [f"mine@{n}" for n in (1, 2, 3, 4, 5, 6, 6)]
     assert saved.cause.dropna().to_list() == [wrong.cause]
 
 

@@ -3,12 +3,12 @@
 import functools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from attnbench.errors import InputError, located
-from attnbench.imports import python_files, read_file
+from attnbench.imports import python_files, read_file, with_neighbours
 from attnbench.paths import is_builtin_backend
 from attnbench.plan.backends import Backend, Commit
 from attnbench.plan.commits import checked_out_commit, code_files
@@ -90,22 +90,41 @@ def _is_submodule(root: Path) -> bool:
 
 
 def _packages_of(backend: Backend, root: Path) -> list[Path]:
-    """The repository's packages that the plugin imports, however they are installed."""
+    """The repository's packages and modules that the plugin imports, however they are installed."""
     names = filter(None, [*backend.source.libraries, backend.found.package.partition(".")[0]])
-    return [package for name in names if (package := package_in(root, name))]
+    return _modules_in(root, names, backend.environment.search_path([]))
+
+
+def _modules_in(root: Path, names: Iterable[str], search_path: SearchPath) -> list[Path]:
+    """A module may have been installed from another worktree, in which it has the same place."""
+
+    def counterpart(source: Path | None) -> Path | None:
+        if not (source and (owner := root_of(source))):
+            return None
+        return own if (own := root / source.resolve().relative_to(owner)).exists() and own != root else None
+
+    return [found for name in names if (found := package_in(root, name) or counterpart(search_path.source_of(name)))]
 
 
 def _predecessor(backend: Backend, repository: Repository, revision: str, say: Callable[[str], None]) -> Predecessor:
     commit, root, plugin = repository.resolve(revision), repository.root, backend.path.resolve()
-    files = code_files(backend)
-    for package in _packages_of(backend, root):
+    files, packages, search_path = code_files(backend), _packages_of(backend, root), backend.environment.search_path([])
+    for package in packages:
         _require_current_install(backend, package)
         files += python_files(package)
     added = [file for file in files if file.name in _GENERATED and repository.ignores(file)]
     is_inside = _is_part_of(root, plugin)
+    if is_inside and not repository.has_file(commit, plugin):
+        plugin = repository.renames_since(commit).get(plugin, plugin)
     if is_absent := is_inside and not repository.has_file(commit, plugin):
-        added.append(plugin)
-    relocation = Relocation(root, repository.export(commit, {file: read_file(file) for file in added}))
+        beside = (file for file in with_neighbours(plugin) if file.parent == plugin.parent)
+        added += [file for file in beside if not repository.has_file(commit, file)]
+    modules = {*packages, *_modules_in(root, search_path.copied_from, search_path)}
+    relocation = Relocation(
+        root,
+        repository.export(commit, {file: read_file(file) for file in added}),
+        tuple(sorted(str(module.relative_to(root)) for module in modules)),
+    )
     backend.commit = checked_out_commit(repository, backend)
     if is_absent:
         lacks = f"{revision} has no {plugin.relative_to(root)}"
@@ -121,25 +140,26 @@ def _predecessor(backend: Backend, repository: Repository, revision: str, say: C
         relocation.variables,
     )
     _require_own_files(earlier, relocation)
-    earlier.commit = Commit(commit, repository.date_of(commit), earlier.source.digest)
+    earlier.commit = Commit(commit, *repository.place_of(commit), earlier.source.digest)
     return Predecessor(backend, earlier, relocation.export, is_absent and repository.tracks(plugin))
 
 
 def _require_own_files(earlier: Backend, relocation: Relocation) -> None:
     """Imports are redirected, but a path that does not start from `__file__` would still lead to today's code."""
-    text = earlier.source.text
-    for file in map(Path, [] if "__file__" in text else _QUOTED_CODE_FILE.findall(text)):
-        moved = file.is_file() and relocation.moved(file)
-        if moved and not (moved.is_file() and read_file(moved) == read_file(file)):
-            raise InputError(
-                f"at that revision, {earlier.path.name} opens {file} in the working tree, so both sides would run "
-                "today's file. Start the path from Path(__file__), and compare with a revision that does so too."
-            )
+    for path, source in with_neighbours(earlier.path).items():
+        if path.parent != earlier.path.parent:  # a package names many files that it never runs
+            continue
+        text = source.decode(errors="replace")
+        for file in map(Path, [] if "__file__" in text else _QUOTED_CODE_FILE.findall(text)):
+            moved = file.is_file() and relocation.moved(file)
+            if moved and not (moved.is_file() and read_file(moved) == read_file(file)):
+                raise InputError(
+                    f"at that revision, {path.name} opens {file} in the working tree, so both sides would run today's "
+                    "file. Start the path from Path(__file__), and compare with a revision that does so too."
+                )
 
 
 def _require_current_install(backend: Backend, package: Path) -> None:
     """After `pip install .`, a backend runs a copy, which stands for the working tree only while the two are equal."""
     if copy := backend.environment.search_path([]).outdated_copy(package):
-        raise InputError(
-            f"{backend.name} imports {copy}. Install the working tree again, or install it with `pip install -e`."
-        )
+        raise InputError(f"{backend.name} imports {copy}. Install the working tree again, best with `pip install -e`.")

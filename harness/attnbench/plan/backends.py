@@ -20,6 +20,7 @@ from attnbench.results.columns import stored_name
 class Commit:
     name: str  # the id, marked if the working tree has changes
     date: str
+    rank: int  # among the commits of that date, from the oldest
     digest: str  # of the backend's code when the commit was read
 
 

@@ -21,8 +21,8 @@ def record_commits(backends: list[Backend]) -> None:
 
 
 def checked_out_commit(repository: Repository, backend: Backend) -> Commit:
-    name, date = repository.head
-    return Commit(name + DIRTY * repository.has_changes(code_files(backend)), date, backend.source.digest)
+    name, date, rank = repository.head
+    return Commit(name + DIRTY * repository.has_changes(code_files(backend)), date, rank, backend.source.digest)
 
 
 def code_files(backend: Backend) -> list[Path]:

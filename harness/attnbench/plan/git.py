@@ -70,14 +70,21 @@ class Repository:
             remedy = "Give a branch, a tag or a commit, and fetch it if it is only on a remote."
         raise InputError(f"the repository {self.root} has no such revision. {remedy}")
 
-    def date_of(self, commit: str) -> str:
+    def place_of(self, commit: str) -> tuple[str, int]:
+        """Returns the commit's date, and how many of its ancestors are as recent, as they are after a rebase."""
         seconds = self.git("log", "-1", "--no-show-signature", "--format=%ct", commit, "--")
-        return f"{datetime.fromtimestamp(int(seconds), UTC):%Y-%m-%dT%H:%M:%SZ}"
+        date = f"{datetime.fromtimestamp(int(seconds), UTC):%Y-%m-%dT%H:%M:%SZ}"
+        return date, int(self.git("rev-list", "--count", f"--since={date}", commit, "--")) - 1
 
     @functools.cached_property
-    def head(self) -> tuple[str, str]:
-        """The id and the date of the commit that is checked out."""
-        return (commit := self.git("rev-parse", "--verify", "HEAD")), self.date_of(commit)
+    def head(self) -> tuple[str, str, int]:
+        """The id and the place of the commit that is checked out."""
+        return (commit := self.git("rev-parse", "--verify", "HEAD")), *self.place_of(commit)
+
+    def renames_since(self, commit: str) -> dict[Path, Path]:
+        """Returns the path at that commit of each file that has been moved since."""
+        fields = self.git("diff-index", "--find-renames", "--diff-filter=R", "--name-status", "-z", commit).split("\0")
+        return {self.root / new: self.root / old for old, new in zip(fields[1::3], fields[2::3], strict=True)}
 
     @functools.cached_property
     def _status(self) -> dict[Path, str]:

@@ -25,7 +25,9 @@ _IMPORT = re.compile(r"[\n;:][ \t]*(?:from[ \t]+(\w+)[\w.]*[\s\\]+import\b|impor
 # The groups are the literal start of the module's name, and the rest of the arguments.
 _IMPORT_CALL = re.compile(r"""(?:import_module|__import__|resolve_name)\(\s*(?:f?["'](\w*))?([^)]*)""")
 _LOADS_A_FILE = re.compile(r"spec_from_file_location|run_path|SourceFileLoader|exec\(|CDLL|LoadLibrary|load_library")
-_CHANGES_PATH = re.compile(r"sys\.path(\.(insert|append|extend)|\s*\+?=|\[)|addsitedir")
+_CHANGES_PATH = re.compile(
+    r"sys\.path(\.(insert|append|extend)|\s*\+?=|\[)|addsitedir|from sys import .*\bpath\b|import sys as "
+)
 _QUOTED = re.compile(r"""["'}]([\w./~+:-]{1,200})["']""")
 _SETTLED_S = 2  # until then, a second edit could leave the file's timestamps as they are
 

@@ -116,7 +116,7 @@ class PluginSource:
         return found if isinstance(found := self.declared("FRAMEWORK"), str) else None
 
     def defines(self, name: str) -> bool:
-        with contextlib.suppress(SyntaxError, ValueError):
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
             symbols = symtable.symtable(self.text, self.path.stem, "exec").get_symbols()
             return any(symbol.get_name() == name and symbol.is_local() for symbol in symbols)
         return False
@@ -126,7 +126,7 @@ class PluginSource:
         """The options of `prepare`, with their values where a Literal lists them. None if the source does not tell."""
         functions = {node.name: node.args for node in self._syntax.body if isinstance(node, ast.FunctionDef)}
         if "prepare" not in functions:
-            return None if self.defines("prepare") or "import *" in self.text else {}
+            return None if not self._syntax.body or self.defines("prepare") or "import *" in self.text else {}
         signature = functions["prepare"]
         named = [*signature.posonlyargs, *signature.args][1:] + signature.kwonlyargs
         return None if signature.kwarg else {argument.arg: _listed(argument.annotation) for argument in named}

@@ -255,6 +255,7 @@ class Row(TypedDict, total=False):
         ),
     ]
     committed_at: Annotated[str | None, Column("The date of that commit, in UTC, as `2026-01-31T09:30:00Z`.")]
+    commit_rank: Annotated[int | None, Column("How many of its ancestors have that date too, as after a rebase.")]
     shard: Annotated[int | None, Column("The shard's number: the I of `--shard I/N`.")]
     shards: Annotated[int | None, Column("The number of shards: the N of `--shard I/N`.")]
     shard_rows: Annotated[

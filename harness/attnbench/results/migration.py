@@ -63,7 +63,7 @@ def _users_columns(names: list[str]) -> set[str]:
     theirs = set()
     for added in (*released[1:], unreleased):  # nobody had a file before the first release
         present = [name for name in added if name in names]
-        if added is not unreleased and len(present) <= len(added) // 4:
+        if len(present) <= len(added) // 4:
             theirs.update(present)
         elif len(present) == 1 or len(present) < len(added):
             theirs |= {name for name in present if _place(name, names) != _place(name, list(COLUMNS))}

@@ -50,7 +50,7 @@ def make_row(
     )
     if commit := job.backend.commit:
         was_edited = row["plugin_digest"] != commit.digest and not commit.name.endswith(DIRTY)
-        row |= Row(commit=commit.name + DIRTY * was_edited, committed_at=commit.date)
+        row |= Row(commit=commit.name + DIRTY * was_edited, committed_at=commit.date, commit_rank=commit.rank)
     plain = {name: plain_text(value) or None for name, value in row.items() if isinstance(value, str)}
     return row | as_row(plain) | Row(status=status)
 

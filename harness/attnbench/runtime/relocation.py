@@ -16,18 +16,27 @@ from attnbench.paths import INSTALL_FOLDERS
 _VARIABLE = "ATTNBENCH_RELOCATION"
 
 
+def module_in(project: Path, name: str) -> Path | None:
+    """Returns the folder of a project's top-level package, or else the file of its module."""
+    places = (project / inner / spelling for spelling in (name, f"{name}.py") for inner in ("src", "python", "lib", ""))
+    return next((place for place in places if _file_of(place).is_file()), None)
+
+
 def package_in(project: Path, name: str) -> Path | None:
-    """Returns the folder of a top-level package that installing this project would provide."""
-    if not any((project / file).is_file() for file in ("pyproject.toml", "setup.py")):
-        return None
-    folders = (project / inner / name for inner in ("src", "python", ""))
-    return next((folder for folder in folders if (folder / "__init__.py").is_file()), None)
+    """Returns the folder of a top-level package that installing this project would provide. A file may be a script."""
+    is_project = any((project / file).is_file() for file in ("pyproject.toml", "setup.py"))
+    return found if is_project and (found := module_in(project, name)) and found.is_dir() else None
+
+
+def _file_of(module: Path) -> Path:
+    return module if module.suffix == ".py" else module / "__init__.py"
 
 
 @dataclass(frozen=True)
 class Relocation:
     root: Path  # of the working tree
     export: Path
+    modules: tuple[str, ...] = ()  # the repository's modules that are imported from elsewhere, as paths within it
 
     def moved(self, spelling: str | Path) -> Path | None:
         """Returns a path's place in the export. None if it is outside the repository, or in an environment there."""
@@ -40,6 +49,10 @@ class Relocation:
             return None
         return self.export / inner
 
+    def exported_module(self, name: str) -> Path | None:
+        listed = (self.export / inner for inner in self.modules if Path(inner).stem == name)
+        return next((module for module in listed if _file_of(module).is_file()), None) or package_in(self.export, name)
+
     def search_folder(self, folder: str) -> str:
         """A folder that the revision lacks stays, since it may hold libraries, as after `pip install --target`."""
         moved = self.moved(folder)
@@ -48,7 +61,7 @@ class Relocation:
     @property
     def variables(self) -> dict[str, str]:
         return {
-            _VARIABLE: json.dumps([str(self.root), str(self.export)]),
+            _VARIABLE: json.dumps([str(self.root), str(self.export), self.modules]),
             # Both revisions would build an extension of one name in one folder, and each could load the other's.
             "TORCH_EXTENSIONS_DIR": f"{self.export}-extensions",
         }
@@ -77,8 +90,8 @@ class _RelocatingFinder(importlib.abc.MetaPathFinder):
             return spec
         if Path(place).is_relative_to(relocation.export):
             return spec
-        if path is None and (package := package_in(relocation.export, name)):  # it was installed as a copy, or moved
-            return importlib.util.spec_from_file_location(name, package / "__init__.py")
+        if path is None and (module := relocation.exported_module(name)):  # it was installed as a copy, or moved
+            return importlib.util.spec_from_file_location(name, _file_of(module))
         if not (os.path.exists(place) and (moved := relocation.moved(place))):  # noqa: PTH110
             return spec
         if not moved.exists():
@@ -93,4 +106,5 @@ class _RelocatingFinder(importlib.abc.MetaPathFinder):
 def relocate_imports() -> None:
     """Does nothing unless the coordinator has given this process a relocation."""
     if given := os.environ.get(_VARIABLE):
-        sys.meta_path.insert(0, _RelocatingFinder(Relocation(*map(Path, json.loads(given)))))
+        root, export, modules = json.loads(given)
+        sys.meta_path.insert(0, _RelocatingFinder(Relocation(Path(root), Path(export), tuple(modules))))

@@ -1,5 +1,7 @@
 """Judging a run of `compare --against`, in which each plugin ran beside its earlier self."""
 
+import json
+
 from attnbench.analysis.investigation.changes import REGRESSIONS, Change, match_runs
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
@@ -34,6 +36,9 @@ def changes_since(rows: list[Row], predecessors: list[Predecessor], threshold: f
             for row in old
             if row["case_id"] in loaded and not has_loaded(row)
         ]
+        if old and all(lacking := [_unknown_options(one, row) for row in old]):
+            name, option = old[0]["backend"], lacking[0][0]
+            obstacles.append(f"{name} has no option {option}, so nothing was compared with it. Remove that option.")
         changes += match_runs([completed(row | same) for row in old], list(map(completed, new)), threshold, False)
     if any(change.verdict in REGRESSIONS for change in changes):
         return changes
@@ -44,6 +49,11 @@ def changes_since(rows: list[Row], predecessors: list[Predecessor], threshold: f
             if not is_part or row["status"] == Status.UNAVAILABLE:
                 raise InputError(f"nothing was compared, because {row['backend']} is {row['status']}: {row['reason']}")
     return changes
+
+
+def _unknown_options(one: Predecessor, row: Row) -> list[str]:
+    known = one.earlier.source.options if one.earlier else None
+    return [] if known is None else [name for name in json.loads(row["options"] or "{}") if name not in known]
 
 
 def has_loaded(row: Row) -> bool:

@@ -48,12 +48,13 @@ def history_of(sweep: Sweep, rows: list[Row]) -> Iterator[HistoryPoint]:
 
 
 def _commit_order(rows: list[Row]) -> dict[str, int]:
-    """Orders the commits by date. Where those are equal or unknown, by when each was first measured."""
+    """Orders the commits by date and ancestry. Where those are equal or unknown, by when each was first measured."""
     is_dated = all(row["committed_at"] for row in rows)
 
-    def age(row: Row) -> tuple[str | None, bool, str]:
+    def age(row: Row) -> tuple[tuple[str | int | None, ...], bool, str]:
+        place = (row["committed_at"], row["commit_rank"] or 0) if is_dated else ()
         # Within one run of `--against`, the revision is the older, whichever side started first.
-        return row["committed_at"] if is_dated else "", not _revision(row), row["started_at"] or ""
+        return place, not _revision(row), row["started_at"] or ""
 
     commits = dict.fromkeys(row["commit"] or "" for row in sorted(rows, key=age))
     return {commit: place for place, commit in enumerate(commits)}

@@ -119,6 +119,7 @@ def _attributes_of(name: str, syntax: ast.Module) -> list[str]:
 def _returns_backward(nodes: list[ast.AST]) -> bool:
     """Returns whether `prepare` also returns a backward function. This must be evident from its source."""
     functions = {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
+    assignments = [node for node in nodes if isinstance(node, ast.Assign)]
 
     def answers(node: ast.AST, within: tuple[str, ...]) -> Iterator[bool]:
         match node:
@@ -139,6 +140,9 @@ def _returns_backward(nodes: list[ast.AST]) -> bool:
                 yield len(arguments) + len(keywords) > 1
             case ast.Call(ast.Name(name) | ast.Attribute(_, name)) if name in functions and name not in within:
                 yield from (answer for line in functions[name].body for answer in answers(line, (*within, name)))
+            case ast.Name(name) if name not in (*within, *functions):
+                values = [one.value for one in assignments if name in map(ast.unparse, one.targets)]
+                yield from [answer for one in values for answer in of_value(one, (*within, name))] or [False]
             case _:
                 yield isinstance(value, ast.Tuple)
 

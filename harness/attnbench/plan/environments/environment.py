@@ -46,7 +46,7 @@ class Environment:
         """
         found = search_path_of(self.python or sys.executable, os.environ.get("PYTHONPATH", ""))
         installed_from = [str(folder / inner) for folder in checkouts for inner in ("src", "python", "")]
-        return SearchPath([*self.import_path, *installed_from, *found.folders], found.editable)
+        return SearchPath([*self.import_path, *installed_from, *found.folders], found.editable, found.copied_from)
 
     def use_python(self, spelling: str) -> None:
         if not (found := shutil.which(os.path.expanduser(spelling))):  # noqa: PTH111

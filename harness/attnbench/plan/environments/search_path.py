@@ -11,6 +11,7 @@ from pathlib import Path
 
 from attnbench.imports import is_installed, python_files, read_file
 from attnbench.paths import is_builtin_backend
+from attnbench.runtime.relocation import module_in
 
 _PROBE = Path(__file__).with_name("import_probe.py")
 _PROBE_TIMEOUT_S = 60
@@ -20,6 +21,7 @@ _PROBE_TIMEOUT_S = 60
 class SearchPath:
     folders: list[str] = field(default_factory=list)
     editable: dict[str, list[str]] = field(default_factory=dict)  # by top-level name
+    copied_from: dict[str, str] = field(default_factory=dict)  # the project's folder, by top-level name
 
     def own_places(self, name: str) -> list[Path]:
         """Returns the file or folders of the top-level module `name`, unless it is an installed library."""
@@ -32,13 +34,20 @@ class SearchPath:
         paths = [Path(place.removesuffix("/__init__.py")) for place in places if place]
         return [path for path in paths if path.exists() and not (is_installed(path) or is_builtin_backend(path))]
 
-    def outdated_copy(self, package: Path) -> str | None:
-        """Says so if an installed copy would be imported in place of this package, and its Python files differ."""
-        spec = importlib.machinery.PathFinder.find_spec(package.name, self.folders)
-        if spec and spec.origin and is_installed(installed := Path(spec.origin).parent):
-            for file in python_files(installed):
-                if (own := package / file.relative_to(installed)).is_file() and read_file(own) != read_file(file):
-                    return f"{package.name} from {installed}, which differs from {own}"
+    def source_of(self, name: str) -> Path | None:
+        """Returns the user's own file or folder of that module, even if a copy of it is what gets imported."""
+        if places := self.own_places(name):
+            return places[0]
+        return module_in(Path(self.copied_from[name]), name) if name in self.copied_from else None
+
+    def outdated_copy(self, module: Path) -> str | None:
+        """Says so if a copy or another checkout would be imported in place of this module, and its files differ."""
+        spec = importlib.machinery.PathFinder.find_spec(module.stem, self.folders)
+        origin = spec.origin if spec and spec.origin else self.editable.get(module.stem, [""])[-1]
+        other = Path(origin.removesuffix("/__init__.py"))
+        for file in python_files(other if origin and other.resolve() != module.resolve() else None):
+            if (own := module / file.relative_to(other)).is_file() and read_file(own) != read_file(file):
+                return f"{module.stem} from {other}, which differs from {own}"
         return None
 
     def names(self) -> list[str]:

@@ -132,17 +132,23 @@ def run(
         return _keep_watching(comparison, watch, rows, path, report)
     current = current_rows(rows, comparison.predecessors)
     passed = any(row["status"] in PASSED for row in current) and (not require_gates or answer["gates"]["passed"])
+    strict_failure = None
     if verdicts.strict and (failed := [row for row in current if row["status"] in _STRICT_FAILURES]):
         first = f"{row_label(failed[0])} ({failed[0]['status']} on {case_title(failed[0])})"
-        print_line(f"--strict: {count_of(len(failed), 'row')} failed. The first is {first}.")
+        print_line(strict_failure := f"--strict: {count_of(len(failed), 'row')} failed. The first is {first}.")
         passed = False
     if comparison.predecessors:
-        passed &= _judge_changes(comparison, rows, verdicts, answer, is_part)
+        passed &= _judge_changes(comparison, rows, verdicts, answer, is_part, strict_failure)
     return 0 if passed else 1
 
 
 def _judge_changes(
-    comparison: Comparison, rows: list[Row], verdicts: Verdicts, answer: dict[str, Any], is_part: bool
+    comparison: Comparison,
+    rows: list[Row],
+    verdicts: Verdicts,
+    answer: dict[str, Any],
+    is_part: bool,
+    strict_failure: str | None,
 ) -> bool:
     revision = str(comparison.request.against)
     changes = changes_since(rows, comparison.predecessors, verdicts.threshold, is_part)
@@ -152,7 +158,7 @@ def _judge_changes(
     print_diff(report)
     if verdicts.markdown:
         gates = gate_report(answer["gates"]) if "gates" in answer else None
-        save(verdicts.markdown, change_markdown(report, revision, None, gates).encode(errors="replace"))
+        save(verdicts.markdown, change_markdown(report, revision, None, gates, strict_failure).encode(errors="replace"))
     if changes and not any(has_loaded(change.row) for change in changes) and is_bisecting():
         raise InputError("no plugin loads at this commit.")
     return not report.regressions
