@@ -21,6 +21,7 @@ def slots_read(case, r, bug):
         "table ignored": range(before, before + len(pages)),
         "pages follow the first": range(pages[0], pages[0] + len(pages)),
         "page off by one": [page - 1 for page in pages],
+        "first page is 0": [0, *pages[1:]],
     }.get(bug, pages)
     slots = [page % case.page_count * size + n for page in pages for n in range(size)]
     return slots if bug == "last page whole" else slots[:length]

@@ -136,10 +136,11 @@ def test_a_softmax_that_does_not_subtract_the_rows_maximum_fails_in_any_case(val
         assert share_of_limit(expectation, attention(case, expectation.inputs, **how)) > 2, name
 
 
-def test_a_maximum_from_the_first_tile_alone_fails():
-    case = make_case(seq=4, kv_seq=256, head_dim=32, dtype="bfloat16")
-    first_tile = {"maximum": lambda scores: scores[..., :64].amax(-1, keepdim=True)}
-    assert worst_share(case, lambda inputs: attention(case, inputs, **first_tile)) > 2
+@pytest.mark.parametrize("keys", [slice(64), slice(128), slice(-1), slice(64, None)], ids=str)
+def test_a_maximum_over_some_of_the_keys_fails(keys):
+    case = make_case(heads=3, seq=1, kv_seq=256, head_dim=32, dtype="bfloat16")
+    of_some = {"maximum": lambda scores: scores[..., keys].amax(-1, keepdim=True)}
+    assert worst_share(case, lambda inputs: attention(case, inputs, **of_some)) > 2
 
 
 @pytest.mark.parametrize("logits", [{"logit_shift": 1000.0}, {"logit_shift": -30000.0}, {"logit_gain": 100.0}], ids=str)

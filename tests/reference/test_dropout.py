@@ -97,12 +97,20 @@ def test_an_independent_mask_raises_no_objection(rate):
     [
         ("the dropout mask repeats between requests", np.s_[:, :, 70:140], lambda dropped: dropped[:, :, :70]),
         ("the dropout mask repeats between heads, in part", np.s_[:, 1::2], lambda dropped: dropped[:, ::2]),
+        ("a tile is always lost", np.s_[1, 2, 96:112, 32:48], lambda dropped: True),
+        ("the dropout rate of a tile", np.s_[1, 2, 96:128, 32:64], lambda dropped: False),
         ("a key is always lost", np.s_[..., 89], lambda dropped: True),
         ("the dropout rate of each row's last visible key", np.s_[..., range(90), range(90)], lambda dropped: False),
     ],
 )
 def test_a_fault_in_a_part_of_the_mask_is_found(cause, where, values):
     assert objection_to(lambda dropped: dropped.__setitem__(where, values(dropped))).startswith(cause)
+
+
+def test_tiles_that_repeat_along_a_diagonal_are_found():
+    i, j = np.ogrid[:256, :256]
+    dropped = (np.random.default_rng(0).random((1, 1, 7, 64, 64)) < P)[..., i // 64 + j // 64, i % 64, j % 64]
+    assert why_not_random(Arrays(), dropped, dropped | True, P, []).endswith("row +64, key -64")
 
 
 def test_a_lost_key_is_not_taken_for_dropout():

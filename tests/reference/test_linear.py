@@ -140,6 +140,13 @@ def test_a_small_factor_on_all_rows_is_found_in_bfloat16(name):
     assert error.cause == f"{name} is 1.03 times the right value"
 
 
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_a_decoding_step_that_ignores_slow_gates_fails(operator):
+    case = linear_case(operator, batch=2, seq=1, state=True, dtype="bfloat16")
+    assert "a state that only decays" in str(checked(recurrent("slow gates are 1"), case)[1])
+    assert checked(chunked(normalises=True, low_gates=True), case)[1] is None
+
+
 def test_gates_near_zero_do_not_make_another_fault_look_like_an_ignored_gate():
     case = linear_case(batch=4, qk_heads=2, seq=1, head_dim=32, state=True, dtype="bfloat16")
     assert checked(recurrent("first sequence's gate"), case)[1].cause is None

@@ -24,6 +24,15 @@ def hiding(score, b, h, q_idx, kv_idx):
 def plain(score, b, h, q_idx, kv_idx):
     return score / 2 - abs(q_idx - kv_idx) / 8
 
+def capped(score, b, h, q_idx, kv_idx):
+    return 30 * torch.tanh(score / 30)
+
+def clamped(score, b, h, q_idx, kv_idx):
+    return score.clamp(-10, 10)
+
+def rectified(score, b, h, q_idx, kv_idx):
+    return score.relu()
+
 def branching(score, b, h, q_idx, kv_idx):
     return score if q_idx > kv_idx else -score
 
@@ -89,6 +98,28 @@ def test_its_usual_mistakes_are_named(file, cause, misuse):
     indices = torch.meshgrid(*map(torch.arange, (2, 4, 40, 40)), indexing="ij")
     plugin = plugin_of(lambda case: lambda q, k, v: misuse(case.score_mod, q @ k.mT / 4, *indices).softmax(-1) @ v)
     assert fault_of(plugin, case).startswith(cause)
+
+
+def scaling_q_first(change):
+    """Rounded as a flash kernel is."""
+
+    def run(q, k, v):
+        weights = change((q * q.shape[-1] ** -0.5).float() @ k.float().mT).softmax(-1)
+        return weights.to(v.dtype) @ v
+
+    return plugin_of(lambda case: run)
+
+
+@pytest.mark.parametrize("name", ["capped", "clamped"])
+def test_a_mod_that_changes_only_large_scores_must_not_be_ignored(file, name):
+    case = case_of(score_mod=f"{file}:{name}", kv_heads=4, dtype="bfloat16")
+    assert fault_of(scaling_q_first(lambda scores: scores), case).startswith("score_mod ignored")
+
+
+@pytest.mark.parametrize("name", ["capped", "clamped", "rectified"])
+def test_a_right_kernel_passes_although_rounding_moves_a_score_past_a_kink(file, name):
+    case = case_of(score_mod=f"{file}:{name}", kv_heads=4, seq=100, head_dim=32, dtype="bfloat16", phase="fwdbwd")
+    assert fault_of(scaling_q_first(lambda scores: case.score_mod(scores, 0, 0, 0, 0)), case) is None
 
 
 @pytest.mark.parametrize(

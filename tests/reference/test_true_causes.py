@@ -84,6 +84,11 @@ def test_a_known_fault_gets_its_cause_with_and_without_a_tolerance(dtype, stage,
         assert named.startswith(cause)
 
 
+def test_no_scale_is_named_on_the_evidence_of_two_rows():
+    expectation = expect(Arrays(), make_case(heads=2, seq=1, kv_seq=500, dtype="bfloat16"), "random", 0)
+    assert causes(expectation, outputs(expectation.case, expectation.inputs, "scores", lambda s: s * 1.8))[0] is None
+
+
 @pytest.mark.parametrize("input_set", ["cancelling", "ties", "extremes"])
 def test_equal_or_tied_logits_name_no_cause(input_set):
     case = make_case(seq=40, head_dim=16, dtype="bfloat16", mask="causal", logit_gain=20.0)

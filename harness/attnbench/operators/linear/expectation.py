@@ -29,6 +29,7 @@ class Judging(NamedTuple):
     slack: float = 1.0  # right kernels scatter more on some designs
     judges_bias: bool = False
     tells_gates_apart: bool = True  # if all gates are near 0, most mistakes in them look alike
+    only_decays: bool = False  # the final state is then the given one times its gates, with no sum to round
 
 
 class LinearExpectation(FullExpectation):
@@ -53,18 +54,22 @@ class LinearExpectation(FullExpectation):
         """Most outputs are within the least limit, and the full one costs a second pass of the recurrence."""
         errors = self.row_errors(name, got)
         worst = float(errors.max())
-        return Judgement(worst, self._least_limit if worst <= self._least_limit else self.limit(name), errors)
+        least = self._least_limit(name)
+        return Judgement(worst, least if worst <= least else self.limit(name), errors)
 
     def limit(self, name: str) -> float:
-        return max(self._least_limit, _CHUNKED_MULTIPLE * self.judging.slack * self._chunked_errors[name])
+        return max(self._least_limit(name), _CHUNKED_MULTIPLE * self.judging.slack * self._chunked_errors[name])
+
+    def _least_limit(self, name: str) -> float:
+        epsilons = 1 if self.judging.only_decays and name == "final_state" else _EPSILONS * self.judging.slack
+        return epsilons * self._format.epsilon + self._single_error
 
     @functools.cached_property
-    def _least_limit(self) -> float:
-        """A few roundings in the case's dtype, and what float32 loses in the state and in the sums of the gates."""
+    def _single_error(self) -> float:
+        """What float32 loses in the state and in the sums of the gates."""
         tokens = min(max(self.case.q_lens), _LONGEST_SUM)
         gate = float(abs(self.inputs["g"]).mean(2).max())
-        single = DTYPES["float32"].epsilon * (256 + tokens + gate * (2 * tokens + 8 * min(tokens, _LARGEST_CHUNK)))
-        return _EPSILONS * self.judging.slack * self._format.epsilon + single
+        return DTYPES["float32"].epsilon * (256 + tokens + gate * (2 * tokens + 8 * min(tokens, _LARGEST_CHUNK)))
 
     def diagnose(self, outputs: Tensors) -> Diagnosis:
         return super().diagnose(outputs)._replace(cause=cause_of(self, outputs))

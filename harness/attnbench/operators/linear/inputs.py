@@ -17,6 +17,7 @@ from attnbench.reference.input_set import InputSet
 _SLOWEST, _FASTEST = 2e-4, 3.0  # the mean size of g in a head: it remembers 5,000 tokens, or forgets at once
 _STEEP_RUN = 80  # tokens, so that a run covers whole chunks and ends inside one
 _LARGEST_BETA = 0.99
+_SLOW_GATE = 0.012
 
 
 def _realistic(arrays: Arrays, case: LinearCase, drawn: Tensors) -> Tensors:
@@ -51,11 +52,23 @@ def _similar_keys(arrays: Arrays, case: LinearCase, drawn: Tensors) -> Tensors:
     return drawn | {"k": drawn["k"] + common, "g": -abs(drawn["g"]) / CHUNK, "beta": drawn["beta"] ** 0.5}
 
 
+def _decaying(arrays: Arrays, case: LinearCase, drawn: Tensors) -> Tensors:
+    """Nothing is written, so the state only decays, by about 1%. The usual limit would hide such a gate."""
+    quiet = {"v": drawn["v"] * 0, "g": -_SLOW_GATE * arrays.xp.exp(drawn["g"] / 2)}
+    return drawn | quiet | ({"beta": drawn["beta"] * 1e-4} if case.has_beta else {})
+
+
+def _decodes(case: LinearCase) -> bool:
+    """Over more tokens, a wrong gate adds up and shows on the other inputs."""
+    return bool(case.state) and not case.needs_gradients and max(case.q_lens) == 1
+
+
 class _InputDesign(NamedTuple):
     name: str
     phrase: str
     shape: Callable[[Arrays, LinearCase, Tensors], Tensors]  # from noise
     judging: Judging
+    applies: Callable[[LinearCase], bool] = lambda case: True
 
 
 _DESIGNS = (
@@ -63,7 +76,14 @@ _DESIGNS = (
     _InputDesign("remembering", "gates that forget almost nothing", _remembering, Judging(tells_gates_apart=False)),
     _InputDesign("steep", "runs of steep gates", _steep, Judging(slack=1.5)),
     _InputDesign(
-        "similar keys", "keys that resemble each other", _similar_keys, Judging(slack=2, tells_gates_apart=False)
+        "similar keys",
+        "keys that resemble each other",
+        _similar_keys,
+        Judging(slack=2, tells_gates_apart=False),
+        lambda case: case.has_beta,
+    ),
+    _InputDesign(
+        "decaying", "a state that only decays", _decaying, Judging(tells_gates_apart=False, only_decays=True), _decodes
     ),
 )
 
@@ -86,7 +106,7 @@ def input_sets(arrays: Arrays, case: LinearCase, seed: int, most_work: float) ->
             functools.partial(expect, design),
         )
         for number, design in enumerate(_DESIGNS)
-        if case.has_beta or design.shape is not _similar_keys
+        if design.applies(case)
     ]
 
 

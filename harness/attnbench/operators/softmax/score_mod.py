@@ -12,6 +12,7 @@ from attnbench.operators.softmax.masks.source import MaskSource, how_to_define, 
 
 _PARAMETERS = ("score", "b", "h", "q_idx", "kv_idx")
 _EXTREME_SCORE = 1500.0  # no input set with extreme logits goes further
+_USUAL_SCORES = (4.0, 8.0, 16.0, 32.0, 50.0)
 
 
 def score_mod_spelling(value: Any) -> str | None:
@@ -90,6 +91,16 @@ class ScoreMod:
         usual = self._at_the_borders(0.0)
         changes = (abs(self._at_the_borders(sign * _EXTREME_SCORE) - usual)[usual.isfinite()] for sign in (1, -1))
         return all(bool((change <= 2 * _EXTREME_SCORE).all()) for change in changes)
+
+    @functools.cached_property
+    def saturating_score(self) -> float | None:
+        """A score at which the mod has lost half of its slope, as a soft cap or a clamp has. None if there is none."""
+
+        def slope_at(score: float) -> Any:
+            return abs(self._at_the_borders(score + 0.5) - self._at_the_borders(score - 0.5))
+
+        usual = slope_at(1.0)
+        return next((score for score in _USUAL_SCORES if (slope_at(score) < usual / 2).any()), None)
 
     @functools.cached_property
     def _function(self) -> MaskMod:

@@ -7,12 +7,14 @@ from typing import Any
 from attnbench.operators.softmax.diagnosis import evidence
 from attnbench.operators.softmax.diagnosis.mistake_search import MistakeSearch
 from attnbench.operators.softmax.diagnosis.precision import lower_precision
+from attnbench.operators.softmax.diagnosis.serving_mistakes import SPARE_SLOTS
 from attnbench.operators.softmax.diagnosis.wrong_output import WrongOutput
 from attnbench.operators.softmax.features.base import Mistake
 from attnbench.operators.softmax.masks.none import NoMask
 from attnbench.operators.softmax.reference.expectation import SoftmaxExpectation
 from attnbench.operators.softmax.tensors import LSE, OUT
 from attnbench.problem.definitions import Tensors
+from attnbench.problem.encodings import POISON
 from attnbench.reference.expectation import Diagnosis
 
 _FEWEST_VALUES = 8  # some factor fits fewer values by chance
@@ -41,7 +43,19 @@ class Diagnoser:
             return None
         if only_empty_rows and (cause := self._values_in_empty_rows()):
             return cause
-        return self._swapped_gradients() or self.search.fp8_scale() or self._factor_or_mistake() or self._precision()
+        # A spare slot takes all of a row's weight, so such a row says nothing about which slot it was.
+        poisoned = self._poisoned_rows()
+        if poisoned and poisoned == int(wrong.bad_rows[name].sum()):
+            return SPARE_SLOTS
+        cause = self._swapped_gradients() or self.search.fp8_scale() or self._factor_or_mistake() or self._precision()
+        return cause or (SPARE_SLOTS if poisoned else None)
+
+    def _poisoned_rows(self) -> int:
+        """Counts the wrong rows of the result that equal the value in a spare slot of the KV cache."""
+        if self.wrong.first is not OUT or not self.case.page_size:
+            return 0
+        is_poison = abs(abs(self.got[OUT.name]) / (POISON * self.case.v_scale) - 1) < self.right.format.epsilon * 4
+        return int((is_poison.all(-1) & self.wrong.bad_rows[OUT.name]).sum())
 
     def _constant_in_empty_rows(self) -> str | None:
         name, empty = self.wrong.first.name, self.right.empty_rows

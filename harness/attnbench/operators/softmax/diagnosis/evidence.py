@@ -15,7 +15,7 @@ _WORST_FIT = 0.5  # however wide the limit is
 BETTER_BY = 4  # a cause must fit the worst row this much better than the right answer does
 _WORSE_BY = 1.5  # no group of rows may fit it this much worse than the right answer
 _UNEVEN = 0.05  # a cause may be this much stronger or weaker in one head
-_FEWEST_ROWS = 4
+FEWEST_ROWS = 4
 _ROW_GROUPS = 8
 _SINGLE_STEP = 2.0**-17  # for outputs that are float32 whatever the case's dtype is
 _TINY = 1e-30
@@ -38,7 +38,7 @@ def is_designed(right: SoftmaxExpectation) -> bool:
 
 def is_too_little(right: SoftmaxExpectation, errors: Any) -> bool:
     """With large logits one or two keys decide a row, so any fault in a few rows looks like the loss of such a key."""
-    return right.strictness.logits_are_large and int((errors > errors.max() / BETTER_BY).sum()) < _FEWEST_ROWS
+    return right.strictness.logits_are_large and int((errors > errors.max() / BETTER_BY).sum()) < FEWEST_ROWS
 
 
 def most_left(before: Any) -> float:

@@ -96,7 +96,18 @@ class MistakeSearch:
         is_vague = evidence.is_too_little(self._wrong.right, self._wrong.errors[self._name])
         tied = [(surprise, replace(one, families=()) if is_vague else one) for surprise, one in tied]
         cause = _shared_cause([FittingMistake(one, surprise, self._fingerprint(one)) for surprise, one in tied])
-        return cause and cause + (" in the backward pass" if self._case.needs_gradients else "")
+        is_backward_only = self._case.needs_gradients and not self._shows_in_the_result(best)
+        return cause and cause + (" in the backward pass" if is_backward_only else "")
+
+    def _shows_in_the_result(self, mistake: Mistake) -> bool:
+        """A forward pass may have the mistake too, and yet stay within its limit."""
+        if (got := self._wrong.got.get(OUT.name)) is None:
+            return False
+        right, other = self._wrong.right, self._wrong.expect(replace(mistake, case=replace(mistake.case, phase="fwd")))
+        if_right, if_mistaken = (
+            evidence.surprise(right, OUT.name, got, one.values[OUT.name]) for one in (right, other)
+        )
+        return if_mistaken + evidence.DECISIVE < if_right
 
     def _surprise(self, mistake: Mistake) -> float:
         other, wrong = self._wrong.expect(mistake), self._wrong
@@ -132,7 +143,9 @@ class MistakeSearch:
         # A free parameter can fit a log-sum-exp, a few weights, or designed inputs, whatever the real fault is.
         free_weights = min(right.visible_pairs - int((~right.empty_rows).sum()), math.prod(right.values["out"].shape))
         is_weak = self._wrong.first is LSE or free_weights < _FEWEST_VALUES or evidence.is_designed(right)
-        yield replace(fitted, case=replace(case, scale=scale), is_decoy=is_weak and not names)
+        # In so few rows, a scale that differs from row to row may agree by chance.
+        has_few_rows = int((~right.empty_rows).sum()) < evidence.FEWEST_ROWS
+        yield replace(fitted, case=replace(case, scale=scale), is_decoy=has_few_rows or (is_weak and not names))
         for nearby in (scale * _NEARBY_SCALE, scale / _NEARBY_SCALE):
             yield replace(mistakes.scale_mistake(case, nearby), is_decoy=True)
 

@@ -17,7 +17,7 @@ from attnbench.problem.pages import PageTable, slots_of
 from attnbench.reference.arrays import Arrays
 
 _LEAK = "keys leak between requests"
-_OVERRUN = "it reads past the end of a request, as when the last page is read whole"
+SPARE_SLOTS = "it reads slots that no request owns, past a request's end or in a wrong page"
 
 
 def request_mistakes(arrays: Arrays, case: SoftmaxCase) -> Iterator[Mistake]:
@@ -94,7 +94,7 @@ class _Reader:
             if tuple(lengths) != own:
                 table, overruns = self._case.page_table, all(map(operator.ge, lengths, own))
                 mistake = self._paged(cause, table, lengths) if self._is_paged else self._ragged(cause, lengths)
-                yield replace(mistake, families=(_OVERRUN,) if overruns and self._is_paged else ())
+                yield replace(mistake, families=(SPARE_SLOTS,) if overruns and self._is_paged else ())
 
     def wrong_pages(self) -> Iterator[Mistake]:
         table = self._case.page_table

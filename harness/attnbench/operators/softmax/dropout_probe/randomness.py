@@ -11,6 +11,7 @@ _THRESHOLD_STEP = 2.0**-8  # FlashAttention compares 8 random bits with its thre
 _DEVIATIONS = 7
 _CORRELATED = 1.25  # times the coincidences that independent masks have
 _IMPOSSIBLE = 1e-11
+_SMALLEST_TILE = 16
 
 
 def why_not_random(arrays: Arrays, dropped: Any, readable: Any, wanted: float, requests: list[range]) -> str | None:
@@ -31,9 +32,11 @@ def why_not_random(arrays: Arrays, dropped: Any, readable: Any, wanted: float, r
             alike = alike or f"the dropout mask repeats between {between}, in part"
     if abs(count - total * wanted) > _THRESHOLD_STEP * total + _chance(total * wanted * (1 - wanted)):
         return f"dropout at a rate of {rate:.3g}, not {wanted:g}"
-    for place, counts, totals in _counts_by_place(xp, dropped, readable):
+    places = [*_counts_by_place(xp, dropped, readable), *_counts_by_tile(dropped, readable)]
+    for place, counts, totals in places:
         if ((counts == totals) & (rate**totals < _IMPOSSIBLE)).any():
             return f"{place} is always lost"
+    for place, counts, totals in places:
         if (abs(counts - totals * rate) > _chance(totals * rate * (1 - rate))).any():
             return f"the dropout rate of {place} differs from that of the others"
     return alike
@@ -56,6 +59,18 @@ def _counts_by_place(xp: Any, dropped: Any, readable: Any) -> Iterator[tuple[str
         edge[..., own] &= ~readable[..., beside]
         count, total = (xp.asarray(xp.count_nonzero(x)) for x in (edge & dropped, edge))
         yield f"each row's {side} visible key", count, total
+
+
+def _counts_by_tile(dropped: Any, readable: Any) -> Iterator[tuple[str, Any, Any]]:
+    """A tile that a kernel loses looks dropped, and is too small a part of its rows and keys to show in them."""
+
+    def summed(x: Any, side: int) -> Any:
+        batch, heads, rows, keys = x.shape[0], x.shape[1], x.shape[2] // side, x.shape[3] // side
+        return x[:, :, : rows * side, : keys * side].reshape(batch, heads, rows, side, keys, side).sum((3, 5))
+
+    for side in (_SMALLEST_TILE, 2, 2):
+        dropped, readable = summed(dropped, side), summed(readable, side)
+        yield "a tile", dropped, readable
 
 
 def _chance(variance: Any) -> Any:

@@ -95,7 +95,8 @@ class DropoutProbe:
         if not objection:
             reseeded = self._result(inputs | {"seed": inputs["seed"] + 1}, kept.shape[3]) != 0
             if are_alike(xp, ~kept, ~reseeded, seen, case.dropout):
-                objection = "its dropout mask does not depend on the seed"
+                is_same = not ((kept ^ reseeded) & seen).any()
+                objection = f"{'its' if is_same else 'a part of its'} dropout mask does not depend on the seed"
         if self._shows_weights(again, inputs):
             objection = objection or (self._backward_fault(mask.kept, readable) if case.needs_gradients else None)
             if objection:

@@ -10,6 +10,7 @@ from attnbench.reference.arrays import Arrays
 
 AXES = ("batch element", "head", "row", "key")
 _CORNER = (2, 16, 64, 512)  # the part of the mask in which every shift is tried
+_TILES = (32, 64, 128)
 _MIRRORED = 128  # the side of the square that is compared with its transpose
 
 Index = tuple[Any, ...]  # slices, or arrays of indices
@@ -38,11 +39,14 @@ def _overlap(shift: list[int]) -> Index:
 
 
 def _usual_shifts(shape: tuple[int, ...]) -> Iterator[list[int]]:
-    """Yields shifts along one axis: neighbours, and the sizes of tiles."""
+    """Yields shifts by neighbours and the sizes of tiles: along one axis, and then along the diagonals of tiles."""
     for axis, length in enumerate(shape):
         for step in (1, 2, 3, *(2**n for n in range(2, length.bit_length()))):
             if step < length:
                 yield [step * (n == axis) for n in range(4)]
+    for rows, keys, sign in itertools.product(_TILES, _TILES, (1, -1)):
+        if rows < shape[2] and keys < shape[3] and max(rows, keys) <= 2 * min(rows, keys):
+            yield [0, 0, rows, sign * keys]
 
 
 def _likeliest_shifts(arrays: Arrays, dropped: Any, readable: Any) -> Iterator[list[int]]:

@@ -43,6 +43,11 @@ class ModifiedScores(Feature):
         # The slope may be NaN where a key is hidden.
         return value, lambda gradient: tile.round(tile.xp.where(gradient == 0, gradient, gradient * slope))
 
+    def edge_logits(self, case: SoftmaxCase, level: Any) -> tuple[Any, float] | None:
+        """A cap shows only where it squeezes large, unequal logits together."""
+        score = case.score_mod.saturating_score
+        return None if score is None else (level.clip(score, None), 3)
+
     def suits_large_logits(self, case: SoftmaxCase) -> bool:
         return bool(case.score_mod.suits_extreme_scores)
 

@@ -4,6 +4,7 @@ The keys lie on three levels that are far apart. A row's largest logits are exac
 so the answer is the mean of their values however coarse the dtype is at that size.
 """
 
+import itertools
 from typing import Any
 
 from attnbench.operators.softmax.case import SoftmaxCase
@@ -46,7 +47,7 @@ def extreme_inputs(arrays: Arrays, case: SoftmaxCase, seed: int) -> Tensors:
     case = flattened(case)
     reach = min(_EXTREME, _FLOAT16_PRODUCT * case.scale) if case.dtype == "float16" else _EXTREME
     gap = reach / 6
-    inputs, level = _on_levels(arrays, case, seed, gap)
+    inputs, level = _on_levels(arrays, case, seed, gap, has_peaks=not score_features(case))
     _make_ties_immaterial(arrays, case, inputs, level)
     shift_scores(arrays, case, inputs, -reach)
     # The first rows differ between heads and batch elements too, since a case may have only one query.
@@ -57,7 +58,9 @@ def extreme_inputs(arrays: Arrays, case: SoftmaxCase, seed: int) -> Tensors:
     return with_rivals_at(arrays, case, inputs, far_below(case, -reach - _LEVELS * gap))
 
 
-def _on_levels(arrays: Arrays, case: SoftmaxCase, seed: int, gap: float) -> tuple[Tensors, Any]:
+def _on_levels(
+    arrays: Arrays, case: SoftmaxCase, seed: int, gap: float, has_peaks: bool = False
+) -> tuple[Tensors, Any]:
     """Inputs whose logits are `gap` times their key's level, and those levels: 0, -1 or -2."""
     arrays.seed(2 * seed + 1)
     inputs = draw(arrays, case, 1)
@@ -66,12 +69,26 @@ def _on_levels(arrays: Arrays, case: SoftmaxCase, seed: int, gap: float) -> tupl
     # from the first rows. A penalty on distance could make up for a level, so there it is only the first key.
     early = 1 if score_features(case) else -(-case.kv_seq // 3)
     level[..., :early] = level[..., :early].clip(None, -1)
+    if has_peaks:
+        _leave_one_key_on_top(arrays, case, level)
     share_prefix(case, level)
     inputs["q"][..., 0::2], inputs["k"][..., 1::2] = 0, 0  # the noise gives gradients, and adds nothing to a score
     step = key_factor(case, gap) / 2
     set_channel(arrays, case, inputs, "k", 0, level * step)
     set_channel(arrays, case, inputs, "q", 0, arrays.vector((gap / case.scale / step,)))
     return inputs, level
+
+
+def _leave_one_key_on_top(arrays: Arrays, case: SoftmaxCase, level: Any) -> None:
+    """In every third head only a request's last key is on the top level, and in the next only its first.
+
+    A kernel that splits the keys then overflows unless it takes the maximum over all its splits.
+    """
+    ends = list(itertools.accumulate(case.kv_lens)) if case.packed else [case.kv_seq]
+    kind = (arrays.arange(0, case.batch)[:, None] + arrays.arange(0, case.kv_heads))[..., None] % 3
+    level[...] = arrays.xp.where(kind > 0, level.clip(None, -1), level)
+    for number, keys in enumerate(([end - 1 for end in ends], [0, *ends[:-1]]), 1):
+        level[..., arrays.indices(keys)] *= kind != number
 
 
 def _make_ties_immaterial(arrays: Arrays, case: SoftmaxCase, inputs: Tensors, level: Any) -> None:

@@ -180,7 +180,8 @@ class SoftmaxExpectation(FullExpectation):
             return
         for trial in range(1, min(_MOST_TRIALS, _TRIAL_SCORES // max(1, self.visible_pairs))):
             yield self.inputs, 2 ** (-trial / _MOST_TRIALS)
-        if self.strictness.logits_are_large:  # many kernels scale q first: each element a whole rounding off, each way
+        # Many kernels scale q first. That matters for large logits, and where it moves a score past a kink in a mod.
+        if self.strictness.logits_are_large or (self.case.score_mod and self.case.needs_gradients):
             q = self.arrays.cast(self.inputs["q"], "float32")
             error = q * self.arrays.vector(tuple(self.format.epsilon * (n % 2 - 0.5) for n in range(q.shape[-1])))
             yield from ((self.inputs | {"q": q + sign * error}, 1) for sign in (1, -1))
