@@ -72,7 +72,11 @@ def test_a_backend_that_shares_the_win_in_some_cases_is_the_runner_up_in_all():
         ([row("b", status="wrong"), row("c", status="unavailable")], "Only a was measured; b gave a wrong result"),
         ([row("a", status="oom", seq=256)], "Only a was measured, in 1 of 2 cases"),
         ([row("b", 1, seq=256)], "No case has two exact results to compare"),
-        ([row("b", 2), row("a", 1, seq=256)], "a is fastest in 2 of 2 cases, with no rival in 1 case"),
+        ([row("b", 2), row("a", 1, seq=256)], "a is fastest in 1 of 2 cases; in 1 case a backend has no rival"),
+        (
+            [row("b", 2), row("b", 1, seq=256), row("b", 1, seq=512)],
+            "a is fastest in 1 of 3 cases; in 2 cases a backend has no rival",
+        ),
         ([row("b", 2), row("a", 2, seq=256), row("b", 1, seq=256)], "a and b are fastest in 1 of 2 cases each"),
         ([row("b", 1.05, time_low_ms=0.9)], "a and b are fastest or tied"),
         (

@@ -98,7 +98,9 @@ def test_a_case_that_runs_on_two_backends_has_both_as_its_baseline(tmp_path):
     (entry,) = (workload := read_shapes(path, "float32", {})).entries
     assert (entry.called_from, workload.called_backends) == ("a.py:7", ["torch-sdpa", "torch-sdpa-math"])
     use = entry.columns | {"program_s": 10.0}
-    assert "2.00 s in place of 4.00 s" in advice([row("torch-sdpa", 1, **use), row("torch-sdpa-math", 11, **use)])
+    rows = [row("torch-sdpa", 1, **use), row("torch-sdpa-math", 11, **use)]
+    assert "2.00 s in place of 4.00 s" in advice(rows)
+    assert "no right result" not in advice(rows)
 
 
 def test_a_needless_mask_tensor_is_the_baseline_and_no_kernel_is_pinned_around_it():

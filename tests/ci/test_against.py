@@ -202,12 +202,25 @@ def test_a_copy_of_a_project_in_a_subfolder_gives_way_to_the_revision(repo, box,
     assert subprocess.check_output([sys.executable, "-c", worker], env=env, text=True) == "256\n"
 
 
-def test_a_worktree_is_refused_while_its_library_comes_from_another_checkout(repo, box, monkeypatch):
+@pytest.mark.parametrize(("old", "new"), [("k.py", "k.py"), ("k.py", "k/__init__.py"), ("k.cu", "k.cu")])
+def test_a_worktree_is_refused_while_its_library_comes_from_another_checkout(repo, box, monkeypatch, old, new):
     repo.git("worktree", "add", "--quiet", other := box.folder / "other")
-    (other / repo.KERNEL).write_text("TILE = 1")
+    repo.write(f"src/tiled_attention/{old}", "TILE = 256")
+    box.write(f"other/src/tiled_attention/{new}", "TILE = 1")
     monkeypatch.chdir(other)
     with pytest.raises(InputError, match="Install the working tree again"):
         earlier()
+
+
+def test_another_repositorys_file_is_no_copy_of_one_here(repo, box, monkeypatch):
+    repo.write("utils.py", "")
+    repo.write("bench/other.py", "import utils")
+    repo.commit()
+    box.write("library/utils.py", "TILE = 1")
+    repo.git("init", library := box.folder / "library")
+    repo.git("-C", library, "commit", "--allow-empty", "--message", "Another start")
+    monkeypatch.setenv("PYTHONPATH", str(library))
+    assert earlier(selector="bench/other.py").earlier.name == "other@main"
 
 
 def test_a_moved_plugin_meets_its_earlier_self(repo):

@@ -107,12 +107,20 @@ def test_on_a_gpu_a_training_call_with_a_mask_tensor_is_rerouted_but_not_in_a_gr
     torch.testing.assert_close([*found, replayed], [*expected, expected[0]], rtol=0.05, atol=0.05)
 
 
-@pytest.mark.parametrize(("slope", "rerouted"), [(1 / 4, 1), (100.7, 0)])
+@pytest.mark.parametrize(("slope", "rerouted"), [(1 / 4, 1), (-10000, 1), (20.7, 0)])
 def test_a_float32_bias_is_rounded_only_where_that_changes_nothing(results, slope, rerouted):
-    tensors, bias = qkv(dtype=torch.bfloat16), (slope * torch.arange(8)).expand(1, 2, 8, 8).contiguous()
+    tensors, bias = qkv(dtype=torch.bfloat16), (slope * torch.arange(8.0)).expand(1, 2, 8, 8).contiguous()
     with attnbench.apply(results({"torch-naive": 1}, dtype="bfloat16", bias="heads")) as applied:
         sdpa(*tensors, bias)
     assert applied.calls.total() == rerouted
+
+
+def test_one_fast_call_does_not_keep_the_slow_ones_from_their_winner(tmp_path):
+    use = {"calls": 41, "program_backend": "1 x torch-sdpa + 40 x torch-sdpa-math"}
+    rows = rows_of(make_case(), {"torch-sdpa": 1, "torch-sdpa-flash": 1, "torch-sdpa-math": 10}, **use)
+    with attnbench.apply(written(tmp_path / "results.csv", rows)) as applied:
+        sdpa(*qkv())
+    assert applied.calls == {"torch-sdpa-flash": 1}
 
 
 def test_threads_meet_no_pinned_kernel_and_leave_no_setting_behind(results):

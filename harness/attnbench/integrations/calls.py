@@ -13,6 +13,7 @@ from attnbench.operators.softmax.case import SoftmaxCase
 __all__ = ["AttentionCall", "Inexpressible", "describe"]
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+_WEIGHTLESS = 64  # a bias this far below a row's largest hides its key
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +103,9 @@ def _in_dtype_of(q: Any, bias: Any) -> Any:
     """A case's bias has the dtype of q. SDPA keeps a wider one, except under autocast."""
     rounded = bias.to(q.dtype)
     if bias.itemsize > q.itemsize and not torch.is_autocast_enabled(q.device.type):
-        changes = (rounded - bias).detach().abs().where(bias > masks.HIDDEN / 2, 0)
+        # Only the differences within a row matter, and only among the keys that have any weight.
+        changes, (largest, place) = (rounded - bias).detach(), bias.detach().max(-1, keepdim=True)
+        changes = (changes - changes.gather(-1, place)).abs().where(bias > largest - _WEIGHTLESS, 0)
         if changes.max() > torch.finfo(q.dtype).eps:
             raise Inexpressible(f"its bias is {bias.dtype}, and would change the result if it were {q.dtype}, as q is")
     return rounded

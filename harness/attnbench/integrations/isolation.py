@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import operator
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -33,6 +34,10 @@ def _matmul_precision() -> str:
 
 # The settings are process-wide, so a thread that has changed them must be alone in attention until it restores them.
 SETTINGS_LOCK = threading.RLock()
+# A forked child, such as a DataLoader's worker, must inherit neither a held lock nor a plugin's settings.
+os.register_at_fork(
+    before=SETTINGS_LOCK.acquire, after_in_parent=SETTINGS_LOCK.release, after_in_child=SETTINGS_LOCK.release
+)
 _STRICT = {"matmul precision": "highest", "cuda precision": "ieee", "mkldnn precision": "ieee"}
 _CONFIGS = ("torch._dynamo.config", "torch._inductor.config")
 # These are compared around every call of a plugin. Setting one can change those after it, so the order matters.

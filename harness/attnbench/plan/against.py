@@ -1,5 +1,6 @@
 """`--against REV`: a second backend for each of the user's plugins, which runs the code of that revision."""
 
+import contextlib
 import functools
 import json
 import re
@@ -101,9 +102,18 @@ def _modules_in(root: Path, names: Iterable[str], search_path: SearchPath) -> li
     def counterpart(source: Path | None) -> Path | None:
         if not (source and (owner := root_of(source))):
             return None
-        return own if (own := root / source.resolve().relative_to(owner)).exists() and own != root else None
+        own = root / source.resolve().relative_to(owner)
+        return own if own.exists() and own != root and _are_related(root, owner) else None
 
     return [found for name in names if (found := package_in(root, name) or counterpart(search_path.source_of(name)))]
+
+
+def _are_related(one: Path, other: Path) -> bool:
+    """Whether either checkout knows the other's commit, as worktrees and clones of one repository do."""
+    first, second = Repository(one), Repository(other)
+    with contextlib.suppress(InputError):
+        return bool(one == other or first.find(second.head[0]) or second.find(first.head[0]))
+    return False
 
 
 def _predecessor(backend: Backend, repository: Repository, revision: str, say: Callable[[str], None]) -> Predecessor:

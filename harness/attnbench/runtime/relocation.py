@@ -19,7 +19,7 @@ _VARIABLE = "ATTNBENCH_RELOCATION"
 def module_in(project: Path, name: str) -> Path | None:
     """Returns the folder of a project's top-level package, or else the file of its module."""
     places = (project / inner / spelling for spelling in (name, f"{name}.py") for inner in ("src", "python", "lib", ""))
-    return next((place for place in places if _file_of(place).is_file()), None)
+    return next((place for place in places if os.path.isfile(_file_of(place))), None)  # noqa: PTH113 (it may be unreadable)
 
 
 def package_in(project: Path, name: str) -> Path | None:

@@ -20,14 +20,18 @@ def headline_of(contests: list[Contest], is_filtered: bool) -> str:
     """`is_filtered` says that the user chose among the rows, so other backends may have been measured too."""
     has_rivals = len({row["backend"] for contest in contests for row in contest.timed}) > 1
     name_of = operator.itemgetter("backend") if has_rivals else row_label
+    # A case that a backend has to itself is no win. Where no two backends meet, variants may still race.
+    races = [contest for contest in contests if len(set(map(name_of, contest.timed))) > 1]
+    races = races or [contest for contest in contests if len(contest.timed) > 1]
+    start = "Of the selected rows, " * is_filtered
+    if not races:
+        text = _without_a_race(contests, list(dict.fromkeys(name_of(row) for one in contests for row in one.winners)))
+        return start + text if is_filtered else text[0].upper() + text[1:]
+
     wins: dict[str, list[Contest]] = collections.defaultdict(list)
-    for contest in contests:
+    for contest in races:
         for row in contest.winners:
             wins[name_of(row)].append(contest)
-    if all(len(contest.timed) < 2 for contest in contests):
-        text = _without_a_race(contests, list(wins))
-        return f"Of the selected rows, {text}" if is_filtered else text[0].upper() + text[1:]
-
     most = max(map(len, wins.values()))
     leaders = sorted(name for name, won in wins.items() if len(won) == most)
     won = {contest for name in leaders for contest in wins[name]}
@@ -36,11 +40,11 @@ def headline_of(contests: list[Contest], is_filtered: bool) -> str:
         text += " or tied"
     if len(contests) > 1:
         text += f" in {most:,} of {count_of(len(contests), 'case')}" + " each" * (len(won) > most)
-    if unopposed := sum(len({name_of(row) for row in contest.timed}) < 2 for contest in won):
-        text += f", with no rival in {count_of(unopposed, 'case')}"
+    if unopposed := sum(bool(contest.timed) for contest in contests) - len(races):
+        text += f"; in {count_of(unopposed, 'case')} a backend has no rival"
     if unsure := sum(time_of(one.winners[-1]) > _WIDEST_TIE * time_of(one.timed[0]) for one in contests if one.timed):
         text += f"; in {count_of(unsure, 'case')} the noise is too high to tell who leads"
-    return text
+    return start + text
 
 
 def _without_a_race(contests: list[Contest], names: list[str]) -> str:
@@ -65,20 +69,26 @@ def best_of_frameworks(contests: list[Contest]) -> list[str]:
     """One sentence for each framework, about the cases in which it has an exact result beside another framework's."""
     winners: dict[str, list[str]] = collections.defaultdict(list)
     ratios: dict[str, list[float]] = collections.defaultdict(list)
+    leaders: dict[str, list[set[str | None]]] = collections.defaultdict(list)
     for contest in contests:
         by_framework = grouped((row for row in contest.timed if row["framework"]), lambda row: row["framework"] or "")
         if len(by_framework) > 1:
             for framework, rows in by_framework.items():
                 winners[framework] += {row["backend"] for row in replace(contest, timed=rows).winners}
                 ratios[framework].append(time_of(rows[0]) / time_of(contest.timed[0]))
-    return [_best_of(name, winners[name], ratios[name], len(contests)) for name in sorted(winners)]
+                leaders[framework].append({row["framework"] for row in contest.winners})
+    return [_best_of(name, winners[name], ratios[name], leaders[name], len(contests)) for name in sorted(winners)]
 
 
-def _best_of(framework: str, winners: list[str], ratios: list[float], all_cases: int) -> str:
-    """`ratios` has the framework's best time over the best of all, for each case."""
+def _best_of(
+    framework: str, winners: list[str], ratios: list[float], leaders: list[set[str | None]], all_cases: int
+) -> str:
+    """For each case, `ratios` has its best time over the best of all, and `leaders` the winners' frameworks."""
     counts = sorted(collections.Counter(winners).items(), key=lambda item: (-item[1], item[0]))
     names = [name if count == len(ratios) else f"{name} ({count_of(count, 'case')})" for name, count in counts]
     span = " to ".join(dict.fromkeys(f"{ratio:.2f}×" for ratio in (min(ratios), max(ratios))))
     scope = f", in the {count_of(len(ratios), 'case')} that it shares with another framework"
-    standing = "is the fastest framework" if max(ratios) == 1 else f"takes {span} the fastest time"
+    standing = f"takes {span} the fastest time"
+    if all(framework in own for own in leaders):
+        standing = "is the fastest framework" if max(map(len, leaders)) == 1 else "is fastest or tied"
     return f"Best of {framework}: {few(names, 3)}. {framework} {standing}{scope * (len(ratios) < all_cases)}."

@@ -28,22 +28,24 @@ def _may_be_of_sdpa(row: Row) -> bool:
     return is_softmax and is_dense and has_named_mask and bool(_called(row))
 
 
-def _called(row: Row) -> set[str]:
-    """The backends that stand for the program's calls of SDPA."""
-    return set(called_shares(row["program_backend"] or SDPA)).intersection(OF_SDPA)
+def _called(row: Row) -> dict[str, float]:
+    """The backends that stand for the program's calls of SDPA, each with its share of the case's calls."""
+    return {label: share for label, share in called_shares(row["program_backend"] or SDPA).items() if label in OF_SDPA}
 
 
 def _route(case: CaseCosts) -> Route:
     row, called = case.row, _called(case.row)
-    # A winner gets all of the case's calls, so it must beat the best of the program's ways to make them.
-    baseline = min((cost for cost in case.all if cost.label in called), key=lambda cost: cost.total_ms, default=None)
+    # A winner gets all of the case's calls, so it must beat their mean, however the program makes each.
+    shares = {cost: called[cost.label] for cost in case.all if cost.label in called}
+    baseline = max(shares, key=lambda cost: cost.total_ms, default=None)
+    now_ms = sum(share * cost.total_ms for cost, share in shares.items()) / (sum(shares.values()) or 1)
     routing_ms = _ROUTING_MS * (1 if row["phase"] == "fwd" else 2)
     shapes, winners = row["distinct_shapes"] or 1, []
     # Inside a program that pins a kernel, SDPA cannot choose another.
-    for cost in (cost for cost in case.ranked if called.isdisjoint(SDPA_KERNELS) or cost.row["backend"] != SDPA):
+    for cost in (cost for cost in case.ranked if called.keys().isdisjoint(SDPA_KERNELS) or cost.row["backend"] != SDPA):
         saved_ms = math.inf
         if baseline:
-            saved_ms = (baseline.total_ms - cost.total_ms - _PREPARING_MS * (shapes - 1)) / calls_of(row) - routing_ms
+            saved_ms = (now_ms - cost.total_ms - _PREPARING_MS * (shapes - 1)) / calls_of(row) - routing_ms
         if _runs_here(cost) and (not baseline or (cost.clearly_beats(baseline) and saved_ms > 0)):
             backend = RouteBackend(cost.label, cost.row["plugin"] or cost.row["backend"], cost.row["options"])
             winners.append((backend, saved_ms))

@@ -172,7 +172,11 @@ def _advice(cases: list[CaseCosts], single: list[tuple[str, float]]) -> list[str
 
 
 def _about_masks(cases: list[CaseCosts]) -> list[str]:
-    slowed = [case for case in cases if _called(case.row) == SDPA_WITH_MASK and case.best not in (None, case.current)]
+    slowed = [
+        case
+        for case in cases
+        if SDPA_WITH_MASK in called_shares(_called(case.row)) and case.best not in (None, case.current)
+    ]
     if not slowed:
         return []
     places = few(sorted({case.row["called_from"] or "" for case in slowed} - {""}))
@@ -201,7 +205,7 @@ def _cautions(cases: list[CaseCosts]) -> list[str]:
         cautions.append("A host-bound call is counted at its time in a loop, instead of its GPU time.")
     if any(case.called and case.row["program_ms"] is None for case in cases):
         cautions.append("Some calls could not be timed in the program. Their backend's measured time is used instead.")
-    if absent := sorted({_called(case.row) for case in cases if case.ranked and not case.current} - {""}):
+    if absent := sorted({_called(case.row) for case in cases if case.ranked and not case.called} - {""}):
         cautions.append(
             f"The program calls {few(absent)}, which has no right result in some cases. There the projection "
             "uses the other backends' measured times as they are."

@@ -45,7 +45,7 @@ class ChangeReport:
     @property
     def rule(self) -> str:
         compared = sum(change.ratio is not None for change in self.changes)
-        metric, least = self.metric, f"A change needs over {self.threshold * 100:g}%"
+        metric, least = self.metric, f"A change needs a factor above {1 + self.threshold:g}"
         if metric == "time_ms":
             return f"{count_of(compared, 'time')} compared. {least} and separated intervals."
         return f"{metric} compared in {count_of(compared, 'row')}. {least}."

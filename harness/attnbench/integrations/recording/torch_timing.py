@@ -68,8 +68,8 @@ def _watch_backward(recorder: Recorder, tallies: list[CallTally], first: Any, la
 
     @never_compiled
     def before(gradients: Any) -> None:
-        for tally in () if starts else tallies:  # with `retain_graph` it may run again
-            tally.backward.count += 1
+        for tally in tallies:
+            tally.backward.count += not starts  # with `retain_graph` it may run again
             tally.has_second_derivative |= torch.is_grad_enabled()
         starts[:] = [mark(device) if is_timed else None]
 

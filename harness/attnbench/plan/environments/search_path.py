@@ -9,12 +9,13 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from attnbench.imports import is_installed, python_files, read_file
+from attnbench.imports import is_installed, read_file
 from attnbench.paths import is_builtin_backend
 from attnbench.runtime.relocation import module_in
 
 _PROBE = Path(__file__).with_name("import_probe.py")
 _PROBE_TIMEOUT_S = 60
+_SOURCES = (".py", ".cu", ".cuh", ".ptx", ".c", ".cc", ".cpp", ".h", ".hpp", ".jinja")
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,21 @@ class SearchPath:
         spec = importlib.machinery.PathFinder.find_spec(module.stem, self.folders)
         origin = spec.origin if spec and spec.origin else self.editable.get(module.stem, [""])[-1]
         other = Path(origin.removesuffix("/__init__.py"))
-        for file in python_files(other if origin and other.resolve() != module.resolve() else None):
-            if (own := module / file.relative_to(other)).is_file() and read_file(own) != read_file(file):
-                return f"{module.stem} from {other}, which differs from {own}"
+        if origin and other.resolve() != module.resolve():
+            own = _sources_in(module)
+            for name, file in _sources_in(other).items():
+                if name in own and read_file(own[name]) != read_file(file):
+                    return f"{module.stem} from {other}, which differs from {own[name]}"
         return None
 
     def names(self) -> list[str]:
         return sorted({*(module.name for module in pkgutil.iter_modules(self.folders)), *self.editable})
+
+
+def _sources_in(module: Path) -> dict[str, Path]:
+    """Returns its source files by their names within it. `k.py` and `k/__init__.py` have the same name."""
+    files = (file for file in (module, *sorted(module.rglob("*"))) if file.suffix in _SOURCES and file.is_file())
+    return {f"{file.relative_to(module)}".removesuffix("/__init__.py").removesuffix(".py"): file for file in files}
 
 
 @functools.cache

@@ -2,23 +2,27 @@
 function headline(contests, isFiltered) {
   const hasRivals = distinct(contests.flatMap(({ exact }) => exact.map((row) => row.backend))).length > 1;
   const nameOf = (row) => (hasRivals ? row.backend : row.label);
-  const wins = grouped(contests.flatMap(({ winners }) => winners.map(nameOf)), (name) => name);
-  if (contests.every(({ exact }) => exact.length < 2)) {
-    const text = withoutARace(contests, wins.map(([name]) => name));
-    return isFiltered ? `Of the selected rows, ${text}` : text[0].toUpperCase() + text.slice(1);
+  const betweenBackends = contests.filter(({ exact }) => distinct(exact.map(nameOf)).length > 1);
+  const races = betweenBackends.length ? betweenBackends : contests.filter(({ exact }) => exact.length > 1);
+  const winnersOf = (some) => some.flatMap(({ winners }) => winners.map(nameOf));
+  const start = isFiltered ? "Of the selected rows, " : "";
+  if (!races.length) {
+    const text = withoutARace(contests, distinct(winnersOf(contests)));
+    return isFiltered ? start + text : text[0].toUpperCase() + text.slice(1);
   }
 
+  const wins = grouped(winnersOf(races), (name) => name);
   const most = wins.reduce((count, names) => Math.max(count, names.length), 0);
   const leaders = wins.filter((names) => names.length === most).map(([name]) => name).sort();
-  const won = contests.filter(({ winners }) => winners.some((row) => leaders.includes(nameOf(row))));
-  const unopposed = won.filter(({ exact }) => distinct(exact.map(nameOf)).length < 2).length;
+  const won = races.filter(({ winners }) => winners.some((row) => leaders.includes(nameOf(row))));
+  const unopposed = contests.filter(({ exact }) => exact.length).length - races.length;
   let text = `${leaders.length === 2 ? leaders.join(" and ") : few(leaders)} ${leaders.length > 1 ? "are" : "is"} fastest`;
   if (won.some(({ winning }) => winning.length > 1)) text += " or tied";
   if (contests.length > 1) text += ` in ${whole(most)} of ${countOf(contests.length, "case")}${won.length > most ? " each" : ""}`;
-  if (unopposed) text += `, with no rival in ${countOf(unopposed, "case")}`;
+  if (unopposed) text += `; in ${countOf(unopposed, "case")} a backend has no rival`;
   const unsure = contests.filter(({ exact, winners }) => winners.some((row) => row.time_ms > 1.1 * exact[0].time_ms)).length;
   if (unsure) text += `; in ${countOf(unsure, "case")} the noise is too high to tell who leads`;
-  return text;
+  return start + text;
 }
 
 function withoutARace(contests, names) {
@@ -34,12 +38,13 @@ function withoutARace(contests, names) {
 }
 
 function bestOfFrameworks(contests) {
-  const results = contests.flatMap(({ exact }) => {
+  const results = contests.flatMap(({ exact, winners }) => {
     const byFramework = grouped(exact.filter((row) => row.framework), (row) => row.framework);
     return (byFramework.length > 1 ? byFramework : []).map((rows) => ({
       framework: rows[0].framework,
       winners: distinct(raceOf(rows).winners.map((row) => row.backend)),
       ratio: rows[0].time_ms / exact[0].time_ms,
+      leaders: distinct(winners.map((row) => row.framework)),
     }));
   });
   return distinct(results.map(({ framework }) => framework)).sort().map((framework) => {
@@ -49,7 +54,10 @@ function bestOfFrameworks(contests) {
     const ratios = own.map(({ ratio }) => ratio).sort((a, b) => a - b);
     const span = distinct([ratios[0], ratios.at(-1)].map(times)).join(" to ");
     const scope = own.length < contests.length ? `, in the ${countOf(own.length, "case")} that it shares with another framework` : "";
-    const standing = ratios.at(-1) === 1 ? "is the fastest framework" : `takes ${span} the fastest time`;
+    let standing = `takes ${span} the fastest time`;
+    if (own.every(({ leaders }) => leaders.includes(framework))) {
+      standing = own.every(({ leaders }) => leaders.length === 1) ? "is the fastest framework" : "is fastest or tied";
+    }
     return `Best of ${framework}: ${few(names, 3)}. ${framework} ${standing}${scope}.`;
   });
 }
