@@ -166,7 +166,9 @@ def test_hiding_a_backend_ranks_the_others_anew(browser, default, table):
         assert leads(page) == expected_leads(table[table.backend.isin(names)])
         option(page, "backend", "flash-attn-4").get_by_role("checkbox").uncheck()
         assert leads(page) == expected_leads(table[table.backend.isin(names[1:])])
-        assert page.locator("#answer h2").inner_text() == "torch-flex is fastest in 24 of 24 cases"
+        assert (
+            page.locator("#answer h2").inner_text() == "Of the selected rows, torch-flex is fastest in 24 of 24 cases"
+        )
         assert chart(page).locator(".role-legend-label").all_text_contents() == names[1:]
 
 

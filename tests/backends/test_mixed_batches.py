@@ -52,7 +52,7 @@ def test_each_part_has_its_own_plan_and_its_own_format_of_the_cache(backend):
 
     plugin, parts = split(backend, with_a_format, by=lambda case, queries: queries)
     assert fault_of(plugin, case_of(requests="q1s9_q5s6_q1s9", page_size=4, lse=True)) is None
-    assert [part.q_lens for part in parts] == [(1, 1), (5,)]
+    assert {part.q_lens for part in parts} == {(1, 1), (5,)}
 
 
 @pytest.mark.parametrize("values", [{"phase": "fwdbwd"}, {"dropout": 0.5}, {"top_k": 2}, {"requests": "q20_q30"}])

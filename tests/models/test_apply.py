@@ -107,7 +107,7 @@ def test_on_a_gpu_a_training_call_with_a_mask_tensor_is_rerouted_but_not_in_a_gr
     torch.testing.assert_close([*found, replayed], [*expected, expected[0]], rtol=0.05, atol=0.05)
 
 
-@pytest.mark.parametrize(("slope", "rerouted"), [(1 / 4, 1), (-10000, 1), (20.7, 0)])
+@pytest.mark.parametrize(("slope", "rerouted"), [(1 / 4, 1), (-1000.7, 1), (20.7, 0)])
 def test_a_float32_bias_is_rounded_only_where_that_changes_nothing(results, slope, rerouted):
     tensors, bias = qkv(dtype=torch.bfloat16), (slope * torch.arange(8.0)).expand(1, 2, 8, 8).contiguous()
     with attnbench.apply(results({"torch-naive": 1}, dtype="bfloat16", bias="heads")) as applied:

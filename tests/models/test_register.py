@@ -62,7 +62,7 @@ def test_a_right_backend_gives_the_logits_gradients_and_tokens_of_eager_on_a_pad
     torch.testing.assert_close(results(model_of(values, "torch-naive")), expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("model_type", ["bloom", "falcon"])
+@pytest.mark.parametrize("model_type", ["bloom", "falcon", "git"])
 def test_a_model_that_computes_its_own_attention_is_refused(model_type):
     config = transformers.AutoConfig.for_model(model_type, hidden_size=32, num_attention_heads=2, num_hidden_layers=1)
     with pytest.raises(attnbench.Unsupported, match="computes its own attention"):
@@ -85,6 +85,11 @@ def test_a_model_that_is_made_for_eager_masks_keeps_its_causal_mask():
 def test_padding_gives_zeros_as_in_sdpa_where_the_mask_becomes_a_bias():
     q, mask = torch.randn(1, 2, 6, 8), torch.ones(1, 1, 6, 6, dtype=torch.bool).tril().triu(-1) & (torch.arange(6) > 1)
     torch.testing.assert_close(attention_of("torch-naive")(q, q, q, mask).transpose(1, 2), sdpa(q, q, q, mask))
+
+
+def test_attention_weights_are_refused_and_not_silently_left_out():
+    with pytest.raises(attnbench.Unsupported, match="no attention weights"):
+        model_of(LLAMA, "torch-sdpa")(IDS, output_attentions=True)
 
 
 def test_a_subclass_without_a_source_file_is_served():

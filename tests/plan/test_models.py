@@ -207,6 +207,41 @@ def test_what_cannot_be_expressed_is_refused(values, message):
         resolve(values)
 
 
+@pytest.mark.parametrize(
+    ("model_type", "values"),
+    [
+        *((name, {}) for name in ("gemma3n_text", "modernbert", "mimo_v2_flash")),
+        ("qwen2_moe", {"use_sliding_window": True, "max_window_layers": 5}),
+    ],
+)
+def test_without_layer_types_the_layers_are_counted_as_transformers_lists_them(model_type, values):
+    import transformers
+
+    saved = json.loads(transformers.AutoConfig.for_model(model_type, **values).to_json_string())
+    kinds = saved.pop("layer_types")
+    entries = resolve(saved, phase="fwdbwd").entries
+    full = sum(entry.calls for entry in entries if entry.case.mask.kind in ("causal", "none"))
+    assert (full, sum(entry.calls for entry in entries)) == (kinds.count("full_attention"), len(kinds))
+
+
+def test_paligemma_decodes_although_its_prompt_is_bidirectional():
+    text = config("gemma", use_bidirectional_attention=True)
+    assert (1, "causal") in distinct(resolve({"model_type": "paligemma", "text_config": text}), "seq mask")
+
+
+def test_a_detector_is_not_read_as_its_text_encoder():
+    with pytest.raises(InputError, match="detector"):
+        resolve({"is_encoder_decoder": True, "num_queries": 900, "text_config": config("bert")})
+
+
+@pytest.mark.parametrize(
+    ("values", "tokens"),
+    [({"model_type": "videomae", "num_frames": 16, "tubelet_size": 2}, 1568), ({"num_register_tokens": 4}, 201)],
+)
+def test_frames_and_registers_are_tokens(values, tokens):
+    assert distinct(resolve(config("vit", image_size=224, patch_size=16) | values), "seq") == {(tokens,)}
+
+
 def test_a_model_runs(box):
     box.write("tiny.json", json.dumps({"model_type": "bert", "hidden_size": 32, "num_attention_heads": 2}))
     outcome = box.compare(*box.plugin("fine"), "--model", "tiny.json", "--seq", "16")

@@ -38,6 +38,8 @@ def prepare(case):
             out[-1, -1] = 0
         if BUG == "short_row_index":
             out[:, :, 8192:] = 0
+        if BUG == "long_decoding" and case.seq == 1 and case.kv_seq > 512:
+            out = weights[..., :-64] @ v[:, :, :-64] / total
         return out.astype(dtype)
 
     def backward(q, k, v, out, dout):

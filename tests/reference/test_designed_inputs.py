@@ -136,9 +136,9 @@ def test_a_softmax_that_does_not_subtract_the_rows_maximum_fails_in_any_case(val
         assert share_of_limit(expectation, attention(case, expectation.inputs, **how)) > 2, name
 
 
-@pytest.mark.parametrize("keys", [slice(64), slice(128), slice(-1), slice(64, None)], ids=str)
+@pytest.mark.parametrize("keys", [slice(64), slice(-1), slice(64, None), [*range(64), *range(192, 256)]])
 def test_a_maximum_over_some_of_the_keys_fails(keys):
-    case = make_case(heads=3, seq=1, kv_seq=256, head_dim=32, dtype="bfloat16")
+    case = make_case(heads=4, kv_heads=1, seq=1, kv_seq=256, head_dim=32, dtype="bfloat16")
     of_some = {"maximum": lambda scores: scores[..., keys].amax(-1, keepdim=True)}
     assert worst_share(case, lambda inputs: attention(case, inputs, **of_some)) > 2
 

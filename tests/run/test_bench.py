@@ -26,7 +26,7 @@ def test_each_candidate_gets_its_own_verdict_and_a_failure_costs_no_other(box, m
         assert evaluate("import os\nrun = lambda *qkv: os.abort()").status == "crashed"
         assert evaluate(SLEEPS.format(1000)).status == "timeout"
         assert "SyntaxError" in evaluate("def prepare(:", options={"tile": 1}).reason
-        assert evaluate("x = " + "+".join(["1"] * 50_000)).status == "error"
+        assert evaluate("x = " + "+".join(["1"] * 5_000)).status == "error"
         with pytest.raises(ValueError, match="one value for each option"):
             evaluate(SLEEPS.format(0), options={"seconds": [0, 1]})
         with pytest.raises(ValueError, match="unknown argument"):

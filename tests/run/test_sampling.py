@@ -56,7 +56,8 @@ class ModelGpu:
             return call
 
         findings = Findings(verdicts=[Verdict(error=0, error_limit=1, mean_error=0)])
-        parts = {"job": SimpleNamespace(contender=name), "layout": "BHSD", "failure": None, "findings": findings}
+        job = SimpleNamespace(contender=name, backend=SimpleNamespace(found=SimpleNamespace(name=name)))
+        parts = {"job": job, "layout": "BHSD", "failure": None, "findings": findings}
         return Job(ask=ask, pause=int, guarded=contextlib.nullcontext, **parts)
 
 

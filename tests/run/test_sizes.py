@@ -23,6 +23,10 @@ FAULTS = {
         "case.kv_dtype and max(case.batch, case.seq) < 300",
         r"\n.* --kv-seq 1\d{3} .*--kv-dtype fp8",
     ),
+    "long_decoding": (
+        "case.dtype == 'float32' and case.phase == 'fwd' and case.seq == 1",
+        r"\n.* --seq 1 --kv-seq \d{3} ",
+    ),
     "sum_overflows": ("case.dtype == 'float16' and case.phase == 'fwd'", r"\n.* --kv-seq 70000 "),
 }
 PAGED = """

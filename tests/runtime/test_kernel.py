@@ -63,6 +63,29 @@ def test_store_is_free_but_may_do_no_work_and_plan_has_a_time_of_its_own(box):
     assert rows.reason["no pair"].startswith("store must return a pair")
 
 
+def test_store_cannot_gather_the_pages(box):
+    source = """
+        import attnbench
+        LAYOUT, FEATURES = "BSHD", ("ragged", "paged")
+        def prepare(case, where="run"):
+            pages, kept = np.ravel(case.page_table), [np.ones((8, 4, 1, 8), "f4")] * 2
+            def store(k, v):
+                kept[:] = k[pages], v[pages]
+                return kept if where == "result" else (k, v)
+            def run(q, k, v):
+                k, v = {"run": lambda: (k[pages], v[pages]), "result": lambda: (k, v), "closure": lambda: kept}[where]()
+                return attention(q.reshape(2, 1, 1, 8), *(x.reshape(2, 1, 16, 8) for x in (k, v))).reshape(q.shape)
+            return attnbench.Kernel(run, store=store)
+    """
+    case = ("--requests=2q1s16", "--page-size=4", "--heads=1", "--head-dim=8")
+    table = box.compare(*box.plugin("paged", source), *case, "--option=where=run,result,closure").table
+    assert table.set_index("variant").status.to_dict() == {
+        "where=run": "ok",
+        "where=result": "wrong",
+        "where=closure": "wrong",
+    }
+
+
 def test_a_graph_is_another_row_and_needs_a_device_that_has_graphs(box):
     options = (*box.plugin("plain"), "--seq=8", "--head-dim=8")
     box.compare(*options)

@@ -163,6 +163,21 @@ def test_variants_that_set_a_global_or_share_a_cache_are_each_timed_as_themselve
     assert (table.time_ms >= [12, 6, 1]).all()
 
 
+def test_variants_that_share_results_through_a_file_gain_nothing(box):
+    source = """
+        import os, time, zlib
+        def prepare(case, tile=0):
+            def run(q, k, v):
+                if not os.path.exists(path := f"{zlib.crc32(q.tobytes())}.seen"):
+                    time.sleep(0.02)
+                    open(path, "w").close()
+                return attention(q, k, v)
+            return run
+    """
+    table = box.compare(*box.plugin("files", source), "--heads=1", "--seq=8", "--option=tile=1,2,3").table
+    assert (table.time_ms >= 20).all()
+
+
 def test_a_slow_spell_that_ends_before_the_queue_is_not_taken_for_a_cache(box):
     source = """
         import time

@@ -125,6 +125,8 @@ def attention_of(plugin: CheckedPlugin) -> Attention:
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def attention(module: Any, query: Any, key: Any, value: Any, attention_mask: Any = None, **keywords: Any) -> Any:
+        if keywords.get("output_attentions"):
+            raise Unsupported(f"{Limit.PLUGIN}: a backend returns no attention weights. For those, use `eager`")
         out = plugin(call := calls.describe(module, query, key, value, attention_mask, **keywords))
         if call.bias_holds_mask:  # SDPA gives padding zeros, and some models mix it into the tokens after it
             out = out.masked_fill(empty_rows_of(attention_mask), 0)

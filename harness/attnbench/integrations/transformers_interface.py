@@ -56,5 +56,7 @@ def _examine_models() -> None:
 def _uses_the_interface(model_class: Any) -> bool:
     """transformers' own test reads the source, and so turns down a model that is defined in a notebook."""
     modules = {one.__module__ for one in model_class.__mro__} - {transformers.PreTrainedModel.__module__}
+    if any(name.endswith("_ATTENTION_CLASSES") for name in vars(sys.modules.get(model_class.__module__, sys))):
+        return False  # it chooses a class of its own by the implementation's name
     imports_it = any(hasattr(sys.modules.get(name), "ALL_ATTENTION_FUNCTIONS") for name in modules)
     return imports_it or model_class._can_set_attn_implementation()

@@ -8,7 +8,7 @@ from attnbench.imports import read_file
 
 _SUFFIXES = "cu|cuh|ptx|c|cc|cpp|cxx|h|hpp|inl"
 # In quotes, as in a list of sources, a glob or an #include.
-_MENTION = re.compile(rf"""([\w*./+-]+\.(?:{_SUFFIXES}))["']""".encode())
+_MENTION = re.compile(rf"""(?<![\w*./+-])([\w*./+-]+\.(?:{_SUFFIXES}))["']""".encode())
 _DEEPEST = 3  # a name may be joined to folders, as in Path(__file__).parent / "csrc" / "mine.cu"
 
 

@@ -105,6 +105,10 @@ class Operator(ABC, Generic[OwnCase]):
         """A packed case, as one sequence."""
         return changed(case, batch=1, seq=sum(case.q_lens))
 
+    def with_other_pages(self, case: OwnCase) -> OwnCase:
+        """The same case, but that its requests own other pages of the pool."""
+        return case
+
     def features_needed(self, case: OwnCase) -> list[str]:
         needed, given = [], essentials(case)
         for one in (one for one in self.properties if one.name in given):

@@ -19,9 +19,9 @@ def page_count(kv_lens: Lengths, page_size: int, shared: int = 0) -> int:
 
 
 @functools.lru_cache(8)
-def page_table(kv_lens: Lengths, page_size: int, shared: int = 0) -> PageTable:
+def page_table(kv_lens: Lengths, page_size: int, shared: int = 0, seed: int = 0) -> PageTable:
     """The same in every process: of `random`, only `random()` is promised not to change between Pythons."""
-    draw, owned = random.Random(0).random, range(1, page_count(kv_lens, page_size, shared) - 1)
+    draw, owned = random.Random(seed).random, range(1, page_count(kv_lens, page_size, shared) - 1)
     pages = iter(sorted(owned, key=lambda _: draw()))
     prefix = tuple(itertools.islice(pages, shared // page_size))
     return tuple((*prefix, *itertools.islice(pages, -(-(length - shared) // page_size))) for length in kv_lens)

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from attnbench.errors import Limit
+from attnbench.grouping import grouped
 from attnbench.judge.server import ReferenceServer
 from attnbench.run.open_job import OpenJob
 from attnbench.run.pool import Pool
@@ -31,7 +32,8 @@ _PATIENCE_S = 0.3  # for the dips of one group, beyond the time of its calls
 _FIRST_HEAT_S, _HEAT_S = 2.0, 0.15
 _REST_S = 0.01
 _MANY_PLUGINS = 4  # fewer may be copies of one kernel, and share a fault that the sampled rows have missed
-_SLOWER = 1.1  # times its usual time, which a call on a new seed must pass to count as slowed
+_SLOWER = 1.1  # times its usual time, which a call on unshared inputs must pass to count as slowed
+_FAR_SLOWER = 1.5  # is enough in any case, since samples that sometimes hit a cache have a wide interval
 _CACHED = 0.6  # of the time on fresh inputs. No warm cache explains repeated calls that are faster still.
 _HOST_OVERHEAD_MS = 0.2  # that a single call may have on the host's clock, and a queued one not
 
@@ -49,7 +51,7 @@ class Sampler:
         self._series = {job: Series() for job in jobs}
         self._seeds: dict[OpenJob, list[int]] = {job: [] for job in jobs}  # of the inputs of its judged calls
         self._in_doubt: list[OpenJob] = []
-        self._reseeded: list[OpenJob] = []  # whose samples have new seeds
+        self._reseeded: list[OpenJob] = []  # whose samples are those of `_resample_if_cached`
         self._patience_s = _PATIENCE_S
         is_shared = self._settings.device.process_count() > self._pool.count()
         if self._conditions.sustained:  # each kernel settles at a clock of its own, so they take no turns
@@ -61,8 +63,11 @@ class Sampler:
         further = self._pool.reference.ask(ReferenceServer.further_turns)
         if "in full" in further and len({job.findings.digest for job in self._running()}) < _MANY_PLUGINS:
             self._turn(self._running(), self._call_for_the_judge, kind="in full")
-        if "reseeded" in further:
-            self._resample_if_seed_is_cached()
+        if "reseeded" in further:  # judged calls share one seed, so a kernel could keep its random numbers
+            self._resample_if_cached(self._running())
+        for variants in grouped(self._running(), lambda job: job.job.backend.found.name).values():
+            for job in variants if len(variants) > 1 else ():  # one could read from a file what another has computed
+                self._resample_if_cached([job])
         for job in self._running():
             job.findings.shared_device = is_shared
         self._turn(self._running(), self._time_host)
@@ -137,14 +142,15 @@ class Sampler:
         _extra_call(job, self._conditions.cold)
         return True
 
-    def _resample_if_seed_is_cached(self) -> None:
-        """Judged calls share one seed, so a kernel could keep its random numbers. Then every new seed slows it."""
-        slower = {job: Series() for job in self._running()}
+    def _resample_if_cached(self, jobs: list[OpenJob]) -> None:
+        """Calls them on inputs and seeds that no other turn has had. If all those calls are slower, they count."""
+        slower = {job: Series() for job in jobs}
 
         def call_reseeded(job: OpenJob) -> bool:
             usual = self._series[job].estimate(self._best_mhz)
             call = _extra_call(job, self._conditions.cold)
-            if call and call.time_ms - call.delay_ms > max(usual.high, _SLOWER * usual.median):
+            least_ms = min(max(usual.high, _SLOWER * usual.median), _FAR_SLOWER * usual.median)
+            if call and call.time_ms - call.delay_ms > least_ms:
                 slower[job].calls.append(call)
             else:
                 del slower[job]
@@ -152,8 +158,9 @@ class Sampler:
 
         for _ in range(FEWEST_SAMPLES):
             self._turn(list(slower), call_reseeded, kind="reseeded")
-        self._reseeded = [job for job in slower if not job.failure]
-        self._series |= {job: slower[job] for job in self._reseeded}
+        resampled = {job: series for job, series in slower.items() if not job.failure}
+        self._reseeded += resampled
+        self._series |= resampled
 
     def _time_host(self, job: OpenJob) -> bool:
         series, device, findings = self._series[job], self._settings.device, job.findings

@@ -20,6 +20,7 @@ class SoftmaxCase(Case):
     kv_seq: int
     mask: Mask
     _kept: KeptWeights | None = field(default=None, repr=False)  # one kernel's dropout mask, known only to the judge
+    _page_seed: int = field(default=0, repr=False)
 
     @property
     def group(self) -> int:
@@ -54,7 +55,9 @@ class SoftmaxCase(Case):
     @property
     def page_table(self) -> tuple[tuple[int, ...], ...]:
         """Each request's page numbers. Empty without pages."""
-        return pages.page_table(self.kv_lens, self.page_size, self.shared_prefix or 0) if self.page_size else ()
+        if not self.page_size:
+            return ()
+        return pages.page_table(self.kv_lens, self.page_size, self.shared_prefix or 0, self._page_seed)
 
     @property
     def page_count(self) -> int:

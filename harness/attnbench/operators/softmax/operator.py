@@ -108,6 +108,9 @@ class Softmax(Operator[SoftmaxCase]):
         implied = {"value_dim": case.latent, "top_k": case.top_k_block}
         return [name for name in super().features_needed(case) if not implied.get(name)]
 
+    def with_other_pages(self, case: SoftmaxCase) -> SoftmaxCase:
+        return changed(case, _page_seed=1)
+
     def get_ready(self, case: SoftmaxCase, device: str) -> None:
         if case.score_mod:
             case.score_mod.get_ready(device)

@@ -11,7 +11,7 @@ from attnbench.problem.dtypes import QUANTISED
 
 _HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "decoder_attention_heads")
 _KV_HEADS = ("num_key_value_heads", "num_kv_heads", "n_kv_heads", "n_head_kv", "kv_n_heads", "multi_query_group_num")
-_HIDDEN = ("hidden_size", "n_embd", "n_embed", "d_model", "dim")
+_HIDDEN = ("true_hidden_size", "hidden_size", "n_embd", "n_embed", "d_model", "dim")
 _DROPOUT = ("attention_dropout", "attention_probs_dropout_prob", "attn_pdrop")
 _HEAD_DIM = ("head_dim", "attention_head_dim", "kv_channels", "d_kv", "d_head", "dim_head")
 
@@ -50,7 +50,7 @@ def layer_of(config: Config, name: str, mask: ConfigValue) -> Layer:
 
 
 def _divided(config: Config, heads: ConfigValue) -> ConfigValue:
-    hidden = config.count(*_HIDDEN)
+    hidden = config.count("embed_dim") if config.model_type == "qwen2_vl_vision" else config.count(*_HIDDEN)
     if not hidden:
         raise InputError(f"it has neither head_dim nor any of {', '.join(_HIDDEN)}. Add one.")
     if hidden.value % heads.value:

@@ -3,13 +3,16 @@
 from attnbench.plan.model_configs.config import Config
 from attnbench.plan.model_configs.masks import FULL, layer_kinds
 
-_DEPTH = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "depth")
-_PERIODS = {"gemma2": 2, "gpt_oss": 2, "cohere2": 4, "llama4_text": 4, "gemma3_text": 6}  # one layer in each is full
+_DEPTH = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "depth", "decoder_layers")
+# One layer in each period is full.
+_PERIODS = {"gemma2": 2, "gpt_oss": 2, "cohere2": 4, "llama4_text": 4, "gemma3n_text": 5}
+_PERIODS |= dict.fromkeys(["gemma3_text", "gemma4_text", "gemma4_unified_text", "mimo_v2_flash"], 6)
 
 
 def depth_of(config: Config) -> int:
     """Returns the number of layers, or 1 if the config does not give it."""
-    return _whole(config, *_DEPTH) + _whole(config, "num_single_layers") or 1
+    sublayers = 2 if config.model_type == "longcat_flash" else 1
+    return sublayers * _whole(config, *_DEPTH) + _whole(config, "num_single_layers") or 1
 
 
 def layers_of_kind(config: Config, kind: str) -> int:
@@ -24,9 +27,12 @@ def layers_of_kind(config: Config, kind: str) -> int:
         full = -(-depth // period)
     elif config.family.sliding == "late" and (first := _whole(config, "max_window_layers")):
         full = first
+    elif config.model_type == "qwen2_moe":  # every second of its early layers has the window
+        full = depth - -(-min(depth, _whole(config, "max_window_layers")) // 2)
     else:
         period = _whole(config, "sliding_window_pattern", "_sliding_window_pattern", "no_rope_layer_interval")
         full = depth // (period or _PERIODS.get(config.model_type, 2))
+        full += config.model_type == "mimo_v2_flash"  # its first layer is full too
     return max(1, full if kind in FULL else depth - full)
 
 

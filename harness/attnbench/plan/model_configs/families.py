@@ -36,7 +36,7 @@ _QWEN_VL = replace(
 _RELATIVE = "the model adds a learnt relative-position term to the scores"
 _ENCODERS = """
     bert roberta xlm-roberta xlm-roberta-xl camembert distilbert albert electra ernie megatron-bert roformer longformer
-    esm eurobert nomic_bert jina_embeddings_v3 data2vec-text vit dinov2 clip_vision_model
+    esm eurobert nomic_bert jina_embeddings_v3 data2vec-text vit dinov2 clip_vision_model tipsv2_text_model
     wav2vec2 hubert data2vec-audio unispeech unispeech-sat sew audio-spectrogram-transformer
 """
 _RELATIVE_ENCODERS = "mpnet deberta deberta-v2 wavlm wav2vec2-bert wav2vec2-conformer beit"
@@ -136,7 +136,12 @@ FAMILIES = {
     **dict.fromkeys(["gpt2", "gptj", "gpt_neox", "opt", "phi", "olmo2"], Family()),
     **dict.fromkeys(_ENCODERS.split(), Family(causal=False)),
     **dict.fromkeys(_RELATIVE_ENCODERS.split(), Family(causal=False, caveat=_RELATIVE)),
-    "modernbert": Family(causal=False, sliding="some", defaults={"local_attention": 128}),
+    "modernbert": Family(
+        causal=False, sliding="some", defaults={"local_attention": 128, "global_attn_every_n_layers": 3}
+    ),
+    "embedding_gemma2_text": Family(causal=False, sliding="some"),
+    "openai_privacy_filter": Family(causal=False, sliding="all"),
+    "videomae": Family(causal=False, class_tokens=0),
     "deit": Family(causal=False, class_tokens=2),
     "ijepa": Family(causal=False, class_tokens=0),
     "siglip_vision_model": Family(causal=False, defaults=_SIGLIP | {"image_size": 224}, class_tokens=0),

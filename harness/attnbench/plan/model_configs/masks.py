@@ -27,7 +27,9 @@ def is_causal(config: Config) -> ConfigValue:
         return ConfigValue(True, "architectures")
     if "MaskedLM" in classes or "ForCTC" in classes:
         return ConfigValue(False, "architectures")
-    if any(key in config.values for key in ("type_vocab_size", "patch_size", "conv_stride")):
+    if config.model_type.endswith("_encoder"):
+        return ConfigValue(False, "assumed, as its model_type is an encoder's")
+    if any(key in config.values for key in ("type_vocab_size", "patch_size", "tubelet_size", "conv_stride")):
         return ConfigValue(False, "assumed, as its keys are an encoder's")
     return ConfigValue(True, "assumed, as nothing says that it is an encoder")
 
@@ -39,10 +41,11 @@ def mask_of(config: Config, kind: str, reason: str, causal: ConfigValue) -> Conf
         return ConfigValue(f"{'window' if kind in SLIDING else 'documents'}:{size.value}", f"{size.origin}; {reason}")
     if size and kind in SLIDING:
         # These give the window's whole width. Elsewhere it is the distance to either side.
-        is_width = config.model_type == "modernbert" or _bidirectional(config)
+        is_width = config.model_type in ("modernbert", "t5gemma2_text") or _bidirectional(config)
         reach = size.value // 2 if is_width else size.value
+        left = (size.value - 1) // 2 if config.model_type == "t5gemma2_text" else reach
         return ConfigValue(
-            f"band:{reach}:{reach}", f"{'half of ' if is_width else ''}{size.origin} to each side; {reason}"
+            f"band:{left}:{reach}", f"{'half of ' if is_width else ''}{size.origin} to each side; {reason}"
         )
     if size or not (kind in (*FULL, *SLIDING, _CHUNKED) or (kind in INDEXED and top_k_of(config, kind))):
         return None
@@ -52,6 +55,8 @@ def mask_of(config: Config, kind: str, reason: str, causal: ConfigValue) -> Conf
 
 
 def _bidirectional(config: Config) -> ConfigValue | None:
+    if config.whole.get("model_type") == "paligemma":  # there it means only the prompt
+        return None
     if (found := config.find("use_bidirectional_attention")) and found.value in ("all", "vision"):
         return found if found.value == "all" else None
     return config.is_on("use_bidirectional_attention")

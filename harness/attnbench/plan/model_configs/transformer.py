@@ -29,6 +29,8 @@ def transformer_of(config: Config) -> Model:
             f"{config.model_type} does not compute exact softmax attention, so no case describes it. "
             "To compare exact attention at its size, give the shape with case options."
         )
+    if config.model_type == "bamba" and not config.values.get("attn_layer_indices"):
+        raise InputError("attn_layer_indices names no layer, so this model has no attention. Give another config.")
     has_both = config.is_on("is_encoder_decoder") or config.whole.get("is_encoder_decoder")
     if has_both and "T5EncoderModel" not in str(config.whole.get("architectures")):
         return _encoder_decoder(config)
@@ -38,7 +40,7 @@ def transformer_of(config: Config) -> Model:
 
 
 def _encoder_decoder(config: Config) -> Model:
-    if found := config.find("num_queries"):
+    if found := config.anywhere("num_queries"):
         raise InputError(
             f"it is a detector ({found.origin}), whose lengths follow from the image. Give the shape with case options."
         )
@@ -79,9 +81,19 @@ def _stack(config: Config, causal: ConfigValue, caveats: list[str]) -> Stack:
 def _longest(config: Config) -> ConfigValue | None:
     image, patch = config.find("image_size"), config.find("patch_size")
     if image and patch and type(image.value) is type(patch.value) is int and 0 < patch.value <= image.value:
-        extra = config.family.class_tokens
-        origin = "image_size / patch_size, squared" + (f", and {extra} for the class" if extra else "")
-        return ConfigValue((image.value // patch.value) ** 2 + extra, origin)
+        registers, frames = config.find("num_register_tokens"), config.count("num_frames")
+        extra = config.family.class_tokens + (registers.value if registers and type(registers.value) is int else 0)
+        tubelet = config.find("tubelet_size")
+        slices = (
+            frames.value // tubelet.value
+            if frames and tubelet and type(tubelet.value) is int and tubelet.value > 0
+            else 1
+        )
+        origin = "image_size / patch_size, squared" + ", times num_frames / tubelet_size" * (slices > 1)
+        origin += (
+            f", and {extra} for the class{' and registers' * (extra > config.family.class_tokens)}" if extra else ""
+        )
+        return ConfigValue(slices * (image.value // patch.value) ** 2 + extra, origin)
     found = config.count(*_LONGEST, "max_target_positions", "num_patches")
     if found and config.model_type in ("roberta", "xlm-roberta", "camembert", "mpnet") and found.value > 2:
         return ConfigValue(found.value - 2, f"{found.origin}, whose first two are reserved")

@@ -54,9 +54,11 @@ class Plugin:
             if absent := [feature for feature in missing if feature in self._library_lacks]:
                 raise Unsupported(f"{Limit.LIBRARY}: it has no {', '.join(absent)}")
             raise Unsupported(f"{Limit.PLUGIN}: its FEATURES lack {', '.join(missing)}")
-        made = self._prepared(case, options) if hasattr(self._module, "prepare") else self._module.run
-        if not isinstance(made, Kernel):
-            made = Kernel(*made) if isinstance(made, tuple) else Kernel(made, getattr(self._module, "backward", None))
+        made = self._made(case, options)
+        if made.store and case.page_size:
+            # `store` is not timed, so it must not learn the page table, or leave anything for `run` but its result.
+            store = self._made(operator_of(case).with_other_pages(case), options).store
+            made = replace(self._made(case, options), store=store)  # again, since `prepare` may set globals
         if not callable(made.run):
             raise PluginError(f"prepare must return a function of q, k and v, not {type(made.run).__name__}")
         conventions = (
@@ -64,6 +66,12 @@ class Plugin:
         )
         _require_known(conventions)
         return Functions(replace(made, conventions=conventions), case, self.layout)
+
+    def _made(self, case: Case, options: dict[str, Any]) -> Kernel:
+        made = self._prepared(case, options) if hasattr(self._module, "prepare") else self._module.run
+        if isinstance(made, Kernel):
+            return made
+        return Kernel(*made) if isinstance(made, tuple) else Kernel(made, getattr(self._module, "backward", None))
 
     def _prepared(self, case: Case, options: dict[str, Any]) -> Any:
         with contextlib.suppress(Unsupported):  # it is raised again if the plugin evaluates the mask

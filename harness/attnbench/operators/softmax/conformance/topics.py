@@ -24,6 +24,7 @@ _SERVING = (
     Topic("paged cache", {"page_size": [1, 16, 64, 256]}, _PAGED),
     Topic("paged cache", {"page_size": [64]}, {**_INFERENCE, "seq": [4], "kv_seq": [128]}),
     Topic("paged cache", {"page_size": [64], "requests": [_MIXED]}, {**_INFERENCE, "mask": ["causal", "window:40"]}),
+    Topic("paged cache", {"page_size": [64], "requests": ["q1s2100_q1s70"]}, _INFERENCE),
     Topic("paged cache with features", {"page_size": [64], "softcap": [5.0]}, _PAGED),
     Topic("paged cache with features", {"page_size": [64], "sinks": [True]}, _PAGED),
     Topic("paged cache with features", {"page_size": [64], "lse": [True]}, _PAGED),
@@ -47,6 +48,9 @@ _LARGE = (
     large("many thread blocks", batch=8, heads=136, seq=2, kv_seq=3),
     large("many thread blocks", gpu_only=True, batch=33, heads=32, seq=256, kv_seq=256),
     large("a batch past 65,535", gpu_only=True, batch=65540, seq=2, kv_seq=16, phase="fwd"),
+    large("long decoding", seq=1, kv_seq=4200, phase="fwd"),
+    large("many tiles", seq=1100, kv_seq=1100, mask="causal"),
+    large("many tiles", seq=640, kv_seq=640, mask="window:400"),  # whole tiles lie inside it
     large("many queries", seq=8300, kv_seq=16),
     large("many queries", gpu_only=True, seq=132096, kv_seq=128),
     large("many queries", gpu_only=True, seq=16640, kv_seq=16640, mask="causal"),

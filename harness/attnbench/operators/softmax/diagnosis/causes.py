@@ -51,11 +51,15 @@ class Diagnoser:
         return cause or (SPARE_SLOTS if poisoned else None)
 
     def _poisoned_rows(self) -> int:
-        """Counts the wrong rows of the result that equal the value in a spare slot of the KV cache."""
+        """Counts the wrong rows of the result in which the value of a spare slot of the KV cache outweighs the rest."""
         if self.wrong.first is not OUT or not self.case.page_size:
             return 0
-        is_poison = abs(abs(self.got[OUT.name]) / (POISON * self.case.v_scale) - 1) < self.right.format.epsilon * 4
-        return int((is_poison.all(-1) & self.wrong.bad_rows[OUT.name]).sum())
+        shares = self.got[OUT.name] / (POISON * self.case.v_scale)
+        mean = shares.mean(-1)
+        is_poison = (
+            (abs(mean) > 0.1) & (abs(mean) < 1.01) & (abs(shares - mean[..., None]) < abs(mean)[..., None]).all(-1)
+        )
+        return int((is_poison & self.wrong.bad_rows[OUT.name]).sum())
 
     def _constant_in_empty_rows(self) -> str | None:
         name, empty = self.wrong.first.name, self.right.empty_rows

@@ -41,6 +41,6 @@ class Softcap(Feature):
         return level.clip(min(case.softcap, _HIGHEST_LOGIT), None), 3
 
     def mistakes(self, case: SoftmaxCase) -> Iterator[Mistake]:
-        yield Mistake("softcap ignored", changed(case, softcap=None))
+        yield Mistake("softcap ignored, or a clamp in its place", changed(case, softcap=None))
         if case.alibi or case.bias:
             yield Mistake("softcap applied after the bias, not before", case, reverses_features=True)

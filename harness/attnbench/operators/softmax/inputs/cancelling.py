@@ -38,12 +38,11 @@ def cancelling_inputs(arrays: Arrays, case: SoftmaxCase, seed: int) -> Tensors:
     if v.view_of:
         values["k"] *= _STEP
     values["v"] = values["k"][..., : case.value_dim] if v.view_of else _steps(arrays, v.shape(case)) * _STEP
-    if case.needs_gradients and v.view_of:  # k cannot serve both purposes, so only the result and dv's share cancel
-        values["dout"] = _steps(arrays, DOUT.shape(case))
-    elif case.needs_gradients:
+    if case.needs_gradients:
         values["dout"] = _steps(arrays, DOUT.shape(case)) * _STEP
         values["v"][..., 1::2], values["dout"][..., 2::2] = 0, 0
         values["q"] *= arrays.xp.sign(values["dout"][..., :1])
+    if case.needs_gradients and not v.view_of:  # where b is a column of k, the terms of dq add up its squares
         # Each pair of keys has one of either sign of b.
         pairs, pair = (1, case.kv_heads, -(-case.kv_seq // 2), case.head_dim), arrays.arange(0, case.kv_seq) // 2
         walks = (_steps(arrays, pairs)[:, :, pair] for _ in range(2))

@@ -47,7 +47,7 @@ def extreme_inputs(arrays: Arrays, case: SoftmaxCase, seed: int) -> Tensors:
     case = flattened(case)
     reach = min(_EXTREME, _FLOAT16_PRODUCT * case.scale) if case.dtype == "float16" else _EXTREME
     gap = reach / 6
-    inputs, level = _on_levels(arrays, case, seed, gap, has_peaks=not score_features(case))
+    inputs, level = _on_levels(arrays, case, seed, gap)
     _make_ties_immaterial(arrays, case, inputs, level)
     shift_scores(arrays, case, inputs, -reach)
     # The first rows differ between heads and batch elements too, since a case may have only one query.
@@ -55,12 +55,13 @@ def extreme_inputs(arrays: Arrays, case: SoftmaxCase, seed: int) -> Tensors:
     b, h, i = (arrays.arange(0, size).reshape((-1,) + (1,) * (2 - axis)) for axis, size in enumerate(sizes))
     channel = inputs["q"][..., -1]
     inputs["q"][..., -1] = arrays.xp.where((b + h + i) % 2 == 0, channel, -channel)
-    return with_rivals_at(arrays, case, inputs, far_below(case, -reach - _LEVELS * gap))
+    _raise_peaks(arrays, case, inputs, b + h + i, gap)
+    # Every third head's sink stays near zero, where it is the maximum of the low rows.
+    lowest = far_below(case, -reach - _LEVELS * gap)
+    return with_rivals_at(arrays, case, inputs, arrays.cast(h[None, :, :, None] % 3 != 1, "float32") * lowest)
 
 
-def _on_levels(
-    arrays: Arrays, case: SoftmaxCase, seed: int, gap: float, has_peaks: bool = False
-) -> tuple[Tensors, Any]:
+def _on_levels(arrays: Arrays, case: SoftmaxCase, seed: int, gap: float) -> tuple[Tensors, Any]:
     """Inputs whose logits are `gap` times their key's level, and those levels: 0, -1 or -2."""
     arrays.seed(2 * seed + 1)
     inputs = draw(arrays, case, 1)
@@ -69,8 +70,6 @@ def _on_levels(
     # from the first rows. A penalty on distance could make up for a level, so there it is only the first key.
     early = 1 if score_features(case) else -(-case.kv_seq // 3)
     level[..., :early] = level[..., :early].clip(None, -1)
-    if has_peaks:
-        _leave_one_key_on_top(arrays, case, level)
     share_prefix(case, level)
     inputs["q"][..., 0::2], inputs["k"][..., 1::2] = 0, 0  # the noise gives gradients, and adds nothing to a score
     step = key_factor(case, gap) / 2
@@ -79,16 +78,28 @@ def _on_levels(
     return inputs, level
 
 
-def _leave_one_key_on_top(arrays: Arrays, case: SoftmaxCase, level: Any) -> None:
-    """In every third head only a request's last key is on the top level, and in the next only its first.
+def peaks_of(case: SoftmaxCase) -> list[list[int]]:
+    """The last, the first and the middle key of each request. Each kind needs a channel of its own."""
+    if score_features(case) or case.head_dim < 8:  # a penalty on distance could bring a peak level with other keys
+        return []
+    lengths = case.kv_lens if case.packed else [case.kv_seq]
+    spans = [range(end - length, end) for end, length in zip(itertools.accumulate(lengths), lengths, strict=True)]
+    return [[keys[-1] for keys in spans], [keys[0] for keys in spans], [keys[len(keys) // 2] for keys in spans]]
+
+
+def _raise_peaks(arrays: Arrays, case: SoftmaxCase, inputs: Tensors, row_number: Any, gap: float) -> None:
+    """In three rows of five, one key lies above all others.
 
     A kernel that splits the keys then overflows unless it takes the maximum over all its splits.
     """
-    ends = list(itertools.accumulate(case.kv_lens)) if case.packed else [case.kv_seq]
-    kind = (arrays.arange(0, case.batch)[:, None] + arrays.arange(0, case.kv_heads))[..., None] % 3
-    level[...] = arrays.xp.where(kind > 0, level.clip(None, -1), level)
-    for number, keys in enumerate(([end - 1 for end in ends], [0, *ends[:-1]]), 1):
-        level[..., arrays.indices(keys)] *= kind != number
+    step = key_factor(case, gap)
+    for number, keys in enumerate(peaks_of(case), 1):
+        is_peak = arrays.zeros((case.kv_seq,), "float32")
+        is_peak[arrays.indices(keys)] = 1
+        set_channel(arrays, case, inputs, "k", 2 * number, is_peak * step)
+        is_raised = arrays.cast(row_number % 5 == number, "float32")
+        set_channel(arrays, case, inputs, "q", 2 * number, is_raised * (_LEVELS * gap / case.scale / step))
+    share_prefix(case, inputs["k"])
 
 
 def _make_ties_immaterial(arrays: Arrays, case: SoftmaxCase, inputs: Tensors, level: Any) -> None:

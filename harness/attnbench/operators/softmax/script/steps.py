@@ -8,6 +8,7 @@ import jinja2
 from attnbench.errors import InputError
 from attnbench.operators.softmax.case import SoftmaxCase
 from attnbench.operators.softmax.inputs.drawing import key_factor
+from attnbench.operators.softmax.inputs.ties import peaks_of
 from attnbench.operators.softmax.script.evidence import inputs_for, limits_for, underflow_of
 from attnbench.operators.softmax.script.masks import rule_of
 from attnbench.problem.case import essentials, flattened
@@ -47,6 +48,7 @@ def steps(case: SoftmaxCase, order: ScriptOrder) -> str:
     return templates.get_template("script.jinja").render(
         vars(inputs),
         key_factor=key_factor,
+        peaks_of=peaks_of,
         offsets=lambda lengths: [0, *itertools.accumulate(lengths)],
         repeated=lambda values, count: list(itertools.islice(itertools.cycle(values), count)),
         case=case,
