@@ -38,6 +38,7 @@ _ENCODERS = """
     bert roberta xlm-roberta xlm-roberta-xl camembert distilbert albert electra ernie megatron-bert roformer longformer
     esm eurobert nomic_bert jina_embeddings_v3 data2vec-text vit dinov2 clip_vision_model tipsv2_text_model
     wav2vec2 hubert data2vec-audio unispeech unispeech-sat sew audio-spectrogram-transformer
+    voxtral_encoder glmasr_encoder lasr_encoder
 """
 _RELATIVE_ENCODERS = "mpnet deberta deberta-v2 wavlm wav2vec2-bert wav2vec2-conformer beit"
 _SIGLIP = {"hidden_size": 768, "num_attention_heads": 12, "patch_size": 16}
@@ -51,11 +52,9 @@ WITHOUT_SOFTMAX_ATTENTION = ("yoso", "nystromformer", "mra", "reformer", "autofo
 
 # What the code of some other model types does to attention, although no key of their configs says so.
 _UNDECLARED = {
-    "the model has attention sinks, as with --sinks true": (
-        "flint granite_swa granitemoe_swa hy_v4 hy_v4_vl_text openai_privacy_filter"
-    ),
+    "the model has attention sinks, as with --sinks true": ("flint granite_swa granitemoe_swa hy_v4 hy_v4_vl_text"),
     "the model does not scale its scores, as with --scale 1": (
-        "dia dia_encoder dia_decoder diffusion_gemma_text embedding_gemma2_text gemma4_vision pix2struct_text_model "
+        "dia dia_encoder dia_decoder diffusion_gemma_text gemma4_vision pix2struct_text_model "
         "pix2struct_vision_model pop2piano udop"
     ),
     "the model scales its scores by (head_dim / 2) ** -0.5": "zamba zamba2",
@@ -139,8 +138,8 @@ FAMILIES = {
     "modernbert": Family(
         causal=False, sliding="some", defaults={"local_attention": 128, "global_attn_every_n_layers": 3}
     ),
-    "embedding_gemma2_text": Family(causal=False, sliding="some"),
-    "openai_privacy_filter": Family(causal=False, sliding="all"),
+    "embedding_gemma2_text": Family(causal=False, sliding="some", scaled=False),
+    "openai_privacy_filter": Family(causal=False, sliding="all", sinks=True),
     "videomae": Family(causal=False, class_tokens=0),
     "deit": Family(causal=False, class_tokens=2),
     "ijepa": Family(causal=False, class_tokens=0),

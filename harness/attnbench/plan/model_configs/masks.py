@@ -27,8 +27,6 @@ def is_causal(config: Config) -> ConfigValue:
         return ConfigValue(True, "architectures")
     if "MaskedLM" in classes or "ForCTC" in classes:
         return ConfigValue(False, "architectures")
-    if config.model_type.endswith("_encoder"):
-        return ConfigValue(False, "assumed, as its model_type is an encoder's")
     if any(key in config.values for key in ("type_vocab_size", "patch_size", "tubelet_size", "conv_stride")):
         return ConfigValue(False, "assumed, as its keys are an encoder's")
     return ConfigValue(True, "assumed, as nothing says that it is an encoder")
