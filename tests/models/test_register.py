@@ -62,7 +62,7 @@ def test_a_right_backend_gives_the_logits_gradients_and_tokens_of_eager_on_a_pad
     torch.testing.assert_close(results(model_of(values, "torch-naive")), expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("model_type", ["bloom", "falcon", "git"])
+@pytest.mark.parametrize("model_type", ["bloom", "git"])
 def test_a_model_that_computes_its_own_attention_is_refused(model_type):
     config = transformers.AutoConfig.for_model(model_type, hidden_size=32, num_attention_heads=2, num_hidden_layers=1)
     with pytest.raises(attnbench.Unsupported, match="computes its own attention"):

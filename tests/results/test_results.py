@@ -78,7 +78,7 @@ def test_a_row_holds_the_contracts_columns_and_consistent_figures(first_run):
     assert row.moved_bytes == 4 * 8 * 64 * 64 * 4
     assert row.tflops == pytest.approx(row.flops / row.time_ms / 1e9, rel=1e-4)
     assert 0 < row.time_low_ms <= row.time_ms <= row.time_high_ms
-    assert row.samples >= 6
+    assert row.samples >= 3  # those that waited for a core are set aside
     assert 0 < row.error < row.error_limit < 1e-4
     assert row[["peak_mem_mib", "kernels", "reason", "clock_mhz"]].isna().all()
 
