@@ -112,6 +112,12 @@ def test_a_needless_mask_tensor_is_the_baseline_and_no_kernel_is_pinned_around_i
     assert not totals.code  # on a GPU, the flash kernel refuses a mask tensor
 
 
+def test_a_mask_tensor_among_other_calls_is_not_placed_at_their_line():
+    use = {"calls": 9, "called_from": "a.py:7", "program_backend": "8 x torch-sdpa + 1 x torch-sdpa [mask_tensor=true]"}
+    rows = [row("torch-sdpa", 4, variant="mask_tensor=true", **use), row("torch-sdpa", 1, **use)]
+    assert "remove the mask tensor. " in advice(rows)
+
+
 def test_a_kernel_that_wins_in_one_place_only_is_pinned_there():
     rows = []
     for seq, flash_ms in ((1, 1), (2, 9)):

@@ -179,7 +179,10 @@ def _about_masks(cases: list[CaseCosts]) -> list[str]:
     ]
     if not slowed:
         return []
-    places = few(sorted({case.row["called_from"] or "" for case in slowed} - {""}))
+    # A case that runs in several ways names only its costliest place, which may pass no mask.
+    places = few(
+        sorted({case.row["called_from"] or "" for case in slowed if _called(case.row) == SDPA_WITH_MASK} - {""})
+    )
     return [
         f"To get that gain, remove the mask tensor{f' at {places}' * bool(places)}. "
         "Where it is only causal, pass is_causal=True in its place, and where it hides nothing, pass no mask."
