@@ -47,6 +47,11 @@ def with_neighbours(main: Path) -> dict[Path, bytes]:
     return sources
 
 
+def modules_beside(main: Path, sources: dict[Path, bytes]) -> dict[Path, bytes]:
+    """Returns those of `sources` that lie in the folder of `main` itself, which leaves out the files of packages."""
+    return {file: source for file, source in sources.items() if file.parent == main.parent}
+
+
 @functools.cache  # a mask's files are walked for each of its cases
 def sorted_imports(source: bytes | str) -> tuple[str, ...]:
     return tuple(sorted(imported_by(parsed(source))))

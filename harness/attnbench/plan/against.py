@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from attnbench.errors import InputError, located
-from attnbench.imports import python_files, read_file, with_neighbours
+from attnbench.imports import modules_beside, python_files, read_file, with_neighbours
 from attnbench.paths import is_builtin_backend
 from attnbench.plan.backends import Backend, Commit
 from attnbench.plan.commits import checked_out_commit, code_files
@@ -127,7 +127,7 @@ def _predecessor(backend: Backend, repository: Repository, revision: str, say: C
     if is_inside and not repository.has_file(commit, plugin):
         plugin = repository.renames_since(commit).get(plugin, plugin)
     if is_absent := is_inside and not repository.has_file(commit, plugin):
-        beside = (file for file in with_neighbours(plugin) if file.parent == plugin.parent)
+        beside = modules_beside(plugin, with_neighbours(plugin))
         added += [file for file in beside if not repository.has_file(commit, file)]
     modules = {*packages, *_modules_in(root, search_path.copied_from, search_path)}
     relocation = Relocation(
@@ -156,9 +156,8 @@ def _predecessor(backend: Backend, repository: Repository, revision: str, say: C
 
 def _require_own_files(earlier: Backend, relocation: Relocation) -> None:
     """Imports are redirected, but a path that does not start from `__file__` would still lead to today's code."""
-    for path, source in with_neighbours(earlier.path).items():
-        if path.parent != earlier.path.parent:  # a package names many files that it never runs
-            continue
+    # Packages are left out, since they name many files that they never run.
+    for path, source in modules_beside(earlier.path, with_neighbours(earlier.path)).items():
         text = source.decode(errors="replace")
         for file in map(Path, [] if "__file__" in text else _QUOTED_CODE_FILE.findall(text)):
             moved = file.is_file() and relocation.moved(file)

@@ -14,7 +14,7 @@ from typing import Any
 
 from attnbench import kit
 from attnbench.errors import InputError
-from attnbench.imports import parsed, python_files, read_file, sorted_imports, with_neighbours
+from attnbench.imports import modules_beside, parsed, python_files, read_file, sorted_imports, with_neighbours
 from attnbench.plan.environments.dependencies import read_dependencies
 from attnbench.plan.environments.environment import Environment
 from attnbench.plan.native_files import native_files
@@ -77,7 +77,7 @@ class PluginSource:
     @functools.cached_property
     def _modules(self) -> dict[Path, bytes]:
         """The plugin, then the single-file modules beside it that it imports."""
-        return {file: source for file, source in self._neighbours.items() if file.parent == self.path.parent}
+        return modules_beside(self.path, self._neighbours)
 
     @functools.cached_property
     def _packaged(self) -> dict[Path, bytes]:

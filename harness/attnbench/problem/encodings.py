@@ -87,7 +87,7 @@ class Paged(Encoding):
 
     @property
     def table(self) -> pages.PageTable:
-        return pages.page_table(self.lengths, self.page_size, self.shared)
+        return pages.page_table(self.lengths, self.page_size, self.shared, 0)
 
     @property
     def page_count(self) -> int:

@@ -19,7 +19,7 @@ def page_count(kv_lens: Lengths, page_size: int, shared: int = 0) -> int:
 
 
 @functools.lru_cache(8)
-def page_table(kv_lens: Lengths, page_size: int, shared: int = 0, seed: int = 0) -> PageTable:
+def page_table(kv_lens: Lengths, page_size: int, shared: int, seed: int, /) -> PageTable:
     """The same in every process: of `random`, only `random()` is promised not to change between Pythons."""
     draw, owned = random.Random(seed).random, range(1, page_count(kv_lens, page_size, shared) - 1)
     pages = iter(sorted(owned, key=lambda _: draw()))

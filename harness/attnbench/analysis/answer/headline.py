@@ -13,7 +13,7 @@ from attnbench.results.standing import time_of
 from attnbench.results.wording import count_of, few, row_label
 from attnbench.runtime.status import Status
 
-_WIDEST_TIE = 1.1  # times that are further apart than this are tied only by their noise
+WIDEST_TIE = 1.1  # times that are further apart than this are tied only by their noise
 
 
 def headline_of(contests: list[Contest], is_filtered: bool) -> str:
@@ -42,7 +42,7 @@ def headline_of(contests: list[Contest], is_filtered: bool) -> str:
         text += f" in {most:,} of {count_of(len(contests), 'case')}" + " each" * (len(won) > most)
     if unopposed := sum(bool(contest.timed) for contest in contests) - len(races):
         text += f"; in {count_of(unopposed, 'case')} a backend has no rival"
-    if unsure := sum(time_of(one.winners[-1]) > _WIDEST_TIE * time_of(one.timed[0]) for one in contests if one.timed):
+    if unsure := sum(time_of(one.winners[-1]) > WIDEST_TIE * time_of(one.timed[0]) for one in contests if one.timed):
         text += f"; in {count_of(unsure, 'case')} the noise is too high to tell who leads"
     return start + text
 

@@ -6,6 +6,7 @@ from typing import Any
 from markupsafe import Markup
 
 from attnbench.analysis.answer.contests import SAME_KERNEL_SPREAD
+from attnbench.analysis.answer.headline import WIDEST_TIE
 from attnbench.analysis.answer.summary import Summary
 from attnbench.analysis.answer.winners import CLEARLY_FASTER_LOOP
 from attnbench.analysis.gate_report import GateReport
@@ -39,6 +40,7 @@ def page_of(summary: Summary) -> str:
         "rules": {
             "noise": RUN_TO_RUN_NOISE,
             "sameKernel": SAME_KERNEL_SPREAD,
+            "widestTie": WIDEST_TIE,
             "loop": CLEARLY_FASTER_LOOP,
             "wall": UNSTEADY_WALL,
             "leastLines": LEAST_LINES,

@@ -83,6 +83,11 @@ class Config:
             raise _wrong_type("one whole number above 0", found)
         return found
 
+    def count_or_zero(self, *keys: str) -> int:
+        """Returns 0 if the value is absent, or is not a whole number above 0."""
+        found = self.find(*keys)
+        return found.value if found and type(found.value) is int and found.value > 0 else 0
+
     def number(self, *keys: str) -> ConfigValue | None:
         found = self.find(*keys)
         if found and (type(found.value) not in (int, float) or not 0 < found.value < 2**63):

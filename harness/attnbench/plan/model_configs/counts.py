@@ -12,7 +12,7 @@ _PERIODS |= dict.fromkeys(["gemma3_text", "gemma4_text", "gemma4_unified_text", 
 def depth_of(config: Config) -> int:
     """Returns the number of layers, or 1 if the config does not give it."""
     sublayers = 2 if config.model_type == "longcat_flash" else 1
-    return sublayers * _whole(config, *_DEPTH) + _whole(config, "num_single_layers") or 1
+    return sublayers * config.count_or_zero(*_DEPTH) + config.count_or_zero("num_single_layers") or 1
 
 
 def layers_of_kind(config: Config, kind: str) -> int:
@@ -23,19 +23,14 @@ def layers_of_kind(config: Config, kind: str) -> int:
     depth = depth_of(config)
     if len(layer_kinds(config)[0]) == 1:
         return depth
-    if period := _whole(config, "global_attn_every_n_layers"):  # the first of each period is full
+    if period := config.count_or_zero("global_attn_every_n_layers"):  # the first of each period is full
         full = -(-depth // period)
-    elif config.family.sliding == "late" and (first := _whole(config, "max_window_layers")):
+    elif config.family.sliding == "late" and (first := config.count_or_zero("max_window_layers")):
         full = first
     elif config.model_type == "qwen2_moe":  # every second of its early layers has the window
-        full = depth - -(-min(depth, _whole(config, "max_window_layers")) // 2)
+        full = depth - -(-min(depth, config.count_or_zero("max_window_layers")) // 2)
     else:
-        period = _whole(config, "sliding_window_pattern", "_sliding_window_pattern", "no_rope_layer_interval")
+        period = config.count_or_zero("sliding_window_pattern", "_sliding_window_pattern", "no_rope_layer_interval")
         full = depth // (period or _PERIODS.get(config.model_type, 2))
         full += config.model_type == "mimo_v2_flash"  # its first layer is full too
     return max(1, full if kind in FULL else depth - full)
-
-
-def _whole(config: Config, *keys: str) -> int:
-    found = config.find(*keys)
-    return found.value if found and type(found.value) is int and found.value > 0 else 0

@@ -83,12 +83,8 @@ def _longest(config: Config) -> ConfigValue | None:
     if image and patch and type(image.value) is type(patch.value) is int and 0 < patch.value <= image.value:
         registers, frames = config.find("num_register_tokens"), config.count("num_frames")
         extra = config.family.class_tokens + (registers.value if registers and type(registers.value) is int else 0)
-        tubelet = config.find("tubelet_size")
-        slices = (
-            frames.value // tubelet.value
-            if frames and tubelet and type(tubelet.value) is int and tubelet.value > 0
-            else 1
-        )
+        tubelet = config.count_or_zero("tubelet_size")
+        slices = frames.value // tubelet if frames and tubelet else 1
         origin = "image_size / patch_size, squared" + ", times num_frames / tubelet_size" * (slices > 1)
         origin += (
             f", and {extra} for the class{' and registers' * (extra > config.family.class_tokens)}" if extra else ""

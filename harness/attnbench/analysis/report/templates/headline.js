@@ -20,7 +20,7 @@ function headline(contests, isFiltered) {
   if (won.some(({ winning }) => winning.length > 1)) text += " or tied";
   if (contests.length > 1) text += ` in ${whole(most)} of ${countOf(contests.length, "case")}${won.length > most ? " each" : ""}`;
   if (unopposed) text += `; in ${countOf(unopposed, "case")} a backend has no rival`;
-  const unsure = contests.filter(({ exact, winners }) => winners.some((row) => row.time_ms > 1.1 * exact[0].time_ms)).length;
+  const unsure = contests.filter(({ exact, winners }) => winners.some((row) => row.time_ms > data.rules.widestTie * exact[0].time_ms)).length;
   if (unsure) text += `; in ${countOf(unsure, "case")} the noise is too high to tell who leads`;
   return start + text;
 }

@@ -96,8 +96,9 @@ class MistakeSearch:
         is_vague = evidence.is_too_little(self._wrong.right, self._wrong.errors[self._name])
         tied = [(surprise, replace(one, families=()) if is_vague else one) for surprise, one in tied]
         cause = _shared_cause([FittingMistake(one, surprise, self._fingerprint(one)) for surprise, one in tied])
-        is_backward_only = self._case.needs_gradients and not self._shows_in_the_result(best)
-        return cause and cause + (" in the backward pass" if is_backward_only else "")
+        if cause and self._case.needs_gradients and not self._shows_in_the_result(best):
+            return f"{cause} in the backward pass"
+        return cause
 
     def _shows_in_the_result(self, mistake: Mistake) -> bool:
         """A forward pass may have the mistake too, and yet stay within its limit."""
@@ -140,11 +141,12 @@ class MistakeSearch:
         names = [(value, name) for name, value in usual if math.isclose(scale, value, rel_tol=0.01)]
         names = [(value, name) for value, name in names if value != case.scale]
         fitted = mistakes.scale_mistake(case, *(names or [(scale, "")])[0])
+        live_rows = int((~right.empty_rows).sum())
         # A free parameter can fit a log-sum-exp, a few weights, or designed inputs, whatever the real fault is.
-        free_weights = min(right.visible_pairs - int((~right.empty_rows).sum()), math.prod(right.values["out"].shape))
+        free_weights = min(right.visible_pairs - live_rows, math.prod(right.values["out"].shape))
         is_weak = self._wrong.first is LSE or free_weights < _FEWEST_VALUES or evidence.is_designed(right)
         # In so few rows, a scale that differs from row to row may agree by chance.
-        has_few_rows = int((~right.empty_rows).sum()) < evidence.FEWEST_ROWS
+        has_few_rows = live_rows < evidence.FEWEST_ROWS
         yield replace(fitted, case=replace(case, scale=scale), is_decoy=has_few_rows or (is_weak and not names))
         for nearby in (scale * _NEARBY_SCALE, scale / _NEARBY_SCALE):
             yield replace(mistakes.scale_mistake(case, nearby), is_decoy=True)
