@@ -42,9 +42,12 @@ def _sdpa(case: attnbench.Case, kernel: str | None, options: dict[str, Any], not
         arguments = ", is_causal=True"
     if case.group > 1 and ("K/V repeated" in notes or options.get("repeat_kv")):
         body.append(f"k, v = k.repeat_interleave({case.group}, 1), v.repeat_interleave({case.group}, 1)")
+    elif "heads packed" in notes:
+        body.append(f"q = q.reshape(len(q), {case.kv_heads}, {case.group}, -1)  # a group's query heads become rows")
     elif case.group > 1:
         arguments += ", enable_gqa=True"
     attend = f"scaled_dot_product_attention(q, k, v{arguments}, scale=scale)"
+    attend += f".reshape(len(q), {case.heads}, 1, -1)" if "heads packed" in notes else ""
     if kernel:
         setup += [f"torch.backends.cuda.enable_{one}_sdp({one == kernel})" for one in _SWITCHES.values()]
     if case.packed:

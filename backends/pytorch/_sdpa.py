@@ -4,7 +4,7 @@ import contextlib
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -13,6 +13,9 @@ from torch.nn.functional import scaled_dot_product_attention
 import attnbench
 from _sdpa_lse import with_lse
 from attnbench.kit import additive_mask, marking_empty_rows, selection_mask
+
+# The ways to run GQA: with `enable_gqa`, with copies of K and V, or with a group's query heads as rows of one head.
+GqaWay = Literal["grouped", "repeated", "packed"]
 
 KERNELS = {
     "flash": SDPBackend.FLASH_ATTENTION,
@@ -35,10 +38,10 @@ def sdpa(
     case: attnbench.Case, kernel: str | None, repeat_kv: bool | None, mask_tensor: bool = False
 ) -> Callable[..., Any]:
     with _switching, sdpa_kernel(KERNELS[kernel]) if kernel else contextlib.nullcontext():
-        mask_for, is_causal, chosen, grouped = _plan(case, kernel, repeat_kv, mask_tensor)
+        mask_for, is_causal, chosen, way = _plan(case, kernel, repeat_kv, mask_tensor)
     attend = _pinned(kernel) if kernel else scaled_dot_product_attention
-    repeats, scale = 1 if grouped else case.group, case.scale
-    attnbench.note(detail="K/V repeated" if repeats > 1 else None)
+    repeats, scale, grouped = case.group if way == "repeated" else 1, case.scale, way == "grouped"
+    attnbench.note(detail="K/V repeated" if repeats > 1 else "heads packed" if way == "packed" else None)
     operator = with_lse(case, chosen, is_causal) if case.lse else None
 
     def run(q: Any, k: Any, v: Any, bias: Any = None, indices: Any = None) -> Any:
@@ -47,6 +50,9 @@ def sdpa(
         if indices is not None:
             bias = torch.where(selection_mask(case, indices), q.new_zeros(()) if bias is None else bias, -torch.inf)
         mask = mask_for(bias)
+        if way == "packed":
+            out = attend(q.reshape(len(q), case.kv_heads, case.group, -1), k, v, mask, case.dropout, scale=scale)
+            return out.reshape(len(q), case.heads, 1, -1)
         if operator:
             out, lse = operator(q, k, v, mask)
             # A selected block may hold no key that some of its queries see.
@@ -82,8 +88,8 @@ def _pinned(kernel: str) -> Callable[..., Any]:
 
 def _plan(
     case: attnbench.Case, kernel: str | None, repeat_kv: bool | None, mask_tensor: bool
-) -> tuple[Any, bool, str, bool]:
-    """The function from a bias to the mask, `is_causal`, the kernel that PyTorch picks for them, and `enable_gqa`."""
+) -> tuple[Any, bool, str, GqaWay]:
+    """The function from a bias to the mask, `is_causal`, the kernel that PyTorch picks for them, and the way of GQA."""
     plain = not (case.alibi or case.bias or case.top_k or mask_tensor)  # it takes a flag or a tensor, never both
     unmasked = case.mask.same_as("none") and not (case.alibi or mask_tensor)
     is_causal = plain and not unmasked and case.mask.same_as("causal-top-left")
@@ -103,31 +109,43 @@ def _plan(
     return mask_for, is_causal, *_best_choice(case, mask, is_causal, repeat_kv)
 
 
-def _best_choice(case: attnbench.Case, mask: Any, is_causal: bool, repeat_kv: bool | None) -> tuple[str, bool]:
-    """Unless `repeat_kv` says, K and V are repeated where only that reaches a fused kernel."""
-    ways = [False] if case.group == 1 or repeat_kv else [True] if repeat_kv is False else [True, False]
-    choices = {grouped: _choice(case, mask, is_causal, grouped) for grouped in ways}
-    grouped = min(ways, key=lambda way: (choices[way][0] is None, choices[way][0] == "math"))
-    if not (chosen := choices[grouped][0]):
+def _best_choice(case: attnbench.Case, mask: Any, is_causal: bool, repeat_kv: bool | None) -> tuple[str, GqaWay]:
+    """Takes the first way that reaches a fused kernel."""
+    ways = _ways(case, mask, repeat_kv)
+    choices = {way: _choice(case, mask, is_causal, way) for way in ways}
+    best = min(ways, key=lambda way: (choices[way][0] is None, choices[way][0] == "math"))
+    if not (chosen := choices[best][0]):
         raise attnbench.Unsupported(f"library limit: {choices[ways[-1]][1]}")
-    return chosen, grouped
+    return chosen, best
 
 
-def _choice(case: attnbench.Case, mask: Any, is_causal: bool, grouped: bool) -> tuple[str | None, str]:
+def _ways(case: attnbench.Case, mask: Any, repeat_kv: bool | None) -> list[GqaWay]:
+    if case.group == 1 or repeat_kv:
+        return ["repeated"]
+    if repeat_kv is False:
+        return ["grouped"]
+    is_padded_decoding = case.seq == 1 and case.mask.kind in ("left-padding", "window") and mask is not None
+    if is_padded_decoding and mask.shape[1] == 1 and not case.lse:  # transformers makes this call
+        return ["packed", "grouped", "repeated"]
+    return ["grouped", "repeated"]
+
+
+def _choice(case: attnbench.Case, mask: Any, is_causal: bool, way: GqaWay) -> tuple[str | None, str]:
     """The kernel that PyTorch picks, or why there is none. Its error says only that; its reasons come as warnings."""
-    keys = case.kv_heads if grouped else case.heads, case.kv_seq
-    sizes = (case.heads, case.seq, case.head_dim), (*keys, case.head_dim), (*keys, case.value_dim)
+    queries = (case.kv_heads, case.group) if way == "packed" else (case.heads, case.seq)
+    keys = case.heads if way == "repeated" else case.kv_heads, case.kv_seq
+    sizes = (*queries, case.head_dim), (*keys, case.head_dim), (*keys, case.value_dim)
     step = 2 if case.memory_layout == "strided" else 1  # its fused kernels need a contiguous last axis
     stand_ins = [_stand_in(case, size, case.needs_gradients, step) for size in sizes]
     with warnings.catch_warnings(record=True) as caught, contextlib.suppress(RuntimeError):
         warnings.simplefilter("always")
-        number = torch._fused_sdp_choice(*stand_ins, mask, case.dropout, is_causal, enable_gqa=grouped)
+        number = torch._fused_sdp_choice(*stand_ins, mask, case.dropout, is_causal, enable_gqa=way == "grouped")
         return next(name for name, backend in KERNELS.items() if backend.value == number), ""
     texts = [str(warning.message).partition(" (Triggered internally")[0] for warning in caught]
     reason = " ".join(text for text in texts if "not used because" not in text and "disabled" not in text)
     return None, "it takes no grouped heads; leave out repeat_kv" if "num_heads" in reason else reason or "no kernel"
 
 
-def _stand_in(case: attnbench.Case, size: tuple[int, int, int], requires_grad: bool, step: int = 1) -> Any:
+def _stand_in(case: attnbench.Case, size: tuple[int, ...], requires_grad: bool, step: int = 1) -> Any:
     like = {"dtype": getattr(torch, case.dtype), "device": attnbench.device(), "requires_grad": requires_grad}
     return torch.empty_strided(size[-1:], (step,), **like).expand(case.batch, *size)

@@ -95,6 +95,7 @@ def test_a_limit_that_a_library_raises_as_an_error_is_unsupported(box, backend, 
     [
         ("torch-sdpa-* xformers* flash-attn-2", "--dropout=0.1 --mask=causal --seq=128 --phase=fwdbwd"),
         ("torch-varlen xformers* flash-attn-* jax-cudnn", "--mask=left-padding:128:40 --batch=2 --seq=128"),
+        ("torch-sdpa flash-attn-*", "--mask=left-padding:128:40 --batch=2 --seq=1 --kv-seq=128 --kv-heads=2"),
         ("torch-flex* flash-attn-4 xformers torch-sdpa-cudnn", "--top-k=2 --top-k-block=128 --seq=512 --phase=fwdbwd"),
         ("torch-flex xformers jax-cudnn", "--requests=q70s200_3q1s130_q33 --page-size=16,64 --kv-heads=2"),
         ("fla attn-gym flash-qla", "--operator=gdn --requests=q130_q70,4q1 --state=true --qk-heads=2 --head-dim=128"),

@@ -193,6 +193,15 @@ def test_flex_splits_a_mixed_batch_on_small_pages(page_size):
     assert fault_of("torch-flex", case, compile="off") is None
 
 
+@pytest.mark.parametrize("values", [{"mask": "left-padding:30:9"}, {"mask": "window:7", "phase": "fwdbwd"}])
+def test_sdpa_packs_the_heads_of_padded_decoding_as_transformers_does(values):
+    case = case_of(seq=1, kv_seq=30, **values)
+    assert fault_of("torch-sdpa", case) is None
+    assert "heads packed" in str(authoring.context.notes)
+    assert fault_of("torch-sdpa", case, repeat_kv=False) is None
+    assert "heads packed" not in str(authoring.context.notes)
+
+
 def test_jax_empties_the_rows_of_left_padding():
     assert fault_of("jax-xla", case_of(mask="left-padding:12:5", seq=12, heads=2)) is None
 

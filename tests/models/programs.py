@@ -44,17 +44,17 @@ def gpt2():
     return [*_trained(model, model(tokens, labels=tokens, use_cache=False).loss), torch.rand(4)]
 
 
-def generate(new_tokens=20):
-    """2 layers, on prompts of 6 and 4 tokens that are padded on the left."""
+def generate(prompts=(6, 4), kv_heads=2):
+    """2 layers, on prompts that are padded on the left to 6 tokens. It makes 20 more."""
     torch.manual_seed(0)
-    config = transformers.LlamaConfig(**SIZES, num_hidden_layers=2, vocab_size=32)
-    mask = torch.tensor([[1] * 6, [0, 0, 1, 1, 1, 1]])
-    lengths = {"min_new_tokens": new_tokens, "max_new_tokens": new_tokens}
+    config = transformers.LlamaConfig(**SIZES, num_key_value_heads=kv_heads, num_hidden_layers=2, vocab_size=32)
+    mask = torch.tensor([[0] * (6 - length) + [1] * length for length in prompts])
+    lengths = {"min_new_tokens": 20, "max_new_tokens": 20}
     out = (
         transformers.LlamaForCausalLM(config)
         .eval()
         .generate(
-            torch.randint(3, 32, (2, 6)),
+            torch.randint(3, 32, mask.shape),
             attention_mask=mask,
             pad_token_id=0,
             **lengths,
@@ -63,3 +63,14 @@ def generate(new_tokens=20):
         )
     )
     return [out.sequences, *out.logits]
+
+
+def generate_with_gqa():
+    return generate(kv_heads=1)
+
+
+def generate_from_one_prompt():
+    return generate(prompts=(4,), kv_heads=1)
+
+
+GENERATING = (generate, generate_with_gqa, generate_from_one_prompt)

@@ -39,7 +39,7 @@ def qkv(seq=8, **options):
     return [torch.randn(1, 2, seq, 8, **options) for _ in range(3)]
 
 
-@pytest.mark.parametrize("program", [programs.vit, programs.whisper, programs.gpt2, programs.generate])
+@pytest.mark.parametrize("program", [programs.vit, programs.whisper, programs.gpt2, *programs.GENERATING])
 def test_a_models_outputs_and_gradients_match(tmp_path, program):
     winner = "torch-sdpa-math" if program is programs.gpt2 else "torch-naive"  # it draws the same dropout mask
     with attnbench.record(workload := tmp_path / "workload.csv"):

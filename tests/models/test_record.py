@@ -56,6 +56,8 @@ def qkv(*shape, **options):
         ),
         (programs.gpt2, "seq mask phase memory_layout dropout", {"8 causal fwdbwd fused 0.1": 2}),
         (programs.generate, "seq bias", {"6 None": 2, "1 None": 2 * 19}),
+        (programs.generate_with_gqa, "seq heads kv_heads bias", {"6 2 2 None": 2, "1 2 1 None": 2 * 19}),
+        (programs.generate_from_one_prompt, "seq heads kv_heads bias", {"6 2 2 None": 2, "1 2 1 None": 2 * 19}),
     ],
 )
 def test_the_counts_match_the_models_layers_and_its_results_stay(recorded, program, names, expected):
@@ -64,6 +66,16 @@ def test_the_counts_match_the_models_layers_and_its_results_stay(recorded, progr
     assert len(recorded.entries) <= 6
     assert program is not programs.generate or {it.case.mask.kind for it in recorded.entries} == {"left-padding"}
     assert all(entry.called_from.startswith("modeling_") and entry.program_ms > 0 for entry in recorded.entries)
+
+
+def test_rows_that_share_a_mask_stay_rows_unless_they_decode_a_left_padded_batch(recorded):
+    def program():
+        (q, k, v), keys = qkv(2, 2, 8, 16), torch.arange(8).expand(2, 1, 1, 8)
+        sdpa(q, k, v, keys > 2)  # an encoder
+        sdpa(q[:, :, :3], k, v, keys < 5)
+        sdpa(q[:, :, :4].transpose(1, 2).contiguous().transpose(1, 2), k, v, keys > 2)  # cross-attention
+
+    assert recorded(program, "heads", "seq") == {"2 8": 1, "2 3": 1, "2 4": 1}
 
 
 def test_many_lengths_become_a_few_cases_with_the_same_work():

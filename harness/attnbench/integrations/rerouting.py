@@ -70,7 +70,8 @@ class Rerouting(CallListener):
         q, k, v, mask = arguments[:4]
         is_plain = all(type(x) in _PLAIN and not x.is_nested and x.ndim == 4 for x in (q, k, v))
         least_ms = 0 if mask is None or q.is_cpu else _READING_A_MASK_MS
-        if not is_plain or self._table.most_saved_ms(q.shape, k.shape[2]) <= least_ms:
+        shapes = filter(None, (q.shape, arguments.unpacked_shape())) if is_plain else ()
+        if all(self._table.most_saved_ms(shape, k.shape[2]) <= least_ms for shape in shapes):
             return run()
         if torch._C._are_functorch_transforms_active() or torch._C._is_tracing():  # a trace would keep the check too
             return run()
@@ -86,6 +87,7 @@ class Rerouting(CallListener):
             self._misses[signature] = self._misses[signature] + 1 if out is None else 0
         if not decision or out is None:
             return run()
+        out = out if out.shape[1] == q.shape[1] else out.reshape(*q.shape[:3], -1)  # its heads were packed
         out = out if empty_rows is None else out.masked_fill(empty_rows, 0)
         # The program may `view` the result, so it must lie in memory as SDPA's does.
         strides = decision.out_strides

@@ -1,11 +1,15 @@
 """The arguments of one call of PyTorch's SDPA."""
 
+import contextlib
+import functools
 from typing import Any, NamedTuple
 
 import torch
 
 from attnbench.integrations import masks
-from attnbench.integrations.calls import AttentionCall, describe
+from attnbench.integrations.calls import AttentionCall, Inexpressible, describe
+
+_LARGEST_GROUP = 128  # query heads for each KV head
 
 
 class SdpaArguments(NamedTuple):
@@ -22,9 +26,28 @@ class SdpaArguments(NamedTuple):
         """Raises `Inexpressible` if no case computes it."""
         q, k, v, mask = map(_plain, self[:4])
         recognise = cache.recognise if cache else masks.recognise
-        return describe(
-            q, k, v, mask, is_causal=self.is_causal, scale=self.scale, dropout=self.dropout_p, recognise=recognise
+        read = functools.partial(
+            describe, is_causal=self.is_causal, scale=self.scale, dropout=self.dropout_p, recognise=recognise
         )
+        if shape := self.unpacked_shape():
+            with contextlib.suppress(Inexpressible):
+                call = read(q.reshape(shape), k, v, mask)
+                if call.case.mask.kind in ("left-padding", "window"):  # as packed rows, it would need a bias
+                    return call
+        return read(q, k, v, mask)
+
+    def unpacked_shape(self) -> tuple[int, ...] | None:
+        """Returns q's shape as one token of GQA, if the call may be that.
+
+        To decode a padded batch, transformers packs the query heads of each KV head into rows, which share the mask.
+        """
+        q, k, _, mask = self[:4]
+        if type(mask) is not torch.Tensor or self.is_causal or any(x.is_nested or x.ndim != 4 for x in (q, k, mask)):
+            return None
+        batch, heads, rows, head_dim = q.shape
+        is_packed = 1 < rows <= _LARGEST_GROUP and rows != k.shape[2] and heads == k.shape[1]
+        is_packed = is_packed and mask.shape[1:3] == (1, 1) and q.stride(2) == head_dim
+        return (batch, heads * rows, 1, head_dim) if is_packed else None
 
     def signature(self) -> tuple[Any, ...]:
         """Returns everything that determines the case, apart from the mask's contents. It takes a few microseconds."""

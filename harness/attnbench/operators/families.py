@@ -23,7 +23,9 @@ def family_of(values: Values) -> tuple[Any, ...]:
     shape = (bool(values["requests"]), values["seq"] == 1, values["seq"] == values.get("kv_seq"))
     varying = (*LENGTHS, "requests", "mask", "precision")
     fixed = tuple(values.get(name) for name in PROPERTIES if name not in varying)
-    return (*shape, kind if kind in _MASKS_OF_LENGTHS else mask, *fixed)
+    # For one query, a batch that is padded alike on the left reads as a window, which grows with every token.
+    follows_lengths = kind in _MASKS_OF_LENGTHS or (kind == "window" and values["seq"] == 1)
+    return (*shape, kind if follows_lengths else mask, *fixed)
 
 
 def size_of(values: Values) -> int:

@@ -122,7 +122,8 @@ def _title(sweep: Sweep, cases: list[CaseCosts]) -> str:
         values = sorted((cell(case.row, name) for case in cases), key=lambda value: in_order((value,)))
         merged[name] = f"{values[0]} to {values[-1]}" if isinstance(values[0], int) else None
     if mask := merged.get("mask") or (cell(cases[0].row, "mask") if "mask" in sweep.moving else None):
-        merged["mask"] = mask.partition(":")[0] if mask.count(":") > 2 or "padding" in mask else mask
+        is_of_lengths = mask.count(":") > 2 or "padding" in mask or "mask" in varying(shapes)
+        merged["mask"] = mask.partition(":")[0] if is_of_lengths else mask
     if cell(cases[0].row, "requests") and len(cases) > 1:
         counts = sorted({case.row["batch"] for case in cases})
         span = " to ".join(dict.fromkeys(map(str, (counts[0], counts[-1]))))
