@@ -58,14 +58,14 @@ class Local:
         return self._transfer.read()
 
 
-def fault_of(plugin, case, arrays=None, seed=0, **options):
+def fault_of(plugin, case, arrays=None, seed=0, tolerance=None, **options):
     """Returns why the plugin is wrong, or None if it is right."""
     arrays, before = arrays or Arrays(), authoring.context.framework
     operator_of(case).get_ready(case, "cpu")
     try:
         with torch.set_grad_enabled(case.needs_gradients):
             subject = Local(plugin, case, arrays, options)
-            Check(operator_of(case).input_sets(arrays, flattened(case), seed), subject).run()
+            Check(operator_of(case).input_sets(arrays, flattened(case), seed), subject, tolerance).run()
     except WrongResult as error:
         return str(error)
     finally:

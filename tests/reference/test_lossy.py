@@ -2,12 +2,15 @@
 
 import itertools
 import math
+import re
 
 import numpy as np
 import pytest
+import torch
 
 from attnbench.operators.softmax.diagnosis.lossy import why_not_lossy
 from attnbench.reference.arrays import Arrays
+from in_process import case_of, fault_of, plugin_of
 from support import expectations_of, make_case
 
 
@@ -16,8 +19,9 @@ def coarse(x, levels):
     return (x / step).round() * step
 
 
-def quantised(case, inputs, levels=127, mask=None, scale=1.0, after=lambda out: out):
+def quantised(case, inputs, levels=127, mask=None, scale=1.0, before=lambda q: q, after=lambda out: out):
     q, k, v = (coarse(inputs[name].astype("f8"), levels) for name in "qkv")
+    q = before(q)
     b, h, i, j = np.ix_(*map(range, (case.batch, case.heads, case.seq, case.kv_seq)))
     seen = (mask or (lambda visible, i, j: visible(i, j)))(lambda i, j: case.mask.visible(b, h, i, j), i, j)
     scores = np.where(seen, q @ k.swapaxes(2, 3) * case.scale * scale, -1e30)
@@ -70,6 +74,13 @@ def test_a_mistake_under_the_noise_is_wrong_at_any_tolerance(mask, kernel, cause
     assert cause in objection(make_case(seq=256, head_dim=32, mask=mask, dtype="float16"), **kernel)
 
 
+@pytest.mark.parametrize(("mask", "head_dim"), [("none", 64), ("causal", 128)])
+def test_a_kernel_that_normalises_q_is_not_blamed_on_one_scale(mask, head_dim):
+    case = make_case(seq=128, head_dim=head_dim, mask=mask, dtype="float16")
+    assert "is systematic" in objection(case, before=lambda q: q / np.linalg.norm(q, axis=-1, keepdims=True))
+    assert "a different scale" in objection(case, scale=head_dim**-0.5)
+
+
 @pytest.mark.parametrize("lost", [lambda j: j // 64 == 100, lambda j: j == 5000, lambda j: j % 1024 == 511])
 def test_keys_that_are_lost_in_a_long_row_are_wrong_at_any_tolerance(lost):
     case = make_case(heads=1, seq=1, kv_seq=12288, head_dim=32, dtype="float16")
@@ -96,3 +107,20 @@ def test_a_lossy_row_is_timed_marked_gated_and_reproduced_only_under_a_tolerance
     assert "--tolerance 0.05" in box.run("repro", "out.csv", "lossy", "--out", "bug.py").out
     assert "tolerance was 0.05" in box.compare(gate, *arguments, "--resume").err
     assert box.compare(*lossy, *arguments[4:], "--tolerance", "0.05", out="alone.csv").code == 0
+
+
+def test_a_reason_describes_the_output_that_it_objects_to():
+    def prepare(case):
+        def run(q, k, v):
+            k = k * 1  # so that it has a hook of its own
+            k.register_hook(lambda dk: dk * 2)
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v + ((v * 32).round() / 32 - v).detach())
+
+        return run
+
+    case = case_of(kv_heads=4, phase="fwdbwd")
+    cause, place, size = re.split("[:;] ", fault_of(plugin_of(prepare), case, tolerance=0.05))
+    assert (cause[:9], place[:11]) == ("dk is 2.0", "dk is wrong")
+    assert size.startswith("row error 1")
+    place, size = fault_of(plugin_of(prepare), case).split("; ")
+    assert (place[:12], size[:13]) == ("out is wrong", "row error 0.0")

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from attnbench.errors import WrongResult
@@ -93,19 +93,21 @@ class Check:
             return outputs
         if self._tolerance:
             most = self._tolerance if expectation is self.first else math.inf
-            if not (objection := expectation.why_not_lossy(outputs, most, self._mean_errors)):
-                self.is_approximate = True
-                return outputs
-            # Further calls would show nothing more, since no call of a lossy kernel passes the exact limit.
-            raise _wrong(_diagnosis(expectation, outputs)._replace(cause=objection), verdict, when)
+            for output, failed in _failures(expectation, outputs):
+                if objection := expectation.why_not_lossy(output, most, self._mean_errors):
+                    # Further calls would show nothing more, since no call of a lossy kernel passes the exact limit.
+                    raise _wrong(_diagnosis(expectation, output)._replace(cause=objection), failed, when)
+            self.is_approximate = True
+            return outputs
         with contextlib.suppress(CallFailed):
             if verdict_on(expectation, self._subject.outputs_again()).passes:
                 cause = "its work is still running when it returns; wait for its threads"
-                raise _wrong(_diagnosis(expectation, outputs)._replace(cause=cause), verdict, when)
+                found = _diagnosis(expectation, outputs)._replace(cause=cause)
+                raise _wrong(found, _described_verdict(expectation, outputs), when)
         error, spans_calls = self._explained(outputs, when, expectation)
         if is_new and not spans_calls:
-            judged = {name: expectation.judge(name, got) for name, got in outputs.items()}
-            self.failing_call = FailingCall(input_set.name, [n for n, one in judged.items() if one.error > one.limit])
+            names = [name for output, _ in _failures(expectation, outputs) for name in output]
+            self.failing_call = FailingCall(input_set.name, names)
         raise error
 
     def why_wrong(self, outputs: Tensors, when: str, expectation: Expectation | None = None) -> WrongResult:
@@ -117,7 +119,7 @@ class Check:
 
     def _explained(self, outputs: Tensors, when: str, expectation: Expectation) -> tuple[WrongResult, bool]:
         """Also returns whether the fault shows only over several calls."""
-        verdict, found = verdict_on(expectation, outputs), _diagnosis(expectation, outputs)
+        verdict, found = _described_verdict(expectation, outputs), _diagnosis(expectation, outputs)
         explanation = Explanation(found.cause)
         if len(self._input_sets) > 1:
             # Its outputs on random values tell the most, so the other set is the first or the one after it.
@@ -130,6 +132,18 @@ class Check:
             with contextlib.suppress(CallFailed):  # the verdict stands without further evidence
                 explanation = behaviour.explain(expectation, other, found.cause, was_right=bool(when))
         return _wrong(found._replace(cause=explanation.cause), verdict, when), explanation.spans_calls
+
+
+def _failures(expectation: Expectation, outputs: Tensors) -> Iterator[tuple[Tensors, Verdict]]:
+    """Yields each output that does not pass, by itself, with its own verdict."""
+    for name, got in outputs.items():
+        if not (verdict := verdict_on(expectation, {name: got})).passes:
+            yield {name: got}, verdict
+
+
+def _described_verdict(expectation: Expectation, outputs: Tensors) -> Verdict:
+    """A diagnosis describes the first wrong output, so the reason must quote the error of that one."""
+    return next((verdict for _, verdict in _failures(expectation, outputs)), None) or verdict_on(expectation, outputs)
 
 
 def _diagnosis(expectation: Expectation, outputs: Tensors) -> Diagnosis:

@@ -44,8 +44,8 @@ def _reproduces(right: LinearExpectation, mistaken: Tensors, outputs: Tensors, e
     xp, own_sizes = right.arrays.xp, row_sizes(right.arrays, right.case, right.inputs, mistaken)
     exploded = ~(norms(mistaken["out"]) < _EXPLODED * right.sizes["out"])
     explains = False
-    for name, want in mistaken.items():
-        sizes, limit = own_sizes[name], right.limit(name)
+    for name in mistaken.keys() & outputs.keys():
+        want, sizes, limit = mistaken[name], own_sizes[name], right.limit(name)
         if exploded.any():
             if name != "out":
                 continue

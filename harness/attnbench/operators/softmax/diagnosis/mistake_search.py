@@ -9,13 +9,17 @@ from typing import Any, NamedTuple
 from attnbench.operators.softmax.diagnosis import evidence, mistakes, serving_mistakes
 from attnbench.operators.softmax.diagnosis.wrong_output import WrongOutput
 from attnbench.operators.softmax.features.base import Mistake
+from attnbench.operators.softmax.reference.expectation import SoftmaxExpectation
 from attnbench.operators.softmax.tensors import LSE, OUT
+from attnbench.reference.expectation import squared_norms
 
 _SCALE_OCTAVES = 10
 _SCALE_STEPS = 8
+_NUDGE = 1e-5  # of the scale, for a derivative
 _NEARBY_SCALE = 1.1  # the output must tell a fitted scale from one that differs by this factor
 _FEWEST_VALUES = 8  # some scale or mistake fits fewer values by chance
 _SAME_SURPRISE = 0.01
+_VARYING_SHARE = 0.1  # of a row's squared error
 
 
 class Screened(NamedTuple):
@@ -124,10 +128,20 @@ class MistakeSearch:
                 return False
             if math.prod(wrong.errors[LSE.name].shape) < _FEWEST_VALUES or evidence.is_designed(wrong.right):
                 names = [OUT.name, LSE.name]
+        if wrong.is_lossy and mistake.case.scale != self._case.scale and self._scale_varies(mistake, other):
+            return False
         known = [name for name in names if name in other.outputs and name in wrong.got]
         return all(
             wrong.is_explained(name, other, wrong.as_seen_by(mistake, name), mistake.swaps_axes) for name in known
         )
+
+    def _scale_varies(self, mistake: Mistake, other: SoftmaxExpectation) -> bool:
+        """Whether what one scale leaves is another scale in each row, as when q is normalised, and not noise."""
+        want, nudged = other.values[self._name], replace(mistake.case, scale=mistake.case.scale * (1 + _NUDGE))
+        left = self._wrong.got[self._name] - want
+        slope = self._wrong.expect(replace(mistake, case=nudged)).values[self._name] - want
+        shares = (left * slope).sum(-1) ** 2 / (squared_norms(left) * squared_norms(slope)).clip(1e-300, None)
+        return float(shares.mean()) > _VARYING_SHARE + 2 / left.shape[-1]  # noise has 1 / dim along any direction
 
     def _fingerprint(self, mistake: Mistake) -> float:
         """A sum over the result under equal weights, which shows the keys that the real weights hide."""
@@ -153,7 +167,7 @@ class MistakeSearch:
 
     def _fitted_scale(self) -> float:
         """The best power of two, refined by Gauss-Newton steps in the scale's logarithm."""
-        wrong, name, xp, nudge = self._wrong, self._name, self._wrong.right.arrays.xp, 1e-5
+        wrong, name, xp = self._wrong, self._name, self._wrong.right.arrays.xp
 
         @functools.cache
         def at(scale: float) -> tuple[float, Any, Any]:
@@ -165,7 +179,7 @@ class MistakeSearch:
         for _ in range(_SCALE_STEPS):
             misfit, want, got = at(scale)
             usable = xp.isfinite(got - want)
-            slope = (at(scale * math.exp(nudge))[1] - want)[usable] / nudge
+            slope = (at(scale * math.exp(_NUDGE))[1] - want)[usable] / _NUDGE
             step = float(((got - want)[usable] * slope).sum()) / max(float((slope * slope).sum()), 1e-300)
             trials = (scale * math.exp(max(-0.5, min(0.5, step)) / shorter) for shorter in (1, 4))
             scale = next((trial for trial in trials if at(trial)[0] < misfit), scale)
