@@ -108,14 +108,48 @@ def test_a_needless_mask_tensor_is_the_baseline_and_no_kernel_is_pinned_around_i
     rows = [row("torch-sdpa", 4, variant="mask_tensor=true", **use), row("torch-sdpa-flash", 1, **use)]
     (totals,) = Summary(rows).totals
     assert "1.00 s in place of 4.00 s" in advice(rows)
-    assert "is_causal=True" in advice(rows)
+    assert "remove the mask tensor" in advice(rows)
     assert not totals.code  # on a GPU, the flash kernel refuses a mask tensor
+
+
+MASKED = {"calls": 9, "called_from": "a.py:7", "program_backend": "torch-sdpa [mask_tensor=true]"}
+
+
+@pytest.mark.parametrize(
+    ("values", "remedy"),
+    [
+        ({"mask": "causal", "seq": 8, "kv_seq": 8}, "is_causal=True."),
+        ({"mask": "causal-top-left", "seq": 4, "kv_seq": 8}, "is_causal=True."),
+        ({"mask": "causal", "seq": 4, "kv_seq": 8}, "causal_lower_right(q_len, k_len)."),
+        ({"mask": "none"}, "a.py:7 where it hides nothing."),
+        ({"mask": "causal", "called_from": None}, "which a trace does not show. `attnbench profile` reads the masks."),
+    ],
+)
+def test_what_replaces_a_mask_tensor_gives_the_same_result(values, remedy):
+    use = MASKED | values
+    assert remedy in advice([row("torch-sdpa", 4, variant="mask_tensor=true", **use), row("torch-sdpa", 1, **use)])
+
+
+def test_another_backends_gain_is_not_put_down_to_the_mask_tensor():
+    rows = [row("torch-sdpa", 4, variant="mask_tensor=true", **MASKED), row("torch-sdpa", 4, **MASKED)]
+    assert "remove the mask" not in advice([*rows, row("mine", 1, **MASKED)])
+
+
+def test_calls_without_a_case_count_as_attention():
+    (totals,) = Summary([row("torch-sdpa", 2, **PROGRAM, calls=100, program_ms=3.0, left_out_s=8.9)]).totals
+    assert totals.headline.startswith("Attention is 92% of")
+    assert "no more than" not in totals.headline
+
+
+def test_noise_is_no_reason_to_keep_a_backend():
+    rows = [row("torch-sdpa", 8, **PROGRAM, time_low_ms=0.5), row("torch-sdpa-flash", 0.8, **PROGRAM)]
+    assert advice(rows).startswith("The noise is too high to tell")
 
 
 def test_a_mask_tensor_among_other_calls_is_not_placed_at_their_line():
     use = {"calls": 9, "called_from": "a.py:7", "program_backend": "8 x torch-sdpa + 1 x torch-sdpa [mask_tensor=true]"}
     rows = [row("torch-sdpa", 4, variant="mask_tensor=true", **use), row("torch-sdpa", 1, **use)]
-    assert "remove the mask tensor. " in advice(rows)
+    assert "remove the mask tensor where" in advice(rows)
 
 
 def test_a_kernel_that_wins_in_one_place_only_is_pinned_there():

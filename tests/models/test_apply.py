@@ -65,6 +65,13 @@ def test_only_a_clear_winners_own_case_is_rerouted_and_only_inside(results):
     assert not applied.calls
 
 
+def test_a_winner_without_a_backward_pass_says_why_it_was_not_used(results):
+    with attnbench.apply(results({"torch-naive": 1})) as applied:
+        sdpa(*qkv(requires_grad=True))
+    assert not applied.calls
+    assert "torch.no_grad()" in applied.problems["torch-naive"]
+
+
 def test_masks_that_never_have_a_winner_stop_being_read(results, monkeypatch):
     reads, mask = [], torch.ones(8, 8, dtype=torch.bool).tril()
     original = MaskCache.recognise

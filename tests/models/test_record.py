@@ -85,6 +85,18 @@ def test_many_lengths_become_a_few_cases_with_the_same_work():
     assert sum(case.kv_seq for case in chosen.values()) == pytest.approx(sum(range(2, 2000)), rel=0.01)
 
 
+def test_the_keys_that_a_mask_shows_decide_who_stands_for_a_case():
+    def stand_ins(cases):
+        return collections.Counter(str(one.mask) for one in representatives(dict.fromkeys(cases, 1)).values())
+
+    windows = (make_case(seq=1, kv_seq=length, mask=f"window:{size}") for length in range(100, 300) for size in (8, 96))
+    assert stand_ins(windows) == {"window:8": 200, "window:96": 200}
+    filling = stand_ins(make_case(seq=1, kv_seq=512, mask=f"padding:{keys}") for keys in range(2, 500))
+    assert len(filling) == 5
+    assert sum(int(mask[8:]) * n for mask, n in filling.items()) == pytest.approx(sum(range(2, 500)), rel=0.01)
+    assert stand_ins(make_case(seq=128, mask=f"padding:{keys}") for keys in (127, *range(8, 20)))["padding:127"] == 1
+
+
 def test_only_a_backward_pass_that_ran_counts_and_it_counts_once(recorded):
     def program():
         tensors = qkv(requires_grad=True)
@@ -189,6 +201,26 @@ def test_compiled_code_is_counted_each_time_that_it_runs(recorded, backend, valu
 
     expected = {"8 causal fwdbwd": 2, "12 causal fwdbwd": 1, "20 causal fwdbwd": 1}
     assert recorded(program, "seq", "mask", "phase") == expected
+
+
+def test_a_compiled_encoder_with_dropout_is_seen_and_compiling_is_no_part_of_its_time(recorded):
+    torch.compiler.reset()
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 16, batch_first=True)
+    step = torch.compile(layer, backend="aot_eager")
+
+    def program():
+        step(torch.randn(3, 8, 16)).sum().backward()
+        step(torch.randn(3, 8, 16), src_key_padding_mask=torch.zeros(3, 8))
+
+    with pytest.warns(UserWarning, match="Left out 1 call .* nn.MultiheadAttention with a mask"):
+        assert recorded(program, "batch", "heads", "seq", "head_dim", "dropout", "phase") == {"3 2 8 8 0.1 fwdbwd": 1}
+    assert recorded.entries[0].startup_s > 0
+
+
+def test_the_time_of_calls_without_a_case_is_kept(recorded):
+    with pytest.warns(UserWarning, match="Left out 1 call") as warned:
+        recorded(lambda: (sdpa(*qkv()), sdpa(*qkv(dtype=torch.float64))))
+    assert f"took {1000 * recorded.entries[0].left_out_s:,.1f} ms" in str(warned[0].message)
 
 
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
@@ -320,6 +352,26 @@ def test_jax_is_seen_and_the_hidden_counts_are_mentioned(recorded):
     with pytest.warns(UserWarning, match="JAX's compiler hides how often"):
         assert recorded(program, "heads", "mask", "phase") == {"2 window:3 fwd": 1, "2 window:3 fwdbwd": 1}
     assert recorded.entries[0].program_s is None  # a share from these counts would be far too small
+
+
+@pytest.mark.filterwarnings("ignore:.*JAX's compiler hides")
+@pytest.mark.parametrize("transform", ["jit", "checkpoint", "scan", "vmap", "frozen"])
+def test_a_backward_pass_and_a_mapped_batch_show_through_jaxs_transforms(recorded, transform):
+    import jax
+
+    def attend(x):
+        return jax.nn.dot_product_attention(x, x, x)
+
+    def gradient():
+        layers = {
+            "scan": lambda x: jax.lax.scan(lambda x, _: (attend(x), None), x, length=2)[0],
+            "frozen": lambda x: x * attend(jax.lax.stop_gradient(x)),
+        }
+        layer = layers.get(transform) or getattr(jax, transform)(lambda x: attend(x))
+        return jax.jit(jax.grad(lambda x: layer(x).sum()))(jax.random.normal(jax.random.key(0), (3, 8, 2, 16)))
+
+    assert recorded(gradient, "batch", "phase") == {"3 fwd" if transform == "frozen" else "3 fwdbwd": 1}
+    assert (recorded.result == gradient()).all()
 
 
 class Event:

@@ -65,6 +65,24 @@ def test_ctrl_c_keeps_the_recording_and_lets_the_program_save_its_own_work(box):
     assert (box.folder / "checkpoint").exists()
 
 
+def test_a_script_that_fails_before_any_attention_overwrites_nothing(box):
+    box.run("profile", "--record-only", "--out", "out", script(box, ""))
+    box.write("out/results.csv", "earlier")
+    assert box.run("profile", "--overwrite", "--out", "out", box.write("bad.py", "raise SystemExit(1)")).code == 1
+    assert (calls(box), (box.folder / "out/results.csv").exists()) == ([3], True)
+
+
+def test_a_data_loaders_worker_does_not_take_the_recording(box):
+    source = """
+    import torch
+    attend = lambda x: torch.nn.functional.scaled_dot_product_attention(*[torch.ones(1, 2, 8, 16)] * 3)
+    for batch in torch.utils.data.DataLoader([0, 1], num_workers=1, collate_fn=attend):
+        attend(batch), attend(batch)
+    """
+    outcome = box.run("profile", "--record-only", "--out", "out", box.write("train.py", source))
+    assert (calls(box), "DataLoader" in outcome.out) == ([4], True)
+
+
 def test_a_script_without_attention_is_told_what_that_suggests(box):
     outcome = box.run("profile", "--out", "out", box.write("train.py", ""))
     assert outcome.code == 0

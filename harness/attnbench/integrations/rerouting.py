@@ -16,13 +16,16 @@ from attnbench.integrations.observing import COMPILED, CallListener, is_capturin
 from attnbench.integrations.register import CheckedPlugin
 from attnbench.integrations.routes import Route, RouteBackend, RouteTable
 from attnbench.integrations.sdpa_arguments import SdpaArguments
-from attnbench.problem.case import Case
+from attnbench.problem.case import Case, changed
 
 _READING_A_MASK_MS = 0.3  # on a GPU, the host must wait for the mask's values in every call
 _MOST_DECISIONS = 4096
 _MOST_MISSES = 128  # calls in a row whose masks had no winner, after which the masks of such calls are not read
 _WITHOUT_EMPTY_ROWS = ("none", "causal", "causal-top-left", "window")
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_FORWARD_ONLY = (
+    "it won without a backward pass, but some calls require gradients. If they need none, use torch.no_grad()"
+)
 
 
 @dataclass
@@ -137,6 +140,10 @@ class Rerouting(CallListener):
         except Inexpressible:
             return None
         route = None if q.dtype == torch.float64 else self._table.find(q.device.type, call.case)
+        if not route and call.case.needs_gradients and not call.case.bias_gradient:
+            forward = self._table.find(q.device.type, changed(call.case, phase="fwd"))
+            for backend, _ in forward.winners[:1] if forward else ():
+                self.problems[backend.label] = _FORWARD_ONLY
         if not (route and (backends := [backend for backend, saved_ms in route.winners if saved_ms > least_ms])):
             return None
         with unobserved(q.device):  # this also lets a bad call raise SDPA's own error

@@ -25,6 +25,7 @@ class CountedCase:
     program_ms: float | None = None
     program_s: float | None = None
     startup_s: float | None = None
+    left_out_s: float | None = None
 
     @property
     def columns(self) -> Row:

@@ -64,6 +64,7 @@ class Row(TypedDict, total=False):
     startup_s: Annotated[
         float | None, Column("The time that the program spent before its first attention call, and in torch.compile.")
     ]
+    left_out_s: Annotated[float | None, Column("The program's time in attention calls that no case expresses.")]
 
     # The measurement
     load: Annotated[

@@ -18,12 +18,14 @@ from attnbench.integrations.recording.workload_file import NO_CALLS
 _POLL_S = 0.05
 _GRACE_S = 10
 _LEAST_STARTUP_S = 60
+_OTHERS = "Some attention calls were left out: only one process records, and never a DataLoader's worker."
 
 
 @dataclass(frozen=True)
 class ProgramOutcome:
     status: int  # as a shell reports it, and 0 if `--seconds` stopped the program
     was_interrupted: bool
+    has_recorded: bool  # otherwise the workload's file is as it was
     notes: list[str]
     device_kind: str  # on which its attention ran, or empty if that is not known
 
@@ -39,11 +41,11 @@ def run_recorded(command: list[str], workload: Path, seconds: float | None, any_
                 _stop(process)
         status = 0 if notes else process.wait()
         said = messages / whole_program.NOTES
-        notes += said.read_text(errors="replace").splitlines() if said.exists() else [NO_CALLS]
+        notes += said.read_text(errors="replace").splitlines() if (has_recorded := said.exists()) else [NO_CALLS]
         if (messages / whole_program.OTHERS).exists():
-            notes.append("Several processes made attention calls, and only the first of them was recorded.")
+            notes.append(_OTHERS)
         device_kind = device.read_text() if (device := messages / whole_program.DEVICE).exists() else ""
-    return ProgramOutcome(128 - status if status < 0 else status, bool(received), notes, device_kind)
+    return ProgramOutcome(128 - status if status < 0 else status, bool(received), has_recorded, notes, device_kind)
 
 
 def run_beside(command: list[str], seconds: float) -> int:
@@ -58,12 +60,14 @@ def run_beside(command: list[str], seconds: float) -> int:
 
 def _wait(process: subprocess.Popen[bytes], messages: Path, seconds: float | None) -> str | None:
     """Returns why the program must be stopped, or None once it has ended."""
-    began = time.monotonic()
+    began, claim = time.monotonic(), messages / whole_program.CLAIMED
     while seconds and process.poll() is None:
-        if (messages / whole_program.TIME_IS_UP).exists():
+        # The process that records may have ended, and its timer with it.
+        is_overdue = claim.exists() and time.time() > claim.stat().st_mtime + seconds + _GRACE_S
+        if is_overdue or (messages / whole_program.TIME_IS_UP).exists():
             return f"The program was stopped {seconds:g} s after its first attention call."
         patience = _LEAST_STARTUP_S + 5 * seconds
-        if time.monotonic() > began + patience and not (messages / whole_program.CLAIMED).exists():
+        if time.monotonic() > began + patience and not claim.exists():
             return (
                 f"The program was stopped after {patience:g} s without attention. If it starts slowly, raise --seconds."
             )

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from attnbench.analysis.answer.costs import BackendCost, CaseCosts, calls_of, costs_of
 from attnbench.analysis.answer.dimensions import in_order, title_of, varying
+from attnbench.analysis.answer.headline import WIDEST_TIE
 from attnbench.analysis.answer.sweeps import Sweep
 from attnbench.grouping import grouped
-from attnbench.integrations.known_backends import SDPA, SDPA_KERNELS, SDPA_WITH_MASK, called_shares
+from attnbench.integrations.known_backends import OF_SDPA, SDPA, SDPA_KERNELS, SDPA_WITH_MASK, called_shares
 from attnbench.operators.families import family_of
 from attnbench.problem.properties import OPERATOR
 from attnbench.results.columns import Row, cell
@@ -16,6 +17,10 @@ from attnbench.results.wording import count_of, few, figure
 
 _MOST_LINES = 8
 _SMALL_SHARE = 0.1
+_GUESSED_MASKS = (
+    "That gain holds only if the program's mask tensors are merely causal, or hide nothing, which a trace does not "
+    "show. `attnbench profile` reads the masks."
+)
 
 
 @dataclass(frozen=True)
@@ -69,9 +74,11 @@ def _headline(sweep: Sweep, cases: list[CaseCosts]) -> str:
     now, program = _now_ms(cases), _program_ms(cases)
     if now is None or not program:
         return f"Totals for {calls} of {count_of(len(cases), 'case')}."
-    share = min(1, now / program)
+    left_out = _program_ms(cases, "left_out_s")
+    share = min(1, (now := now + left_out) / program)
     subject = "Attention" if sweep.operator == OPERATOR.default else f"Attention of the kind {sweep.operator}"
-    text = f"{subject} is {_percent(share)} of the program's time: {_time(now)} of {_time(program)}, in {calls}."
+    text = f"{subject} is {_percent(share)} of the program's time: {_time(now)} of {_time(program)}"
+    text += f", of which {_time(left_out)} is in calls that were left out." if left_out else f", in {calls}."
     if share < _SMALL_SHARE:
         text += " A faster backend can gain no more than that."
     if startup := _program_ms(cases, "startup_s"):
@@ -126,8 +133,8 @@ def _title(sweep: Sweep, cases: list[CaseCosts]) -> str:
         merged["mask"] = mask.partition(":")[0] if is_of_lengths else mask
     if cell(cases[0].row, "requests") and len(cases) > 1:
         counts = sorted({case.row["batch"] for case in cases})
-        span = " to ".join(dict.fromkeys(map(str, (counts[0], counts[-1]))))
-        merged["requests"] = f"{span} requests a step, {'decoding' if cases[0].row['seq'] == 1 else 'with prefill'}"
+        span = f"{counts[0]} to " * (len(counts) > 1) + count_of(counts[-1], "request")
+        merged["requests"] = f"{span} a step, {'decoding' if cases[0].row['seq'] == 1 else 'with prefill'}"
     return title_of(merged, sweep.moving)
 
 
@@ -161,6 +168,9 @@ def _advice(cases: list[CaseCosts], single: list[tuple[str, float]]) -> list[str
 
     if all(case.best is case.current for case in cases if case.ranked):
         names = few(sorted({case.best.label for case in cases if case.best}))
+        cheapest = sum(case.projected_ms(case.ranked[0]) if case.ranked else _best_ms(case) for case in cases)
+        if best > WIDEST_TIE * cheapest:
+            return [f"The noise is too high to tell whether any backend beats {names}. Run it on a quieter machine."]
         return [f"Keep {names}: no other backend is clearly faster, so there is no gain to project."]
     sentences = [f"With the best backend for each case, attention takes {outcome(best)}."]
     if not single:
@@ -173,21 +183,28 @@ def _advice(cases: list[CaseCosts], single: list[tuple[str, float]]) -> list[str
 
 
 def _about_masks(cases: list[CaseCosts]) -> list[str]:
-    slowed = [
-        case
-        for case in cases
-        if SDPA_WITH_MASK in called_shares(_called(case.row)) and case.best not in (None, case.current)
-    ]
-    if not slowed:
-        return []
-    # A case that runs in several ways names only its costliest place, which may pass no mask.
-    places = few(
-        sorted({case.row["called_from"] or "" for case in slowed if _called(case.row) == SDPA_WITH_MASK} - {""})
-    )
-    return [
-        f"To get that gain, remove the mask tensor{f' at {places}' * bool(places)}. "
-        "Where it is only causal, pass is_causal=True in its place, and where it hides nothing, pass no mask."
-    ]
+    """Says how to do without a mask tensor, where SDPA wins without it."""
+    masked = [case for case in cases if SDPA_WITH_MASK in called_shares(_called(case.row))]
+    gaining = [case for case in masked if case.best not in (None, case.current)]
+    if any(not (case.row["called_from"] or case.row["program_ms"]) for case in gaining):
+        return [_GUESSED_MASKS]
+    sentences = []
+    for remedy, own in grouped(
+        (it for it in gaining if it.best and it.best.label in OF_SDPA), _in_place_of_mask
+    ).items():
+        # A case that runs in several ways names only its costliest place, which may pass no mask.
+        places = few(sorted({it.row["called_from"] or "" for it in own if _called(it.row) == SDPA_WITH_MASK} - {""}))
+        sentences.append(f"To get that gain, remove the mask tensor{f' at {places}' * bool(places)} {remedy}.")
+    return sentences
+
+
+def _in_place_of_mask(case: CaseCosts) -> str:
+    mask = cell(case.row, "mask")
+    if mask == "none":
+        return "where it hides nothing"
+    if mask == "causal" and case.row["seq"] != cell(case.row, "kv_seq"):  # `is_causal` is aligned with the first key
+        return "where q is shorter than k, and pass torch.nn.attention.bias.causal_lower_right(q_len, k_len)"
+    return "where it is only causal, and pass is_causal=True"
 
 
 def _about_mixtures(cases: list[CaseCosts]) -> list[str]:

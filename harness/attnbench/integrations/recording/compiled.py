@@ -5,6 +5,7 @@ No hook sees those run. So each graph is read as it is compiled, and its attenti
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,9 @@ _LIBRARIES = ("flash_attn", "xformers")  # as their operators' names start
 _IN_A_LIBRARY = "it calls flash-attn or xformers inside compiled code. Profile the program without torch.compile"
 _PARTLY_FUSED = "torch.compile fused it with the code around it"
 
+_MULTI_HEAD = torch.nn.functional.multi_head_attention_forward
+_EXTRA_KEYS = ("bias_k", "add_zero_attn", "static_k", "static_v")
+
 _listeners: list[SdpaListener] = []  # a graph outlives the recording in which it was compiled
 
 
@@ -40,7 +44,8 @@ def graphs_watched(output_graph: Any, listener: SdpaListener) -> Iterator[None]:
         compiled = original(self, module, *arguments, **keywords)
         return _counting(graph, compiled) if graph.has_attention and not is_attending() else compiled
 
-    listener.recorder.compiling_s = _compiling_s
+    before_s = _compiling_s()
+    listener.recorder.compiling_s = lambda: _compiling_s() - before_s
     with contextlib.ExitStack() as stack:
         if not _listeners:
             stack.enter_context(mock.patch.object(output_graph.OutputGraph, "call_user_compiler", compile_graph))
@@ -71,6 +76,9 @@ class _AttentionGraph:
         calls = [node for part in parts for node in part.graph.nodes if node.op == "call_function"]
         self._flex = [node for node in calls if node.target is torch.ops.higher_order.flex_attention]
         self._sdpa = [node for node in calls if "scaled_dot_product_attention" in str(node.target)]
+        multi_head = {node: _multi_head_arguments(node) for node in calls if node.target is _MULTI_HEAD}
+        self._multi_head = {node: given for node, given in multi_head.items() if not given["need_weights"]}
+        self._sdpa += self._multi_head
         self._foreign = sum(str(node.target).startswith(_LIBRARIES) and _is_forward(node) for node in calls)
         self.has_attention = bool(self._flex or self._sdpa or self._foreign)
         self._inputs = {node: index for index, node in enumerate(module.graph.find_nodes(op="placeholder"))}
@@ -134,9 +142,28 @@ class _AttentionGraph:
                 shape = (*heads, q.shape[2], k.shape[2])
                 mods = self._mods[node].spellings(list(map(value, arguments[8])), shape, self._device, workload)
                 return case_of_sdpa(SdpaArguments(q, k, v, scale=value(arguments[5])), None, **mods)
+            if node in self._multi_head:
+                return case_of_sdpa(_inside_multi_head(self._multi_head[node], _example(node)[0].dtype, sizes))
             call = SdpaArguments(*arguments, **keywords)
             tensors = (_stand_in(one, sizes, _example(node).dtype) for one in call[:3])
             return case_of_sdpa(SdpaArguments(*tensors, *map(value, call[3:])))
+
+
+def _multi_head_arguments(node: Any) -> dict[str, Any]:
+    bound = inspect.signature(_MULTI_HEAD).bind(*node.args, **node.kwargs)
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+def _inside_multi_head(given: dict[str, Any], dtype: Any, sizes: dict[Any, int]) -> SdpaArguments:
+    """Returns the call of SDPA that `nn.MultiheadAttention` makes. Its inputs are (seq, batch, width)."""
+    has_mask = given["key_padding_mask"] or (given["attn_mask"] and not given["is_causal"])
+    if has_mask or any(given[name] for name in _EXTRA_KEYS):
+        raise Inexpressible("it is nn.MultiheadAttention with a mask or extra keys. Profile it without torch.compile")
+    heads, dropout = (_evaluated(_example(given[name]), sizes) for name in ("num_heads", "dropout_p"))
+    (seq, *batch, width), (kv_seq, *_) = (_stand_in(given[name], sizes, dtype).shape for name in ("query", "key"))
+    q, k = (torch.empty(n, *batch or [1], heads, width // heads, dtype=dtype).movedim(0, 2) for n in (seq, kv_seq))
+    return SdpaArguments(q, k, k, None, dropout if given["training"] else 0.0, given["is_causal"])
 
 
 def _is_forward(node: Any) -> bool:

@@ -15,8 +15,8 @@ from attnbench.integrations.recording import library_cases
 from attnbench.integrations.recording.descriptions import Descriptions
 from attnbench.integrations.recording.library_cases import Arguments
 from attnbench.integrations.recording.patching import replaced_everywhere
-from attnbench.integrations.recording.recorder import Description, Recorder, described
-from attnbench.problem.case import Case
+from attnbench.integrations.recording.recorder import CallTally, Description, Recorder, described
+from attnbench.problem.case import Case, changed
 
 
 class LibraryFunctions(NamedTuple):
@@ -50,9 +50,9 @@ LIBRARIES = {  # by module
     "jax.nn": LibraryFunctions(("dot_product_attention",), library_cases.jax, None),
 }
 _TRACED = (
-    "JAX's compiler hides how often a call runs. Each call under jit, scan or vmap counts once for each time that it "
-    "was traced, and a backward pass shows only where grad is inside jit. Put the true `calls` and `phase` into the "
-    "workload, and run `attnbench compare --shapes` on it."
+    "JAX's compiler hides how often a call runs. Each call under jit or scan counts once for each time that it was "
+    "traced, and a vmap around those is missing from its batch. Put the true `calls` and `batch` into the workload, "
+    "and run `attnbench compare --shapes` on it."
 )
 
 
@@ -106,14 +106,38 @@ def _wrap_jax(original: Callable[..., Any], library: LibraryFunctions, recorder:
         began, out = time.perf_counter(), original(*arguments, **keywords)
         given = bind(arguments, keywords)
         backend = known_backends.JAX[given.get("implementation")]
-        tally = recorder.count(described(lambda: _case(library, given)), backend, began)
-        tracer = type(out[0] if isinstance(out, tuple) else out).__name__
-        tally.backward.count += tracer in ("JVPTracer", "LinearizeTracer")
-        if tracer.endswith("Tracer"):
-            recorder.notes[_TRACED], recorder.has_hidden_calls = None, True
-        return out
+        result = out[0] if isinstance(out, tuple) else out
+        tally = recorder.count(described(lambda: _mapped(_case(library, given), result)), backend, began)
+        if not type(result).__name__.endswith("Tracer"):
+            return out
+        recorder.notes[_TRACED], recorder.has_hidden_calls = None, True
+        return _counting_backward(tally, out)
 
     return wrapper
+
+
+def _counting_backward(tally: CallTally, out: Any) -> Any:
+    """Under jit, scan or checkpoint, JAX differentiates only after the call has returned, and maybe several times."""
+    import jax
+
+    uncounted = [1]
+
+    def differentiate(primals: Any, tangents: Any) -> Any:
+        tally.backward.count += uncounted.pop() if uncounted else 0
+        return primals[0], tangents[0]
+
+    identity = jax.custom_jvp(lambda x: x)
+    identity.defjvp(differentiate)
+    return identity(out)
+
+
+def _mapped(case: Case, result: Any) -> Case:
+    """Each vmap hides an axis of the batch. The tracers of vmap and grad hold the next one in `val` and `primal`."""
+    batch = case.batch
+    while type(result).__name__ in ("BatchTracer", "JVPTracer", "LinearizeTracer"):
+        inner = result.val if hasattr(result, "batch_dim") else result.primal
+        batch, result = batch * inner.size // result.size, inner
+    return changed(case, batch=batch)
 
 
 def _binder(function: Callable[..., Any]) -> Callable[[tuple[Any, ...], Arguments], Arguments]:

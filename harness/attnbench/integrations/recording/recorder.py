@@ -21,7 +21,7 @@ _PLUMBING = tuple(
     f"{name}."
     for name in (
         *("", "attnbench", "contextlib", "torch", "jax", "flax", "flash_attn", "xformers", "fla"),
-        *("transformers.integrations", "transformers.modeling_flash_attention_utils"),
+        *("transformers.integrations", "transformers.utils", "transformers.modeling_flash_attention_utils"),
         "diffusers.models.attention_dispatch",
     )
 )
@@ -63,6 +63,10 @@ class CallTally:
     backward: PassTimes = field(default_factory=PassTimes)
     has_second_derivative: bool = False  # whether a backward pass ran with `create_graph`
 
+    @property
+    def total_ms(self) -> float:
+        return sum(times.count * (times.mean_ms or 0) for times in (self.forward, self.backward))
+
 
 class Recorder:
     def __init__(self, path: Path, on_first_call: Callable[[], None]) -> None:
@@ -75,7 +79,7 @@ class Recorder:
         self.has_hidden_calls = False  # whether calls ran that could not be counted
         self.has_overlaps = False  # whether calls of several threads ran at once
         self._last_end = (0, 0.0)  # the thread of the last call, and when it was counted
-        self.compiling_s: Callable[[], float] = lambda: 0.0  # all that torch.compile has taken so far
+        self.compiling_s: Callable[[], float] = lambda: 0.0  # all that torch.compile has taken since the start
         self.compiled_before_s = 0.0  # what it had taken at the first call
         self._on_first_call = on_first_call
         self._pending: collections.deque[tuple[PassTimes, Any, Any]] = collections.deque()

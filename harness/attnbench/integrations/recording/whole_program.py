@@ -1,7 +1,7 @@
 """Records a whole program for `attnbench profile`, which starts it with `environment`.
 
 Python then imports `startup/sitecustomize.py` before the script, so the script runs exactly as it does by hand. So do
-the Python processes that it starts. The first of them all to make an attention call is the one that records.
+the Python processes that it starts. The first of them to make an attention call records, unless it only loads data.
 """
 
 import atexit
@@ -34,6 +34,11 @@ def _may_record() -> bool:
     return bool(os.environ.get("ATTNBENCH_PROFILE_ANY_RANK")) or is_recording_rank()
 
 
+def _is_loading_data() -> bool:
+    data = sys.modules.get("torch.utils.data")
+    return bool(data and data.get_worker_info())
+
+
 class ProgramRecording(Recording):
     has_startup = True
 
@@ -46,9 +51,7 @@ class ProgramRecording(Recording):
     def on_first_call(self) -> None:
         if not _may_record():  # a process from `torch.multiprocessing.spawn` may have set its rank by now
             return
-        try:
-            (self._messages / CLAIMED).touch(exist_ok=False)
-        except OSError:
+        if _is_loading_data() or not self._claim():
             with contextlib.suppress(OSError):  # the command may have ended
                 (self._messages / OTHERS).touch()
             return
@@ -58,6 +61,12 @@ class ProgramRecording(Recording):
             timer = threading.Timer(self._seconds, self._stop)
             timer.daemon = True
             timer.start()
+
+    def _claim(self) -> bool:
+        with contextlib.suppress(OSError):
+            (self._messages / CLAIMED).touch(exist_ok=False)
+            return True
+        return False
 
     def save(self) -> None:
         super().save()

@@ -13,7 +13,7 @@ from attnbench.operators.registry import PROPERTIES
 from attnbench.problem.case import Case, changed, essentials, properties
 
 _USUAL = ("batch", "heads", "kv_heads", "seq", "kv_seq", "head_dim", "dtype", "mask", "phase")
-_USE = ("distinct_shapes", "program_backend", "program_ms", "program_s", "startup_s")
+_USE = ("distinct_shapes", "program_backend", "program_ms", "program_s", "startup_s", "left_out_s")
 _ON_THE_CPU = "it ran on the CPU, and the other calls are compared on the GPU"
 _SECOND_DERIVATIVE = "such calls are differentiated twice (create_graph=True), which fused kernels do not support"
 _OVERLAPS = "Several threads ran attention at once, so its share of the program is unknown."
@@ -26,14 +26,16 @@ NO_CALLS = (
 
 def write_workload(recorder: Recorder, has_startup: bool) -> None:
     """Replaces the file in one step, so that it is whole whenever the program dies."""
-    began = (has_startup and recorder.first_call) or recorder.started
-    if has_startup:  # torch.compile builds the backward pass only after the first forward pass has run
-        began += recorder.compiling_s() - recorder.compiled_before_s
+    began, tallies = recorder.started + recorder.compiling_s(), _tallies(recorder)
+    if has_startup and recorder.first_call:  # torch.compile builds the backward pass only after the first call
+        began += recorder.first_call - recorder.started - recorder.compiled_before_s
     program = {"program_s": _rounded(max(0, time.perf_counter() - began - recorder.overhead_s))}
     program["startup_s"] = _rounded(began - recorder.started or None)
+    left_out_ms = sum(tally.total_ms for kind, tally in tallies.items() if isinstance(kind.description, str))
+    program["left_out_s"] = _rounded(left_out_ms / 1000 or None)
     if recorder.has_hidden_calls or recorder.has_overlaps:  # attention's share would be far too small, or too large
         program = {}
-    path, rows = recorder.path, _rows(_tallies(recorder))
+    path, rows = recorder.path, _rows(tallies)
     given = {name for case, _ in rows for name in essentials(case)}
     columns = ["name", "calls", *(name for name in PROPERTIES if name in _USUAL or name in given), *_USE]
     with (partial := path.with_name(f".{path.name}.{os.getpid()}")).open("w", newline="", errors="replace") as file:
@@ -50,7 +52,7 @@ def omissions(recorder: Recorder) -> list[str]:
         if isinstance(kind.description, str):
             sums = left_out[kind.place, kind.description]
             sums[0] += tally.forward.count
-            sums[1] += sum(times.count * (times.mean_ms or 0) for times in (tally.forward, tally.backward))
+            sums[1] += tally.total_ms
     sentences = [
         f"Left out {calls:,} call{'s' * (calls > 1)} at {place}{f', which took {ms:,.1f} ms' if ms else ''}: "
         f"{reason.rstrip('.')}."

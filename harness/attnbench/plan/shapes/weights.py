@@ -8,7 +8,7 @@ from attnbench.results.columns import COLUMNS
 from attnbench.results.spreadsheets.numbers import Notation
 
 COUNTS = ("calls", "distinct_shapes")
-TIMES = ("program_ms", "program_s", "startup_s")
+TIMES = ("program_ms", "program_s", "startup_s", "left_out_s")
 WEIGHTS = (*COUNTS, *TIMES, "program_backend", "called_from")
 _MOST_CALLS = 10**15
 

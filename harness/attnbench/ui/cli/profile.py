@@ -4,6 +4,7 @@ import math
 import os
 import shlex
 import subprocess
+import tempfile
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -52,8 +53,11 @@ def run(
     workload, results = _files(out, overwrite)
     outcome = run_recorded(command, workload, seconds)
     if outcome.status and not outcome.was_interrupted:
-        say(f"The program ended with status {outcome.status}. What it did until then is recorded.")
-    has_cases = workload.exists() and len(workload.read_bytes().splitlines()) > 1
+        kept = " What it did until then is recorded." * outcome.has_recorded
+        say(f"The program ended with status {outcome.status}.{kept}")
+    if outcome.has_recorded:
+        results.unlink(missing_ok=True)  # with --overwrite, they were those of the earlier workload
+    has_cases = outcome.has_recorded and len(workload.read_bytes().splitlines()) > 1
     compares = has_cases and not (record_only or outcome.was_interrupted)
     can_gain = False
     if compares:
@@ -106,9 +110,7 @@ def _files(out: Path | None, overwrite: bool) -> tuple[Path, Path]:
         folder.mkdir(parents=True, exist_ok=True)
         if not overwrite and (existing := next((file for file in files if file.exists()), None)):
             raise InputError(f"{existing} exists. Add --overwrite to replace it, or give another --out.")
-        for file in files:
-            file.touch()
-            file.unlink()
+        tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}. Give another folder with --out.") from None
     return files
