@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from attnbench.analysis.repro.command import selector_of
 from attnbench.plan.backends import select_backends
 from repro_rows import DECLARED, MASKED, SHAPE, TORCH, assert_right, repro, row_of, run_alone
 from stored_rows import make_row, write_rows
@@ -27,6 +28,16 @@ def test_an_edited_plugin_is_pointed_out(box):
     assert repro(box, row).stderr == ""
     box.write("mine.py", RIGHT_NUMPY, "EDITED = True")
     assert "mine.py has changed" in repro(box, row).stderr
+
+
+def test_attnbench_may_share_its_import_with_other_modules(box):
+    source = RIGHT_NUMPY + "\nimport math, attnbench as ab\nab.note(detail=str(math.pi))"
+    assert_right(run_alone(box, repro(box, row_of(box, "mine", source, {})).stdout))
+
+
+def test_a_revision_with_an_at_sign_stays_the_label():
+    assert selector_of(make_row("mine@HEAD@{1}", plugin="old/mine.py")) == "old/mine.py@HEAD@{1}"
+    assert selector_of(make_row("my@own", plugin="my@own.py")) == "my@own.py"
 
 
 def test_a_module_beside_the_plugin_is_imported_from_there(box):

@@ -96,6 +96,7 @@ def test_git_bisect_finds_the_slow_commit_and_skips_one_that_cannot_be_judged(re
     repo.git("bisect", "start", "HEAD", repo.first)
     said = repo.git("bisect", "run", sys.executable, "-m", "attnbench", *COMPARE, "--against", repo.first)
     assert f"{culprit} is the first bad commit" in said
+    assert repo.run(*COMPARE, "--against", repo.first, "--treshold", 5).code == 128  # which ends the search
     (repo.folder / "bench/tiled.py").unlink()
     assert invoke(*COMPARE, "--against", repo.first).exit_code == 125
 
@@ -110,13 +111,16 @@ def test_a_resumed_run_samples_both_sides_of_an_unfinished_case_again(repo, tmp_
     assert invoke(*arguments, "--resume", "--against", "main", "--threshold", 1000).exit_code == 0
 
 
-def test_shards_of_several_operators_are_judged_and_merged(repo, tmp_path):
+def test_shards_of_several_operators_are_judged_and_merged(repo, tmp_path, monkeypatch):
     rival = tmp_path / "rival.py"
     rival.write_text(SIMPLE_GLA)
     run = (*COMPARE[:3], "--backend", rival, "--operator", "softmax,simple-gla", "--device", "cpu", "--heads", 1)
     run += ("--seq", 4, "--head-dim", 8, "--against", "main", "--threshold", 1000, "--json")
     repo.slow_down()
-    shards = [invoke(*run, "--shard", f"{n}/2", "--out", tmp_path / f"{n}.csv") for n in (1, 2)]
+    shards = []
+    for n in (1, 2):  # as on two machines, whose copies of the revision lie in different places
+        monkeypatch.setenv("ATTNBENCH_CACHE_DIR", str(tmp_path / f"cache{n}"))
+        shards.append(invoke(*run, "--shard", f"{n}/2", "--out", tmp_path / f"{n}.csv"))
     verdicts = [(one.exit_code, [it["verdict"] for it in json.loads(one.stdout)["changes"]]) for one in shards]
     assert sorted(verdicts) == [(0, []), (1, ["slower"])]
     assert invoke("merge", tmp_path / "1.csv", tmp_path / "2.csv", "--out", tmp_path / "all.csv").exit_code == 0
@@ -242,6 +246,33 @@ def test_the_comment_names_a_failure_of_strict_that_the_revision_had_too(repo):
     heading, *_, failure = (repo.folder / "comment.md").read_text().splitlines()[:5]
     assert "FAIL" in heading
     assert "tiled (wrong on" in failure
+
+
+def test_the_comment_lists_rows_that_were_wrong_before_too(repo):
+    repo.plant_bug()
+    repo.commit()
+    assert invoke(*COMPARE, "--against", "main", "--markdown", "comment.md").exit_code == 1
+    comment = (repo.folder / "comment.md").read_text()
+    assert "FAIL" in comment.splitlines()[0]
+    assert "| wrong | wrong |" in comment
+
+
+@pytest.mark.parametrize(
+    ("statement", "said"),
+    [("__import__('ctypes').CDLL('./libabsent.so')", "build it in"), ("1 / 0", "nothing was compared with tiled@main")],
+)
+def test_an_earlier_library_that_raises_in_every_call_is_no_pass(repo, statement, said):
+    repo.edit("    queries = ", f"    {statement}; queries = ")
+    repo.commit()
+    repo.edit(f"{statement}; ", "")
+    with pytest.raises(InputError, match=said):
+        invoke(*COMPARE, "--against", "main")
+
+
+def test_a_plugin_that_does_not_load_is_no_pass_beside_one_that_does(repo):
+    repo.write("bench/new.py", "import tiled_attention.absent")
+    with pytest.raises(InputError, match="nothing was compared with new"):
+        invoke(*COMPARE, "--backend", "bench/new.py", "--against", "main")
 
 
 def test_commits_of_one_second_are_ranked(repo):

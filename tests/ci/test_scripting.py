@@ -56,3 +56,16 @@ def test_a_known_fault_is_marked_and_the_other_topics_stay_green(box, capsys):
     assert "1 passed, 1 xfailed" in capsys.readouterr().out
     with pytest.raises(ValueError, match="Did you mean 'one query'"):
         attnbench.check_tests("mine.py", device="cpu", xfail={"one querry": ""})
+
+
+def test_a_suite_that_runs_no_case_is_not_green(box, capsys):
+    box.plugin("never", "def prepare(case): raise NotImplementedError\ndel run")
+    test = "import attnbench\ntest = attnbench.check_tests('never.py', device='cpu', seq=8, xfail={'basic': ''})"
+    box.write("test_never.py", test)
+    options = ("--import-mode=importlib", "-p", "no:cacheprovider", "-x")
+    for selected, code, said in [("", 1, "is in xfail"), ("::test[head dims]", 0, "1 skipped")]:
+        assert pytest.main([f"test_never.py{selected}", *options]) == code
+        assert said in capsys.readouterr().out
+    box.write("test_whole.py", test.replace("'basic': ''", ""))
+    assert pytest.main(["test_whole.py", *options]) == 1
+    assert "passed no case of any topic" in capsys.readouterr().out

@@ -61,6 +61,7 @@ def test_a_saved_list_gives_the_same_cases(resolve, form):
         ("Title\nheads;seq\n8;8.000\n", "line 3: column seq: '8.000' could be 8 or 8000"),
         ("seq\tsoftcap\n64\t1,250\n", "line 2: column softcap: '1,250' could be 1.25 or 1250"),
         ("heads,seq\n8,1.5\n", "line 2: column seq: '1.5' is not a whole number"),
+        ('heads,seq\n8,"128,256"\n', "line 2: column seq: '128,256' could be a list"),
         ("heads,seq\n8,1,024\n", "line 2: it has 3 cells"),
         ("heads,seq,note\n8,64,\n8,1,024,\n", "line 3: it has 4 cells"),
         ("batch,heads,seq\n1,64\n", "line 2: it has 2 cells"),
@@ -82,6 +83,11 @@ def test_what_is_unclear_is_refused_with_its_line(resolve, content, message):
 
 def test_a_value_that_is_also_a_column_name_stays_a_value(resolve):
     assert [case.mask for case in resolve("mask\nnone\ncausal\n").cases] == ["none", "causal"]
+
+
+def test_a_hash_hides_a_column_unless_it_starts_the_line_or_counts(resolve):
+    (case,) = resolve("# seq,#heads,#dropout,#seq\n64,4,0.1,9\n").cases
+    assert (case.seq, case.heads, case.dropout) == (64, 4, 0)
 
 
 def test_what_is_ignored_or_assumed_is_said(resolve):

@@ -26,7 +26,8 @@ def verdict(gates: list[Gate], rows: list[Row], baseline: str) -> dict[str, Any]
         entry["variants"][variant] = {"passed": passed, "not_ok": not_ok, "gates": results}
         entry["passed"] |= passed
     passed = bool(backends) and all(entry["passed"] for entry in backends.values())
-    return {"schema": 1, "passed": passed, "baseline": baseline, "backends": backends, "notes": _notes(gates, rows)}
+    notes = _notes(gates, rows) if backends else ["only the baseline ran. Add a candidate with --backend."]
+    return {"schema": 1, "passed": passed, "baseline": baseline, "backends": backends, "notes": notes}
 
 
 def _result(gate: Gate, rows: list[Row], baselines: dict[str, Row]) -> dict[str, Any]:

@@ -17,6 +17,9 @@ class Constant:
         return "" if self.scope == "run" else row["backend"] if self.scope == "backend" else row_label(row)
 
     def is_known_in(self, row: Row) -> bool:
+        # An earlier revision runs from a folder that differs between checkouts. Today's rows have the rest.
+        if self.column == "environment" and '"revision":' in (row.get("environment") or ""):
+            return False
         return bool(row.get(self.column)) if self.may_be_unknown else self.column in row
 
     def change_in(self, row: Row) -> str:

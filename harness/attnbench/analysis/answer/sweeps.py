@@ -5,11 +5,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from attnbench.analysis.answer.contests import Contest, Setup
-from attnbench.analysis.answer.dimensions import in_order, shapes_of, swept_dimension, title_of, values_of, varying
+from attnbench.analysis.answer.dimensions import (
+    in_order,
+    shapes_of,
+    step_text,
+    swept_dimension,
+    title_of,
+    values_of,
+    varying,
+)
 from attnbench.analysis.investigation.revisions import mixtures
 from attnbench.grouping import grouped
 from attnbench.operators.registry import operator_in
 from attnbench.problem.properties import OPERATOR
+
+_MOST_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -31,7 +41,17 @@ class Sweep:
         self.shapes = dict(zip(contests, shapes, strict=True))
         self.moving = varying(shapes)
         self.axis = swept_dimension(shapes)
-        self.fixed = title_of(shapes[0], [name for name in shapes[0] if name not in (*self.moving, OPERATOR.name)])
+        fixed = title_of(shapes[0], [name for name in shapes[0] if name not in (*self.moving, OPERATOR.name)])
+        self.fixed = "; ".join(filter(None, [fixed, self._along_the_axis()]))
+
+    def _along_the_axis(self) -> str:
+        """Names the columns that move with the axis, since a change of winner may be due to any of them."""
+        if len(self.axis) < 2:
+            return ""
+        steps = sorted(set(map(self.position, self.contests)))
+        told = steps if len(steps) <= _MOST_STEPS else [steps[0], steps[-1]]
+        courses = {name: " to ".join(step_text(step[n]) for step in told) for n, name in enumerate(self.axis) if n}
+        return f"as {self.axis[0]} grows: {title_of(courses, courses)}"
 
     @property
     def title(self) -> str:

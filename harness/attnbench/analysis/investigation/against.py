@@ -10,6 +10,8 @@ from attnbench.results.columns import Row, stored_name
 from attnbench.results.standing import NOT_RUN, completed, is_timed
 from attnbench.runtime.status import PASSED, Status
 
+_LOADING_ERRORS = ("OSError", "FileNotFoundError", "ImportError")  # of an extension that is loaded on the first call
+
 
 def current_rows(rows: list[Row], predecessors: list[Predecessor]) -> list[Row]:
     earlier = {stored_name(one.earlier.name) for one in predecessors if one.earlier}
@@ -39,16 +41,22 @@ def changes_since(rows: list[Row], predecessors: list[Predecessor], threshold: f
         if old and all(lacking := [_unknown_options(one, row) for row in old]):
             name, option = old[0]["backend"], lacking[0][0]
             obstacles.append(f"{name} has no option {option}, so nothing was compared with it. Remove that option.")
+        if not any(map(is_timed, old)):
+            obstacles += [_not_compared(row) for row in old if row["status"] == Status.ERROR]
+        if all(row["status"] in NOT_RUN for row in new):
+            obstacles += [_not_compared(row) for row in new if row["status"] == Status.UNAVAILABLE]
         changes += match_runs([completed(row | same) for row in old], list(map(completed, new)), threshold, False)
     if any(change.verdict in REGRESSIONS for change in changes):
         return changes
     if obstacles:
         raise InputError(obstacles[0])
-    if all(change.row["status"] in NOT_RUN for change in changes):
-        for row in (change.row for change in changes):
-            if not is_part or row["status"] == Status.UNAVAILABLE:
-                raise InputError(f"nothing was compared, because {row['backend']} is {row['status']}: {row['reason']}")
+    if changes and not is_part and all(change.row["status"] in NOT_RUN for change in changes):
+        raise InputError(_not_compared(changes[0].row))
     return changes
+
+
+def _not_compared(row: Row) -> str:
+    return f"nothing was compared with {row['backend']}, whose status is {row['status']}: {row['reason']}"
 
 
 def _unknown_options(one: Predecessor, row: Row) -> list[str]:
@@ -58,6 +66,7 @@ def _unknown_options(one: Predecessor, row: Row) -> list[str]:
 
 def has_loaded(row: Row) -> bool:
     """Whether the plugin could be imported, as far as the row tells."""
-    return row["status"] in (*PASSED, Status.UNSUPPORTED) or (
-        bool(row["framework"]) and row["status"] != Status.UNAVAILABLE
-    )
+    if row["status"] in (*PASSED, Status.UNSUPPORTED):
+        return True
+    lacks_a_file = row["status"] == Status.UNAVAILABLE or (row["reason"] or "").startswith(_LOADING_ERRORS)
+    return bool(row["framework"]) and not lacks_a_file

@@ -10,15 +10,15 @@ _LIST_CHARACTERS = 8_000
 
 
 def change_markdown(
-    report: ChangeReport, old: str, new: str | None, gates: GateReport | None, strict_failure: str | None = None
+    report: ChangeReport, old: str, new: str | None, gates: GateReport | None, failure: str | None = None
 ) -> str:
-    """`old` and `new` name the two sides. None is the working tree."""
+    """`old` and `new` name the two sides. None is the working tree. `failure` is why the rows alone fail the run."""
     gate_outcome = f" The gates {'pass' if gates.passed else 'FAIL'}." if gates else ""
     sides = f"{code(new) or 'The working tree'} against {code(old)}"
-    strict_outcome = " Some rows FAIL." if strict_failure else ""
-    lines = [f"### {report.headline}{gate_outcome}{strict_outcome}", "", f"{sides}. {report.rule}"]
-    if strict_failure:
-        lines += ["", code(strict_failure)]
+    row_outcome = " Some rows FAIL." if failure else ""
+    lines = [f"### {report.headline}{gate_outcome}{row_outcome}", "", f"{sides}. {report.rule}"]
+    if failure:
+        lines += ["", code(failure)]
     tables = []
     for title, table in report.tables.items():
         tables += ["", f"On {code(title)}", "", f"| {' | '.join(report.columns)} |", "|--:|--:|--:|---|---|---|---|"]

@@ -117,7 +117,8 @@ def _remarks(change: Change) -> list[str]:
         return [f"it has no {change.metric} now"] * (change.verdict == "missing")
     if change.ratio is None:
         reason = new["reason"] or ("it has a time now" if is_timed(new) else "it has no time")
-        return [reason] if (old["status"], is_timed(old)) != (new["status"], is_timed(new)) else []
+        has_changed = (old["status"], is_timed(old)) != (new["status"], is_timed(new))
+        return [reason] if has_changed or is_failure(new) else []
     remarks = []
     if change.verdict == "cannot tell":
         remarks.append(f"the intervals are ±{margin_of(old):.1%} and ±{margin_of(new):.1%}")

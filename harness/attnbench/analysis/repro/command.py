@@ -4,6 +4,7 @@ import json
 import shlex
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import PurePath
 from typing import Any
 
 from attnbench.errors import InputError, located
@@ -60,8 +61,8 @@ def environment_options(row: Row) -> list[tuple[str, object]]:
 
 def backend_name(row: Row) -> str:
     """Returns the backend's name without the label of its environment."""
-    name, _, label = row["backend"].rpartition("@")
-    return row["backend"] if not name or (row["plugin"] or "").endswith(f"@{label}.py") else name
+    stem = PurePath(row["plugin"] or "").stem  # a file's name may hold an @, and so may a revision
+    return stem if f"{row['backend']}@".startswith(f"{stem}@") else row["backend"].partition("@")[0]
 
 
 def device_of(row: Row) -> Device:

@@ -78,10 +78,11 @@ def _without_attnbench(text: str, syntax: ast.Module, backend: Backend, device: 
         match node:
             case ast.If(ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")]), _, []):
                 return ""
-            case ast.Import([ast.alias("attnbench", alias)]):
-                alias = alias or "attnbench"
+            case ast.Import(names) if [one.name for one in names if "attnbench" in one.name] == ["attnbench"]:
+                alias = next(one.asname or one.name for one in names if one.name == "attnbench")
                 members = ", ".join(f"{name}={stand_in(name)}" for name in _attributes_of(alias, syntax))
-                return f"{alias} = SimpleNamespace({members})  # a stand-in"
+                others = "".join(f"import {ast.unparse(one)}; " for one in names if one.name != "attnbench")
+                return f"{others}{alias} = SimpleNamespace({members})  # a stand-in"
             case ast.ImportFrom("attnbench", names, 0):
                 return "; ".join(f"{one.asname or one.name} = {stand_in(one.name)}" for one in names) + "  # stand-ins"
             case ast.Import() | ast.ImportFrom() if "attnbench" in imported_by(node):

@@ -114,8 +114,9 @@ def _wrong_values(row: Row) -> WrongValues | None:
         return None
     if not (row["wrong_on"] and row["error"] and row["error_limit"]):
         raise InputError(
-            "the row names no single call that gives wrong values. The fault shows only over several calls, "
-            "or in another check. If the row is from an earlier release, run the command above, and use its row."
+            "the row names no single call that gives wrong values. Its fault is a shape, a dtype or a stray write, "
+            "or shows only over several calls. If the row is from an earlier release, run the command above, "
+            "and use its row."
         )
     return WrongValues(row["wrong_on"], split_list(row["wrong_outputs"]), row["error"], row["error_limit"])
 

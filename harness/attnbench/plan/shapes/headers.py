@@ -37,6 +37,8 @@ KNOWN = {
 }
 KNOWN |= {squash(spelling): name for name, described in PROPERTIES.items() for spelling in described.spellings}
 
+_COUNTABLE = ("batch", "heads", "kv_heads", "qk_heads", "calls")
+
 # A column with such a name may well be meant for one of these properties.
 _HINTS = {
     r"^(n|t|l|m|len|tokens|ctx|nctx|context(len|length|size)?)$|seq": "seq",
@@ -55,6 +57,10 @@ _HINTS = {
 def properties_of(header: list[str], has_values: list[bool]) -> list[str | None]:
     """The property that each column gives, or None for a column of the user's own."""
     names = [KNOWN.get(squash(written)) for written in header]
+    for index, (written, name) in enumerate(zip(header, names, strict=True)):
+        # A # marks a column of the user's own, unless it starts the line, as NumPy writes it, or means "number of".
+        if index and written.startswith("#") and (name not in _COUNTABLE or names.count(name) > 1):
+            names[index] = None
     if "program_backend" in names and "called_from" not in names and "name" in header:  # a recording
         names[header.index("name")] = "called_from"
     for index, (written, name) in enumerate(zip(header, names, strict=True)):

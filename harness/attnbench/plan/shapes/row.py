@@ -16,6 +16,7 @@ NUMERIC = [name for name, kind in _TYPES.items() if kind in (int, float)]
 _CAN_BE_OFF = ["window", *(name for name, default in DEFAULTS.items() if default is None)]
 _OFF = ("none", "null", "no", "off", "false", "na", "n/a", "-")
 _NUMBER_OFF = ("0", "0.0", "0,0", "-1")  # as libraries spell "no window" and "no softcap"
+_POWERS_OF_TWO = [str(2**n) for n in range(10)]
 
 
 def grid_of(cells: dict[str, str], notation: Notation, folder: Path) -> Grid:
@@ -46,6 +47,8 @@ def _value(name: str, text: str, notation: Notation) -> Any:
     if name in _CAN_BE_OFF and (text.lower() in _OFF or (name in NUMERIC and text in _NUMBER_OFF)):
         return None
     parse = PROPERTIES["seq" if name == "window" else name].parse
+    if _TYPES[name] is int and "," in text and all(part.strip() in _POWERS_OF_TWO for part in text.split(",")):
+        raise InputError(f"{text!r} could be a list, or one number. Give each value a row, or write plain digits.")
     if _TYPES[name] is int and not text.lower().endswith("k"):
         return parse(notation.whole(text))
     return parse(notation.real(text) if _TYPES[name] is float and not text.isalpha() else text)

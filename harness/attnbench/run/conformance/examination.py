@@ -157,6 +157,10 @@ class Examination:
         return [job for job in self.jobs if job in self._rows and self._rows[job]["status"] in statuses]
 
     @property
+    def suits_the_device(self) -> bool:
+        return any(backend.runs_on(self.device.kind) for backend in self._backends)
+
+    @property
     def topic_names(self) -> list[str]:
         names = [topic for topics in self._topics.values() for topic, cases in topics.items() if cases]
         return list(dict.fromkeys(names + self._crossed_topics))

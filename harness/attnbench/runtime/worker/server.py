@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import sysconfig
 import threading
 import time
 import traceback
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from attnbench.errors import CaseCodeError, Limit, PluginError, Unsupported
 from attnbench.operators.registry import build_case
+from attnbench.paths import INSTALL_FOLDERS, is_builtin_backend
 from attnbench.problem.conditions import Conditions
 from attnbench.problem.storage import bytes_to_judge
 from attnbench.runtime import authoring
@@ -191,6 +193,22 @@ class BackendServer(BaseServer):
             return Status.UNSUPPORTED, f"{Limit.PLUGIN if frames[-1] in own else Limit.LIBRARY}: {reason}"
         in_library_import = any(frame.name == "<module>" and frame not in own for frame in frames)
         while_loading = self._plugin is None and (in_library_import or isinstance(error, ImportError))
-        if while_loading or isinstance(error, ModuleNotFoundError):
+        is_absent = while_loading or isinstance(error, ModuleNotFoundError)
+        is_users = self._path and not is_builtin_backend(self._path)
+        if is_absent and not (is_users and _is_a_slip_in_own_code(error)):
             return Status.UNAVAILABLE, reason
         return status, f"{reason} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else reason
+
+
+def _is_a_slip_in_own_code(error: BaseException) -> bool:
+    """Whether a library in the user's own folders has a mistake that no installation would mend."""
+    file = None
+    if isinstance(error, SyntaxError):
+        file = error.filename
+    elif isinstance(error, NameError):
+        file = traceback.extract_tb(error.__traceback__)[-1].filename
+    elif isinstance(error, ImportError):  # it has a path where the module exists, and lacks a name
+        file = error.path
+    path = Path(file or "")
+    is_installed = not set(INSTALL_FOLDERS).isdisjoint(path.parts) or path.is_relative_to(sysconfig.get_path("stdlib"))
+    return path.suffix == ".py" and not is_installed

@@ -1,6 +1,6 @@
 """The conformance suite as pytest tests, one for each topic."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,14 +42,27 @@ def topic_test(wanted: Request, xfail: Mapping[str, str]) -> Callable[..., None]
     def test(topic: str, request: Any, tmp_path_factory: Any) -> None:
         __tracebackhide__ = True
         own = (item for item in request.session.items if getattr(item, "function", None) is test)
-        found, logs = run_once([item.callspec.params["topic"] for item in own], tmp_path_factory)
+        found, logs = run_once(selected := [item.callspec.params["topic"] for item in own], tmp_path_factory)
         (by_topic,) = found.values()
-        _judge([row for row in by_topic.get(topic, []) if row], logs)
+        _require_no_failure(rows := [row for row in by_topic.get(topic, []) if row], logs)
+        if _has_passed(rows):
+            return
+        why = f"{rows[0]['status']}: {rows[0]['reason']}" if rows else "the backend has no case in this topic"
+        if planned.suits_the_device:
+            if topic in xfail:
+                pytest.fail(f"This topic is in xfail, but no case of it ran. {why}")
+            if len(selected) == len(topics) and not any(map(_has_passed, by_topic.values())):
+                pytest.fail(f"The backend passed no case of any topic. {why}")
+        pytest.skip(why)
 
     return test
 
 
-def _judge(rows: list[Row], logs: Path) -> None:
+def _has_passed(rows: Iterable[Row | None]) -> bool:
+    return any(row and row["status"] == Status.OK for row in rows)
+
+
+def _require_no_failure(rows: list[Row], logs: Path) -> None:
     __tracebackhide__ = True
     if failed := [row for row in rows if has_failed(row) or row["status"] == Status.UNAVAILABLE]:
         first = failed[0]
@@ -57,5 +70,3 @@ def _judge(rows: list[Row], logs: Path) -> None:
             f"{len(failed)} of {len(rows)} cases failed.\n{first['status']} on {case_title(first)}: {first['reason']}\n"
             f"Run it again: {rerun_command(first)}\nLogs: {logs}"
         )
-    if not any(row["status"] == Status.OK for row in rows):
-        pytest.skip(f"{rows[0]['status']}: {rows[0]['reason']}" if rows else "the backend has no case in this topic")

@@ -11,6 +11,7 @@ from attnbench.results.columns import plain_text
 from attnbench.results.store import SaveError
 
 INTERRUPTED = 130
+_BISECT_ABORT = 128
 
 
 def main() -> None:
@@ -57,4 +58,17 @@ def _dispatch() -> None:
     else:
         from attnbench.ui.cli.app import app
 
-        app(prog_name="attnbench")
+        try:
+            app(prog_name="attnbench")
+        except SystemExit as ending:
+            _stop_bisect_on_bad_usage(ending)
+            raise
+
+
+def _stop_bisect_on_bad_usage(ending: SystemExit) -> None:
+    """The parser exits with 2, which `git bisect run` would take for a bad commit, at every step."""
+    if ending.code == 2 and any(argument.startswith("--against") for argument in sys.argv):
+        from attnbench.plan.git import is_bisecting
+
+        if is_bisecting():
+            sys.exit(_BISECT_ABORT)

@@ -131,14 +131,13 @@ def run(
     if watch:
         return _keep_watching(comparison, watch, rows, path, report)
     current = current_rows(rows, comparison.predecessors)
-    passed = any(row["status"] in PASSED for row in current) and (not require_gates or answer["gates"]["passed"])
-    strict_failure = None
+    failure = None if any(row["status"] in PASSED for row in current) else "No row is right, so the run fails."
     if verdicts.strict and (failed := [row for row in current if row["status"] in _STRICT_FAILURES]):
         first = f"{row_label(failed[0])} ({failed[0]['status']} on {case_title(failed[0])})"
-        print_line(strict_failure := f"--strict: {count_of(len(failed), 'row')} failed. The first is {first}.")
-        passed = False
+        print_line(failure := f"--strict: {count_of(len(failed), 'row')} failed. The first is {first}.")
+    passed = not failure and (not require_gates or answer["gates"]["passed"])
     if comparison.predecessors:
-        passed &= _judge_changes(comparison, rows, verdicts, answer, is_part, strict_failure)
+        passed &= _judge_changes(comparison, rows, verdicts, answer, is_part, failure)
     return 0 if passed else 1
 
 
@@ -148,7 +147,7 @@ def _judge_changes(
     verdicts: Verdicts,
     answer: dict[str, Any],
     is_part: bool,
-    strict_failure: str | None,
+    failure: str | None,
 ) -> bool:
     revision = str(comparison.request.against)
     changes = changes_since(rows, comparison.predecessors, verdicts.threshold, is_part)
@@ -158,7 +157,7 @@ def _judge_changes(
     print_diff(report)
     if verdicts.markdown:
         gates = gate_report(answer["gates"]) if "gates" in answer else None
-        save(verdicts.markdown, change_markdown(report, revision, None, gates, strict_failure).encode(errors="replace"))
+        save(verdicts.markdown, change_markdown(report, revision, None, gates, failure).encode(errors="replace"))
     if changes and not any(has_loaded(change.row) for change in changes) and is_bisecting():
         raise InputError("no plugin loads at this commit.")
     return not report.regressions
