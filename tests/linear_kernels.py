@@ -109,7 +109,8 @@ def recurrent(bug):
         q, k = (x.repeat(1, group, 1, 1) if bug == "round robin" else x.repeat_interleave(group, 1) for x in (q, k))
         gates = {"no gate": g * 0 + 1, "no exp": g, "exp twice": g.exp().exp(), "exp2": g.exp2()}
         gates |= {"raw gate": (-g).sigmoid(), "first sequence's gate": g[:1].exp()}
-        gates |= {"slow gates are 1": g.exp().where(g < -0.02, 1)}
+        gates |= {"slow gates are 1": g.exp().where(g < -0.02, 1), "first head's gate": g[:, :1].exp()}
+        gates |= {"clamped gate": g.clamp(min=-3).exp()}
         decays = (gates | {"mean gate": g.mean(-1, keepdim=True).exp()}).get(bug, g.exp())
         beta = beta * 0 + 1 if bug == "no beta" else beta.sigmoid() if bug == "raw beta" else beta
         state = {"no state": given * 0, "transposed": given.mT}.get(bug, given)

@@ -107,6 +107,20 @@ def test_a_fault_in_a_part_of_the_mask_is_found(cause, where, values):
     assert objection_to(lambda dropped: dropped.__setitem__(where, values(dropped))).startswith(cause)
 
 
+@pytest.mark.parametrize(
+    ("shape", "spared", "cause"),
+    [
+        ((8, 8, 1, 1055), np.s_[..., 1024:], "a tile of keys"),
+        ((1, 8, 256, 256), np.s_[..., *[range(256)] * 2], "diagonal"),
+    ],
+)
+def test_a_last_partial_tile_or_a_diagonal_without_dropout_is_found(shape, spared, cause):
+    dropped = np.random.default_rng(0).random(shape) < 0.1
+    assert why_not_random(Arrays(), dropped, dropped | True, 0.1, []) is None
+    dropped[spared] = False
+    assert cause in why_not_random(Arrays(), dropped, dropped | True, 0.1, [])
+
+
 def test_tiles_that_repeat_along_a_diagonal_are_found():
     i, j = np.ogrid[:256, :256]
     dropped = (np.random.default_rng(0).random((1, 1, 7, 64, 64)) < P)[..., i // 64 + j // 64, i % 64, j % 64]
@@ -160,4 +174,6 @@ def test_bad_dropout_is_refused():
         parse_options({"dropout": ["1"]})
     with pytest.raises(InputError, match="paged KV cache"):
         case_of(dropout=0.1, page_size=16)
+    with pytest.raises(InputError, match="overflow float16"):
+        case_of(dropout=0.9, dtype="float16", value_outlier=10000.0)
     assert case_of(dropout=0.0).id == case_of().id != case_of(dropout=0.1).id

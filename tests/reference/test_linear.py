@@ -77,8 +77,8 @@ def test_the_inputs_keep_the_contract_and_span_short_and_long_memories():
                 lowest <= inputs["g"].min() <= inputs["g"].max() <= 0 < inputs["beta"].min() <= inputs["beta"].max() < 1
             )
         rates = -drawn[0]["g"].mean((0, 2, 3))
-        assert rates[0] < 1e-3
-        assert rates[-1] > 1
+        assert rates.min() < 1e-3
+        assert rates.max() > 1
 
 
 @pytest.mark.parametrize("operator", OPERATORS)
@@ -102,6 +102,7 @@ def test_right_chunked_kernels_in_16_bits_pass_with_room_to_spare(operator, opti
     ("operator", "bug", "cause"),
     [
         ("simple-gla", "no gate", "the gate is ignored"),
+        ("gdn", "first head's gate", "all heads use the first one's gate"),
         ("gdn", "no exp", "g is taken for the decay"),
         ("gdn", "exp twice", "the gate is exponentiated twice"),
         ("kda", "exp2", "the decay is 2 ** g"),
@@ -150,6 +151,11 @@ def test_a_decoding_step_that_ignores_slow_gates_fails(operator):
 def test_gates_near_zero_do_not_make_another_fault_look_like_an_ignored_gate():
     case = linear_case(batch=4, qk_heads=2, seq=1, head_dim=32, state=True, dtype="bfloat16")
     assert checked(recurrent("first sequence's gate"), case)[1].cause is None
+
+
+def test_a_clamped_gate_is_not_taken_for_another_base():
+    case = linear_case("kda", batch=2, seq=8, head_dim=32, dtype="bfloat16")
+    assert checked(recurrent("clamped gate"), case)[1].cause is None
 
 
 def test_a_state_that_leaks_between_requests_is_named():

@@ -42,6 +42,12 @@ def test_a_variable_length_kernel_serves_left_padding_through_the_kit():
     assert fault_of(plugin_of(prepare), case_of(mask="left-padding:13:45", kv_seq=50, phase="fwdbwd")) is None
 
 
+def test_one_key_too_much_padding_is_named():
+    seen = (torch.ones(40, 40).tril() > 0) & (torch.arange(40) > torch.tensor([10, 15]).view(2, 1, 1, 1))
+    plugin = plugin_of(lambda case: lambda q, k, v: sdpa(q, k, v, seen, enable_gqa=True))
+    assert fault_of(plugin, case_of(mask="left-padding:30:25")).startswith("the number of real keys is off by -1")
+
+
 def test_padding_on_the_wrong_side_is_named():
     seen = (torch.ones(40, 40).tril() > 0) & (torch.arange(40) < torch.tensor([40, 25]).view(2, 1, 1, 1))
     plugin = plugin_of(lambda case: lambda q, k, v: sdpa(q, k, v, seen, enable_gqa=True))

@@ -8,6 +8,8 @@ from attnbench.errors import CaseCodeError, InputError
 from attnbench.operators.softmax.inputs.drawing import random_inputs
 from attnbench.operators.softmax.reference.attention import attend
 from attnbench.problem.case import changed
+from attnbench.run.conformance.suite import suite
+from attnbench.runtime.devices import find_device
 from in_process import case_of, fault_of, plugin_of
 
 MODS = """
@@ -32,6 +34,13 @@ def clamped(score, b, h, q_idx, kv_idx):
 
 def rectified(score, b, h, q_idx, kv_idx):
     return score.relu()
+
+def in_place(score, b, h, q_idx, kv_idx):
+    score += (q_idx - kv_idx) / 8
+    return score
+
+def positive(score, b, h, q_idx, kv_idx):
+    return torch.where((score > 0) | (q_idx == kv_idx), score, -torch.inf)
 
 def branching(score, b, h, q_idx, kv_idx):
     return score if q_idx > kv_idx else -score
@@ -76,6 +85,8 @@ def test_the_reference_is_flexs_answer_with_autograds_gradients(arrays, file):
         ("torch-flex", "learnt", {"requests": "q9s20_q1s30", "page_size": 64}),
         ("jax-naive", "learnt", {"mask": "causal", "phase": "fwdbwd"}),
         ("jax-naive", "plain", {}),
+        ("torch-naive", "in_place", {"phase": "fwdbwd"}),
+        ("torch-naive", "hiding", {"dropout": 0.1}),
     ],
     ids=str,
 )
@@ -98,6 +109,22 @@ def test_its_usual_mistakes_are_named(file, cause, misuse):
     indices = torch.meshgrid(*map(torch.arange, (2, 4, 40, 40)), indexing="ij")
     plugin = plugin_of(lambda case: lambda q, k, v: misuse(case.score_mod, q @ k.mT / 4, *indices).softmax(-1) @ v)
     assert fault_of(plugin, case).startswith(cause)
+
+
+@pytest.mark.parametrize("bug", [None, "bottom-right q_idx", "slope at the unscaled score"])
+def test_the_suites_mod_shows_a_shifted_index_and_a_misplaced_derivative(bug):
+    case = suite({}, find_device("cpu"))["score_mod"][-1]
+    b, h, i, j = torch.meshgrid(*map(torch.arange, (case.batch, case.heads, case.seq, case.kv_seq)), indexing="ij")
+
+    def run(q, k, v):
+        scores = q @ k.repeat_interleave(case.group, 1).mT * case.scale
+        logits = case.score_mod(scores, b, h, case.mask.position(i) if bug == "bottom-right q_idx" else i, j)
+        if bug == "slope at the unscaled score":
+            other = case.score_mod(scores / case.scale, b, h, i, j) * case.scale
+            logits = logits.detach() + (other - other.detach())
+        return logits.where(case.mask.visible(b, h, i, j), -torch.inf).softmax(-1) @ v.repeat_interleave(case.group, 1)
+
+    assert (fault_of(plugin_of(lambda case: run), case) is None) == (bug is None)
 
 
 def scaling_q_first(change):
@@ -130,6 +157,7 @@ def test_a_right_kernel_passes_although_rounding_moves_a_score_past_a_kink(file,
         ("branching", {}, CaseCodeError, "raised RuntimeError.*torch.where"),
         ("boolean", {}, CaseCodeError, "use --mask"),
         ("undefined", {}, CaseCodeError, "gives NaN"),
+        ("positive", {"dropout": 0.1}, CaseCodeError, "hides keys by their score"),
         ("learnt", {"seq": 60}, CaseCodeError, "tables must cover"),
     ],
 )

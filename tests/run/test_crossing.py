@@ -43,6 +43,13 @@ def cases():
     return Crossing(SUITE, {}).covering(random.Random(0), 1000)
 
 
+def test_a_cascade_meets_each_feature_and_selected_keys_fill_several_tiles():
+    sharing = [case for case in SUITE if case.shared_prefix]
+    assert all(any(getattr(case, name) for case in sharing) for name in ("lse", "sinks", "softcap", "alibi"))
+    assert any(case.mask.kind == "window" and case.kv_seq - case.mask.window < case.shared_prefix for case in sharing)
+    assert max(case.top_k or 0 for case in SUITE) > 1024
+
+
 def test_a_few_cases_hold_every_pair_of_edge_values(cases):
     assert len(cases) <= MOST_CROSSED
     traits = {

@@ -28,7 +28,7 @@ class Judging(NamedTuple):
 
     slack: float = 1.0  # right kernels scatter more on some designs
     judges_bias: bool = False
-    tells_gates_apart: bool = True  # if all gates are near 0, most mistakes in them look alike
+    tells_gates_apart: bool = True  # if all gates are near 0, or steep, most mistakes in them look alike
     only_decays: bool = False  # the final state is then the given one times its gates, with no sum to round
 
 

@@ -22,7 +22,8 @@ _SLOW_GATE = 0.012
 
 def _realistic(arrays: Arrays, case: LinearCase, drawn: Tensors) -> Tensors:
     """As in a model, each head has a rate of decay, which each token, and in kda each channel, varies."""
-    place = (arrays.arange(0, case.heads) + arrays.arange(0, case.batch)[:, None]) % case.heads
+    # The first head is the fastest. A kernel that reads its gate for all heads would else seem to have no gate.
+    place = (-1 - arrays.arange(0, case.heads) - arrays.arange(0, case.batch)[:, None]) % case.heads
     share = arrays.cast(place, "float32")[..., None, None] / (case.heads - 1) if case.heads > 1 else 0.5
     exponent = drawn["g"] - 0.5 + math.log(_SLOWEST) + share * math.log(_FASTEST / _SLOWEST)
     if case.has_channel_gates:
@@ -74,7 +75,7 @@ class _InputDesign(NamedTuple):
 _DESIGNS = (
     _InputDesign("random", "random inputs", _realistic, Judging(judges_bias=True)),
     _InputDesign("remembering", "gates that forget almost nothing", _remembering, Judging(tells_gates_apart=False)),
-    _InputDesign("steep", "runs of steep gates", _steep, Judging(slack=1.5)),
+    _InputDesign("steep", "runs of steep gates", _steep, Judging(slack=1.5, tells_gates_apart=False)),
     _InputDesign(
         "similar keys",
         "keys that resemble each other",

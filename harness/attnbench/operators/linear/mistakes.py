@@ -14,7 +14,7 @@ from attnbench.reference.arrays import Arrays
 from attnbench.reference.location import TILE_SIZES
 
 Imitation = tuple[str, Callable[[], Tensors]]  # the cause, and its results
-_TRANSPOSED = 'the state is transposed; if the library holds it so, add "state_vk" to CONVENTIONS'
+_TRANSPOSED = 'the state is transposed; CONVENTIONS needs "state_vk" if, and only if, the library holds it so'
 _NOT_A_LOGARITHM = 'g is taken for the decay, but is its logarithm; add "gate_decay" to CONVENTIONS, or use exp(g)'
 _RAW_GATE = 'g is taken for a raw gate, and goes through softplus; add "gate_softplus" to CONVENTIONS'
 _RAW_BETA = 'beta is taken for a logit, and goes through a sigmoid; add "beta_logit" to CONVENTIONS'
@@ -55,6 +55,8 @@ class LinearMistakes:
         late = "the gate is applied after the update"
         yield late, lambda: self._each_request(lambda case, batch: self._decaying_late(case, batch, True))
         yield late, lambda: self._each_request(lambda case, batch: self._decaying_late(case, batch, False))
+        if case.qk_heads > 1:
+            yield "all heads use the first one's gate", lambda: self._run(g=g[:, [0] * case.heads])
         if case.group > 1:
             first = self._arrays.arange(0, case.heads) // case.group * case.group
             yield "the heads of a group all use the first one's gate", lambda: self._run(g=g[:, first])

@@ -79,7 +79,8 @@ class ScoreMod:
             leaf = torch.asarray(scores, copy=True).requires_grad_()
             # The diagnosis asks about queries and keys that a table has no entry for. Flex's indices are int32.
             pairs = zip((torch.asarray(index, copy=True) for index in indices), self.sizes, strict=True)
-            value = self.on_tensors(leaf, *(index.clamp(0, size - 1).int() for index, size in pairs))
+            # A mod may update its score in place.
+            value = self.on_tensors(leaf.clone(), *(index.clamp(0, size - 1).int() for index, size in pairs))
             slope = torch.zeros_like(leaf)
             if value.requires_grad:  # each score has a result of its own, so one pass gives all derivatives
                 (slope,) = torch.autograd.grad(value, leaf, torch.ones_like(value))
@@ -91,6 +92,13 @@ class ScoreMod:
         usual = self._at_the_borders(0.0)
         changes = (abs(self._at_the_borders(sign * _EXTREME_SCORE) - usual)[usual.isfinite()] for sign in (1, -1))
         return all(bool((change <= 2 * _EXTREME_SCORE).all()) for change in changes)
+
+    @functools.cached_property
+    def hides_by_score(self) -> bool:
+        """Whether it gives -inf for a score of 0 in places where it does not for other scores."""
+        others = (self._at_the_borders(sign * score).isfinite() for score in _USUAL_SCORES for sign in (1, -1))
+        is_hidden = self._at_the_borders(0.0).isneginf()
+        return any(bool((is_hidden & is_shown).any()) for is_shown in others)
 
     @functools.cached_property
     def saturating_score(self) -> float | None:

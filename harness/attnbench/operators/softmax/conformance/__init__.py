@@ -31,7 +31,7 @@ class SoftmaxConformance(Conformance):
     }
     without_prepare: ClassVar[Grid] = {"mask": ["none"]}
     sharp = crossed.SHARP
-    sized = (*Conformance.sized, "softcap")
+    sized = (*Conformance.sized, "softcap", "score_mod")
     always_crossed = (*Conformance.always_crossed, "kv_heads")
 
     def topics(self) -> Sequence[Topic]:

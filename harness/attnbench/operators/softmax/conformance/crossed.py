@@ -1,6 +1,7 @@
 """The edge values that `check` crosses, and which of them hide the faults of others."""
 
 from attnbench.operators.softmax import features
+from attnbench.operators.softmax.conformance.topics import sample_score_mod
 from attnbench.problem.conformance import Point, each, together
 
 _STORAGE = {"ragged": False, "page_size": None, "kv_dtype": None, "latent": False}
@@ -48,7 +49,7 @@ def dimensions() -> list[list[Point]]:
         [*together("seq kv_seq", *lengths), *_LARGE],
         each("mask", "none", "causal", "window:17", "documents:20:7", "padding:40:1", "prefix-lm:9"),
         [{"logit_gain": 1.0, "logit_shift": 0.0, "value_outlier": 0.0} | one for one in logits],
-        [_NO_FEATURE | one for one in ({}, *switches, {"lse": True})],
+        [_NO_FEATURE | one for one in ({}, *switches, {"score_mod": sample_score_mod()}, {"lse": True})],
         [_STORAGE | one for one in storages],
         each("memory_layout", "contiguous", "bshd", "bhsd", "sliced", "unaligned", "fused", "strided"),
         together("batch heads kv_heads", (2, 2, 2), (1, 1, 1), (2, 4, 2), (1, 3, 1)),

@@ -17,6 +17,7 @@ _INFERENCE: Grid = {"mask": ["causal"], "phase": ["fwd"], "kv_heads": [2]}
 _DECODING = "q1s257_q1_q1s64_q1s130"  # a request of one token, and one whose pages are exactly full
 _MIXED = "q70_q1s129_q33s128_q1_q4s65"  # a prompt, decoding, a chunk, one token, and speculation
 _PAGED: Grid = {**_INFERENCE, "requests": [_DECODING], "page_size": [64]}
+_SHARING: Grid = {**_PAGED, "requests": ["q1s257_q1s128", "q70s198_q1s129"]}
 _SERVING = (
     Topic("ragged batches", {"requests": ["q130_q1_q64"]}, _BOTH_MASKS),
     Topic("ragged batches", {"requests": [_MIXED]}, {"mask": ["causal"], "kv_heads": [2]}),
@@ -28,7 +29,12 @@ _SERVING = (
     Topic("paged cache with features", {"page_size": [64], "softcap": [5.0]}, _PAGED),
     Topic("paged cache with features", {"page_size": [64], "sinks": [True]}, _PAGED),
     Topic("paged cache with features", {"page_size": [64], "lse": [True]}, _PAGED),
-    Topic("shared prefix", {"shared_prefix": [128]}, {**_PAGED, "requests": ["q1s257_q1s128", "q70s198_q1s129"]}),
+    Topic("shared prefix", {"shared_prefix": [128]}, _SHARING),
+    # A cascade merges two partial results, and must apply each feature across both.
+    *(
+        Topic("shared prefix with features", {"shared_prefix": [128], name: [value]}, _SHARING)
+        for name, value in {"mask": "window:160", "lse": True, "sinks": True, "softcap": 5.0, "alibi": True}.items()
+    ),
     Topic("FP8 K/V", {"kv_dtype": ["fp8"]}, _INFERENCE),
     Topic("FP8 K/V", {"kv_dtype": ["fp8"]}, _PAGED),
     Topic("FP8 K/V", {"kv_dtype": ["fp8"]}, {**_INFERENCE, "requests": [_MIXED]}),
@@ -51,6 +57,7 @@ _LARGE = (
     large("long decoding", seq=1, kv_seq=4200, phase="fwd"),
     large("many tiles", seq=1100, kv_seq=1100, mask="causal"),
     large("many tiles", seq=640, kv_seq=640, mask="window:400"),  # whole tiles lie inside it
+    large("many selected keys", seq=2, kv_seq=4200, top_k=2048),
     large("many queries", seq=8300, kv_seq=16),
     large("many queries", gpu_only=True, seq=132096, kv_seq=128),
     large("many queries", gpu_only=True, seq=16640, kv_seq=16640, mask="causal"),
@@ -67,9 +74,14 @@ def _mask(spelling: str, name: str | None = None, **setting: list[Any]) -> Topic
     return Topic(name or f"mask {spelling.partition(':')[0]}", {"mask": [spelling]}, _FEW_HEADS | setting)
 
 
-def _score_mod_topics(about: Grid) -> list[Topic]:
+def sample_score_mod() -> str:
+    return f"{os.path.relpath(Path(__file__).with_name('sample_score_mod.py'))}:wavy"
+
+
+def _score_mod_topics() -> list[Topic]:
+    about: Grid = {"score_mod": [sample_score_mod()]}
     return [
-        Topic("score_mod", about, {"mask": ["causal"], "seq": [100], "kv_seq": [200], "kv_heads": [2]}),
+        Topic("score_mod", about, {"mask": ["causal"], "seq": [100], "kv_seq": [201], "kv_heads": [2]}),
         Topic("score_mod on requests", about | {"requests": [_MIXED]}, _INFERENCE),
     ]
 
@@ -77,7 +89,6 @@ def _score_mod_topics(about: Grid) -> list[Topic]:
 def topics() -> tuple[Topic, ...]:
     """Made for each use, because the path of the sample code starts from the current folder."""
     sample = os.path.relpath(Path(__file__).with_name("sample_mask.py"))
-    score_mod = {"score_mod": [f"{os.path.relpath(Path(__file__).with_name('sample_score_mod.py'))}:wavy"]}
     return (
         Topic("basic", {}, _BOTH_MASKS),
         *(Topic(dtype, {"dtype": [dtype]}, _FEW_HEADS) for dtype in ("float16", "bfloat16", "float32")),
@@ -113,7 +124,7 @@ def topics() -> tuple[Topic, ...]:
         Topic("custom scale", {"scale": [0.3]}, _FEW_HEADS),
         Topic("value dimension", {"value_dim": [32]}, _FEW_HEADS),
         *(topic for feature in features.ALL for topic in feature.topics),
-        *(_score_mod_topics(score_mod) if importlib.util.find_spec("torch") else ()),  # its reference needs torch
+        *(_score_mod_topics() if importlib.util.find_spec("torch") else ()),  # its reference needs torch
         Topic("log-sum-exp", {"lse": [True]}),
         Topic("stop-gradient", {"stop_gradient": [True], "mask": ["prefix-lm:70"]}),
         *_SERVING,

@@ -14,7 +14,7 @@ from attnbench.operators.softmax.masks.causal import Band, Causal, CausalTopLeft
 from attnbench.operators.softmax.masks.custom import Custom
 from attnbench.operators.softmax.masks.documents import Documents
 from attnbench.operators.softmax.masks.none import NoMask
-from attnbench.operators.softmax.masks.padding import Padding
+from attnbench.operators.softmax.masks.padding import LeftPadding, Padding
 from attnbench.problem.case import changed
 from attnbench.problem.definitions import Tensors
 from attnbench.problem.properties import default_scale
@@ -134,6 +134,9 @@ def _other_widths(mask: Mask, n: int) -> Iterator[tuple[str, str, Mask]]:
     how = "too wide" if n > 0 else "too narrow"
     if isinstance(mask, Window) and mask.window + n > 0:
         yield f"window off by {n:+}: {mask.window + n} keys", f"window {how}", replace(mask, window=mask.window + n)
+    if isinstance(mask, LeftPadding) and min(mask.lengths) + n > 0:
+        other: Mask = replace(mask, lengths=tuple(length + n for length in mask.lengths))
+        yield f"the number of real keys is off by {n:+}", f"too {'little' if n > 0 else 'much'} padding", other
     if isinstance(mask, Band):
         for side, left, right in (("the left", n, 0), ("the right", 0, n), ("both sides", n, n)):
             other = replace(mask, left=mask.left + left, right=mask.right + right)

@@ -21,7 +21,7 @@ def why_not_random(arrays: Arrays, dropped: Any, readable: Any, wanted: float, r
     """
     xp = arrays.xp
     count, total = int(xp.count_nonzero(dropped)), int(xp.count_nonzero(readable))
-    if not count and total * wanted > _DEVIATIONS**2:
+    if not count and (1 - wanted) ** total < _IMPOSSIBLE:
         return IGNORED
     rate, alike = count / max(1, total), None
     for between, these, those in pairs_to_compare(arrays, dropped, readable, requests):
@@ -33,6 +33,7 @@ def why_not_random(arrays: Arrays, dropped: Any, readable: Any, wanted: float, r
     if abs(count - total * wanted) > _THRESHOLD_STEP * total + _chance(total * wanted * (1 - wanted)):
         return f"dropout at a rate of {rate:.3g}, not {wanted:g}"
     places = [*_counts_by_place(xp, dropped, readable), *_counts_by_tile(dropped, readable)]
+    places += _counts_by_strip(arrays, dropped, readable)
     for place, counts, totals in places:
         if ((counts == totals) & (rate**totals < _IMPOSSIBLE)).any():
             return f"{place} is always lost"
@@ -59,6 +60,9 @@ def _counts_by_place(xp: Any, dropped: Any, readable: Any) -> Iterator[tuple[str
         edge[..., own] &= ~readable[..., beside]
         count, total = (xp.asarray(xp.count_nonzero(x)) for x in (edge & dropped, edge))
         yield f"each row's {side} visible key", count, total
+    offset = readable.shape[3] - readable.shape[2]
+    count, total = (xp.asarray(xp.count_nonzero(x.diagonal(offset, 2, 3))) for x in (dropped, readable))
+    yield "the diagonal", count, total
 
 
 def _counts_by_tile(dropped: Any, readable: Any) -> Iterator[tuple[str, Any, Any]]:
@@ -71,6 +75,16 @@ def _counts_by_tile(dropped: Any, readable: Any) -> Iterator[tuple[str, Any, Any
     for side in (_SMALLEST_TILE, 2, 2):
         dropped, readable = summed(dropped, side), summed(readable, side)
         yield "a tile", dropped, readable
+
+
+def _counts_by_strip(arrays: Arrays, dropped: Any, readable: Any) -> Iterator[tuple[str, Any, Any]]:
+    """The same rows, or keys, of all heads together. Unlike tiles, they cover decoding and a last, partial tile."""
+    for name, others in (("rows", (0, 1, 3)), ("keys", (0, 1, 2))):
+        counts = [x.sum(others) for x in (dropped, readable)]
+        for side in (_SMALLEST_TILE, 4 * _SMALLEST_TILE):
+            padding = arrays.zeros((-len(counts[0]) % side,), "int64")
+            count, total = (arrays.xp.concatenate([x, padding]).reshape(-1, side).sum(1) for x in counts)
+            yield f"a tile of {name}", count, total
 
 
 def _chance(variance: Any) -> Any:

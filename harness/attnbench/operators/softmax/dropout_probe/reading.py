@@ -135,7 +135,8 @@ class DropoutProbe:
         used = (dv.swapaxes(2, 3) != 0)[dropped]
         if not (used.any() and arrays.xp.isfinite(dv).all()):
             return None
-        return "its backward pass has " + ("no dropout" if used.all() and len(used) > 100 else "another dropout mask")
+        fault = "no dropout" if used.all() and len(used) > 100 else "another dropout mask"
+        return f"its backward pass has {fault} in dv"
 
     def _inputs(self, start: int) -> Tensors:
         """Column c of the result then holds the weight of key `start + c`, counted within its request."""

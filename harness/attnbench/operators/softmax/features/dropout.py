@@ -21,6 +21,7 @@ SEED = Tensor(
     "seed", (None,) * 4, dtype="int32", encoding=Integers(), passed_as="seed", follows_layout=False, squeezed=True
 )
 _MOST_GAIN = 4
+_LARGEST_FLOAT16 = 65504
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,8 @@ def objection_to_dropout(case: SoftmaxCase) -> str | None:
     }
     if other := next((name for name, is_set in others.items() if is_set), None):
         return f"dropout does not combine with {other}. Remove one of them."
+    if case.dtype == "float16" and 2 * abs(case.value_outlier) / (1 - case.dropout) > _LARGEST_FLOAT16:
+        return "dropout's 1 / (1 - P) makes the outlier in v overflow float16. Lower --value-outlier, or use bfloat16."
     if (case.alibi or case.score_mod) and (case.dtype == "float16" or case.logit_gain > _MOST_GAIN):
         return (
             "ALiBi or a score_mod can make a weight underflow, and the dropout mask cannot be read there. "

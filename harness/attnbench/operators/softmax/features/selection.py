@@ -60,7 +60,7 @@ class Selection(Feature):
     )
     topics = (
         Topic("selected keys", {"top_k": [24]}, _CAUSAL | {"seq": [130], "kv_heads": [2]}),
-        Topic("selected keys", {"top_k": [64]}, {"seq": [33], "kv_seq": [300], "heads": [2]}),
+        Topic("selected keys", {"top_k": [64, 200]}, {"seq": [33], "kv_seq": [300], "heads": [2]}),
         Topic("selected keys on requests", {"top_k": [64], "requests": ["q70_q1s129_q4s65"]}, _CAUSAL),
         Topic(
             "selected latent keys",

@@ -104,6 +104,10 @@ RECIPES = {
 
 def input_sets(arrays: Arrays, case: SoftmaxCase, seed: int, most_scores: float = math.inf) -> list[InputSet]:
     require_index_width_not_to_matter(arrays, flattened(case))
+    if case.dropout and case.score_mod and case.score_mod.hides_by_score:
+        raise CaseCodeError(
+            f"score_mod {case.score_mod} hides keys by their score, so a dropout mask cannot be read; remove --dropout"
+        )
     return [input_set(name, arrays, case, seed, most_scores) for name, one in RECIPES.items() if one.applies(case)]
 
 
