@@ -92,10 +92,10 @@ def test_the_headline_claims_no_more_than_the_rows_show(others, headline):
 def test_each_frameworks_best_is_named_for_the_cases_that_it_shares():
     times = {"torch": {"t": (1, 4, 9)}, "jax": {"j1": (1.5, 2), "j2": (3, 1)}}
     rows = [one | {"framework": name} for name, own in times.items() for one in sweep_of(**own)]
-    scope = "the fastest time, in the 2 cases that it shares with another framework."
+    scope = "in the 2 cases that it shares with another framework"
     assert Summary(rows).answers[0].frameworks == [
-        f"Best of jax: j1 (1 case), j2 (1 case). jax takes 1.00× to 1.50× {scope}",
-        f"Best of torch: t. torch takes 1.00× to 4.00× {scope}",
+        f"Best of jax, {scope}: j1 (1 case), j2 (1 case). jax takes 1.00× to 1.50× the fastest time.",
+        f"Best of torch, {scope}: t. torch takes 1.00× to 4.00× the fastest time.",
     ]
     assert Summary(rows, ["framework=jax"]).answers[0].frameworks == []
 

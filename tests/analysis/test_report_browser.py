@@ -437,3 +437,13 @@ def test_with_two_gpus_tooltips_and_remarks_name_theirs(browser, tmp_path):
         assert page.locator("#warnings [data-heading=GPU]").all_inner_texts() == ["H100", "H200"]
         assert page.locator("#left-out [data-heading=GPU]").all_inner_texts() == ["H200"]
         assert "b on H200" in page.locator("#wrong").inner_text()
+        assert page.locator(".answer h2").all_inner_texts()[0] == "H100: Only a was measured"
+
+
+def test_the_page_mentions_a_quantised_q_and_what_moves_with_the_length(browser, tmp_path):
+    rows = [row("a", seq, kv_dtype="fp8", seq=seq, batch=8 // seq) for seq in (2, 4)]
+    with opened(browser, page_of(rows, tmp_path)) as page:
+        assert "quantise q" in page.locator("#answer").inner_text()
+        assert "at seq 2 / 4: batch 4 / 2" in page.locator("#answer").inner_text()
+        choose(page, "seq=2")
+        assert "batch 4 / 2" not in page.locator("#answer").inner_text()

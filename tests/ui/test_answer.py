@@ -36,7 +36,7 @@ def test_jax_with_the_winners_kernel_is_the_runner_up_in_a_terminal_of_any_width
 
 def test_what_changes_together_with_the_length_is_named(tmp_path):
     rows = [row("a", 1, seq=1024, batch=16, head_dim=64), row("a", 2, seq=4096, batch=4, head_dim=128)]
-    assert "as seq grows: batch 16 to 4, head dim 64 to 128" in invoke("show", written(tmp_path / "r.csv", rows)).stdout
+    assert "at seq 1k / 4k: batch 16 / 4, head dim 64 / 128" in invoke("show", written(tmp_path / "r.csv", rows)).stdout
 
 
 def test_a_filter_does_not_make_the_others_wrong():

@@ -22,7 +22,8 @@ def gate_report(verdict: dict[str, Any], file: str = "") -> GateReport:
     for backend, entry in verdict["backends"].items():
         name, nearest = min(entry["variants"].items(), key=lambda item: _shortfall(item[1]))
         which = f" ({'with' if entry['passed'] else 'nearest'}: {name})" if len(entry["variants"]) > 1 else ""
-        lines.append(f"{backend}: {'pass' if entry['passed'] else 'fail'}{which}")
+        label = backend if which or name == "default" else f"{backend} [{name}]"
+        lines.append(f"{label}: {'pass' if entry['passed'] else 'fail'}{which}")
         lines += [f"    {failure['status']} on {failure['case']}" for failure in nearest["not_ok"]]
         for result in nearest["gates"]:
             if not result["passed"]:

@@ -91,4 +91,4 @@ def _best_of(
     standing = f"takes {span} the fastest time"
     if all(framework in own for own in leaders):
         standing = "is the fastest framework" if max(map(len, leaders)) == 1 else "is fastest or tied"
-    return f"Best of {framework}: {few(names, 3)}. {framework} {standing}{scope * (len(ratios) < all_cases)}."
+    return f"Best of {framework}{scope * (len(ratios) < all_cases)}: {few(names, 3)}. {framework} {standing}."

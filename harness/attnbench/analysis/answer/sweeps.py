@@ -41,17 +41,21 @@ class Sweep:
         self.shapes = dict(zip(contests, shapes, strict=True))
         self.moving = varying(shapes)
         self.axis = swept_dimension(shapes)
-        fixed = title_of(shapes[0], [name for name in shapes[0] if name not in (*self.moving, OPERATOR.name)])
-        self.fixed = "; ".join(filter(None, [fixed, self._along_the_axis()]))
+        self.fixed = title_of(shapes[0], [name for name in shapes[0] if name not in (*self.moving, OPERATOR.name)])
 
-    def _along_the_axis(self) -> str:
+    @property
+    def about(self) -> str:
+        return "; ".join(filter(None, [self.title, self.fixed, self.along_the_axis]))
+
+    @property
+    def along_the_axis(self) -> str:
         """Names the columns that move with the axis, since a change of winner may be due to any of them."""
         if len(self.axis) < 2:
             return ""
         steps = sorted(set(map(self.position, self.contests)))
-        told = steps if len(steps) <= _MOST_STEPS else [steps[0], steps[-1]]
-        courses = {name: " to ".join(step_text(step[n]) for step in told) for n, name in enumerate(self.axis) if n}
-        return f"as {self.axis[0]} grows: {title_of(courses, courses)}"
+        told, joint = (steps, " / ") if len(steps) <= _MOST_STEPS else ([steps[0], steps[-1]], " to ")
+        courses = {name: joint.join(step_text(step[n]) for step in told) for n, name in enumerate(self.axis)}
+        return f"at {title_of(courses, self.axis[:1])}: {title_of(courses, self.axis[1:])}"
 
     @property
     def title(self) -> str:

@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from attnbench.analysis.answer.contests import SAME_KERNEL_SPREAD
 from attnbench.analysis.answer.headline import WIDEST_TIE
+from attnbench.analysis.answer.quantised import on_quantising_q
 from attnbench.analysis.answer.summary import Summary
 from attnbench.analysis.answer.winners import CLEARLY_FASTER_LOOP
 from attnbench.analysis.gate_report import GateReport
@@ -52,6 +53,8 @@ def page_of(summary: Summary) -> str:
             {
                 "title": sweep.title,
                 "fixed": sweep.fixed,
+                "along": sweep.along_the_axis,
+                "remarks": on_quantising_q(sweep.contests),
                 "looks": series_looks(lineup, looks, OF_THE_PAGE),
                 "specs": {name: chart.spec(sweep) for name, chart in CHARTS.items()},
                 "alongAxis": {

@@ -54,7 +54,7 @@ def _print_totals(found: list[WorkloadTotals]) -> None:
 
 def _print_answer(answer: SweepAnswer, most: int | None) -> None:
     print_heading(f"{answer.headline}.")
-    print_line("; ".join(filter(None, [answer.sweep.title, answer.sweep.fixed])), "dim")
+    print_line(answer.sweep.about, "dim")
     shown = answer.stretches[:most]
     warnings = list(dict.fromkeys(warning for stretch in shown for warning in stretch.warnings))
     columns = {

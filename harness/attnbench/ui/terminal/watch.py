@@ -1,5 +1,6 @@
 """What `compare --watch` prints after a save."""
 
+from attnbench.analysis.answer.headline import WIDEST_TIE
 from attnbench.analysis.answer.summary import Summary
 from attnbench.analysis.ranking import places, ranked
 from attnbench.grouping import grouped
@@ -39,4 +40,6 @@ class Changes:
             return now
         ratio = time_of(row) / time_of(last)
         change = f"{1 / ratio:.2f}× faster than" if ratio < 1 else f"{ratio:.2f}× slower than"
-        return f"{now}, {'the same as' if ranked([row, last])[1][0] == 1 else change} {figure(time_of(last), 4)} ms"
+        if ranked([row, last])[1][0] == 1:
+            change = "the same as" if max(ratio, 1 / ratio) <= WIDEST_TIE else "too noisy to tell from"
+        return f"{now}, {change} {figure(time_of(last), 4)} ms"

@@ -49,7 +49,8 @@ function againstOtherGpu(rows) {
   return element("h2", "gpus", `${paired[0].device} is ${times(mean)} as fast as ${paired[0].base_device}`, element("span", "muted small", ` ${how}`));
 }
 
-function answerOf(contests, isFiltered) {
+// The remarks are written for all rows, so they go once the controls narrow them.
+function answerOf(contests, isFiltered, isWhole) {
   const sweep = data.sweeps[contests[0].rows[0].sweep];
   const kinds = thinned(grouped(contests, ({ rows }) => rows[0].kind), MOST_KINDS).map((own) => thinned(own, MOST_STEPS));
   const phrases = (title) => title.replaceAll("\n", " ").split(/(?<=,) /).filter(Boolean).flatMap((text, at) => [at > 0 && " ", element("span", "phrase", text)]);
@@ -57,9 +58,9 @@ function answerOf(contests, isFiltered) {
   const lines = element("div", "kinds", kinds.flatMap(line));
   const shown = kinds.flat().length;
   const cap = `Only ${whole(shown)} of ${whole(contests.length)} cases are shown, evenly spread. The controls choose others.`;
-  const about = element("p", "muted small", [sweep.title, sweep.fixed].filter(Boolean).join("; "));
-  const frameworks = element("div", "frameworks", bestOfFrameworks(contests).map((text) => element("div", "", text)));
-  const heading = element("h2", "", headline(contests, isFiltered));
+  const about = element("p", "muted small", [sweep.title, sweep.fixed, kinds.some((own) => own.length > 1) && sweep.along].filter(Boolean).join("; "));
+  const frameworks = element("div", "frameworks", [...bestOfFrameworks(contests), ...(isWhole ? sweep.remarks : [])].map((text) => element("div", "", text)));
+  const heading = element("h2", "", varies("device") && `${contests[0].rows[0].device}: `, headline(contests, isFiltered));
   return element("article", "answer", heading, about, lines, shown < contests.length && element("p", "cap", cap), frameworks);
 }
 
@@ -67,7 +68,7 @@ function showAnswer(rows) {
   const isFiltered = data.filtered || rows.length < records.length;
   const sweeps = grouped(contestsOf(rows), (contest) => contest.rows[0].sweep);
   const gpus = sweeps.map((own) => againstOtherGpu(own.flatMap(({ exact }) => exact)));
-  const answers = sweeps.map((own) => answerOf(own, isFiltered));
+  const answers = sweeps.map((own) => answerOf(own, isFiltered, rows.length === records.length));
   const answered = new Set(sweeps.map(([contest]) => contest.rows[0].scenario));
   const untimed = distinct(rows.map((row) => row.scenario)).filter((name) => !answered.has(name));
   const nothing = untimed.map((name) => element("h2", "", `${isFiltered ? "Of the selected rows, no" : "No"} backend gave a right, timed result${name ? ` in ${name}` : ""}`));

@@ -58,6 +58,6 @@ function bestOfFrameworks(contests) {
     if (own.every(({ leaders }) => leaders.includes(framework))) {
       standing = own.every(({ leaders }) => leaders.length === 1) ? "is the fastest framework" : "is fastest or tied";
     }
-    return `Best of ${framework}: ${few(names, 3)}. ${framework} ${standing}${scope}.`;
+    return `Best of ${framework}${scope}: ${few(names, 3)}. ${framework} ${standing}.`;
   });
 }

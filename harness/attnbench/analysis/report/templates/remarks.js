@@ -11,7 +11,7 @@ function casesOf(rows) {
 }
 
 // Each remark is its rows, which share a backend and a setting, and a cell for each heading.
-function showRemarks(id, ownHeadings, remarks) {
+function showRemarks(id, none, ownHeadings, remarks) {
   const headings = ["backend", ...placeColumns.map((name) => SETTING[name]), ...ownHeadings, "cases"];
   const lines = remarks.slice(0, MOST_REMARKS).map(([rows, ...own]) => {
     const names = distinct(rows.map((row) => row.label)).map((label) => element("div", "", markOf(rows[0].backend), label));
@@ -23,7 +23,7 @@ function showRemarks(id, ownHeadings, remarks) {
   const head = element("tr", "", headings.map((text) => element("th", "", text)));
   const cap = `Only the first ${MOST_REMARKS} of ${whole(remarks.length)} are listed. The table has every row.`;
   const table = element("table", "stacks", element("thead", "", head), element("tbody", "", lines));
-  const parts = remarks.length ? [table, remarks.length > MOST_REMARKS && element("p", "cap", cap)] : element("p", "muted", "None.");
+  const parts = remarks.length ? [table, remarks.length > MOST_REMARKS && element("p", "cap", cap)] : element("p", "muted", none);
   byId(id).querySelector(".scroll").replaceChildren(element("div", "", parts));
 }
 
@@ -31,14 +31,14 @@ function showLeftOut(rows) {
   const standing = rows.filter((row) => !row.status.endsWith("(superseded)"));
   const weight = ([{ status }]) => (status === "wrong" ? 0 : EXPECTED.includes(status) ? 2 : 1);
   const failed = grouped(standing.filter((row) => !row.time_ms), (row) => JSON.stringify([row.backend, placeOf(row), row.status, row.reason]));
-  showRemarks("left-out", ["status", "why"], failed.sort((a, b) => weight(a) - weight(b)).map((own) => [
+  showRemarks("left-out", "None.", ["status", "why"], failed.sort((a, b) => weight(a) - weight(b)).map((own) => [
     own,
     element("td", own[0].status === "wrong" ? "wrong" : "", own[0].status),
     element("td", "prose", own[0].reason),
   ]));
 
   const warned = standing.filter((row) => row.time_ms).flatMap((row) => rankWarningsOf(row).map((text) => ({ row, text })));
-  showRemarks("warnings", ["warning"], grouped(warned, ({ row, text }) => JSON.stringify([row.backend, placeOf(row), text])).map((own) => [
+  showRemarks("warnings", "None that affect a rank.", ["warning"], grouped(warned, ({ row, text }) => JSON.stringify([row.backend, placeOf(row), text])).map((own) => [
     own.map(({ row }) => row),
     element("td", "prose", own[0].text),
   ]));
