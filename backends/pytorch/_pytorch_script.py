@@ -19,7 +19,8 @@ def call(backend: str, case: attnbench.Case, options: dict[str, Any], notes: lis
     elif backend == "torch-naive":
         imports, code = [], _naive(case)
     elif backend.startswith("torch-sdpa"):
-        imports, code = _sdpa(case, _SWITCHES.get(backend.rpartition("-")[2]), options, notes)
+        kernel = _SWITCHES.get(backend.rpartition("-")[2]) if options.get("fused", True) else "math"
+        imports, code = _sdpa(case, kernel, options, notes)
     else:
         raise attnbench.Unsupported
     if (mode := options.get("compile", "default" if backend == "torch-flex" else "off")) != "off":
@@ -31,7 +32,8 @@ def _sdpa(case: attnbench.Case, kernel: str | None, options: dict[str, Any], not
     imports, arguments = ["from torch.nn.functional import scaled_dot_product_attention"], ""
     is_padded = len(set(zip(case.q_lens, case.kv_lens, strict=True))) > 1
     setup, body = _gathering(case) if case.packed else ([], [])
-    if is_padded or not (case.mask.same_as("none") or case.mask.same_as("causal-top-left")):
+    has_a_flag = case.mask.same_as("none") or case.mask.same_as("causal-top-left")
+    if is_padded or options.get("mask_tensor") or not has_a_flag:
         if "native mask" in notes:
             imports.append("from torch.nn.attention.bias import causal_lower_right")
             setup.append(f"mask = causal_lower_right({case.seq}, {case.kv_seq})")

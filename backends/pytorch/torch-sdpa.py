@@ -31,6 +31,7 @@ def prepare(
     repeat_kv: bool | None = None,
     compile: Literal["off", "default", "max-autotune-no-cudagraphs"] = "off",
     mask_tensor: bool = False,
+    fused: bool = True,
 ) -> Callable[..., Any]:
-    run = sdpa(case, None, repeat_kv, mask_tensor)
+    run = sdpa(case, None if fused else "math", repeat_kv, mask_tensor)
     return run if compile == "off" else torch.compile(run, mode=compile, dynamic=False, fullgraph=True)

@@ -84,6 +84,7 @@ def _all_kernels_afterwards():
         ("torch-sdpa-flash", {"mask": "padding:20:3", "kv_seq": 21, "phase": "bwd", "dtype": "bfloat16"}, {}),
         ("torch-sdpa-math", {"mask": "window:5", "kv_seq": 11, "value_dim": 8, "memory_layout": "bshd"}, {}),
         ("torch-sdpa", {"mask": "window:5", "seq": 1, "kv_seq": 11, "kv_heads": 2}, {"detail": "heads packed"}),
+        ("torch-sdpa", {"mask": "causal"}, {"options": '{"fused": false, "mask_tensor": true}'}),
         ("torch-naive", {"mask": "gap:2", "kv_heads": 1, "phase": "fwdbwd", "dtype": "float16", "scale": 0.4}, {}),
         ("torch-naive", REQUESTS | {"requests": "q9_q1s30", "mask": "window:3"}, {}),
         ("torch-flex", {"mask": "padding:20:3", "kv_heads": 2}, {"options": '{"compile": "off"}'}),

@@ -160,6 +160,20 @@ def test_a_kernel_that_wins_in_one_place_only_is_pinned_there():
     assert Summary(rows).totals[0].code[1].endswith("FLASH_ATTENTION): ...  # around the call at model.py:1")
 
 
+@pytest.mark.parametrize("left_out", [{"left_out_s": 1.0}, {"program_s": None}])
+def test_no_kernel_is_pinned_around_calls_that_were_left_out(left_out):
+    use = PROGRAM | {"calls": 100, "called_from": "model.py:1"} | left_out
+    rows = [row("torch-sdpa", 2, **use), row("torch-sdpa-flash", 1, **use)]
+    assert Summary(rows).totals[0].code[1].endswith("around the call at model.py:1")
+
+
+def test_a_call_on_the_math_kernel_is_told_to_reshape_and_not_to_pin_another():
+    use = MASKED | {"program_backend": "torch-sdpa [fused=false]"}
+    rows = [row("torch-sdpa", 4, variant="fused=false", **use), row("torch-sdpa-flash", 1, **use)]
+    assert "math kernel at a.py:7. Give q, k, v and the mask four axes" in advice(rows)
+    assert not Summary(rows).totals[0].code
+
+
 def test_a_tie_is_no_reason_to_switch():
     use = PROGRAM | {"calls": 1000, "program_ms": 0.3}
     (totals,) = Summary([row("torch-sdpa", 2, **use), row("torch-sdpa-flash", 1.99, **use)]).totals

@@ -5,8 +5,12 @@ import re
 import shutil
 import sys
 
+import pytest
+
 import attnbench
+from attnbench.errors import InputError
 from attnbench.imports import imported_by
+from attnbench.plan.backends import select_backends
 from attnbench.plan.builtin import builtin_backends
 from attnbench.runtime.worker.plugin import _Siblings
 from support import ROOT
@@ -38,6 +42,15 @@ def test_a_folder_imports_only_public_names_and_its_own_files():
         assert {name for name in dotted_names(syntax) if name.startswith(("attnbench", "."))} <= PUBLIC, file
         helpers = {name for name in imported_by(syntax) if name[0] == "_"} - sys.stdlib_module_names
         assert all(file.with_name(f"{name}.py").exists() for name in helpers), file
+
+
+def test_a_copy_with_an_edited_helper_is_not_taken_for_the_built_in(tmp_path):
+    copy = shutil.copytree(ROOT / "backends/pytorch", tmp_path / "mine")
+    selectors = ["torch-sdpa", str(copy / "torch-sdpa.py")]
+    assert len(select_backends(selectors)) == 1
+    (copy / "_sdpa_lse.py").write_text("")
+    with pytest.raises(InputError, match="both be named torch-sdpa"):
+        select_backends(selectors)
 
 
 def test_copied_folders_and_the_manuals_example_run_elsewhere(box):

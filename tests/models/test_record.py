@@ -124,6 +124,23 @@ def test_a_pinned_kernel_or_a_needless_mask_tensor_decides_the_programs_backend(
     assert [entry.program_backend for entry in recorded.entries] == expected
 
 
+def test_shapes_that_rule_out_the_fused_kernels_make_the_math_kernel_the_baseline(recorded):
+    def program():
+        sdpa(*qkv(2, 8, 16))
+        sdpa(*qkv(1, 2, 9, 16), torch.ones(2, 9, 9, dtype=torch.bool).tril())
+        sdpa(qkv(1, 2, 10, 16)[0], *qkv(1, 1, 10, 16)[:2])
+        sdpa(qkv(1, 2, 11, 16)[0], *qkv(1, 1, 11, 16)[:2], enable_gqa=True)
+
+    recorded(program)
+    assert [entry.program_backend for entry in recorded.entries] == [*["torch-sdpa [fused=false]"] * 3, "torch-sdpa"]
+
+
+def test_frozen_attention_in_a_compiled_training_step_has_no_backward_pass(recorded):
+    torch.compiler.reset()
+    step = torch.compile(lambda q, weight: (sdpa(q, q, q[..., :8]) * weight).sum(), backend="aot_eager")
+    assert recorded(lambda: step(qkv()[0], torch.ones(1, requires_grad=True)).backward(), "phase") == {"fwd": 1}
+
+
 def test_a_case_with_a_second_derivative_is_left_out_everywhere(recorded):
     def program():
         q, k, v = qkv(requires_grad=True)
@@ -210,11 +227,12 @@ def test_a_compiled_encoder_with_dropout_is_seen_and_compiling_is_no_part_of_its
 
     def program():
         step(torch.randn(3, 8, 16)).sum().backward()
-        step(torch.randn(3, 8, 16), src_key_padding_mask=torch.zeros(3, 8))
 
-    with pytest.warns(UserWarning, match="Left out 1 call .* nn.MultiheadAttention with a mask"):
-        assert recorded(program, "batch", "heads", "seq", "head_dim", "dropout", "phase") == {"3 2 8 8 0.1 fwdbwd": 1}
+    assert recorded(program, "batch", "heads", "seq", "head_dim", "dropout", "phase") == {"3 2 8 8 0.1 fwdbwd": 1}
     assert recorded.entries[0].startup_s > 0
+    with pytest.warns(UserWarning, match="Left out 1 call .* nn.MultiheadAttention with a mask.* share .* unknown"):
+        recorded(lambda: (program(), step(torch.randn(3, 8, 16), src_key_padding_mask=torch.zeros(3, 8))))
+    assert recorded.entries[0].program_s is None
 
 
 def test_the_time_of_calls_without_a_case_is_kept(recorded):

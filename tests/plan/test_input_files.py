@@ -100,7 +100,7 @@ def test_scenarios_and_shape_lists_find_files_beside_themselves(tmp_path):
         ({"causal": "maybe"}, {}, "its `causal`"),
         ({"scale": [1, 2]}, {}, "single value"),
         ({"scale": "big"}, {}, "its scale"),
-        ({"k": K * 1e6}, {"dtype": "fp16"}, "past what float16 holds"),
+        ({"k": K * 1e6}, {"dtype": "fp16"}, "too large for float16"),
         ({}, {"seq": "13"}, "Remove --seq"),
         ({}, {"page_size": "4"}, "dense batch"),
         ({}, {"logit_gain": "4"}, "gives the values"),

@@ -67,6 +67,23 @@ def test_an_edited_library_is_not_resumed_and_its_stale_bytecode_does_not_run(bo
     assert right.plugin_digest != wrong.plugin_digest
 
 
+def test_a_library_behind_a_computed_path_is_not_resumed_after_an_edit(box):
+    box.write("deep/er/kern.py", "FACTOR = 1")
+    source = """
+        import importlib, sys
+        sys.path.append("/".join(["deep", "re"[::-1]]))
+        def run(*qkv):
+            return attention(*qkv) * importlib.import_module("kern").FACTOR
+    """
+    arguments = (*box.plugin("mine", source), *TINY, "--seq=8")
+    assert box.compare(*arguments).code == box.compare(*arguments, "--resume").code == 0
+    box.write("deep/er/kern.py", "FACTOR = 22")
+    refused = box.compare(*arguments, "--resume")
+    assert (refused.code, "kern.py, which was edited" in refused.err) == (2, True)
+    assert box.compare(*arguments, "--overwrite").rows.status["mine"] == "wrong"
+    assert "edited" not in box.compare(*arguments, "--resume").err
+
+
 def test_a_baseline_that_turns_out_wrong_is_compared_with_nobody(box):
     tires = "calls = iter(range(10**9))\ndef run(q, k, v): return attention(q, k, v) * (1 + (next(calls) > 3))"
     box.plugin("tires", tires)

@@ -18,6 +18,7 @@ from attnbench.runtime.devices.cpu import CpuRuntime
 from attnbench.runtime.devices.cuda.gpu import Gpu
 from attnbench.runtime.messages import HostTimes, TimedCall, Verdict
 from attnbench.runtime.worker.server import BackendServer
+from support import ROOT
 
 TOP_MHZ = 1980
 GPU = Gpu(index=0, name="model", vendor="nvidia", memory_bytes=2**36, top_clock_mhz=TOP_MHZ)
@@ -56,7 +57,10 @@ class ModelGpu:
             return call
 
         findings = Findings(verdicts=[Verdict(error=0, error_limit=1, mean_error=0)])
-        job = SimpleNamespace(contender=name, backend=SimpleNamespace(found=SimpleNamespace(name=name)))
+        job = SimpleNamespace(
+            contender=name,
+            backend=SimpleNamespace(found=SimpleNamespace(name=name, path=ROOT / "backends/library/plugin.py")),
+        )
         parts = {"job": job, "layout": "BHSD", "failure": None, "findings": findings}
         return Job(ask=ask, pause=int, guarded=contextlib.nullcontext, **parts)
 

@@ -163,7 +163,7 @@ def test_variants_that_set_a_global_or_share_a_cache_are_each_timed_as_themselve
     assert (table.time_ms >= [12, 6, 1]).all()
 
 
-def test_variants_that_share_results_through_a_file_gain_nothing(box):
+def test_variants_and_plugins_that_share_results_through_a_file_gain_nothing(box):
     source = """
         import os, time, zlib
         def prepare(case, tile=0):
@@ -174,7 +174,9 @@ def test_variants_that_share_results_through_a_file_gain_nothing(box):
                 return attention(q, k, v)
             return run
     """
-    table = box.compare(*box.plugin("files", source), "--heads=1", "--seq=8", "--option=tile=1,2,3").table
+    plugins = (*box.plugin("files", source), *box.plugin("other", source.replace(", tile=0", "")))
+    table = box.compare(*plugins, "--heads=1", "--seq=8", "--option=tile=1,2").table
+    assert len(table) == 3
     assert (table.time_ms >= 20).all()
 
 

@@ -97,6 +97,8 @@ def test_a_failing_plugin_costs_only_its_own_row(box):
         "missing": ("INSTALL = 'pip install absent'\nimport absent", "unavailable", "pip install absent"),
         "broken-library": ("import explosive", "unavailable", "bad ABI"),
         "renamed": ("from helpers import gone", "error", "cannot import name 'gone'"),
+        "misspelt": ("import helpers.kernal", "error", "helpers.kernal"),
+        "no-attribute": ("import careless", "error", "no attribute 'nope'"),
         "too-old": ("from numpy import gone", "unavailable", "cannot import name 'gone'"),
         "raises": ("def run(q, k, v): 1 / 0", "error", "division by zero (raises.py, line 14)"),
         "exits": ("def run(q, k, v): raise SystemExit(3)", "error", "SystemExit"),
@@ -109,7 +111,8 @@ def test_a_failing_plugin_costs_only_its_own_row(box):
         "a-list": ("def run(q, k, v): return [1]", "wrong", "not a NumPy array"),
         "not-a-number": ("def run(q, k, v): return q * np.nan", "wrong", "NaN"),
     }
-    box.write("helpers.py", "")
+    box.write("helpers/__init__.py", "")
+    box.write("careless.py", "import numpy", "numpy.nope")
     box.write("explosive.py", "raise RuntimeError('bad ABI')")
     outcome = box.compare(
         *(part for name, (source, *_) in plugins.items() for part in box.plugin(name, source)), *SMALL

@@ -72,6 +72,15 @@ def test_a_script_that_fails_before_any_attention_overwrites_nothing(box):
     assert (calls(box), (box.folder / "out/results.csv").exists()) == ([3], True)
 
 
+def test_attention_in_another_process_makes_the_share_unknown(box):
+    ending = "import subprocess; len(sys.argv) > 1 or subprocess.call([sys.executable, __file__, 'child'])"
+    assert (
+        "share of the program is unknown"
+        in box.run("profile", "--record-only", "--out", "out", script(box, ending)).out
+    )
+    assert pd.read_csv(box.folder / "out/workload.csv")["program_s"].isna().all()
+
+
 def test_a_data_loaders_worker_does_not_take_the_recording(box):
     source = """
     import torch

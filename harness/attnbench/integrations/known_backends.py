@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 SDPA = "torch-sdpa"
 SDPA_WITH_MASK = "torch-sdpa [mask_tensor=true]"  # for a program that passes a tensor where a flag would do
+SDPA_UNFUSED = "torch-sdpa [fused=false]"  # for one whose tensors have shapes that no fused kernel takes
+ONLY_BASELINES = (SDPA_WITH_MASK, SDPA_UNFUSED)  # they are advised to nobody
 FLEX_ATTENTION = "torch-flex"
 FLASH_ATTN = {  # by the module that defines its functions
     "flash_attn.flash_attn_interface": "flash-attn-2",

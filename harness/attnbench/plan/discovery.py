@@ -10,7 +10,7 @@ from pathlib import Path
 
 from attnbench.errors import InputError
 from attnbench.grouping import grouped
-from attnbench.imports import read_file
+from attnbench.imports import modules_beside, read_file, with_neighbours
 from attnbench.plan.builtin import builtin_backends
 
 ENTRY_POINT_GROUP = "attnbench.backends"
@@ -31,11 +31,12 @@ class PluginFile:
         return self.path.parents[self.package.count(".")] if self.package else None
 
     def is_same_file(self, other: "PluginFile") -> bool:
-        """A checkout's backends/ and an installed copy of it are no clash."""
-        with contextlib.suppress(OSError):
-            return self.path == other.path or (
-                BUILT_IN in (self.origin, other.origin) and self.path.read_bytes() == other.path.read_bytes()
-            )
+        """A checkout's backends/ and an installed copy of it are no clash, unless a helper of one was edited."""
+        if self.path == other.path or BUILT_IN not in (self.origin, other.origin):
+            return self.path == other.path
+        with contextlib.suppress(InputError):
+            these, those = (list(modules_beside(one, with_neighbours(one)).values()) for one in (self.path, other.path))
+            return these == those
         return False
 
 

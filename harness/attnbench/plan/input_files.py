@@ -51,7 +51,8 @@ def _filled(grid: Grid, spelling: str) -> Grid:
                 if (size := largest.get(tensor.name, 0)) > LARGEST[
                     dtype := tensor.stored_dtype(case)
                 ] * tensor.encoding.scale:
-                    raise InputError(f"{tensor.name} reaches {size:.3g}, past what {dtype} holds. Use a wider dtype.")
+                    remedy = "Save -30000 for a hidden key" if tensor.name == "bias" else "Use a wider dtype"
+                    raise InputError(f"{tensor.name} reaches {size:.3g}, which is too large for {dtype}. {remedy}.")
     return filled
 
 

@@ -67,6 +67,11 @@ def own_code(plugin_files: list[Path], search_path: SearchPath) -> dict[Path, by
     return {path: scan(path).digest for path in reached if path not in known and not path.is_dir()}
 
 
+def digest_of(file: Path) -> str:
+    """It is empty if the file cannot be read."""
+    return _scan(file).digest.hex()
+
+
 def _code_in(package: Path) -> Iterator[Path]:
     seen = set()
     for folder, subfolders, names in os.walk(package, followlinks=True):

@@ -25,6 +25,7 @@ from attnbench.results.standing import is_result
 from attnbench.results.store import Store, claim
 from attnbench.results.wording import count_of
 from attnbench.run.device_lock import exclusive
+from attnbench.run.loaded_code import forget_loaded
 from attnbench.run.observer import Observer
 from attnbench.run.pool import Pool
 from attnbench.run.resume import in_pairs, misplaced_jobs, missing_jobs, require_same_libraries, spread
@@ -150,6 +151,7 @@ class Comparison:
                 start_workers(shares)
             else:
                 store.write()
+                forget_loaded(settings[0].log_folder)
             if columns := settings[0].shard_columns:  # only now, so that a refused resume changes nothing
                 store.revise(with_shard_columns(store.rows.values(), {case.id: columns for case in self.plan.cases}))
             due = (key_of(identity(job, settings[0])) for jobs in shares for job in jobs)

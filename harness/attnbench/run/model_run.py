@@ -81,6 +81,11 @@ class ModelRun:
                 self._survey()
             if self._info.layers < self._info.all_layers:
                 observer.say(f"It has {self._info.layers} of its {self._info.all_layers} layers here; see --layers.")
+            if self._info.has_linear_layers:
+                observer.warn(
+                    "no setting changes its linear attention layers, and attention's share leaves them out. "
+                    "`attnbench compare --model` compares their kernels."
+                )
             for number, setting in enumerate(settings, 1):
                 observer.say(f"{number}/{len(settings)} {setting.name}")
                 for row in self._rows_of(setting):

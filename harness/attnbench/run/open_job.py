@@ -8,6 +8,7 @@ from attnbench.judge.server import ReferenceServer
 from attnbench.plan.plan import Job
 from attnbench.run.compiling import Compiled
 from attnbench.run.findings import Findings
+from attnbench.run.loaded_code import record_loaded
 from attnbench.run.pool import Pool, Worker, spec_of
 from attnbench.run.process import Arguments, Failure, Result
 from attnbench.run.reference_process import ReferenceFailure
@@ -32,6 +33,8 @@ class OpenJob:
         self.pool.reference.ask(ReferenceServer.write_inputs, self.layout)
         spec = spec_of(self.job, self.pool.settings)
         self.findings.plan_ms = self.ask(BackendServer.open, spec, self.findings.reference.buffer)
+        if self.pool.settings.timed:
+            record_loaded(self.pool.settings.log_folder, self.job.backend.name, self.ask(BackendServer.newly_loaded))
 
     @property
     def is_baseline(self) -> bool:

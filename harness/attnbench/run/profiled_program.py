@@ -18,7 +18,7 @@ from attnbench.integrations.recording.workload_file import NO_CALLS
 _POLL_S = 0.05
 _GRACE_S = 10
 _LEAST_STARTUP_S = 60
-_OTHERS = "Some attention calls were left out: only one process records, and never a DataLoader's worker."
+_OF_LOADERS = "The attention calls in a DataLoader's workers were left out. To record them, set num_workers=0."
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,11 @@ def run_recorded(command: list[str], workload: Path, seconds: float | None, any_
                 _stop(process)
         status = 0 if notes else process.wait()
         said = messages / whole_program.NOTES
-        notes += said.read_text(errors="replace").splitlines() if (has_recorded := said.exists()) else [NO_CALLS]
-        if (messages / whole_program.OTHERS).exists():
-            notes.append(_OTHERS)
+        of_loaders = [_OF_LOADERS] * (messages / whole_program.LOADERS).exists()
+        if has_recorded := said.exists():
+            notes += [*said.read_text(errors="replace").splitlines(), *of_loaders]
+        else:
+            notes += of_loaders or [NO_CALLS]
         device_kind = device.read_text() if (device := messages / whole_program.DEVICE).exists() else ""
     return ProgramOutcome(128 - status if status < 0 else status, bool(received), has_recorded, notes, device_kind)
 

@@ -12,6 +12,7 @@ from attnbench.results.columns import Row, as_row, cell, key_of, plain_text, sto
 from attnbench.results.constants import CONSTANTS
 from attnbench.results.store import Store
 from attnbench.run.findings import Findings
+from attnbench.run.loaded_code import edited_files
 from attnbench.run.rows import identity, make_row, version_list
 from attnbench.run.settings import Settings
 from attnbench.runtime.devices.base import Device
@@ -22,6 +23,7 @@ from attnbench.runtime.status import PASSED, Status
 def missing_jobs(jobs: list[Job], store: Store, settings: Settings) -> list[Job]:
     a_job_of_each = {job.contender: job for job in jobs}.values()
     _require_constants(store, [make_row(job, settings, None, Findings(), None) for job in a_job_of_each])
+    _require_unedited({job.backend.name for job in jobs}, store, settings)
     if shard := settings.shard:
         _require(store, _kept(store), {"shard": shard.number, "shards": shard.count}, "it is another shard")
     rows = {job: _row_of(job, store, settings) for job in jobs}
@@ -69,6 +71,16 @@ def misplaced_jobs(jobs: list[Job], store: Store, settings: list[Settings]) -> l
 def require_same_libraries(store: Store, loaded: dict[Backend, PluginInfo]) -> None:
     now = [Row(backend=stored_name(backend.name), versions=version_list(found)) for backend, found in loaded.items()]
     _require_constants(store, now)
+
+
+def _require_unedited(backends: set[str], store: Store, settings: Settings) -> None:
+    measured = {row["backend"] for row in _kept(store)}
+    for backend, file in edited_files(settings.log_folder).items() if measured else ():
+        if backend in backends and stored_name(backend) in measured:
+            raise InputError(
+                f"cannot resume {store.path}: {backend} loads {file}, which was edited. "
+                "Undo that, or start a new file with --out."
+            )
 
 
 def _require_constants(store: Store, now: list[Row]) -> None:

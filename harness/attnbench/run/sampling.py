@@ -16,6 +16,7 @@ from dataclasses import replace
 from attnbench.errors import Limit
 from attnbench.grouping import grouped
 from attnbench.judge.server import ReferenceServer
+from attnbench.paths import is_builtin_backend
 from attnbench.run.open_job import OpenJob
 from attnbench.run.pool import Pool
 from attnbench.run.process import Failure
@@ -65,8 +66,8 @@ class Sampler:
             self._turn(self._running(), self._call_for_the_judge, kind="in full")
         if "reseeded" in further:  # judged calls share one seed, so a kernel could keep its random numbers
             self._resample_if_cached(self._running())
-        for variants in grouped(self._running(), lambda job: job.job.backend.found.name).values():
-            for job in variants if len(variants) > 1 else ():  # one could read from a file what another has computed
+        for related in grouped(self._running(), _author_of).values():
+            for job in related if len(related) > 1 else ():  # one could read from a file what another has computed
                 self._resample_if_cached([job])
         for job in self._running():
             job.findings.shared_device = is_shared
@@ -196,6 +197,12 @@ class Sampler:
         ):
             wall_ms = statistics.median(call.wall_ms for call in self._series[job].calls)
             job.findings.times = on_device, replace(on_host, queued_ms=None, wall_ms=wall_ms)
+
+
+def _author_of(job: OpenJob) -> str | None:
+    """A backend's variants run the same code, and all of the user's plugins may share a helper."""
+    found = job.job.backend.found
+    return found.name if is_builtin_backend(found.path) else None
 
 
 def _extra_call(job: OpenJob, flush: bool) -> TimedCall | None:

@@ -210,6 +210,7 @@ class ModelInfo:
     layers: int
     all_layers: int
     versions: dict[str, str]
+    has_linear_layers: bool
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,8 @@ class ModelServer(BackendServer):
         self._model = building.language_model(cut, spec.weights, spec.dtype, self._device, spec.seed)
         add_implementation(_IDLE, steps.idle_attention)
         versions = self._framework.versions() | library_versions(["transformers"], [])
-        return ModelInfo(cut.num_hidden_layers, config.num_hidden_layers, versions)
+        is_hybrid = "linear_attention" in (getattr(cut, "layer_types", None) or ())
+        return ModelInfo(cut.num_hidden_layers, config.num_hidden_layers, versions, is_hybrid)
 
     def survey(self, workload: str) -> None:
         """Raises if a step does not fit in memory even without attention, or if we misread the model's attention.

@@ -6,7 +6,7 @@ from attnbench.analysis.answer.contests import Contest
 from attnbench.analysis.answer.winners import CLEARLY_FASTER_LOOP
 from attnbench.analysis.ranking import is_clearly_slower
 from attnbench.grouping import grouped
-from attnbench.integrations.known_backends import SDPA_WITH_MASK, called_shares
+from attnbench.integrations.known_backends import ONLY_BASELINES, called_shares
 from attnbench.operators.families import family_of
 from attnbench.results.columns import Row
 from attnbench.results.standing import measured, time_of
@@ -105,7 +105,7 @@ def costs_of(contests: list[Contest]) -> list[CaseCosts]:
         compile_ms = _compile_times(family)
         for contest in family:
             shares = called_shares(contest.case["program_backend"])
-            timed = (row for row in contest.timed if row_label(row) != SDPA_WITH_MASK or SDPA_WITH_MASK in shares)
+            timed = (row for row in contest.timed if row_label(row) not in ONLY_BASELINES or row_label(row) in shares)
             costs = [BackendCost(row, compile_ms.get(row_label(row), 0)) for row in timed]
             ranked = sorted((cost for cost in costs if cost.label not in wrong), key=lambda cost: cost.total_ms)
             called = {cost: shares[cost.label] for cost in costs if cost.label in shares}

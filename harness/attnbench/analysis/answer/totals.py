@@ -8,7 +8,14 @@ from attnbench.analysis.answer.dimensions import in_order, title_of, varying
 from attnbench.analysis.answer.headline import WIDEST_TIE
 from attnbench.analysis.answer.sweeps import Sweep
 from attnbench.grouping import grouped
-from attnbench.integrations.known_backends import OF_SDPA, SDPA, SDPA_KERNELS, SDPA_WITH_MASK, called_shares
+from attnbench.integrations.known_backends import (
+    OF_SDPA,
+    SDPA,
+    SDPA_KERNELS,
+    SDPA_UNFUSED,
+    SDPA_WITH_MASK,
+    called_shares,
+)
 from attnbench.operators.families import family_of
 from attnbench.problem.properties import OPERATOR
 from attnbench.results.columns import Row, cell
@@ -47,7 +54,8 @@ def totals_of(sweep: Sweep) -> WorkloadTotals:
     cases = sorted(costs_of(sweep.contests), key=lambda case: -(case.now_ms or _best_ms(case)))
     single = _best_single(cases)
     table, left_off = _table(sweep, cases)
-    sentences = [*left_off, *_advice(cases, single), *_about_masks(cases), *_about_mixtures(cases), *_cautions(cases)]
+    sentences = [*left_off, *_advice(cases, single), *_about_masks(cases), *_about_shapes(cases)]
+    sentences += [*_about_mixtures(cases), *_cautions(cases)]
     lines = [list(line) for line in zip(*table.values(), strict=True)]
     about = "; ".join(filter(None, [sweep.title, sweep.fixed]))
     return WorkloadTotals(_headline(sweep, cases), about, list(table), lines, sentences, _plain_pytorch(cases))
@@ -207,6 +215,15 @@ def _in_place_of_mask(case: CaseCosts) -> str:
     return "where it is only causal, and pass is_causal=True"
 
 
+def _about_shapes(cases: list[CaseCosts]) -> list[str]:
+    slowed = [
+        it for it in cases if SDPA_UNFUSED in called_shares(_called(it.row)) and it.best not in (None, it.current)
+    ]
+    places = few(sorted({it.row["called_from"] or "" for it in slowed if _called(it.row) == SDPA_UNFUSED} - {""}))
+    advice = "Give q, k, v and the mask four axes, and expand K and V to the batch and heads of q."
+    return [f"SDPA falls back to its math kernel{f' at {places}' * bool(places)}. {advice}"] if slowed else []
+
+
 def _about_mixtures(cases: list[CaseCosts]) -> list[str]:
     mixed = [case for case in cases if len(called_shares(_called(case.row))) > 1]
     return [
@@ -245,7 +262,9 @@ def _called(row: Row) -> str:
 def _plain_pytorch(cases: list[CaseCosts]) -> list[str]:
     """Pins one kernel around the whole program or, where no kernel suits all its calls, around the costliest place."""
     by_place = grouped((case for case in cases if case.row["called_from"]), lambda case: case.row["called_from"])
-    for place, own in [(None, cases), *by_place.items()]:
+    # A call that was left out may not work with the kernel.
+    has_all_calls = not by_place or (_program_ms(cases) and not _program_ms(cases, "left_out_s"))
+    for place, own in [*[(None, cases)] * bool(has_all_calls), *by_place.items()]:
         if kernel := _kernel_to_pin(own):
             return [
                 "from torch.nn.attention import SDPBackend, sdpa_kernel",

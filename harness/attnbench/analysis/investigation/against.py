@@ -10,7 +10,8 @@ from attnbench.results.columns import Row, stored_name
 from attnbench.results.standing import NOT_RUN, completed, is_timed
 from attnbench.runtime.status import PASSED, Status
 
-_LOADING_ERRORS = ("OSError", "FileNotFoundError", "ImportError")  # of an extension that is loaded on the first call
+# An extension may be loaded only on the first call.
+_LOADING_ERRORS = ("OSError", "FileNotFoundError", "ImportError", "ModuleNotFoundError")
 
 
 def current_rows(rows: list[Row], predecessors: list[Predecessor]) -> list[Row]:

@@ -12,6 +12,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from attnbench.integrations.cases import Inexpressible
 from attnbench.integrations.known_backends import FLEX_ATTENTION, SDPA
@@ -93,6 +94,8 @@ class _AttentionGraph:
         work = [node for node in module.graph.nodes if node.op.startswith("call_") and _makes_a_tensor(node)]
         self._is_only_flex = len(self._flex) == 1 and not work and not self._sdpa
         self._arguments = {node: (node.args, node.kwargs) for node in (*self._flex, *self._sdpa)}
+        results = [tree_leaves(_example(node)) for node in (*self._flex, *self._sdpa)]
+        self._frozen = {n for n, own in enumerate(results) if not any(getattr(x, "requires_grad", False) for x in own)}
         self._mods = {node: FlexMods(node) for node in self._flex}
 
     def record(self, listener: SdpaListener, inputs: tuple[Any, ...], run: Callable[[], Any]) -> Any:
@@ -108,7 +111,7 @@ class _AttentionGraph:
         outer, listener.thread.seen = getattr(listener.thread, "seen", None), 0
         had_hidden_calls = listener.recorder.has_hidden_calls
         try:
-            return recorded(listener.recorder, self._device, run, read, self._is_only_flex)[0]
+            return recorded(listener.recorder, self._device, run, read, self._is_only_flex, self._frozen)[0]
         finally:
             listener.thread.seen = outer
             if not is_capturing(self._device):  # the replays of torch.compile's own CUDA graphs are counted here

@@ -51,8 +51,8 @@ LIBRARIES = {  # by module
 }
 _TRACED = (
     "JAX's compiler hides how often a call runs. Each call under jit or scan counts once for each time that it was "
-    "traced, and a vmap around those is missing from its batch. Put the true `calls` and `batch` into the workload, "
-    "and run `attnbench compare --shapes` on it."
+    "traced, and a vmap around those is missing from its batch. Any derivative counts as a backward pass. Put the true "
+    "`calls`, `batch` and `phase` into the workload, and run `attnbench compare --shapes` on it."
 )
 
 

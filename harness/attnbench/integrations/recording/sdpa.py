@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from attnbench.integrations import observing
 from attnbench.integrations.cases import Inexpressible, case_of
-from attnbench.integrations.known_backends import SDPA, SDPA_KERNELS, SDPA_WITH_MASK
+from attnbench.integrations.known_backends import SDPA, SDPA_KERNELS, SDPA_UNFUSED, SDPA_WITH_MASK
 from attnbench.integrations.masks import MaskCache
 from attnbench.integrations.recording.descriptions import Descriptions
 from attnbench.integrations.recording.recorder import CallTally, Description, Recorder, described
@@ -120,10 +120,23 @@ def _backend_in_use(call: SdpaArguments, case: Description) -> str:
     """Returns the backend that measures what the program ran, which may be worse than SDPA at its best."""
     if isinstance(case, str):
         return SDPA
-    if not all(is_enabled() for is_enabled in (_ON_A_CPU if call.query.is_cpu else _ON_A_GPU)):
+    is_pinned = not all(is_enabled() for is_enabled in (_ON_A_CPU if call.query.is_cpu else _ON_A_GPU))
+    if (is_irregular := _has_irregular_shapes(call)) or is_pinned:
         with _disable_current_modes(), contextlib.suppress(RuntimeError, KeyError):
-            return _BACKENDS[torch._fused_sdp_choice(*call[:6], scale=call.scale, enable_gqa=call.enable_gqa)]
+            choice = torch._fused_sdp_choice(*call[:6], scale=call.scale, enable_gqa=call.enable_gqa)
+            if is_irregular and choice == SDPBackend.MATH.value:
+                return SDPA_UNFUSED
+            if is_pinned:
+                return _BACKENDS[choice]
     return SDPA_WITH_MASK if call.attn_mask is not None and not case.bias and case.mask.kind in _FLAGS else SDPA
+
+
+def _has_irregular_shapes(call: SdpaArguments) -> bool:
+    """A case has four axes and broadcasts nothing, so SDPA may choose a better kernel for it than for this call."""
+    q, k, v, mask = call[:4]
+    if any(x.ndim != 4 for x in (q, k, v)) or (type(mask) is torch.Tensor and mask.ndim not in (2, 4)):
+        return True
+    return not len(q) == len(k) == len(v) or (q.shape[1] != k.shape[1] and not call.enable_gqa)
 
 
 def _identity(out: Any) -> object:

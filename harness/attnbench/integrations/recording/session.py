@@ -30,7 +30,10 @@ def is_recording_rank() -> bool:
 
 
 class Recording:
-    """The file is saved at the first call and then every second or so, for a program that is killed."""
+    """The file is saved again and again, for a process that is killed, as a `multiprocessing.Pool` ends its workers.
+
+    The intervals grow to about a second, so that even a short program loses only a small share of its calls.
+    """
 
     has_startup = False
 
@@ -87,8 +90,9 @@ class Recording:
                 self.save()
 
     def _keep_saving(self) -> None:
-        took = 0.0
-        while not self._finished.wait(max(_SAVE_EVERY_S, took / _MOST_SAVING_SHARE)):
+        took, interval_s = 0.0, _SAVE_EVERY_S / 32
+        while not self._finished.wait(max(interval_s, took / _MOST_SAVING_SHARE)):
+            interval_s = min(_SAVE_EVERY_S, 1.25 * interval_s)
             began = time.thread_time()
             self._save_so_far()
             took = time.thread_time() - began

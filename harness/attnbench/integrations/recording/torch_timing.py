@@ -1,7 +1,7 @@
 """Times a PyTorch call and its backward pass, without making the host wait for a GPU."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import torch
@@ -30,10 +30,12 @@ def recorded(
     run: Callable[[], Any],
     read: Callable[[], Sequence[tuple[Description, str]]],
     is_timed: bool = True,
+    frozen: Container[int] = (),
 ) -> tuple[Any, list[CallTally]]:
     """Returns what `run` returns, and the tallies of the attention calls that it made.
 
     `read` gives each call's description and backend. `is_timed` says that `run` does nothing but one such call.
+    `frozen` has the numbers of the calls that no gradient passes through, even if the result has one.
     """
     began, first_node = time.perf_counter(), torch._C._autograd._get_sequence_nr()
     start = mark(device) if is_timed else None
@@ -45,8 +47,9 @@ def recorded(
     tallies = [recorder.count(*call, began, device.type) for call in found]
     for tally in tallies:
         recorder.add_time(tally.forward, start, end)
-    if tallies and (node := _own_node(out, first_node)):
-        _watch_backward(recorder, tallies, node, _last_node(node, first_node) if is_timed else None, device)
+    trained = [tally for number, tally in enumerate(tallies) if number not in frozen]
+    if trained and (node := _own_node(out, first_node)):
+        _watch_backward(recorder, trained, node, _last_node(node, first_node) if is_timed else None, device)
     if device.type == "cpu":
         recorder.overhead_s += time.perf_counter() - ended
     return out, tallies

@@ -16,7 +16,8 @@ from attnbench.integrations.recording.session import Recording, is_recording_ran
 from attnbench.integrations.recording.workload_file import omissions
 
 # The files through which the recording process talks to the command
-CLAIMED, NOTES, DEVICE, TIME_IS_UP, OTHERS = "claimed", "notes", "device", "time-is-up", "others"
+CLAIMED, NOTES, DEVICE, TIME_IS_UP, OTHERS, LOADERS = "claimed", "notes", "device", "time-is-up", "others", "loaders"
+_OF_OTHERS = "Several processes made attention calls, and only the first of them was recorded."
 
 
 def environment(workload: Path, messages: Path, seconds: float | None, any_rank: bool) -> dict[str, str]:
@@ -51,9 +52,9 @@ class ProgramRecording(Recording):
     def on_first_call(self) -> None:
         if not _may_record():  # a process from `torch.multiprocessing.spawn` may have set its rank by now
             return
-        if _is_loading_data() or not self._claim():
+        if (is_loader := _is_loading_data()) or not self._claim():
             with contextlib.suppress(OSError):  # the command may have ended
-                (self._messages / OTHERS).touch()
+                (self._messages / (LOADERS if is_loader else OTHERS)).touch()
             return
         self._owner = os.getpid()
         super().on_first_call()
@@ -69,6 +70,8 @@ class ProgramRecording(Recording):
         return False
 
     def save(self) -> None:
+        if (self._messages / OTHERS).exists():
+            self.recorder.notes[_OF_OTHERS], self.recorder.has_hidden_calls = None, True
         super().save()
         for name, text in {DEVICE: self.recorder.device_kind, NOTES: "\n".join(omissions(self.recorder))}.items():
             (partial := self._messages / "partial").write_text(text, errors="replace")

@@ -33,7 +33,9 @@ def write_workload(recorder: Recorder, has_startup: bool) -> None:
     program["startup_s"] = _rounded(began - recorder.started or None)
     left_out_ms = sum(tally.total_ms for kind, tally in tallies.items() if isinstance(kind.description, str))
     program["left_out_s"] = _rounded(left_out_ms / 1000 or None)
-    if recorder.has_hidden_calls or recorder.has_overlaps:  # attention's share would be far too small, or too large
+    if (
+        _misses_time(recorder, tallies) or recorder.has_overlaps
+    ):  # attention's share would be far too small, or too large
         program = {}
     path, rows = recorder.path, _rows(tallies)
     given = {name for case, _ in rows for name in essentials(case)}
@@ -48,7 +50,7 @@ def write_workload(recorder: Recorder, has_startup: bool) -> None:
 def omissions(recorder: Recorder) -> list[str]:
     """A sentence for each thing that the file lacks."""
     left_out: dict[tuple[str, str], list[float]] = collections.defaultdict(lambda: [0, 0])
-    for kind, tally in _tallies(recorder).items():
+    for kind, tally in (tallies := _tallies(recorder)).items():
         if isinstance(kind.description, str):
             sums = left_out[kind.place, kind.description]
             sums[0] += tally.forward.count
@@ -59,10 +61,16 @@ def omissions(recorder: Recorder) -> list[str]:
         for (place, reason), (calls, ms) in sorted(left_out.items(), key=lambda item: item[1], reverse=True)
     ]
     sentences += recorder.notes
-    if recorder.has_hidden_calls and sentences:
-        sentences[-1] += " Not all calls could be counted, so attention's share of the program is unknown."
+    if _misses_time(recorder, tallies) and sentences:
+        sentences[-1] += " Not all calls could be timed, so attention's share of the program is unknown."
     sentences += [_OVERLAPS] * recorder.has_overlaps
     return sentences or ([] if recorder.tallies else [NO_CALLS])
+
+
+def _misses_time(recorder: Recorder, tallies: dict[CallKind, CallTally]) -> bool:
+    """A call that has a case needs no time of its own, since the comparison measures it."""
+    left_out = (tally for kind, tally in tallies.items() if isinstance(kind.description, str))
+    return recorder.has_hidden_calls or any(not tally.forward.timed for tally in left_out)
 
 
 def _tallies(recorder: Recorder) -> dict[CallKind, CallTally]:
@@ -132,4 +140,4 @@ def is_recording(path: Path) -> bool:
     """Returns whether the file is empty, or has the header that a recording has."""
     with path.open(errors="replace") as file:
         header = file.readline(4096).strip()
-    return not path.stat().st_size or (header.startswith("name,calls,") and header.endswith(",".join(_USE)))
+    return not path.stat().st_size or (header.startswith("name,calls,") and ",program_backend," in header)

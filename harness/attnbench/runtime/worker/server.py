@@ -1,8 +1,9 @@
 """The requests that a backend's worker answers, in the order in which they come."""
 
+import contextlib
 import functools
 import gc
-import sysconfig
+import importlib.util
 import threading
 import time
 import traceback
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from attnbench.errors import CaseCodeError, Limit, PluginError, Unsupported
 from attnbench.operators.registry import build_case
-from attnbench.paths import INSTALL_FOLDERS, is_builtin_backend
+from attnbench.paths import is_builtin_backend
 from attnbench.problem.conditions import Conditions
 from attnbench.problem.storage import bytes_to_judge
 from attnbench.runtime import authoring
@@ -18,6 +19,7 @@ from attnbench.runtime.bytecode import cache_bytecode_for
 from attnbench.runtime.devices import open_runtime
 from attnbench.runtime.devices.base import Runtime
 from attnbench.runtime.frameworks import FRAMEWORKS, Outputs, Program, open_framework
+from attnbench.runtime.loaded_files import LoadedFiles, is_users
 from attnbench.runtime.messages import (
     BufferHandle,
     CallInfo,
@@ -57,7 +59,7 @@ class BackendServer(BaseServer):
 
     def load(self, path: str, package: str, libraries: list[str], distributions: list[str]) -> PluginInfo:
         self._path = Path(path)
-        self._plugin = Plugin(self._path, package)
+        self._plugin, self._loaded = Plugin(self._path, package), LoadedFiles(self._path)
         self._framework = authoring.context.framework = open_framework(self._plugin.framework, self._device)
         self.runtime = open_runtime(self._device)
         self._timer, timer_warning = self.runtime.timer()
@@ -130,6 +132,9 @@ class BackendServer(BaseServer):
         assert self._timing
         return self._timing.host_times(conditions, time_ms, walls)
 
+    def newly_loaded(self) -> list[str]:
+        return self._loaded.new()
+
     def close(self) -> None:
         if self._bound:
             self.runtime.suspend()
@@ -194,8 +199,8 @@ class BackendServer(BaseServer):
         in_library_import = any(frame.name == "<module>" and frame not in own for frame in frames)
         while_loading = self._plugin is None and (in_library_import or isinstance(error, ImportError))
         is_absent = while_loading or isinstance(error, ModuleNotFoundError)
-        is_users = self._path and not is_builtin_backend(self._path)
-        if is_absent and not (is_users and _is_a_slip_in_own_code(error)):
+        is_own = self._path and not is_builtin_backend(self._path)
+        if is_absent and not (is_own and _is_a_slip_in_own_code(error)):
             return Status.UNAVAILABLE, reason
         return status, f"{reason} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else reason
 
@@ -205,10 +210,12 @@ def _is_a_slip_in_own_code(error: BaseException) -> bool:
     file = None
     if isinstance(error, SyntaxError):
         file = error.filename
-    elif isinstance(error, NameError):
-        file = traceback.extract_tb(error.__traceback__)[-1].filename
+    elif isinstance(error, NameError | AttributeError):
+        file = [one.filename for one in traceback.extract_tb(error.__traceback__) if one.name == "<module>"][-1]
+    elif isinstance(error, ModuleNotFoundError):
+        package, is_inside, _ = (error.name or "").partition(".")
+        with contextlib.suppress(ValueError):  # a stand-in module may have no spec
+            file = spec.origin if is_inside and (spec := importlib.util.find_spec(package)) else None
     elif isinstance(error, ImportError):  # it has a path where the module exists, and lacks a name
         file = error.path
-    path = Path(file or "")
-    is_installed = not set(INSTALL_FOLDERS).isdisjoint(path.parts) or path.is_relative_to(sysconfig.get_path("stdlib"))
-    return path.suffix == ".py" and not is_installed
+    return bool(file and file.endswith(".py") and is_users(Path(file)))

@@ -78,7 +78,7 @@ def _bound(row: ModelRow) -> str:
     if margin > max(share, 0.01):
         return f"Its step times vary by ±{margin:.0%}, which hides attention's share. Try a longer --seq."
     about = f", give or take {margin:.0%}" if margin > 0.01 else ""
-    return f"Attention is {share:.0%} of its step{about}, and no kernel can save more."
+    return f"Attention is {share:.0%} of its step{about}, and no other setting can save more."
 
 
 def _left_out(rows: list[ModelRow]) -> None:

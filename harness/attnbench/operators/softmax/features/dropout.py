@@ -10,7 +10,7 @@ from attnbench.operators.softmax.features.base import Feature, Mistake, Pullback
 from attnbench.problem import parsers
 from attnbench.problem.case import changed
 from attnbench.problem.definitions import Property, Tensor, Topic
-from attnbench.problem.dtypes import QUANTISED
+from attnbench.problem.dtypes import LARGEST, QUANTISED
 from attnbench.problem.encodings import Integers
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ SEED = Tensor(
     "seed", (None,) * 4, dtype="int32", encoding=Integers(), passed_as="seed", follows_layout=False, squeezed=True
 )
 _MOST_GAIN = 4
-_LARGEST_FLOAT16 = 65504
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +44,7 @@ def objection_to_dropout(case: SoftmaxCase) -> str | None:
     }
     if other := next((name for name, is_set in others.items() if is_set), None):
         return f"dropout does not combine with {other}. Remove one of them."
-    if case.dtype == "float16" and 2 * abs(case.value_outlier) / (1 - case.dropout) > _LARGEST_FLOAT16:
+    if case.dtype == "float16" and 2 * abs(case.value_outlier) / (1 - case.dropout) > LARGEST["float16"]:
         return "dropout's 1 / (1 - P) makes the outlier in v overflow float16. Lower --value-outlier, or use bfloat16."
     if (case.alibi or case.score_mod) and (case.dtype == "float16" or case.logit_gain > _MOST_GAIN):
         return (

@@ -87,7 +87,8 @@ def _used(names: Iterable[str]) -> list[str]:
     known, used = (*_ARRAYS, *SETTINGS, *_CAUSAL_FLAGS), [name for name in names if name not in _IGNORED]
     for name in used:
         if name not in known:
-            nearest = [one for one in known if len(one) > 1 and one in name] or difflib.get_close_matches(name, known)
+            nearest = [one for one in known if len(one) > 1 and one in name]
+            nearest = nearest or difflib.get_close_matches(name, known, cutoff=0.7)
             remedy = _MASK_REMEDY if "mask" in name else f"If it is `{nearest[0]}`, rename it." if nearest else ""
             raise InputError(
                 f"attnbench cannot use its entry `{name}`, which could change the result. "
@@ -104,7 +105,7 @@ def _sorted_out(entries: list[tuple[str, Any]]) -> tuple[dict[str, Any], dict[st
         if name in arrays or name in settings:
             raise InputError(f"it has `{name}` twice. Keep one.")
         if name in _ARRAYS:
-            arrays[name] = value
+            arrays[name] = value[None, None] if name == "bias" and value.ndim == 2 else value
         elif name == "mask" and value.dtype.kind not in "US":
             raise InputError(f"its `mask` is an array, and libraries disagree on what its values mean. {_MASK_REMEDY}")
         elif value.size != 1:
