@@ -63,6 +63,10 @@ class CaseCosts:
         return self.contest.case
 
     @property
+    def program_backend(self) -> str:
+        return self.row["program_backend"] or ""
+
+    @property
     def current(self) -> BackendCost | None:
         """The backend that the program uses for all these calls."""
         return next(iter(self.called)) if len(self.called) == 1 else None
@@ -111,6 +115,24 @@ def costs_of(contests: list[Contest]) -> list[CaseCosts]:
             called = {cost: shares[cost.label] for cost in costs if cost.label in shares}
             found.append(CaseCosts(contest, costs, ranked, called if len(called) == len(shares) else {}))
     return found
+
+
+def program_time_ms(cases: list[CaseCosts], column: str = "program_s") -> float:
+    return 1000 * max(measured(case.row, column) or 0 for case in cases)
+
+
+def best_single(cases: list[CaseCosts]) -> list[tuple[str, float]]:
+    """The backends that serve every case that any backend serves, each with its total, cheapest first."""
+    served = [case for case in cases if case.ranked]
+    unserved_ms = sum(case.now_ms or 0 for case in cases if not case.ranked)
+    totals = {}
+    for label in (cost.label for case in served[:1] for cost in case.ranked):
+        times = [case.projected_ms(cost) for case in served if (cost := case.cost_of(label))]
+        if len(times) == len(served):
+            totals[label] = sum(times) + unserved_ms
+    # Where nothing clearly beats the program's own backend, noise must not put another ahead of it.
+    kept = {case.best.label if case.best and case.best is case.current else None for case in served}
+    return sorted(totals.items(), key=lambda item: (kept != {item[0]}, item[1]))
 
 
 def _compile_times(family: list[Contest]) -> dict[str, float]:

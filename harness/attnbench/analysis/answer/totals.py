@@ -3,31 +3,22 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from attnbench.analysis.answer.costs import BackendCost, CaseCosts, calls_of, costs_of
+from attnbench.analysis.answer.costs import BackendCost, CaseCosts, best_single, calls_of, costs_of, program_time_ms
 from attnbench.analysis.answer.dimensions import in_order, title_of, varying
 from attnbench.analysis.answer.headline import WIDEST_TIE
+from attnbench.analysis.answer.program_edits import about_masks, about_shapes, plain_pytorch
 from attnbench.analysis.answer.sweeps import Sweep
 from attnbench.grouping import grouped
 from attnbench.integrations.known_backends import (
-    OF_SDPA,
-    SDPA,
-    SDPA_KERNELS,
-    SDPA_UNFUSED,
-    SDPA_WITH_MASK,
     called_shares,
 )
 from attnbench.operators.families import family_of
 from attnbench.problem.properties import OPERATOR
-from attnbench.results.columns import Row, cell
-from attnbench.results.standing import measured
+from attnbench.results.columns import cell
 from attnbench.results.wording import count_of, few, figure
 
 _MOST_LINES = 8
 _SMALL_SHARE = 0.1
-_GUESSED_MASKS = (
-    "That gain holds only if the program's mask tensors are merely causal, or hide nothing, which a trace does not "
-    "show. `attnbench profile` reads the masks."
-)
 
 
 @dataclass(frozen=True)
@@ -52,13 +43,13 @@ def is_weighted(sweep: Sweep) -> bool:
 
 def totals_of(sweep: Sweep) -> WorkloadTotals:
     cases = sorted(costs_of(sweep.contests), key=lambda case: -(case.now_ms or _best_ms(case)))
-    single = _best_single(cases)
+    single = best_single(cases)
     table, left_off = _table(sweep, cases)
-    sentences = [*left_off, *_advice(cases, single), *_about_masks(cases), *_about_shapes(cases)]
+    sentences = [*left_off, *_advice(cases, single), *about_masks(cases), *about_shapes(cases)]
     sentences += [*_about_mixtures(cases), *_cautions(cases)]
     lines = [list(line) for line in zip(*table.values(), strict=True)]
     about = "; ".join(filter(None, [sweep.title, sweep.fixed]))
-    return WorkloadTotals(_headline(sweep, cases), about, list(table), lines, sentences, _plain_pytorch(cases))
+    return WorkloadTotals(_headline(sweep, cases), about, list(table), lines, sentences, plain_pytorch(cases))
 
 
 def _best_ms(case: CaseCosts) -> float:
@@ -73,23 +64,21 @@ def _now_ms(cases: list[CaseCosts]) -> float | None:
     return sum(_best_ms(case) if case.now_ms is None else case.now_ms for case in cases)
 
 
-def _program_ms(cases: list[CaseCosts], column: str = "program_s") -> float:
-    return 1000 * max(measured(case.row, column) or 0 for case in cases)
-
-
 def _headline(sweep: Sweep, cases: list[CaseCosts]) -> str:
     calls = count_of(sum(calls_of(case.row) for case in cases), "call")
-    now, program = _now_ms(cases), _program_ms(cases)
+    now, program = _now_ms(cases), program_time_ms(cases)
     if now is None or not program:
         return f"Totals for {calls} of {count_of(len(cases), 'case')}."
-    left_out = _program_ms(cases, "left_out_s")
-    share = min(1, (now := now + left_out) / program)
-    subject = "Attention" if sweep.operator == OPERATOR.default else f"Attention of the kind {sweep.operator}"
+    is_softmax = sweep.operator == OPERATOR.default
+    left_out = program_time_ms(cases, "left_out_s") if is_softmax else 0
+    now += left_out
+    share = min(1, now / program)
+    subject = "Attention" if is_softmax else f"Attention of the kind {sweep.operator}"
     text = f"{subject} is {_percent(share)} of the program's time: {_time(now)} of {_time(program)}"
     text += f", of which {_time(left_out)} is in calls that were left out." if left_out else f", in {calls}."
     if share < _SMALL_SHARE:
         text += " A faster backend can gain no more than that."
-    if startup := _program_ms(cases, "startup_s"):
+    if startup := program_time_ms(cases, "startup_s"):
         text += f" With the {_time(startup)} of start-up, it is {_percent(now / (program + startup))}."
     return text
 
@@ -146,24 +135,10 @@ def _title(sweep: Sweep, cases: list[CaseCosts]) -> str:
     return title_of(merged, sweep.moving)
 
 
-def _best_single(cases: list[CaseCosts]) -> list[tuple[str, float]]:
-    """The backends that serve every case that any backend serves, each with its total, cheapest first."""
-    served = [case for case in cases if case.ranked]
-    unserved_ms = sum(case.now_ms or 0 for case in cases if not case.ranked)
-    totals = {}
-    for label in (cost.label for case in served[:1] for cost in case.ranked):
-        times = [case.projected_ms(cost) for case in served if (cost := case.cost_of(label))]
-        if len(times) == len(served):
-            totals[label] = sum(times) + unserved_ms
-    # Where nothing clearly beats the program's own backend, noise must not put another ahead of it.
-    kept = {case.best.label if case.best and case.best is case.current else None for case in served}
-    return sorted(totals.items(), key=lambda item: (kept != {item[0]}, item[1]))
-
-
 def _advice(cases: list[CaseCosts], single: list[tuple[str, float]]) -> list[str]:
     if not any(case.ranked for case in cases):
         return ["No backend gave a right result in these cases."]
-    best, now, program = sum(map(_best_ms, cases)), _now_ms(cases), _program_ms(cases)
+    best, now, program = sum(map(_best_ms, cases)), _now_ms(cases), program_time_ms(cases)
 
     def outcome(total: float) -> str:
         if now is None:
@@ -190,45 +165,11 @@ def _advice(cases: list[CaseCosts], single: list[tuple[str, float]]) -> list[str
     return sentences + ([f"The next are: {few(others, 3)}."] if others else [])
 
 
-def _about_masks(cases: list[CaseCosts]) -> list[str]:
-    """Says how to do without a mask tensor, where SDPA wins without it."""
-    masked = [case for case in cases if SDPA_WITH_MASK in called_shares(_called(case.row))]
-    gaining = [case for case in masked if case.best not in (None, case.current)]
-    if any(not (case.row["called_from"] or case.row["program_ms"]) for case in gaining):
-        return [_GUESSED_MASKS]
-    sentences = []
-    for remedy, own in grouped(
-        (it for it in gaining if it.best and it.best.label in OF_SDPA), _in_place_of_mask
-    ).items():
-        # A case that runs in several ways names only its costliest place, which may pass no mask.
-        places = few(sorted({it.row["called_from"] or "" for it in own if _called(it.row) == SDPA_WITH_MASK} - {""}))
-        sentences.append(f"To get that gain, remove the mask tensor{f' at {places}' * bool(places)} {remedy}.")
-    return sentences
-
-
-def _in_place_of_mask(case: CaseCosts) -> str:
-    mask = cell(case.row, "mask")
-    if mask == "none":
-        return "where it hides nothing"
-    if mask == "causal" and case.row["seq"] != cell(case.row, "kv_seq"):  # `is_causal` is aligned with the first key
-        return "where q is shorter than k, and pass torch.nn.attention.bias.causal_lower_right(q_len, k_len)"
-    return "where it is only causal, and pass is_causal=True"
-
-
-def _about_shapes(cases: list[CaseCosts]) -> list[str]:
-    slowed = [
-        it for it in cases if SDPA_UNFUSED in called_shares(_called(it.row)) and it.best not in (None, it.current)
-    ]
-    places = few(sorted({it.row["called_from"] or "" for it in slowed if _called(it.row) == SDPA_UNFUSED} - {""}))
-    advice = "Give q, k, v and the mask four axes, and expand K and V to the batch and heads of q."
-    return [f"SDPA falls back to its math kernel{f' at {places}' * bool(places)}. {advice}"] if slowed else []
-
-
 def _about_mixtures(cases: list[CaseCosts]) -> list[str]:
-    mixed = [case for case in cases if len(called_shares(_called(case.row))) > 1]
+    mixed = [case for case in cases if len(called_shares(case.program_backend)) > 1]
     return [
-        f"One case runs in several ways ({_called(case.row)}), and the gain needs all its calls on the best backend. "
-        "The workload's file says where each is made."
+        f"One case runs in several ways ({case.program_backend}), and the gain needs all its calls on the best "
+        "backend. The workload's file says where each is made."
         for case in mixed[:1]
     ]
 
@@ -243,7 +184,7 @@ def _cautions(cases: list[CaseCosts]) -> list[str]:
         cautions.append("A host-bound call is counted at its time in a loop, instead of its GPU time.")
     if any(case.called and case.row["program_ms"] is None for case in cases):
         cautions.append("Some calls could not be timed in the program. Their backend's measured time is used instead.")
-    if absent := sorted({_called(case.row) for case in cases if case.ranked and not case.called} - {""}):
+    if absent := sorted({case.program_backend for case in cases if case.ranked and not case.called} - {""}):
         cautions.append(
             f"The program calls {few(absent)}, which has no right result in some cases. There the projection "
             "uses the other backends' measured times as they are."
@@ -253,41 +194,6 @@ def _cautions(cases: list[CaseCosts]) -> list[str]:
             f"No backend gave a right result for {count_of(count, 'call')}, so the totals change nothing there."
         )
     return cautions
-
-
-def _called(row: Row) -> str:
-    return row["program_backend"] or ""
-
-
-def _plain_pytorch(cases: list[CaseCosts]) -> list[str]:
-    """Pins one kernel around the whole program or, where no kernel suits all its calls, around the costliest place."""
-    by_place = grouped((case for case in cases if case.row["called_from"]), lambda case: case.row["called_from"])
-    # A call that was left out may not work with the kernel.
-    has_all_calls = not by_place or (_program_ms(cases) and not _program_ms(cases, "left_out_s"))
-    for place, own in [*[(None, cases)] * bool(has_all_calls), *by_place.items()]:
-        if kernel := _kernel_to_pin(own):
-            return [
-                "from torch.nn.attention import SDPBackend, sdpa_kernel",
-                f"with sdpa_kernel(SDPBackend.{kernel}): ..." + f"  # around the call at {place}" * bool(place),
-            ]
-    return []
-
-
-def _kernel_to_pin(cases: list[CaseCosts]) -> str | None:
-    """`sdpa_kernel` pins every call inside it, so the kernel must serve them all as the program makes them."""
-    label, total = next(iter(_best_single(cases)), ("", 0))
-    costs = [case.cost_of(label) for case in cases]
-    if label not in SDPA_KERNELS or any(not cost or "repeated" in (cost.row["detail"] or "") for cost in costs):
-        return None
-    if any(
-        _called(case.row) not in (SDPA, "", *SDPA_KERNELS) or cell(case.row, "requests") or cell(case.row, "page_size")
-        for case in cases
-    ):
-        return None
-    usual = [(case, case.cost_of(_called(case.row) or SDPA), cost) for case, cost in zip(cases, costs, strict=True)]
-    wins = any(own and cost and cost.clearly_beats(own) for _, own, cost in usual)
-    is_gain = wins and total < sum(case.projected_ms(own) if own else total for case, own, _ in usual)
-    return SDPA_KERNELS[label] if is_gain else None
 
 
 def _time(ms: float) -> str:

@@ -33,9 +33,7 @@ def write_workload(recorder: Recorder, has_startup: bool) -> None:
     program["startup_s"] = _rounded(began - recorder.started or None)
     left_out_ms = sum(tally.total_ms for kind, tally in tallies.items() if isinstance(kind.description, str))
     program["left_out_s"] = _rounded(left_out_ms / 1000 or None)
-    if (
-        _misses_time(recorder, tallies) or recorder.has_overlaps
-    ):  # attention's share would be far too small, or too large
+    if _misses_time(recorder, tallies) or recorder.has_overlaps:  # the share would be far too small, or too large
         program = {}
     path, rows = recorder.path, _rows(tallies)
     given = {name for case, _ in rows for name in essentials(case)}

@@ -1,9 +1,7 @@
 """The requests that a backend's worker answers, in the order in which they come."""
 
-import contextlib
 import functools
 import gc
-import importlib.util
 import threading
 import time
 import traceback
@@ -19,7 +17,6 @@ from attnbench.runtime.bytecode import cache_bytecode_for
 from attnbench.runtime.devices import open_runtime
 from attnbench.runtime.devices.base import Runtime
 from attnbench.runtime.frameworks import FRAMEWORKS, Outputs, Program, open_framework
-from attnbench.runtime.loaded_files import LoadedFiles, is_users
 from attnbench.runtime.messages import (
     BufferHandle,
     CallInfo,
@@ -34,6 +31,7 @@ from attnbench.runtime.serve import BaseServer, brief
 from attnbench.runtime.shared_buffer import SharedBuffer
 from attnbench.runtime.status import Status
 from attnbench.runtime.worker.bound_kernel import BoundKernel, Malformed
+from attnbench.runtime.worker.own_files import LoadedFiles, is_a_slip_in_own_code
 from attnbench.runtime.worker.plugin import Plugin, library_versions
 from attnbench.runtime.worker.timing import Timing, plan_ms
 
@@ -200,22 +198,6 @@ class BackendServer(BaseServer):
         while_loading = self._plugin is None and (in_library_import or isinstance(error, ImportError))
         is_absent = while_loading or isinstance(error, ModuleNotFoundError)
         is_own = self._path and not is_builtin_backend(self._path)
-        if is_absent and not (is_own and _is_a_slip_in_own_code(error)):
+        if is_absent and not (is_own and is_a_slip_in_own_code(error)):
             return Status.UNAVAILABLE, reason
         return status, f"{reason} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else reason
-
-
-def _is_a_slip_in_own_code(error: BaseException) -> bool:
-    """Whether a library in the user's own folders has a mistake that no installation would mend."""
-    file = None
-    if isinstance(error, SyntaxError):
-        file = error.filename
-    elif isinstance(error, NameError | AttributeError):
-        file = [one.filename for one in traceback.extract_tb(error.__traceback__) if one.name == "<module>"][-1]
-    elif isinstance(error, ModuleNotFoundError):
-        package, is_inside, _ = (error.name or "").partition(".")
-        with contextlib.suppress(ValueError):  # a stand-in module may have no spec
-            file = spec.origin if is_inside and (spec := importlib.util.find_spec(package)) else None
-    elif isinstance(error, ImportError):  # it has a path where the module exists, and lacks a name
-        file = error.path
-    return bool(file and file.endswith(".py") and is_users(Path(file)))
