@@ -25,6 +25,10 @@ def is_builtin_backend(path: Path) -> bool:
     return path.parent.parent == BUILT_IN / "backends" and not path.name.startswith("_")
 
 
+def is_in_site_packages(path: Path) -> bool:
+    return not set(INSTALL_FOLDERS).isdisjoint(path.parts)
+
+
 def cache_folder(name: str) -> Path:
     """Everything under it can be deleted."""
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "attnbench"

@@ -108,7 +108,7 @@ def test_a_needless_mask_tensor_is_the_baseline_and_no_kernel_is_pinned_around_i
     rows = [row("torch-sdpa", 4, variant="mask_tensor=true", **use), row("torch-sdpa-flash", 1, **use)]
     (totals,) = Summary(rows).totals
     assert "1.00 s in place of 4.00 s" in advice(rows)
-    assert "remove the mask tensor" in advice(rows)
+    assert "remove the mask tensor where it hides nothing" in advice(rows)
     assert not totals.code  # on a GPU, the flash kernel refuses a mask tensor
 
 

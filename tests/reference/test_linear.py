@@ -77,8 +77,8 @@ def test_the_inputs_keep_the_contract_and_span_short_and_long_memories():
                 lowest <= inputs["g"].min() <= inputs["g"].max() <= 0 < inputs["beta"].min() <= inputs["beta"].max() < 1
             )
         rates = -drawn[0]["g"].mean((0, 2, 3))
-        assert rates.min() < 1e-3
-        assert rates.max() > 1
+        assert rates[-1] < 1e-3
+        assert rates[0] > 1
 
 
 @pytest.mark.parametrize("operator", OPERATORS)

@@ -7,6 +7,7 @@ from typing import Any
 
 from attnbench.errors import InputError
 from attnbench.paths import verdict_path_of
+from attnbench.results.wording import label
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,7 @@ def gate_report(verdict: dict[str, Any], file: str = "") -> GateReport:
     for backend, entry in verdict["backends"].items():
         name, nearest = min(entry["variants"].items(), key=lambda item: _shortfall(item[1]))
         which = f" ({'with' if entry['passed'] else 'nearest'}: {name})" if len(entry["variants"]) > 1 else ""
-        label = backend if which or name == "default" else f"{backend} [{name}]"
-        lines.append(f"{label}: {'pass' if entry['passed'] else 'fail'}{which}")
+        lines.append(f"{backend if which else label(backend, name)}: {'pass' if entry['passed'] else 'fail'}{which}")
         lines += [f"    {failure['status']} on {failure['case']}" for failure in nearest["not_ok"]]
         for result in nearest["gates"]:
             if not result["passed"]:

@@ -93,7 +93,8 @@ class Check:
             return outputs
         if self._tolerance:
             most = self._tolerance if expectation is self.first else math.inf
-            for output, failed in _failures(expectation, outputs):
+            for name, failed in _failures(expectation, outputs):
+                output = {name: outputs[name]}
                 if objection := expectation.why_not_lossy(output, most, self._mean_errors):
                     # Further calls would show nothing more, since no call of a lossy kernel passes the exact limit.
                     raise _wrong(_diagnosis(expectation, output)._replace(cause=objection), failed, when)
@@ -106,8 +107,7 @@ class Check:
                 raise _wrong(found, _described_verdict(expectation, outputs), when)
         error, spans_calls = self._explained(outputs, when, expectation)
         if is_new and not spans_calls:
-            names = [name for output, _ in _failures(expectation, outputs) for name in output]
-            self.failing_call = FailingCall(input_set.name, names)
+            self.failing_call = FailingCall(input_set.name, [name for name, _ in _failures(expectation, outputs)])
         raise error
 
     def why_wrong(self, outputs: Tensors, when: str, expectation: Expectation | None = None) -> WrongResult:
@@ -134,11 +134,11 @@ class Check:
         return _wrong(found._replace(cause=explanation.cause), verdict, when), explanation.spans_calls
 
 
-def _failures(expectation: Expectation, outputs: Tensors) -> Iterator[tuple[Tensors, Verdict]]:
-    """Yields each output that does not pass, by itself, with its own verdict."""
+def _failures(expectation: Expectation, outputs: Tensors) -> Iterator[tuple[str, Verdict]]:
+    """Yields the name of each output that does not pass, with its own verdict."""
     for name, got in outputs.items():
         if not (verdict := verdict_on(expectation, {name: got})).passes:
-            yield {name: got}, verdict
+            yield name, verdict
 
 
 def _described_verdict(expectation: Expectation, outputs: Tensors) -> Verdict:

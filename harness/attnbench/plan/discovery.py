@@ -32,8 +32,10 @@ class PluginFile:
 
     def is_same_file(self, other: "PluginFile") -> bool:
         """A checkout's backends/ and an installed copy of it are no clash, unless a helper of one was edited."""
-        if self.path == other.path or BUILT_IN not in (self.origin, other.origin):
-            return self.path == other.path
+        if self.path == other.path:
+            return True
+        if BUILT_IN not in (self.origin, other.origin):
+            return False
         with contextlib.suppress(InputError):
             these, those = (list(modules_beside(one, with_neighbours(one)).values()) for one in (self.path, other.path))
             return these == those

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from attnbench.errors import InputError
-from attnbench.paths import INSTALL_FOLDERS, cache_folder
+from attnbench.paths import cache_folder, is_in_site_packages
 
 DIRTY = "-dirty"
 # Git sets these for hooks. They would turn a command that is meant for one repository on another.
@@ -21,7 +21,7 @@ _SETTINGS = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "core.split
 def root_of(path: Path) -> Path | None:
     """Returns the working tree that holds a file or folder. An environment or a cache inside one is no part of it."""
     path = path.resolve()
-    if set(path.parts) & set(INSTALL_FOLDERS) or path.is_relative_to(cache_folder("").resolve()):
+    if is_in_site_packages(path) or path.is_relative_to(cache_folder("").resolve()):
         return None
     return next((folder for folder in (path, *path.parents) if os.path.exists(folder / ".git")), None)  # noqa: PTH110
 

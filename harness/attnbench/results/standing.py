@@ -1,6 +1,7 @@
 """How to read a row: whether it has a time, what its empty cells mean, and which of its repeats is used."""
 
 import collections
+import json
 import math
 
 from attnbench.operators.registry import DEFAULTS
@@ -16,6 +17,14 @@ def measured(row: Row, column: str) -> float | None:
     """Returns a measured figure, or None if it is missing or impossible, as it may be in an edited file."""
     value = cell(row, column)
     return value if value is not None and 0 <= value < math.inf else None
+
+
+def revision_of(row: Row) -> str | None:
+    """Returns the revision that a row of `--against` ran, or None for today's code."""
+    try:
+        return str(json.loads(row["environment"] or "")["revision"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
 
 
 def is_timed(row: Row) -> bool:

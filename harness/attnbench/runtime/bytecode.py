@@ -8,7 +8,7 @@ from pathlib import Path
 from types import CodeType
 
 from attnbench.imports import is_installed
-from attnbench.paths import INSTALL_FOLDERS, cache_folder
+from attnbench.paths import cache_folder, is_in_site_packages
 
 
 def cache_bytecode_for(library: str) -> None:
@@ -45,7 +45,7 @@ def refuse_stale_bytecode() -> None:
 
 
 def _may_be_stale(name: str, source: Path, cached: Path) -> bool:
-    if not set(INSTALL_FOLDERS).isdisjoint(source.parts) or name.partition(".")[0] in sys.stdlib_module_names:
+    if is_in_site_packages(source) or name.partition(".")[0] in sys.stdlib_module_names:
         return False
     try:
         if cached.stat().st_mtime_ns > source.stat().st_ctime_ns:  # no tool can set a file's ctime back

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from attnbench.imports import is_installed
-from attnbench.paths import INSTALL_FOLDERS
+from attnbench.paths import is_in_site_packages
 
 _VARIABLE = "ATTNBENCH_RELOCATION"
 
@@ -45,7 +45,7 @@ class Relocation:
             return None
         inner = path.relative_to(self.root)
         places = (self.root / part for part in (inner, *inner.parents) if part.parts)
-        if set(inner.parts) & set(INSTALL_FOLDERS) or any(map(is_installed, places)):
+        if is_in_site_packages(inner) or any(map(is_installed, places)):
             return None
         return self.export / inner
 

@@ -61,7 +61,8 @@ def plain_pytorch(cases: list[CaseCosts]) -> list[str]:
     by_place = grouped((case for case in cases if case.row["called_from"]), lambda case: case.row["called_from"])
     # A call that was left out may not work with the kernel.
     has_all_calls = not by_place or (program_time_ms(cases) and not program_time_ms(cases, "left_out_s"))
-    for place, own in [*[(None, cases)] * bool(has_all_calls), *by_place.items()]:
+    whole_program = [(None, cases)] if has_all_calls else []
+    for place, own in [*whole_program, *by_place.items()]:
         if kernel := _kernel_to_pin(own):
             return [
                 "from torch.nn.attention import SDPBackend, sdpa_kernel",

@@ -9,9 +9,7 @@ from attnbench.analysis.answer.headline import WIDEST_TIE
 from attnbench.analysis.answer.program_edits import about_masks, about_shapes, plain_pytorch
 from attnbench.analysis.answer.sweeps import Sweep
 from attnbench.grouping import grouped
-from attnbench.integrations.known_backends import (
-    called_shares,
-)
+from attnbench.integrations.known_backends import called_shares
 from attnbench.operators.families import family_of
 from attnbench.problem.properties import OPERATOR
 from attnbench.results.columns import cell

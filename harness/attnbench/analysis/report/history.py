@@ -1,6 +1,5 @@
 """The history of each case: its time at each commit that the files hold."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ from attnbench.analysis.answer.sweeps import Sweep
 from attnbench.grouping import grouped
 from attnbench.problem.conditions import Conditions
 from attnbench.results.columns import Row
-from attnbench.results.standing import is_exact, is_result, latest
+from attnbench.results.standing import is_exact, is_result, latest, revision_of
 
 _SHORT_ID = 7
 
@@ -54,7 +53,7 @@ def _commit_order(rows: list[Row]) -> dict[str, int]:
     def age(row: Row) -> tuple[tuple[str | int | None, ...], bool, str]:
         place = (row["committed_at"], row["commit_rank"] or 0) if is_dated else ()
         # Within one run of `--against`, the revision is the older, whichever side started first.
-        return place, not _revision(row), row["started_at"] or ""
+        return place, not revision_of(row), row["started_at"] or ""
 
     commits = dict.fromkeys(row["commit"] or "" for row in sorted(rows, key=age))
     return {commit: place for place, commit in enumerate(commits)}
@@ -62,12 +61,5 @@ def _commit_order(rows: list[Row]) -> dict[str, int]:
 
 def _name(row: Row, names: set[str]) -> str:
     """Returns the backend's name without the `@REV` that `--against` gave it, if the report has that backend."""
-    plain = row["backend"].removesuffix(f"@{_revision(row)}")
+    plain = row["backend"].removesuffix(f"@{revision_of(row)}")
     return plain if plain in names else row["backend"]
-
-
-def _revision(row: Row) -> str | None:
-    try:
-        return str(json.loads(row["environment"] or "")["revision"])
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return None

@@ -120,10 +120,12 @@ def _counting_backward(tally: CallTally, out: Any) -> Any:
     """Under jit, scan or checkpoint, JAX differentiates only after the call has returned, and maybe several times."""
     import jax
 
-    uncounted = [1]
+    is_counted = False
 
     def differentiate(primals: Any, tangents: Any) -> Any:
-        tally.backward.count += uncounted.pop() if uncounted else 0
+        nonlocal is_counted
+        tally.backward.count += not is_counted
+        is_counted = True
         return primals[0], tangents[0]
 
     identity = jax.custom_jvp(lambda x: x)
@@ -137,7 +139,7 @@ def _mapped(case: Case, result: Any) -> Case:
     while type(result).__name__ in ("BatchTracer", "JVPTracer", "LinearizeTracer"):
         inner = result.val if hasattr(result, "batch_dim") else result.primal
         batch, result = batch * inner.size // result.size, inner
-    return changed(case, batch=batch)
+    return case if batch == case.batch else changed(case, batch=batch)
 
 
 def _binder(function: Callable[..., Any]) -> Callable[[tuple[Any, ...], Arguments], Arguments]:

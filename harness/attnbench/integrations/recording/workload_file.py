@@ -26,13 +26,14 @@ NO_CALLS = (
 
 def write_workload(recorder: Recorder, has_startup: bool) -> None:
     """Replaces the file in one step, so that it is whole whenever the program dies."""
-    began, tallies = recorder.started + recorder.compiling_s(), _tallies(recorder)
+    startup_s, tallies = recorder.compiling_s(), _tallies(recorder)
     if has_startup and recorder.first_call:  # torch.compile builds the backward pass only after the first call
-        began += recorder.first_call - recorder.started - recorder.compiled_before_s
-    program = {"program_s": _rounded(max(0, time.perf_counter() - began - recorder.overhead_s))}
-    program["startup_s"] = _rounded(began - recorder.started or None)
-    left_out_ms = sum(tally.total_ms for kind, tally in tallies.items() if isinstance(kind.description, str))
-    program["left_out_s"] = _rounded(left_out_ms / 1000 or None)
+        startup_s += recorder.first_call - recorder.started - recorder.compiled_before_s
+    program = {
+        "program_s": _rounded(max(0, time.perf_counter() - recorder.started - startup_s - recorder.overhead_s)),
+        "startup_s": _rounded(startup_s or None),
+        "left_out_s": _rounded(sum(tally.total_ms for tally in _left_out(tallies)) / 1000 or None),
+    }
     if _misses_time(recorder, tallies) or recorder.has_overlaps:  # the share would be far too small, or too large
         program = {}
     path, rows = recorder.path, _rows(tallies)
@@ -67,8 +68,11 @@ def omissions(recorder: Recorder) -> list[str]:
 
 def _misses_time(recorder: Recorder, tallies: dict[CallKind, CallTally]) -> bool:
     """A call that has a case needs no time of its own, since the comparison measures it."""
-    left_out = (tally for kind, tally in tallies.items() if isinstance(kind.description, str))
-    return recorder.has_hidden_calls or any(not tally.forward.timed for tally in left_out)
+    return recorder.has_hidden_calls or any(not tally.forward.timed for tally in _left_out(tallies))
+
+
+def _left_out(tallies: dict[CallKind, CallTally]) -> list[CallTally]:
+    return [tally for kind, tally in tallies.items() if isinstance(kind.description, str)]
 
 
 def _tallies(recorder: Recorder) -> dict[CallKind, CallTally]:

@@ -9,7 +9,7 @@ import sysconfig
 import traceback
 from pathlib import Path
 
-from attnbench.paths import INSTALL_FOLDERS
+from attnbench.paths import is_in_site_packages
 
 _NOT_THE_USERS = (Path(sysconfig.get_path("stdlib")), Path(sys.prefix, "lib"), Path(__file__).parents[2])
 _MAPPED_LIBRARY = re.compile(r" r-xp .*? (/.*\.so[.\d]*)$", re.MULTILINE)
@@ -17,7 +17,7 @@ _MAPPED_LIBRARY = re.compile(r" r-xp .*? (/.*\.so[.\d]*)$", re.MULTILINE)
 
 def _is_users(file: Path) -> bool:
     """An installed file is described by its package's version."""
-    return set(INSTALL_FOLDERS).isdisjoint(file.parts) and not any(map(file.is_relative_to, _NOT_THE_USERS))
+    return not is_in_site_packages(file) and not any(map(file.is_relative_to, _NOT_THE_USERS))
 
 
 class LoadedFiles:

@@ -18,7 +18,7 @@ from typing import Any
 import cloudpickle
 
 from attnbench.errors import InputError
-from attnbench.paths import INSTALL_FOLDERS, cache_folder
+from attnbench.paths import INSTALL_FOLDERS, cache_folder, is_in_site_packages
 from attnbench.results.store import replace_file
 from attnbench.runtime.frameworks import FRAMEWORKS
 from attnbench.ui.api.arguments import Function, parameters_of
@@ -115,7 +115,7 @@ def _is_own(name: str, module: Any) -> bool:
     file = vars(module).get("__file__") if isinstance(module, types.ModuleType) else None
     if not (file and file.endswith(".py") and module.__name__ == name) or name.partition(".")[0] in _NEVER_OWN:
         return False
-    if set(Path(file).parts) & set(INSTALL_FOLDERS) or Path(file).is_relative_to(sysconfig.get_path("stdlib")):
+    if is_in_site_packages(Path(file)) or Path(file).is_relative_to(sysconfig.get_path("stdlib")):
         return False
     return not any(map(_holds_distributions, Path(file).parents))
 

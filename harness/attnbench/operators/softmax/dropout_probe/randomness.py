@@ -32,8 +32,10 @@ def why_not_random(arrays: Arrays, dropped: Any, readable: Any, wanted: float, r
             alike = alike or f"the dropout mask repeats between {between}, in part"
     if abs(count - total * wanted) > _THRESHOLD_STEP * total + _chance(total * wanted * (1 - wanted)):
         return f"dropout at a rate of {rate:.3g}, not {wanted:g}"
-    places = [*_counts_by_place(xp, dropped, readable), *_counts_by_tile(dropped, readable)]
-    places += _counts_by_strip(arrays, dropped, readable)
+    by_axis = _counts_by_axis(dropped, readable)
+    places = [(f"a {name}", *counts) for name, counts in by_axis.items()]
+    places += [*_counts_at_edges(xp, dropped, readable), *_counts_by_tile(dropped, readable)]
+    places += _counts_by_strip(arrays, by_axis)
     for place, counts, totals in places:
         if ((counts == totals) & (rate**totals < _IMPOSSIBLE)).any():
             return f"{place} is always lost"
@@ -50,11 +52,13 @@ def are_alike(xp: Any, one: Any, other: Any, readable: Any, rate: float) -> bool
     return bool(int(xp.count_nonzero(both)) > _CORRELATED * by_chance + _chance(2 * by_chance))
 
 
-def _counts_by_place(xp: Any, dropped: Any, readable: Any) -> Iterator[tuple[str, Any, Any]]:
-    """The dropped and the readable weights along each axis, and at the edges of the mask."""
-    for axis, name in enumerate(AXES):
-        others = tuple(n for n in range(4) if n != axis)
-        yield f"a {name}", dropped.sum(others), readable.sum(others)
+def _counts_by_axis(dropped: Any, readable: Any) -> dict[str, tuple[Any, Any]]:
+    """The dropped and the readable weights along each axis."""
+    others = {name: tuple(n for n in range(4) if n != axis) for axis, name in enumerate(AXES)}
+    return {name: (dropped.sum(axes), readable.sum(axes)) for name, axes in others.items()}
+
+
+def _counts_at_edges(xp: Any, dropped: Any, readable: Any) -> Iterator[tuple[str, Any, Any]]:
     for side, (own, beside) in {"first": (slice(1, None), slice(-1)), "last": (slice(-1), slice(1, None))}.items():
         edge = readable | False
         edge[..., own] &= ~readable[..., beside]
@@ -77,14 +81,14 @@ def _counts_by_tile(dropped: Any, readable: Any) -> Iterator[tuple[str, Any, Any
         yield "a tile", dropped, readable
 
 
-def _counts_by_strip(arrays: Arrays, dropped: Any, readable: Any) -> Iterator[tuple[str, Any, Any]]:
+def _counts_by_strip(arrays: Arrays, by_axis: dict[str, tuple[Any, Any]]) -> Iterator[tuple[str, Any, Any]]:
     """The same rows, or keys, of all heads together. Unlike tiles, they cover decoding and a last, partial tile."""
-    for name, others in (("rows", (0, 1, 3)), ("keys", (0, 1, 2))):
-        counts = [x.sum(others) for x in (dropped, readable)]
+    for name in ("row", "key"):
+        counts = by_axis[name]
         for side in (_SMALLEST_TILE, 4 * _SMALLEST_TILE):
             padding = arrays.zeros((-len(counts[0]) % side,), "int64")
             count, total = (arrays.xp.concatenate([x, padding]).reshape(-1, side).sum(1) for x in counts)
-            yield f"a tile of {name}", count, total
+            yield f"a tile of {name}s", count, total
 
 
 def _chance(variance: Any) -> Any:
