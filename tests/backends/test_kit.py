@@ -59,6 +59,19 @@ def test_requests_and_pages_are_found_where_the_case_has_them():
     assert [keys.tolist() for keys in kit.key_spans(case)] == [[1, 2, 5], [4, 5, 8]]
 
 
+def test_selected_blocks_are_listed_as_flex_lists_them():
+    import torch
+    from torch.nn.attention.flex_attention import create_block_mask
+
+    case = make_case(batch=1, heads=2, seq=48, top_k=3, top_k_block=8, mask="causal", phase="fwdbwd")
+    indices = torch.rand(1, 2, 6, 6, generator=torch.Generator().manual_seed(0)).argsort()[..., :3].int()
+    is_selected = torch.zeros(1, 2, 6, 6, dtype=torch.bool).scatter(-1, indices.long(), True)
+    wanted = create_block_mask(lambda b, h, i, j: is_selected[b, h, i // 8, j // 8] & (j <= i), 1, 2, 48, 48, "cpu", 8)
+    _, *lists = kit.selected_blocks(case, kit.block_mask(case, 8, 8))(indices)
+    names = [f"{kind}_{part}" for kind in ("kv", "full_kv", "q", "full_q") for part in ("num_blocks", "indices")]
+    assert [x.tolist() for x in lists] == [getattr(wanted, name).tolist() for name in names]
+
+
 def test_it_imports_with_the_standard_library_alone():
     script = "import sys; sys.path.append(sys.argv[1]); import attnbench; print(attnbench.kit.offsets([3, 2]))"
     assert subprocess.check_output([sys.executable, "-I", "-S", "-c", script, ROOT / "harness"]) == b"[0, 3, 5]\n"

@@ -127,6 +127,14 @@ def test_tiles_that_repeat_along_a_diagonal_are_found():
     assert why_not_random(Arrays(), dropped, dropped | True, P, []).endswith("row +64, key -64")
 
 
+def test_rows_that_repeat_in_a_large_mask_are_not_blamed_on_the_rate():
+    """As in cuDNN 9.19, where each group of 8 rows has two masks."""
+    i = np.arange(1024)
+    for seed in range(3):
+        dropped = (np.random.default_rng(seed).random((2, 6, 256, 1024)) < 0.1)[:, :, i // 8 * 2 + i % 2]
+        assert "repeats between rows that are 2 apart" in why_not_random(Arrays(), dropped, dropped | True, 0.1, [])
+
+
 def test_a_lost_key_is_not_taken_for_dropout():
     plugin = attention(weigh=lambda p, kept: p.tril() / p.tril().sum(-1, True) * kept / (1 - P))
     assert fault_of(plugin, CASE).startswith("a causal mask in place of none")

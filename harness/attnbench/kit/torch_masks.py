@@ -9,6 +9,8 @@ from attnbench.problem.case import Case
 from attnbench.runtime.authoring import device, note
 
 _MOST_UNCOMPILED = 2**26  # elements of a mask
+# Inductor then calls PyTorch's sort. Its own takes minutes to compile for 128 by 128 blocks.
+_WITHOUT_FUSED_SORT: dict[str, Any] = {"triton.persistent_reductions": False}
 
 
 def int32(values: Any) -> Any:
@@ -62,7 +64,9 @@ def make_block_mask(visible: Callable[..., Any], shape: tuple[int, int, int, int
     note(mask_path="block")
     # Uncompiled, it holds the whole mask, in whole blocks, at 8 bytes an element.
     is_large = shape[0] * shape[1] * max(shape[2], block[0]) * shape[3] > _MOST_UNCOMPILED
-    create = torch.compile(create_block_mask, dynamic=False) if is_large else create_block_mask
+    create: Any = create_block_mask
+    if is_large:
+        create = torch.compile(create, dynamic=False, options=_WITHOUT_FUSED_SORT)
     return create(visible, *shape, device(), block)
 
 

@@ -46,6 +46,10 @@ def _as_table(counts: Any, blocks: Any) -> Any:
 
 
 def _as_lists(table: Any) -> tuple[Any, Any]:
-    """Returns how many blocks each row has, and all blocks, with those first."""
-    order = table.int().argsort(dim=-1, descending=True, stable=True)
-    return table.sum(-1).int().contiguous(), order.int().contiguous()
+    """Returns how many blocks each row has, and all blocks, with those first. A sort would take minutes to compile."""
+    import torch
+
+    so_far, blocks = table.cumsum(-1), torch.arange(table.shape[-1], device=table.device).expand_as(table)
+    places = torch.where(table, so_far - 1, so_far[..., -1:] + blocks - so_far)
+    order = table.new_empty(table.shape, dtype=torch.int32).scatter(-1, places, blocks.int())
+    return so_far[..., -1].int().contiguous(), order

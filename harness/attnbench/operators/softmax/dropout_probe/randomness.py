@@ -10,6 +10,7 @@ IGNORED = "dropout ignored"
 _THRESHOLD_STEP = 2.0**-8  # FlashAttention compares 8 random bits with its threshold
 _DEVIATIONS = 7
 _CORRELATED = 1.25  # times the coincidences that independent masks have
+_SPREAD_WITH_REPEATS = 3  # counts vary more by chance in a mask that repeats: twice as much with four copies
 _IMPOSSIBLE = 1e-11
 _SMALLEST_TILE = 16
 
@@ -30,7 +31,8 @@ def why_not_random(arrays: Arrays, dropped: Any, readable: Any, wanted: float, r
             if not ((one ^ other) & both).any():
                 return f"the dropout mask repeats between {between}"
             alike = alike or f"the dropout mask repeats between {between}, in part"
-    if abs(count - total * wanted) > _THRESHOLD_STEP * total + _chance(total * wanted * (1 - wanted)):
+    spread = _SPREAD_WITH_REPEATS if alike else 1
+    if abs(count - total * wanted) > _THRESHOLD_STEP * total + spread * _chance(total * wanted * (1 - wanted)):
         return f"dropout at a rate of {rate:.3g}, not {wanted:g}"
     by_axis = _counts_by_axis(dropped, readable)
     places = [(f"a {name}", *counts) for name, counts in by_axis.items()]
@@ -40,7 +42,7 @@ def why_not_random(arrays: Arrays, dropped: Any, readable: Any, wanted: float, r
         if ((counts == totals) & (rate**totals < _IMPOSSIBLE)).any():
             return f"{place} is always lost"
     for place, counts, totals in places:
-        if (abs(counts - totals * rate) > _chance(totals * rate * (1 - rate))).any():
+        if (abs(counts - totals * rate) > spread * _chance(totals * rate * (1 - rate))).any():
             return f"the dropout rate of {place} differs from that of the others"
     return alike
 
