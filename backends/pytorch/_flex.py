@@ -60,6 +60,8 @@ def _usual_options(case: attnbench.Case, requests: Requests | None, block_q: int
         options["FORCE_USE_FLEX_ATTENTION"] = True  # its decoding kernel needs a group's queries in one block
     if requests and requests.block[1] < 128:
         options["BLOCK_N"] = requests.block[1]
+    if max(case.head_dim, case.value_dim) > 256:  # its default of three stages overflows an H100's shared memory
+        options |= {"fwd_num_stages": 2, "fwd_num_warps": 8}
     return options or None
 
 

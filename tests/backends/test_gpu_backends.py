@@ -93,11 +93,12 @@ def test_a_limit_that_a_library_raises_as_an_error_is_unsupported(box, backend, 
 @pytest.mark.parametrize(
     ("backends", "options"),
     [
-        ("torch-sdpa-* xformers* flash-attn-2", "--dropout=0.1 --mask=causal --seq=128 --phase=fwdbwd"),
+        ("torch-sdpa-[efm]* xformers* flash-attn-2", "--dropout=0.1 --mask=causal --seq=128 --phase=fwdbwd"),
         ("torch-varlen xformers* flash-attn-* jax-cudnn", "--mask=left-padding:128:40 --batch=2 --seq=128"),
         ("torch-sdpa flash-attn-*", "--mask=left-padding:128:40 --batch=2 --seq=1 --kv-seq=128 --kv-heads=2"),
         ("torch-flex* flash-attn-4 xformers torch-sdpa-cudnn", "--top-k=2 --top-k-block=128 --seq=512 --phase=fwdbwd"),
         ("torch-flex xformers jax-cudnn", "--requests=q70s200_3q1s130_q33 --page-size=16,64 --kv-heads=2"),
+        ("torch-flex", "--seq=256 --kv-heads=1 --head-dim=512 --latent=true --mask=causal --top-k=64"),
         ("fla attn-gym flash-qla", "--operator=gdn --requests=q130_q70,4q1 --state=true --qk-heads=2 --head-dim=128"),
     ],
 )
@@ -107,3 +108,16 @@ def test_the_libraries_are_right_on_the_features_that_they_have(box, backends, o
     if (ran := table[table.status != "unavailable"]).empty:
         pytest.skip(table.reason[0])
     assert ran[ran.status != "ok"][["backend", "reason"]].values.tolist() == []
+
+
+def test_sdpas_cudnn_kernel_is_wrong_exactly_if_its_dropout_mask_repeats(box):
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    v = torch.eye(128, device="cuda", dtype=torch.bfloat16)[None, None]
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        dropped = torch.nn.functional.scaled_dot_product_attention(v * 0, v * 0, v, dropout_p=0.1)[0, 0] == 0
+    repeats = len(dropped.unique(dim=0)) < 128
+    table = box.compare("--backend=torch-sdpa-cudnn", "--seq=128,1k", "--dropout=0.1", device="cuda").table
+    assert list(table.status) == ["wrong" if repeats else "ok"] * 2
+    assert list(table.reason.fillna("").astype(str).str.contains("repeats between rows")) == [repeats] * 2
