@@ -21,8 +21,10 @@ def kernel_for(case: attnbench.Case, pinned: str | None = None) -> str:
 def require_right_gradients(case: attnbench.Case, capability: tuple[int, int], triton: str, has_tilelang: bool) -> None:
     """The library refuses these cases too, but only after it has autotuned most of the backward pass."""
     is_miscompiled = capability[0] == 9 and (3, 4) <= tuple(map(int, re.findall(r"\d+", triton)[:3])) < (3, 7, 1)
-    if is_miscompiled and case.needs_gradients and case.operator != "kda" and not has_tilelang:
+    # Its TileLang kernel takes states only in q's dtype, and those of simple-gla are float32.
+    tilelang_helps = case.operator == "gdn" or case.dtype == "float32"
+    if is_miscompiled and case.needs_gradients and case.operator != "kda" and not (has_tilelang and tilelang_helps):
         raise attnbench.Unsupported(
             f"build limit: on Hopper, fla refuses this backward pass with Triton {triton}, which gives wrong "
-            "gradients. Install Triton 3.7.1 or newer, or tilelang."
+            f"gradients. Install Triton 3.7.1 or newer{', or tilelang' * tilelang_helps}."
         )

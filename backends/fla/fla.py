@@ -46,8 +46,8 @@ def prepare(
     if chosen == "chunk" and attnbench.device() == "cuda":
         has_tilelang = bool(importlib.util.find_spec("tilelang"))
         require_right_gradients(case, torch.cuda.get_device_capability(), triton.__version__, has_tilelang)
-    if state_v_first is None:  # the recurrent kernels then read the state in whole rows
-        state_v_first = chosen == "recurrent"
+    if state_v_first is None:  # the faster layout of the state; in decoding, the other takes a third longer
+        state_v_first = chosen == "recurrent" and case.operator != "kda"
     function = KERNELS[case.operator][chosen]
     options = {"scale": case.scale, "output_final_state": case.state, "state_v_first": state_v_first}
     if case.packed:

@@ -54,10 +54,11 @@ def test_fla_is_spared_the_backward_pass_that_old_triton_gets_wrong_on_hopper():
     require = function_of("fla/_fla_choices.py", "require_right_gradients")
 
     def is_refused(operator="gdn", phase="fwdbwd", gpu=H100, triton="3.6.0", has_tilelang=False):
-        return outcome(require, linear_case(operator, phase=phase), gpu, triton, has_tilelang) == "build limit"
+        return outcome(require, linear_case(operator, phase=phase, **HALF), gpu, triton, has_tilelang) == "build limit"
 
     assert all([is_refused(), is_refused("simple-gla"), is_refused(triton="3.4.0+git1"), is_refused(triton="3.7.0")])
     assert not any([is_refused("kda"), is_refused(phase="fwd"), is_refused(gpu=B200), is_refused(has_tilelang=True)])
+    assert is_refused("simple-gla", has_tilelang=True)
     assert not any(is_refused(triton=version) for version in ("3.3.1", "3.7.1", "3.10.0"))
 
 
@@ -119,6 +120,8 @@ def test_flash_attn_4_has_latent_attention_on_blackwell(gpu, values, expected):
         ({"requests": "4q1s99", "page_size": 16}, "gathered", "paged flash 3"),
         ({"requests": "q17s99", "page_size": 64}, "gathered", "paged flash 3"),
         ({"requests": "q17s99", "page_size": 64, "kv_dtype": "fp8"}, "gathered", "gathered"),
+        ({"requests": "64q1s99", "page_size": 64, "heads": 8}, "split-k", "paged flash 3"),
+        ({"requests": "64q1s99", "page_size": 64, "heads": 8, "kv_dtype": "fp8"}, "split-k", "split-k"),
         ({"requests": "q17s99"}, "own choice", "own choice"),
         ({"seq": 1, "kv_seq": 99}, "own choice", "own choice"),
     ],

@@ -201,3 +201,8 @@ def test_a_cpu_only_build_is_named_as_such():
     with pytest.raises(ImportError) as caught:
         open_framework("torch", "cuda")
     assert "CPU-only build" in known_fault(str(caught.value))
+
+
+def test_a_gpu_that_jax_cannot_open_is_not_blamed_on_the_driver():
+    reason = "jax 0.11.2 has its CUDA plugin, and cannot use this GPU (no supported devices found for platform CUDA)"
+    assert "the GPU is full" in known_fault(reason)

@@ -15,6 +15,8 @@ _TOPICS = (
     *(Topic(dtype, {"dtype": [dtype]}, _SMALL) for dtype in ("float16", "bfloat16", "float32")),
     Topic("TF32", {"dtype": ["float32"], "precision": ["tf32"]}, gpu_only=True),
     Topic("chunk edges", {"seq": [1, 15, 64, 65, 127, 192]}, {"heads": [2]}),
+    # Libraries have kernels of their own for one sequence of whole chunks.
+    Topic("chunk edges", {"batch": [1], "seq": [256]}, {"qk_heads": [2], "head_dim": [128]}),
     Topic("head dims", {"head_dim": [40, 128, 256]}, _SMALL),
     Topic("value dimension", {"value_dim": [32, 128]}, _SMALL | _BOTH_STATES),
     Topic("grouped heads", {"qk_heads": [2, 1]}, {"seq": [130]}),

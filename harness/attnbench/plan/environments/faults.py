@@ -16,6 +16,10 @@ _FAULTS = {
         "a wheel built for another CUDA version, which looks for {0}",
         "install a wheel built for the CUDA of your framework",
     ),
+    r"no supported devices found for platform CUDA": (
+        "JAX sees the GPU and cannot open it, as happens when the GPU is full, in exclusive use or too old",
+        "look at nvidia-smi, and end the other processes or choose another --device",
+    ),
     r"was built for CUDA|has its CUDA plugin|driver version is insufficient|driver on your system is too old": (
         "a build that this driver cannot run",
         "compare its CUDA version with the one that nvidia-smi shows, and upgrade the driver or install an older build",
