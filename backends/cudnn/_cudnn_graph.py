@@ -18,7 +18,7 @@ import cudnn as _frontend
 cudnn: Any = _frontend  # mypy takes the plugin of that name for it
 TOP_LEFT, BOTTOM_RIGHT = cudnn.diagonal_alignment.TOP_LEFT, cudnn.diagonal_alignment.BOTTOM_RIGHT
 _handle = functools.cache(cudnn.create_handle)
-_SCALE_P, _SCALE_O = 256.0, 64.0  # they fill FP8's range: weights reach 1, and results less than 7
+_SCALE_P = 256.0  # weights reach 1, so this fills FP8's range
 
 Tensors = dict[str, Any]
 
@@ -47,7 +47,7 @@ class Graphs:
         others = {"bias": bias, "sink_token": sinks, "seed": seed}
         operation = "sdpa_fp8" if case.dtype == "fp8" else "sdpa"
         self._execute(operation, {"q": q, "k": k, "v": v}, outputs, others, generate_stats=stats is not None)
-        return _dequantised()(outputs["o"]) if case.dtype == "fp8" else outputs["o"], stats
+        return _dequantised()(outputs["o"], case.v_scale) if case.dtype == "fp8" else outputs["o"], stats
 
     def backward(
         self, q: Any, k: Any, v: Any, bias: Any, sinks: Any, seed: Any, out: Any, stats: Any, dout: Any
@@ -153,16 +153,17 @@ def _token_major(x: Any) -> Any:
 
 
 def _in_fp8(case: attnbench.Case, options: dict[str, Any]) -> dict[str, Any]:
+    """The result is a weighted mean of v, so it never overflows v's scale."""
     attnbench.note(detail="FP8 result, converted")
     scales = {"descale_q": case.q_scale, "descale_k": case.k_scale, "descale_v": case.v_scale}
-    scales |= {"scale_s": _SCALE_P, "descale_s": 1 / _SCALE_P, "scale_o": _SCALE_O}
+    scales |= {"scale_s": _SCALE_P, "descale_s": 1 / _SCALE_P, "scale_o": 1 / case.v_scale}
     tensors = {name: torch.full((1, 1, 1, 1), value, device="cuda") for name, value in scales.items()}
     return {name.removeprefix("diagonal_band_"): value for name, value in options.items()} | tensors
 
 
 @functools.cache
 def _dequantised() -> Any:
-    return torch.compile(lambda out: out.bfloat16() / _SCALE_O, dynamic=False)  # one pass, not two
+    return torch.compile(lambda out, scale: out.bfloat16() * scale, dynamic=False)  # one pass, not two
 
 
 @functools.lru_cache(64)

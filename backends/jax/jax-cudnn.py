@@ -26,7 +26,7 @@ PLUGIN_LACKS = ()
 REFUSALS = ("No execution plans support the graph", "No valid engine configs")
 INSTALL = "pip install 'jax[cuda13]'"
 
-_SCALE_P, _SCALE_O = 256.0, 64.0  # they fill FP8's range: weights reach 1, and results less than 7
+_SCALE_P = 256.0  # weights reach 1, so this fills FP8's range
 _MOST_CALLS = 4  # beyond this many distinct lengths, gathered requests are padded to one call
 
 
@@ -67,6 +67,7 @@ def _dense(case: attnbench.Case) -> Any:
 
 
 def _in_fp8(case: attnbench.Case) -> Any:
+    """The result is a weighted mean of v, so it never overflows v's scale."""
     has_flag = case.mask.same_as("none") or case.mask.same_as("causal-top-left")
     has_extras = case.alibi or case.bias or case.top_k or case.value_dim != case.head_dim
     if not has_flag or case.packed or case.lse or has_extras:
@@ -74,7 +75,7 @@ def _in_fp8(case: attnbench.Case) -> Any:
     attnbench.note(detail="FP8 result, converted", mask_path="native")
     kind = MaskType.NO_MASK if case.mask.same_as("none") else MaskType.CAUSAL
     scales = {"descale_q": case.q_scale, "descale_k": case.k_scale, "descale_v": case.v_scale}
-    scales |= {"scale_s": _SCALE_P, "descale_s": 1 / _SCALE_P, "scale_o": _SCALE_O}
+    scales |= {"scale_s": _SCALE_P, "descale_s": 1 / _SCALE_P, "scale_o": 1 / case.v_scale}
     params = {name: jnp.full((1, 1, 1, 1), scales.get(name, 1), jnp.float32) for name in fp8_params_keys}
 
     def run(q: Any, k: Any, v: Any) -> Any:

@@ -99,6 +99,7 @@ def test_a_limit_that_a_library_raises_as_an_error_is_unsupported(box, backend, 
         ("torch-flex* flash-attn-4 xformers torch-sdpa-cudnn", "--top-k=2 --top-k-block=128 --seq=512 --phase=fwdbwd"),
         ("torch-flex xformers jax-cudnn", "--requests=q70s200_3q1s130_q33 --page-size=16,64 --kv-heads=2"),
         ("torch-flex", "--seq=256 --kv-heads=1 --head-dim=512 --latent=true --mask=causal --top-k=64"),
+        ("cudnn jax-cudnn", "--dtype=fp8 --mask=causal --seq=256 --head-dim=128"),
         ("fla attn-gym flash-qla", "--operator=gdn --requests=q130_q70,4q1 --state=true --qk-heads=2 --head-dim=128"),
     ],
 )

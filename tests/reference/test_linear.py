@@ -120,8 +120,9 @@ def test_right_chunked_kernels_in_16_bits_pass_with_room_to_spare(operator, opti
         ("gdn", "round robin", "heads are mapped round-robin"),
     ],
 )
-def test_a_usual_mistake_is_named(operator, bug, cause):
-    case = linear_case(operator, requests="q40_q3", qk_heads=2, state=True, dtype="bfloat16")
+@pytest.mark.parametrize("lengths", [{"requests": "q40_q3"}, {"batch": 1, "seq": 640}], ids=["ragged", "long"])
+def test_a_usual_mistake_is_named(operator, bug, cause, lengths):
+    case = linear_case(operator, **lengths, qk_heads=2, state=True, dtype="bfloat16")
     assert checked(recurrent(bug), case)[1].cause.startswith(cause)
 
 

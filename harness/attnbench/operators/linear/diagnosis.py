@@ -6,7 +6,9 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from attnbench.operators.linear.mistakes import LinearMistakes
+from attnbench.operators.linear.recurrence import STATES
 from attnbench.operators.linear.sizes import row_sizes
+from attnbench.problem.case import changed
 from attnbench.problem.definitions import Tensors
 from attnbench.problem.tensors import results_of
 from attnbench.reference.expectation import norms
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 _EXPLODED = 1e3  # times the right size. From there on a kernel may overflow, and its rows tell nothing.
 _CLOSER = 4  # in a wrong row, a true cause lies this much closer to the output than the right answer does
+_FIRST_TOKENS = 320  # more than the largest tile
 _FEWEST_ROWS = 8  # some factor fits fewer rows by chance
 
 
@@ -26,7 +29,9 @@ def cause_of(right: LinearExpectation, outputs: Tensors) -> str | None:
     wrong = [name for name, one in judged.items() if one.error > one.limit]
     if any(one.name in wrong for one in results_of(right.case)):
         mistakes = LinearMistakes(right.arrays, right.case, right.inputs)
-        causes = {cause for cause, results in mistakes if _reproduces(right, results(), outputs, errors)}
+        ruled_out = _ruled_out_early(right, outputs["out"])
+        tried = ((cause, results) for cause, results in mistakes if cause not in ruled_out)
+        causes = {cause for cause, results in tried if _reproduces(right, results(), outputs, errors)}
         if not right.judging.tells_gates_apart and causes & {cause for cause, _ in mistakes.of_the_gate()}:
             return None
     else:
@@ -38,6 +43,22 @@ def cause_of(right: LinearExpectation, outputs: Tensors) -> str | None:
     if not all(factors.values()):
         return None
     return "; ".join(f"{name} is {factor:.3g} times the right value" for name, factor in factors.items())
+
+
+def _ruled_out_early(right: LinearExpectation, out: Any) -> set[str]:
+    """Returns the mistakes that are far off in the first tokens of a long case, since each costs a whole recurrence."""
+    if right.case.packed or right.case.seq < 2 * _FIRST_TOKENS:
+        return set()
+    first = {name: x if name in STATES else x[:, :, :_FIRST_TOKENS] for name, x in right.inputs.items()}
+    got, sizes = right.arrays.cast(out[:, :, :_FIRST_TOKENS], "float64"), right.sizes["out"][:, :, :_FIRST_TOKENS]
+
+    def is_close(want: Any) -> bool:
+        counts = (~(norms(want) < _EXPLODED * sizes)).cumsum(2) == 0
+        bound = _CLOSER * right.limit("out") * right.arrays.xp.maximum(norms(want), sizes)
+        return not (counts & ~(norms(got - want) <= bound)).any()
+
+    mistakes = list(LinearMistakes(right.arrays, changed(right.case, seq=_FIRST_TOKENS), first))
+    return {cause for cause, _ in mistakes} - {cause for cause, results in mistakes if is_close(results()["out"])}
 
 
 def _reproduces(right: LinearExpectation, mistaken: Tensors, outputs: Tensors, errors: Tensors) -> bool:
