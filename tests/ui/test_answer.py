@@ -39,6 +39,12 @@ def test_what_changes_together_with_the_length_is_named(tmp_path):
     assert "at seq 1k / 4k: batch 16 / 4, head dim 64 / 128" in invoke("show", written(tmp_path / "r.csv", rows)).stdout
 
 
+@pytest.mark.parametrize(("other", "title"), [({"softcap": 30.0}, "no softcap"), ({"scale": 0.3}, "default scale")])
+def test_the_case_that_has_only_defaults_has_a_title_too(tmp_path, other, title):
+    rows = [row("a", 1), row("a", 2, case_id="c000000000001", **other)]
+    assert re.search(f"^{title} +a", invoke("show", written(tmp_path / "r.csv", rows)).stdout, re.MULTILINE)
+
+
 def test_a_filter_does_not_make_the_others_wrong():
     out = invoke("show", FROZEN / "jax-vs-torch.csv", "--where", "backend=jax-cudnn").stdout
     assert "Of the selected rows, only jax-cudnn was measured." in out

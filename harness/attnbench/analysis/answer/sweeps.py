@@ -18,6 +18,7 @@ from attnbench.analysis.investigation.revisions import mixtures
 from attnbench.grouping import grouped
 from attnbench.operators.registry import operator_in
 from attnbench.problem.properties import OPERATOR
+from attnbench.results.columns import cell
 
 _MOST_STEPS = 4
 
@@ -68,7 +69,7 @@ class Sweep:
         ordered = sorted(self.contests, key=lambda contest: in_order(values_of(self.shapes[contest], self.axis)))
         groups = grouped(ordered, lambda contest: values_of(self.shapes[contest], columns))
         return [
-            Kind(title_of(self.shapes[groups[values][0]], columns), groups[values])
+            Kind(self._difference(groups[values][0], columns), groups[values])
             for values in sorted(groups, key=in_order)
         ]
 
@@ -76,7 +77,12 @@ class Sweep:
         return values_of(self.shapes[contest], self.axis)
 
     def case_title(self, contest: Contest) -> str:
-        return title_of(self.shapes[contest], self.moving)
+        return self._difference(contest, self.moving)
+
+    def _difference(self, contest: Contest, columns: Collection[str]) -> str:
+        """A title leaves out defaults, unless the case has nothing else."""
+        defaults = (f"{'default' if cell(contest.case, name) else 'no'} {name}" for name in columns)
+        return title_of(self.shapes[contest], columns) or ", ".join(defaults)
 
 
 def sweeps_of(contests: list[Contest]) -> list[Sweep]:

@@ -6,7 +6,7 @@ from typing import TypeVar
 from attnbench.analysis.answer.sweeps import Sweep
 from attnbench.analysis.report.records import Record
 from attnbench.grouping import grouped
-from attnbench.results.wording import count_of, few, rank_warnings, warning_names
+from attnbench.results.wording import count_of, few, rank_warnings, row_label, warning_names
 
 Item = TypeVar("Item")
 
@@ -36,7 +36,7 @@ def row_notes(sweep: Sweep, with_lossy: bool) -> list[str]:
         notes.append(f"Warnings on {count_of(len(warned), 'row')}: {', '.join(warning_names(warned))}.")
     absent = [row for contest in sweep.contests for row in contest.failed] + ([] if with_lossy else sweep.lossy)
     parts = []
-    for backend, rows in sorted(grouped(absent, lambda row: row["backend"]).items()):
+    for backend, rows in sorted(grouped(absent, row_label).items()):
         counts = collections.Counter(row["status"] for row in rows)
         parts.append(f"{backend} ({', '.join(f'{count:,} {status}' for status, count in counts.items())})")
     parts.sort(key=lambda part: "wrong" not in part)
