@@ -9,7 +9,7 @@
 # make bench [GPU=h100] [ARGS="more options"]    times attnbench against running the same plugins by hand
 # make results [SCENARIO="names"] [GPU=h100] [RESULTS=folder] [ARGS="more options"]    renews this GPU's stored runs
 # make docs          generates the manual's pages of options and columns
-# make figures       draws the docs' figures from results/h100/
+# make figures       draws the docs' figures from results/
 # make flash-attn    installs FlashAttention 2 into .venv: the official wheel, or else a build for this GPU
 # make flash-attn-3  does the same for FlashAttention 3
 #
@@ -132,19 +132,19 @@ docs: $(SETUP)
 	$(RUN) tools/generate_docs.py
 
 # The docs' figures, from the reference results.
-FIGURE = $(RUN) -m attnbench report results/h100/$1.csv --out docs/figures/$1.png --figure $2
+FIGURE = $(RUN) -m attnbench report results/$1.csv --out docs/figures/$(notdir $1).png --figure $2
 figures: $(SETUP)
-	$(call FIGURE,packed,time)
-	$(call FIGURE,training,tflops)
-	$(call FIGURE,bias,time)
-	$(call FIGURE,serving,time)
-	$(call FIGURE,accuracy,accuracy)
-	$(call FIGURE,default,tflops) --where dtype=float16 --where head_dim=128
-	$(call FIGURE,jax-vs-torch,host)
-	$(call FIGURE,cutlass-vs-flash,time)
-	$(call FIGURE,flex-eager,time)
-	$(call FIGURE,flex-backward,phases)
-	$(call FIGURE,prefix-action,host)
-	$(call FIGURE,decode,gb-per-s)
-	$(call FIGURE,flash-paper,tflops)
-	$(RUN) -m attnbench report results/h100/serving.csv results/h200/serving.csv --out docs/figures/serving-cards.png --figure cards
+	$(call FIGURE,h100/packed,time)
+	$(call FIGURE,h100/training,tflops)
+	$(call FIGURE,h100/bias,time)
+	$(call FIGURE,h200/serving,leaders)
+	$(call FIGURE,h200/linear,time) --where batch=1
+	$(call FIGURE,h100/accuracy,accuracy)
+	$(call FIGURE,h100/default,tflops) --where dtype=float16 --where head_dim=128
+	$(call FIGURE,h100/jax-vs-torch,host)
+	$(call FIGURE,h100/cutlass-vs-flash,time)
+	$(call FIGURE,h100/flex-eager,time)
+	$(call FIGURE,h100/flex-backward,phases)
+	$(call FIGURE,h100/prefix-action,host)
+	$(call FIGURE,h100/decode,gb-per-s)
+	$(call FIGURE,h100/flash-paper,tflops)
