@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import attnbench
-from _cudnn_choice import reports_amax_s
+from _cudnn_choice import reports_amax_s, require_fp8_result
 from attnbench.kit import Segments, offsets
 
 # Otherwise cuDNN loads the oldest CUDA runtime that it finds, such as the one that xformers needs.
@@ -154,6 +154,7 @@ def _token_major(x: Any) -> Any:
 
 def _in_fp8(case: attnbench.Case, options: dict[str, Any]) -> dict[str, Any]:
     """The result is a weighted mean of v, so it never overflows v's scale."""
+    require_fp8_result(case)
     attnbench.note(detail="FP8 result, converted")
     scales = {"descale_q": case.q_scale, "descale_k": case.k_scale, "descale_v": case.v_scale}
     scales |= {"scale_s": _SCALE_P, "descale_s": 1 / _SCALE_P, "scale_o": 1 / case.v_scale}

@@ -11,7 +11,7 @@ from jax._src.cudnn.fused_attention_stablehlo import MaskType, dot_product_atten
 
 import attnbench
 from _jax_attention import attention, mask_arguments, without_left_padding
-from _jax_cudnn_choices import packed_lengths, part_of_batch, reads_requests_in_place
+from _jax_cudnn_choices import packed_lengths, part_of_batch, reads_requests_in_place, require_fp8_result
 from _jax_cudnn_requests import requests
 from attnbench.kit import as_dense_batches, offsets, split_mixed_batch, total_bias
 
@@ -72,6 +72,7 @@ def _in_fp8(case: attnbench.Case) -> Any:
     has_extras = case.alibi or case.bias or case.top_k or case.value_dim != case.head_dim
     if not has_flag or case.packed or case.lse or has_extras:
         raise attnbench.Unsupported("library limit: its FP8 takes a plain dense batch, with a causal mask at most")
+    require_fp8_result(case)
     attnbench.note(detail="FP8 result, converted", mask_path="native")
     kind = MaskType.NO_MASK if case.mask.same_as("none") else MaskType.CAUSAL
     scales = {"descale_q": case.q_scale, "descale_k": case.k_scale, "descale_v": case.v_scale}

@@ -29,7 +29,7 @@ INSTALL = "pip install xformers==0.0.35 nvidia-cuda-runtime-cu12"
 @split_mixed_batch(LAYOUT, by=part_of_batch)
 @attnbench.split_at_stop_gradient(LAYOUT)
 def prepare(case: attnbench.Case, split_keys: bool | None = None) -> Callable[..., Any]:
-    """Its own choice never reaches the split-K op on a large batch, so requests that decode are sent there."""
+    """Its own choice never reaches the split-K op for requests, so those that gain from it are sent there."""
     match route(case, fmha.dispatch.fa3_available(), split_keys):
         case "split-k":
             return from_the_cache(case, fmha.triton_splitk.FwOp)

@@ -140,6 +140,31 @@ def test_a_mixed_batch_is_split_only_where_a_part_gains_a_kernel():
         assert [parts(file), parts(file, page_size=64), parts(file, mask="window:9")] == [2, with_pages, 1]
 
 
+FP8_RESULT = """
+    import attnbench, torch
+    FRAMEWORK, LAYOUT, FEATURES = "torch", "BHSD", ("fp8",)
+    def prepare(case):
+        seen = attnbench.dense_mask(case)
+        def run(q, k, v):
+            scores = q.double() @ k.double().mT * case.q_scale * case.k_scale * case.scale
+            out = scores.masked_fill(~seen, -torch.inf).softmax(-1) @ v.double()
+            return out.float().to(torch.float8_e4m3fn).bfloat16() * case.v_scale
+        return run
+"""
+
+
+def test_cudnn_takes_fp8_only_where_a_perfect_fp8_result_passes(box):
+    sizes = {"heads": 1, "kv_heads": 1, "seq": 8, "head_dim": 16, "dtype": "fp8"}
+    options = [f"--{name.replace('_', '-')}={value}" for name, value in sizes.items()]
+    plugin = box.plugin("rounded", base=FP8_RESULT)
+    table = box.compare(*plugin, *options, "--kv-seq=8,30000,32768,90000", "--mask=none,causal").table
+    assert list(table.status).count("wrong") == 1
+    for file in ("cudnn/_cudnn_choice.py", "jax/_jax_cudnn_choices.py"):
+        require = function_of(file, "require_fp8_result")
+        cases = (case_of(**sizes, kv_seq=row.kv_seq, mask=row.mask) for row in table.itertuples())
+        assert [outcome(require, case) is None for case in cases] == list(table.status == "ok")
+
+
 def test_jax_gives_cudnn_only_the_requests_that_its_top_left_mask_suits():
     in_place = function_of("jax/_jax_cudnn_choices.py", "reads_requests_in_place")
     assert all(in_place(case_of(requests=requests)) for requests in ("q70_q9", "4q1s9-99"))
