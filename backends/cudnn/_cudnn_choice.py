@@ -5,7 +5,6 @@ import attnbench
 Capability = tuple[int, int]
 _HOPPER, _BLACKWELL = 9, 10
 _LOWEST_KDA_GATE = -5
-_MOST_FP8_KEYS = 2**15
 
 
 def needs_equal_heads(case: attnbench.Case, capability: Capability) -> bool:
@@ -16,14 +15,6 @@ def needs_equal_heads(case: attnbench.Case, capability: Capability) -> bool:
 def reports_amax_s(capability: Capability) -> bool:
     """Whether an FP8 graph makes Amax_S an output. That rules out the newer engines, which start with Blackwell."""
     return capability[0] < _BLACKWELL
-
-
-def require_fp8_result(case: attnbench.Case) -> None:
-    """At v's scale, FP8 resolves one key's share of a row only so far. An unmasked dense row needs no such step."""
-    if case.kv_seq > _MOST_FP8_KEYS and (case.packed or not case.mask.same_as("none")):
-        raise attnbench.Unsupported(
-            f"plugin limit: it takes the result in FP8, which is too coarse for a mask on over {_MOST_FP8_KEYS:,} keys"
-        )
 
 
 def require_linear(case: attnbench.Case, capability: Capability) -> None:

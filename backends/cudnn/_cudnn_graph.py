@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 import attnbench
-from _cudnn_choice import reports_amax_s, require_fp8_result
-from attnbench.kit import Segments, offsets
+from _cudnn_choice import reports_amax_s
+from attnbench.kit import Segments, offsets, require_fp8_result
 
 # Otherwise cuDNN loads the oldest CUDA runtime that it finds, such as the one that xformers needs.
 os.environ.setdefault("CUDNN_FRONTEND_CUDART_LIB_NAME", f"libcudart.so.{str(torch.version.cuda).partition('.')[0]}")

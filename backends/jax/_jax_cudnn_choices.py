@@ -3,16 +3,6 @@
 import attnbench
 from attnbench.kit import band, key_counts, segments
 
-_MOST_FP8_KEYS = 2**15
-
-
-def require_fp8_result(case: attnbench.Case) -> None:
-    """At v's scale, FP8 resolves one key's share of a row only so far. An unmasked dense row needs no such step."""
-    if case.kv_seq > _MOST_FP8_KEYS and (case.packed or not case.mask.same_as("none")):
-        raise attnbench.Unsupported(
-            f"plugin limit: it takes the result in FP8, which is too coarse for a mask on over {_MOST_FP8_KEYS:,} keys"
-        )
-
 
 def part_of_batch(case: attnbench.Case, queries: int) -> bool:
     """Requests that decode need no mask, unless they have a window, so they can be read in place."""

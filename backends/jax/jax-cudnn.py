@@ -11,9 +11,9 @@ from jax._src.cudnn.fused_attention_stablehlo import MaskType, dot_product_atten
 
 import attnbench
 from _jax_attention import attention, mask_arguments, without_left_padding
-from _jax_cudnn_choices import packed_lengths, part_of_batch, reads_requests_in_place, require_fp8_result
+from _jax_cudnn_choices import packed_lengths, part_of_batch, reads_requests_in_place
 from _jax_cudnn_requests import requests
-from attnbench.kit import as_dense_batches, offsets, split_mixed_batch, total_bias
+from attnbench.kit import as_dense_batches, offsets, require_fp8_result, split_mixed_batch, total_bias
 
 FRAMEWORK = "jax"
 LAYOUT = "BSHD"

@@ -5,6 +5,7 @@ import runpy
 import pytest
 
 from attnbench.errors import Unsupported
+from attnbench.kit import require_fp8_result
 from attnbench.plan.plan import default_backends
 from attnbench.runtime import authoring
 from attnbench.runtime.devices import stand_ins
@@ -159,10 +160,8 @@ def test_cudnn_takes_fp8_only_where_a_perfect_fp8_result_passes(box):
     plugin = box.plugin("rounded", base=FP8_RESULT)
     table = box.compare(*plugin, *options, "--kv-seq=8,30000,32768,90000", "--mask=none,causal").table
     assert list(table.status).count("wrong") == 1
-    for file in ("cudnn/_cudnn_choice.py", "jax/_jax_cudnn_choices.py"):
-        require = function_of(file, "require_fp8_result")
-        cases = (case_of(**sizes, kv_seq=row.kv_seq, mask=row.mask) for row in table.itertuples())
-        assert [outcome(require, case) is None for case in cases] == list(table.status == "ok")
+    cases = (case_of(**sizes, kv_seq=row.kv_seq, mask=row.mask) for row in table.itertuples())
+    assert [outcome(require_fp8_result, case) is None for case in cases] == list(table.status == "ok")
 
 
 def test_jax_gives_cudnn_only_the_requests_that_its_top_left_mask_suits():

@@ -6,6 +6,7 @@ library when it is called.
 """
 
 from attnbench.kit.batching import as_dense_batches
+from attnbench.kit.fp8 import require_fp8_result
 from attnbench.kit.masks import (
     NO_SUCH_MASK,
     Segments,
@@ -48,6 +49,7 @@ __all__ = [
     "query_positions",
     "request_kind",
     "require_band",
+    "require_fp8_result",
     "segments",
     "selected_blocks",
     "selected_rows",
