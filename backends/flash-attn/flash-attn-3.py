@@ -42,6 +42,8 @@ def prepare(
         raise attnbench.Unsupported(
             "library limit: FP8 K/V need an FP8 q; for vLLM's way, add --option quantise_q=true --tolerance 0.1"
         )
+    if quantise_q and not case.kv_dtype:
+        raise attnbench.Unsupported("plugin limit: quantise_q applies only where just the KV cache is in FP8")
     if num_splits is None:  # as engines do, inference leaves it to the library, which 0 means
         num_splits = 1 if case.needs_gradients else 0
     choices = {"num_splits": num_splits, "pack_gqa": pack_gqa}

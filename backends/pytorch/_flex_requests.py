@@ -3,10 +3,26 @@
 from typing import Any
 
 import numpy as np
+import torch
+from torch.nn.attention.flex_attention import BlockMask
 
 import attnbench
 from _flex_choices import key_block
 from attnbench.kit import int32, key_places, key_spans, make_block_mask, offsets, query_positions
+
+
+def without_full_blocks(mask: Any, needs_gradients: bool) -> Any:
+    """Lists every block as partial, as vLLM does.
+
+    Given full blocks, the decoding kernel divides the whole pool among its splits, so most splits of a request are
+    idle. Without them, it divides the request's own blocks.
+    """
+    past_full = torch.arange(mask.kv_indices.shape[-1], device=attnbench.device()) - mask.full_kv_num_blocks[..., None]
+    indices = torch.where(past_full < 0, mask.full_kv_indices, mask.kv_indices.gather(-1, past_full.clamp(min=0)))
+    counts = mask.kv_num_blocks + mask.full_kv_num_blocks
+    return BlockMask.from_kv_blocks(
+        counts, indices, None, None, mask.BLOCK_SIZE, mask.mask_mod, mask.seq_lengths, needs_gradients
+    )
 
 
 class Requests:
@@ -15,6 +31,8 @@ class Requests:
         # A few queries each are a batch, which reaches its decoding kernel. Otherwise they are one sequence.
         self.batch = case.batch if len(set(case.q_lens)) == 1 and case.seq < block_q else 1
         self.seq = sum(case.q_lens) // self.batch
+        sm_count = torch.cuda.get_device_properties().multi_processor_count if attnbench.device() == "cuda" else 0
+        self._splits_keys = self.batch > 1 and self.batch * case.kv_heads <= sm_count  # as its decoding kernel decides
         self._slots = case.page_count * case.page_size if case.page_size else sum(case.kv_lens)
         self._positions = int32(query_positions(case))
         self._spans = [int32(keys) for keys in key_spans(case) or ()]
@@ -35,7 +53,8 @@ class Requests:
 
     def block_mask(self) -> Any:
         heads = self._case.heads if self._case.mask.per_head else 1
-        return make_block_mask(self._mask_mod, (self.batch, heads, self.seq, self._slots), self.block)
+        mask = make_block_mask(self._mask_mod, (self.batch, heads, self.seq, self._slots), self.block)
+        return without_full_blocks(mask, self._case.needs_gradients) if self._splits_keys else mask
 
     def distance(self, b: Any, i: Any, j: Any) -> Any:
         return self._positions[b * self.seq + i] - self._key(b * self.seq + i, j)

@@ -220,6 +220,19 @@ def test_flex_splits_a_mixed_batch_on_small_pages(page_size):
     assert fault_of("torch-flex", case, compile="off") is None
 
 
+def test_flex_keeps_each_requests_blocks_when_it_lists_them_all_as_partial(monkeypatch):
+    from torch.nn.attention.flex_attention import create_block_mask
+
+    monkeypatch.syspath_prepend(ROOT / "backends/pytorch")
+    blocks = create_block_mask(lambda b, h, i, j: (j >= 40 * b) & (j < 40 * b + 40), 3, 1, 16, 128, "cpu", 16)
+    assert blocks.full_kv_num_blocks.flatten().tolist() == [2, 2, 2]
+    merged = function_of("pytorch/_flex_requests.py", "without_full_blocks")(blocks, True)
+    listed = [sorted(merged.kv_indices[b, 0, 0, : merged.kv_num_blocks[b, 0, 0]].tolist()) for b in range(3)]
+    assert listed == [[0, 1, 2], [2, 3, 4], [5, 6, 7]]
+    assert merged.full_kv_num_blocks is None
+    assert merged.q_num_blocks.sum() == 9
+
+
 @pytest.mark.parametrize("values", [{"mask": "left-padding:30:9"}, {"mask": "window:7", "phase": "fwdbwd"}])
 def test_sdpa_packs_the_heads_of_padded_decoding_as_transformers_does(values):
     case = case_of(seq=1, kv_seq=30, **values)
