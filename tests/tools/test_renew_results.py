@@ -100,6 +100,6 @@ def test_each_model_of_gpu_has_a_folder_of_its_own(tmp_path, name, folder):
 def test_the_list_has_every_stored_file_and_names_only_real_scenarios():
     runs = renew_results.read_runs(renew_results.LIST)
     stored = {path.stem for path in ROOT.glob("results/*/*.csv") if path.parent.name != "runs"}
-    assert stored - {"default-repeat", "default-serial"} <= set(runs)
+    assert stored <= set(runs)
     named = {run.arguments[1] for run in runs.values() if run.arguments[0] == "compare"}
     assert {name for name in named if not name.startswith("-")} <= set(builtin_scenarios())
