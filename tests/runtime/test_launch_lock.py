@@ -48,6 +48,36 @@ def test_a_tuner_keeps_the_gpu_through_its_measurements_and_a_compiler_gives_it_
     run(box, source)
 
 
+def test_no_callback_delays_the_launches_that_a_tuner_times_and_the_timer_works_afterwards(box):
+    source = """
+        import time, torch, triton
+        x, runtime = torch.ones(1 << 20, device="cuda").mul_(1), open_runtime("cuda")
+        timer, _ = runtime.timer()
+
+        def candidate():
+            before = runtime._launch_lock._last_use
+            x.mul_(1)
+            reported.append(runtime._launch_lock._last_use != before)
+            if len(reported) == 3:
+                time.sleep(0.1)
+                assert not is_free()
+
+        with runtime.launch_lock("lock", lambda waiting: None):
+            from torch._inductor.runtime.benchmarking import InductorBenchmarker
+            for measure in (triton.testing.do_bench, InductorBenchmarker().benchmark_gpu):
+                reported = []
+                assert measure(candidate) > 0
+                assert reported[0] and len(reported) > 5 and not any(reported[1:])
+                wait_until(is_free)
+        with timer.recording() as samples:
+            timer.begin()
+            x.mul_(1)
+            timer.end()
+        assert timer.name == "cupti" and len(samples[0].kernels) == 1
+    """
+    run(box, source)
+
+
 def test_a_quiet_worker_returns_its_pool_with_the_lock(box):
     source = """
         jax, runtime = open_framework("jax", "cuda"), open_runtime("cuda")

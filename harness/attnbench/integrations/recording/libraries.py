@@ -14,9 +14,9 @@ from attnbench.integrations.nesting import Attending, is_attending
 from attnbench.integrations.recording import library_cases
 from attnbench.integrations.recording.descriptions import Descriptions
 from attnbench.integrations.recording.library_cases import Arguments
-from attnbench.integrations.recording.patching import replaced_everywhere
 from attnbench.integrations.recording.recorder import CallTally, Description, Recorder, described
 from attnbench.problem.case import Case, changed
+from attnbench.runtime.patching import replaced_everywhere
 
 
 class LibraryFunctions(NamedTuple):

@@ -12,9 +12,9 @@ from types import ModuleType
 
 from attnbench.errors import shortened
 from attnbench.integrations.recording.libraries import LIBRARIES, wrapped
-from attnbench.integrations.recording.patching import after_import
 from attnbench.integrations.recording.recorder import Recorder
 from attnbench.integrations.recording.workload_file import write_workload
+from attnbench.runtime.patching import after_import
 
 _SAVE_EVERY_S = 1.0
 _MOST_SAVING_SHARE = 0.02  # of the time, since saving holds the GIL

@@ -2,7 +2,7 @@
 
 Compilers interleave long stretches of CPU work with short measurements, and tell nobody which is which. CUPTI reports
 each launch before it happens, so a worker takes the GPU's lock at its first launch and gives it up when it goes quiet.
-No published time depends on this: nothing at all runs while a row is timed.
+This decides only which kernel a tuner picks: nothing at all runs while a row is timed.
 """
 
 import contextlib
@@ -12,6 +12,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+
+from attnbench.runtime.devices.cuda.tuners import timing_within
 
 _QUIET_S = 0.03
 _TICK_S = 0.003  # quiet enough for a worker that has only allocated, since it cannot be measuring
@@ -27,7 +29,7 @@ class LaunchLock:
     def __init__(self, make_room: Callable[[], None], free_bytes: Callable[[], int]) -> None:
         """`make_room` is called, on another thread, before a quiet worker gives the lock up."""
         self._make_room, self._free_bytes, self._state = make_room, free_bytes, threading.Lock()
-        self._active = self._held = self._has_launched = False
+        self._active = self._held = self._has_launched = self._is_tuning = False
         self._waiting_threads = 0
         self._last_use = 0.0
         try:
@@ -42,6 +44,8 @@ class LaunchLock:
             self._subscriber = cupti.subscribe(self._on_call, 0)
         except Exception:  # without CUPTI, a worker holds the lock for its whole set-up
             self._subscriber = None
+        self._wrapped_tuners = contextlib.ExitStack()  # never closed, since tuners keep the timer that they first got
+        self._wrapped_tuners.enter_context(timing_within(self._tuning))
 
     @contextlib.contextmanager
     def held(self, lock_path: str, on_wait: Callable[[bool], None]) -> Iterator[None]:
@@ -65,7 +69,30 @@ class LaunchLock:
                     self._active = False
                 self._listen(False)
 
+    @contextlib.contextmanager
+    def _tuning(self) -> Iterator[None]:
+        """Holds the lock, and has no launch reported.
+
+        Reports delay a launch by up to 100 µs. A tuner's events count that only against kernels so short that the GPU
+        waits for the host, so it would pick a slower one.
+        """
+        if not self._active or self._is_tuning:
+            yield
+            return
+        with self._state:
+            if not self._held:
+                self._take()
+            self._is_tuning = self._has_launched = True
+        self._listen(False)
+        try:
+            yield
+        finally:
+            self._listen(True)
+            with self._state:
+                self._is_tuning, self._last_use = False, time.monotonic()
+
     def _listen(self, enabled: bool) -> None:
+        """Call this between CUDA calls, on the thread that makes them. Otherwise CUPTI can lose all later timings."""
         for cbid in self._launches | self._waits:
             self._cupti.enable_callback(int(enabled), self._subscriber, self._cupti.CallbackDomain.DRIVER_API, cbid)
 
@@ -93,7 +120,8 @@ class LaunchLock:
         while not done.wait(_TICK_S):
             with self._state:
                 quiet_s = time.monotonic() - self._last_use
-                if not self._held or self._waiting_threads or quiet_s < (_QUIET_S if self._has_launched else _TICK_S):
+                is_busy = self._is_tuning or self._waiting_threads
+                if not self._held or is_busy or quiet_s < (_QUIET_S if self._has_launched else _TICK_S):
                     continue
                 self._make_room()
                 if quiet_s > _QUIET_WITH_SCRATCH_S or self._free_before - self._free_bytes() < _SCRATCH_BYTES:
