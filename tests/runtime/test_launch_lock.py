@@ -5,8 +5,6 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.gpu
-
 PRELUDE = """
     import fcntl
     from attnbench.runtime.devices import open_runtime
@@ -21,6 +19,17 @@ PRELUDE = """
                 return False
         return True
 """
+# It stands in for CUPTI on a CPU.
+CUPTI = """
+    import enum
+    driver_api_trace_cbid = enum.IntEnum("Calls", "cuLaunchKernel cuEventRecord cuCtxSynchronize")
+    CallbackDomain = enum.Enum("Domain", "DRIVER_API")
+    reported = set()
+    def subscribe(callback, data):
+        return 1
+    def enable_callback(enabled, subscriber, domain, call):
+        (reported.add if enabled else reported.discard)(driver_api_trace_cbid(call).name)
+"""
 
 
 def run(box, source, **variables):
@@ -31,6 +40,7 @@ def run(box, source, **variables):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.gpu
 def test_a_tuner_keeps_the_gpu_through_its_measurements_and_a_compiler_gives_it_up(box):
     source = """
         import torch
@@ -48,6 +58,7 @@ def test_a_tuner_keeps_the_gpu_through_its_measurements_and_a_compiler_gives_it_
     run(box, source)
 
 
+@pytest.mark.gpu
 def test_no_callback_delays_the_launches_that_a_tuner_times_and_the_timer_works_afterwards(box):
     source = """
         import time, torch, triton
@@ -78,6 +89,7 @@ def test_no_callback_delays_the_launches_that_a_tuner_times_and_the_timer_works_
     run(box, source)
 
 
+@pytest.mark.gpu
 def test_a_quiet_worker_returns_its_pool_with_the_lock(box):
     source = """
         jax, runtime = open_framework("jax", "cuda"), open_runtime("cuda")
@@ -94,6 +106,7 @@ def test_a_quiet_worker_returns_its_pool_with_the_lock(box):
     run(box, source, XLA_PYTHON_CLIENT_PREALLOCATE="false", XLA_PYTHON_CLIENT_ALLOCATOR="cuda_async")
 
 
+@pytest.mark.gpu
 def test_a_quiet_worker_keeps_the_gpu_while_it_holds_scratch_space(box):
     source = """
         import time, torch
@@ -107,5 +120,43 @@ def test_a_quiet_worker_keeps_the_gpu_while_it_holds_scratch_space(box):
             del scratch
             torch.cuda.empty_cache()
             wait_until(is_free)
+    """
+    run(box, source)
+
+
+def test_a_candidate_compiles_without_the_lock_and_is_timed_with_it_but_without_callbacks(box):
+    box.write("cupti/cupti.py", CUPTI)
+    source = """
+        import inspect, time
+        import torch, triton
+        from cupti.cupti import reported
+        from triton.backends.nvidia.driver import CudaDriver
+        from attnbench.runtime.devices.cuda.launch_lock import LaunchLock
+
+        def look():
+            time.sleep(0.1)
+            seen.append((is_free(), sorted(reported)))
+
+        def first_use_of_the_gpu(*_):
+            look()
+            raise LookupError
+
+        torch.cuda.synchronize = first_use_of_the_gpu
+        type(triton.runtime.driver).active = property(first_use_of_the_gpu)
+        lock = LaunchLock(lambda: None, lambda: 0)
+        with lock.held("lock", lambda waiting: None):
+            everything = sorted(reported)
+            from torch._inductor.runtime.benchmarking import InductorBenchmarker
+            torch.accelerator.synchronize = first_use_of_the_gpu
+            for measure in (CudaDriver.get_benchmarker(None), InductorBenchmarker().benchmark_gpu):
+                assert "return_mode" in inspect.signature(measure).parameters  # callers choose their options by it
+                seen = []
+                try:
+                    measure(look)
+                except LookupError:
+                    seen.append(sorted(reported))
+                assert seen == [(True, everything), (False, []), everything], seen
+                wait_until(is_free)
+        assert len(everything) == 3 and not reported
     """
     run(box, source)
