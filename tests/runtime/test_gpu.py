@@ -89,6 +89,42 @@ def test_a_suspended_worker_returns_its_threads_stacks(box):
     subprocess.run([sys.executable, box.write("worker.py", script)], cwd=box.folder, env=box.env, check=True)
 
 
+def test_a_flush_also_evicts_what_a_kernel_asked_the_cache_to_keep(box):
+    script = """
+        from statistics import median
+        import torch, triton, triton.language as tl
+        from attnbench.runtime.devices import open_runtime
+
+        @triton.jit
+        def chase(links, last, POLICY: tl.constexpr):
+            place = 0
+            for _ in range(2048):
+                place = tl.load(links + place, eviction_policy=POLICY)
+            tl.store(last, place)
+
+        def time_ms(policy, flush):
+            links = torch.arange(256, 256 * 2049, dtype=torch.int32, device="cuda")
+            last, times = links[:1].clone(), []
+            for _ in range(6):
+                if flush:
+                    runtime.flush_cache()
+                runtime.synchronize()
+                with timer.recording() as samples:
+                    timer.begin()
+                    chase[(1,)](links, last, policy, num_warps=1)
+                    runtime.synchronize()
+                    timer.end()
+                times.append(samples[0].milliseconds)
+            return median(times[1:])
+
+        runtime = open_runtime("cuda")
+        timer, _ = runtime.timer()
+        warm, cold, hinted = time_ms("", False), time_ms("", True), time_ms("evict_last", True)
+        assert abs(hinted - cold) < (cold - warm) / 4  # each load waits for the last, so a miss shows in full
+    """
+    subprocess.run([sys.executable, box.write("worker.py", script)], cwd=box.folder, env=box.env, check=True)
+
+
 def test_a_stranger_on_the_gpu_is_noticed_and_the_host_clock_stands_in_for_cupti(box):
     box.write("no-cupti/cupti/__init__.py", "raise ImportError('not installed')")
     hold = "from attnbench.runtime.devices import open_runtime; open_runtime('cuda'); print(flush=True); input()"

@@ -1,5 +1,7 @@
 """Emptying the L2 cache."""
 
+import contextlib
+
 from attnbench.runtime.devices.cuda import driver
 
 _THREADS = 256
@@ -39,6 +41,9 @@ class CacheFlush:
         driver.call("cuMemsetD8_v2", self._buffer, 0, driver.wide(nbytes))
 
     def __call__(self) -> None:
+        # Lines that a kernel loaded with the `evict_last` hint would outlast the read. Before Ampere there are none.
+        with contextlib.suppress(driver.DriverError):
+            driver.call("cuCtxResetPersistingL2Cache")
         driver.launch(_READ_KERNEL, "attnbench_flush", self._blocks, _THREADS, self._buffer.value)
 
     def close(self) -> None:
