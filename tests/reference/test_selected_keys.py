@@ -116,6 +116,20 @@ def test_the_usual_mistakes_are_named(cause, plugin):
     assert found.startswith(cause) if cause else found is None
 
 
+@pytest.mark.parametrize("values", [{"top_k": 24, "mask": "window:17"}, {"mask": "window:1"}], ids=str)
+def test_an_input_that_the_answer_does_not_depend_on_is_not_said_to_be_kept(values):
+    """The 24 indices always select the whole window, and a single key's weight is 1 whatever K is."""
+    case = case_of(**values)
+    visible = torch.as_tensor(case.mask.visible(0, 0, np.arange(40)[:, None], np.arange(40)))
+
+    def run(q, k, v, indices=None):
+        out = torch.nn.functional.scaled_dot_product_attention(q, k, v, visible, enable_gqa=True)
+        out[:, :, 7] += 5 * (q.abs().max() > 50)
+        return out
+
+    assert fault_of(plugin_of(lambda case: run), case).startswith("out is wrong in 8 of 320 rows")
+
+
 def test_key_0_taken_for_padding_is_found_in_a_long_cache():
     plugin = gathering(lambda x: x, lambda x: x > 0)
     assert fault_of(plugin, case_of(top_k=4, seq=1, kv_seq=3000, mask="causal")).endswith("the mask's edges")

@@ -60,4 +60,8 @@ def _computed(input_set: InputSet, inputs: Tensors) -> InputSet:
     assert isinstance(expectation, FullExpectation)
     name = next(iter(expectation.outputs))
     expectation.judge(name, expectation.values[name])
-    return replace(input_set, draw=lambda: expectation.inputs, expect=lambda inputs: expectation)
+    return replace(
+        input_set,
+        draw=lambda: expectation.inputs,
+        expect=lambda given: expectation if given is expectation.inputs else input_set.expect(given),
+    )

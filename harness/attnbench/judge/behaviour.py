@@ -21,6 +21,7 @@ class Behaviour:
     call: Callable[[Tensors], Tensors]
     passes: Callable[[Expectation, Tensors], bool]
     cause_of: Callable[[Expectation, Tensors], str | None]
+    expect: Callable[[Tensors], Expectation]  # judges other inputs as the `other` of `explain` does
 
     def explain(self, failed: Expectation, other: Expectation, fitting: str | None, was_right: bool) -> Explanation:
         """Explains a failure.
@@ -47,12 +48,20 @@ class Behaviour:
         return Explanation(kept, spans_calls=bool(kept))
 
     def _kept_inputs(self, one: Expectation, other: Expectation, was_right: bool) -> str | None:
-        """Names the inputs whose change leaves the result the same, bit for bit."""
+        """Names the inputs whose change alters the right answer, yet leaves the result the same, bit for bit."""
         for names in operator_of(one.case).may_be_kept(one.case, was_right):
-            before, after = self.call(one.inputs), self.call(one.inputs | {name: other.inputs[name] for name in names})
-            if same_bits(before, after) and not _is_zero(one, after):  # zeros come from no earlier input
+            changed = one.inputs | {name: other.inputs[name] for name in names}
+            before, after = self.call(one.inputs), self.call(changed)
+            is_stale = same_bits(before, after) and not _is_zero(one, after)  # zeros come from no earlier input
+            if is_stale and _answers_differ(one, self.expect(changed), after):
                 return f"{'/'.join(names).upper()} kept from an earlier call"
         return None
+
+
+def _answers_differ(one: Expectation, other: Expectation, outputs: Tensors) -> bool:
+    """If two answers are the same, any outputs are equally far from both."""
+    judged = ((one.judge(name, got), other.judge(name, got)) for name, got in outputs.items())
+    return any(bool((abs(first.row_errors - second.row_errors) > first.limit).any()) for first, second in judged)
 
 
 def _is_zero(expectation: Expectation, outputs: Tensors) -> bool:

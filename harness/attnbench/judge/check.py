@@ -123,11 +123,13 @@ class Check:
         explanation = Explanation(found.cause)
         if len(self._input_sets) > 1:
             # Its outputs on random values tell the most, so the other set is the first or the one after it.
-            other = self._input_sets[1].expectation() if expectation is self.first else self.first
+            other_set = self._input_sets[1 if expectation is self.first else 0]
+            other = other_set.expectation() if expectation is self.first else self.first
             behaviour = Behaviour(
                 self._subject.call,
                 passes=lambda one, got: verdict_on(one, got).passes,
                 cause_of=lambda one, got: _diagnosis(one, got).cause,
+                expect=other_set.expect,
             )
             with contextlib.suppress(CallFailed):  # the verdict stands without further evidence
                 explanation = behaviour.explain(expectation, other, found.cause, was_right=bool(when))

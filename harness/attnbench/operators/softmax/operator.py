@@ -131,9 +131,9 @@ class Softmax(Operator[SoftmaxCase]):
 
     def may_be_kept(self, case: SoftmaxCase, was_right: bool) -> list[list[str]]:
         # A kernel that was right once does depend on K, so only then does an unchanged result tell of K alone.
-        alone = [["v"], *([["k"]] if was_right and case.kv_seq > 1 else [])]
+        alone = [["v"], *([["k"]] if was_right else [])]
         of_keys = [["k", "v"], *([] if case.latent else alone)]  # a latent v is part of k, and cannot change alone
-        return of_keys + ([["indices"]] if case.top_k and case.selected_keys < max(case.kv_lens) else [])
+        return of_keys + ([["indices"]] if case.top_k else [])
 
 
 OPERATOR = Softmax()
