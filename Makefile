@@ -134,17 +134,17 @@ docs: $(SETUP)
 # The docs' figures, from the reference results.
 FIGURE = $(RUN) -m attnbench report results/$1.csv --out docs/figures/$(notdir $1).png --figure $2
 figures: $(SETUP)
-	$(call FIGURE,h100/packed,time)
-	$(call FIGURE,h100/training,tflops)
+	$(call FIGURE,h200/packed,time)
+	$(call FIGURE,h200/training,tflops)
 	$(call FIGURE,h100/bias,time)
 	$(call FIGURE,h200/serving,leaders)
 	$(call FIGURE,h200/linear,time) --where batch=1
 	$(call FIGURE,h100/accuracy,accuracy)
-	$(call FIGURE,h100/default,tflops) --where dtype=float16 --where head_dim=128
+	$(call FIGURE,h200/default,tflops) --where dtype=float16 --where head_dim=128
 	$(call FIGURE,h100/jax-vs-torch,host)
 	$(call FIGURE,h100/cutlass-vs-flash,time)
 	$(call FIGURE,h100/flex-eager,time)
 	$(call FIGURE,h100/flex-backward,phases)
 	$(call FIGURE,h100/prefix-action,host)
-	$(call FIGURE,h100/decode,gb-per-s)
+	$(call FIGURE,h200/decode,gb-per-s)
 	$(call FIGURE,h100/flash-paper,tflops)
