@@ -4,7 +4,6 @@ import contextlib
 import threading
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,6 +31,7 @@ from attnbench.run.resume import in_pairs, misplaced_jobs, missing_jobs, require
 from attnbench.run.rounds import Run
 from attnbench.run.rows import identity
 from attnbench.run.settings import Settings
+from attnbench.run.threads import on_threads
 from attnbench.runtime.devices import find_devices
 from attnbench.runtime.devices.base import Device
 from attnbench.runtime.status import Status
@@ -185,13 +185,5 @@ def _on_each_device(
 ) -> None:
     if len(runs) == 1:
         work(runs[0], shares[0])
-        return
-    with ThreadPoolExecutor(len(runs)) as threads:
-        try:
-            futures = [threads.submit(work, run, jobs) for run, jobs in zip(runs, shares, strict=True)]
-            done, _ = wait(futures, return_when=FIRST_EXCEPTION)
-            for future in done:
-                future.result()
-        except BaseException:
-            stop()
-            raise
+    else:
+        on_threads(lambda pair: work(*pair), zip(runs, shares, strict=True), len(runs), stop)

@@ -8,7 +8,6 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, TypeVar
 
@@ -26,6 +25,7 @@ from attnbench.run.process import Failure, Interpreter, Process, Server, Start
 from attnbench.run.profile import Profile
 from attnbench.run.reference_process import ReferenceProcess
 from attnbench.run.settings import Settings
+from attnbench.run.threads import on_threads
 from attnbench.runtime.devices import cgroup
 from attnbench.runtime.fork_server import ForkServer
 from attnbench.runtime.frameworks import FRAMEWORKS, worker_environment
@@ -190,12 +190,8 @@ class Pool:
         self.in_parallel(ask, [worker for backend in list(self.loaded) for worker in self.workers(backend)])
 
     def in_parallel(self, work: Callable[[Item], None], items: Iterable[Item]) -> None:
-        with self.profile.in_parallel(), ThreadPoolExecutor(self.settings.jobs) as threads:
-            try:
-                list(threads.map(work, items))
-            except BaseException:
-                self.kill_all()
-                raise
+        with self.profile.in_parallel():
+            on_threads(work, items, self.settings.jobs, self.kill_all)
 
     def stop_workers(self, sparing: Backend | None = None) -> None:
         stopping = [
