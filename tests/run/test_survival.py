@@ -1,7 +1,6 @@
 """Faults in workers, and the death of the coordinator, with real processes."""
 
 import contextlib
-import os
 import signal
 import subprocess
 import sys
@@ -11,8 +10,6 @@ import pandas as pd
 import psutil
 import pytest
 
-from attnbench.runtime.devices.base import usable_cores
-from sharing import running
 from support import SMALL, wait_until
 
 TWO_CASES = ("--heads", "2", "--head-dim", "16", "--seq", "16,32")
@@ -138,17 +135,6 @@ def test_an_interrupt_while_compiling_leaves_nothing(box):
         coordinator.send_signal(signal.SIGINT)
         assert coordinator.wait(timeout=60) == 130
     assert not any(map(is_running, family))
-
-
-@pytest.mark.skipif(len(usable_cores()) < 2, reason="needs two cores")
-def test_an_interrupt_that_the_system_hands_to_another_thread_ends_the_run(box):
-    arguments = (*box.plugin("slow", HANGS_ON_SECOND_CASE), *TWO_CASES)
-    box.write("hang", "")
-    with running(box, "compare", "--device", "cpu:0,cpu:1", *arguments) as coordinator:
-        wait_until((box.folder / "hanging").exists)
-        other = next(one.id for one in psutil.Process(coordinator.pid).threads() if one.id != coordinator.pid)
-        os.kill(other, signal.SIGINT)  # Linux then prefers that thread
-        assert coordinator.wait(timeout=30) == 130
 
 
 def test_an_interrupt_during_the_turns_keeps_the_rows_that_failed_their_check(box):

@@ -1,5 +1,6 @@
 """Several devices in one run, with shares of the CPU standing in for GPUs."""
 
+import os
 import shutil
 import signal
 
@@ -45,6 +46,17 @@ def test_a_case_stays_on_one_device_through_ctrl_c_and_resume(box):
     assert set(before.time_ms) <= set(same.time_ms)
     finished = before[before.duplicated("case_id", keep=False)]
     assert set(finished.time_ms) <= set(moved.time_ms)
+
+
+@two_cores
+def test_an_interrupt_that_the_system_hands_to_another_thread_ends_the_run(box):
+    arguments = (*box.plugin("slow", HANGS.format(seq=32)), *FOUR_CASES)
+    box.write("hang", "")
+    with running(box, "compare", "--device", "cpu:0,cpu:1", *arguments) as command:
+        wait_until((box.folder / "hanging").exists)
+        other = next(one.id for one in psutil.Process(command.pid).threads() if one.id != command.pid)
+        os.kill(other, signal.SIGINT)  # Linux then prefers that thread
+        assert command.wait(timeout=30) == 130
 
 
 @two_cores
